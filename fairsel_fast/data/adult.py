@@ -1,0 +1,125 @@
+"""UCI Adult: predict an income above $50K, with sex as the group. See bundled/CREDIT.md."""
+
+import csv
+import math
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from fairsel_fast.data.encoding import Columns, Encoding
+from fairsel_fast.data.files import open_text
+from fairsel_fast.data.splits import Split, Splits
+
+BUNDLED = Path(__file__).parent / "bundled"
+FIELDS = (
+    "age",
+    "workclass",
+    "fnlwgt",
+    "education",
+    "education-num",
+    "marital-status",
+    "occupation",
+    "relationship",
+    "race",
+    "sex",
+    "capital-gain",
+    "capital-loss",
+    "hours-per-week",
+    "native-country",
+    "income",
+)
+NUMBERS = {"age", "education-num", "capital-gain", "capital-loss", "hours-per-week"}
+# fnlwgt is the census's sampling weight, which says nothing about the person.
+INPUTS = [name for name in FIELDS if name not in ("fnlwgt", "income")]
+SEXES = ["Female", "Male"]
+CHOICES = {"sex": SEXES, "income": ["<=50K", ">50K"]}
+VALIDATION_ROWS = 5000
+HIGH_INCOME_WOMEN = 50
+
+
+def load(path: Path | None = None, validation: bool = True) -> Splits:
+    """Read the bundled copy, or the folder `path`, and thin the training rows as Lee et al. do."""
+    folder = BUNDLED if path is None else path
+    train, test = _read(_find(folder, "adult.data")), _read(_find(folder, "adult.test"))
+    held_out = None
+    if validation:
+        if len(train["sex"]) <= VALIDATION_ROWS:
+            raise ValueError(
+                f"adult.data in {folder} has {len(train['sex'])} complete rows, too few to hold "
+                f"out {VALIDATION_ROWS}; train without validation rows"
+            )
+        # Held out before thinning, or they would include almost no women with a high income.
+        held_out = {name: values[-VALIDATION_ROWS:] for name, values in train.items()}
+        train = {name: values[:-VALIDATION_ROWS] for name, values in train.items()}
+    train = _thin(train)
+    encoding = Encoding.fit({name: train[name] for name in INPUTS})
+
+    def split(columns: Columns) -> Split:
+        labels, groups = columns["income"] == ">50K", columns["sex"] == SEXES[1]
+        return Split(
+            encoding.apply(columns),
+            torch.from_numpy(labels).long(),
+            torch.from_numpy(groups).long(),
+        )
+
+    return Splits(
+        train=split(train),
+        validation=None if held_out is None else split(held_out),
+        test=split(test),
+        group_names=SEXES,
+        preprocessing=asdict(encoding),
+    )
+
+
+def _find(folder: Path, name: str) -> Path:
+    for path in (folder / name, folder / f"{name}.gz"):
+        if path.is_file():
+            return path
+    raise ValueError(
+        f"found neither {name} nor {name}.gz in {folder}; "
+        "name the folder that holds adult.data and adult.test"
+    )
+
+
+def _read(path: Path) -> Columns:
+    """The rows that have no missing value."""
+    rows = []
+    with open_text(path) as file:
+        reader = csv.reader(file, skipinitialspace=True)
+        try:
+            for cells in reader:
+                # adult.test opens with a comment, which this format marks with a bar.
+                if any(cells) and not cells[0].startswith("|") and "?" not in cells:
+                    rows.append(_parse(cells))
+        except (ValueError, csv.Error, EOFError) as error:
+            raise ValueError(f"{path}, line {reader.line_num}: {error}") from error
+    if not rows:
+        raise ValueError(f"{path} has no complete rows")
+    return dict(zip(FIELDS, map(np.array, zip(*rows, strict=True)), strict=True))
+
+
+def _parse(cells: list[str]) -> list[str | float]:
+    if len(cells) != len(FIELDS):
+        raise ValueError(f"expected {len(FIELDS)} comma-separated fields, found {len(cells)}")
+    row: list[str | float] = []
+    for name, cell in zip(FIELDS, cells, strict=True):
+        if name in NUMBERS:
+            number = float(cell)
+            if not math.isfinite(number):
+                raise ValueError(f"{name} is {cell!r}; expected a finite number")
+            row.append(number)
+        else:
+            word = cell.rstrip(". ")  # adult.test ends each row with a full stop
+            if name in CHOICES and word not in CHOICES[name]:
+                raise ValueError(f"{name} is {cell!r}; expected {' or '.join(CHOICES[name])}")
+            row.append(word)
+    return row
+
+
+def _thin(columns: Columns) -> Columns:
+    """Plant the bias that the experiment studies: keep only the first few high-income women."""
+    scarce = (columns["sex"] == "Female") & (columns["income"] == ">50K")
+    keep = ~scarce | (scarce.cumsum() <= HIGH_INCOME_WOMEN)
+    return {name: values[keep] for name, values in columns.items()}

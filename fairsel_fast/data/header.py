@@ -1,0 +1,110 @@
+"""Where a table's header, its rows and the columns that a user asked for are."""
+
+import csv
+import difflib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from fairsel_fast.data.files import open_text
+
+SEPARATORS = ",;\t|"
+SEARCHED_ROWS = 50
+LISTED_COLUMNS = 20
+
+
+@dataclass(frozen=True)
+class Header:
+    names: list[str]
+    separator: str
+    rows_above: int
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is the file's first line and no more, with no quote inside a name."""
+        return self.rows_above == 0 and set('"\r\n').isdisjoint("".join(self.names))
+
+
+def find_header(path: Path, wanted: Sequence[str]) -> Header:
+    """The first row of a CSV file, under any separator, that names most of the wanted columns.
+
+    A sniffer judges by the shape of the rows, and so may take data for a title and skip it.
+    The names leave no such doubt.
+    """
+    keys = {_key(name) for name in wanted}
+    candidates = [
+        Header(cells, separator, index)
+        for separator in SEPARATORS
+        for index, (_, cells) in enumerate(islice(_records(path, separator), SEARCHED_ROWS))
+        if not _is_blank(cells)
+    ]
+    if not candidates:
+        raise ValueError(f"{path} is empty")
+
+    def merit(header: Header) -> tuple[int, bool, int]:
+        found = keys.intersection(map(_key, header.names))
+        return len(found), len(header.names) > 1, -header.rows_above
+
+    return max(candidates, key=merit)
+
+
+def data_rows(path: Path, header: Header) -> Iterator[tuple[int, list[str]]]:
+    """The rows under the header that are not blank, each after its line number. Slow."""
+    width = len(header.names)
+    records = _records(path, header.separator, must_close_quotes=True)
+    for line, cells in islice(records, header.rows_above + 1, None):
+        if _is_blank(cells):
+            continue
+        if len(cells) < width or not _is_blank(cells[width:]):
+            raise ValueError(
+                f"{path}, line {line}: found {len(cells)} cells where the header has {width}; "
+                f"look for a missing or extra {header.separator!r}, or a quote left open"
+            )
+        yield line, cells[:width]
+
+
+def _records(
+    path: Path, separator: str, must_close_quotes: bool = False
+) -> Iterator[tuple[int, list[str]]]:
+    with open_text(path) as file:
+        reader = csv.reader(
+            file, delimiter=separator, skipinitialspace=True, strict=must_close_quotes
+        )
+        line = 1
+        try:
+            for cells in reader:
+                yield line, cells
+                line = reader.line_num + 1
+        except UnicodeDecodeError as error:
+            raise ValueError(
+                f"{path} is not UTF-8 text or Parquet; save it as CSV with the encoding UTF-8"
+            ) from error
+        except (csv.Error, EOFError) as error:
+            raise ValueError(
+                f"{path}, line {line}: {error}; is a quote left open, or the file cut short?"
+            ) from error
+
+
+def _is_blank(cells: list[str]) -> bool:
+    return not "".join(cells).strip(" ")
+
+
+def column_index(path: Path, names: Sequence[str], wanted: str) -> int:
+    """Where `wanted` is among `names`. Case and stray spaces count only to break a tie."""
+    matches = [index for index, name in enumerate(names) if name == wanted]
+    matches = matches or [index for index, name in enumerate(names) if _key(name) == _key(wanted)]
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        raise ValueError(f"{path} has {len(matches)} columns named {wanted!r}; rename all but one")
+    by_key = {_key(name): name for name in names}
+    close = difflib.get_close_matches(_key(wanted), by_key, n=1)
+    hint = f" Did you mean {by_key[close[0]]!r}?" if close else ""
+    listed = ", ".join(repr(name[:40]) for name in names[:LISTED_COLUMNS])
+    more = f" and {len(names) - LISTED_COLUMNS} more" if len(names) > LISTED_COLUMNS else ""
+    raise ValueError(f"{path} has no column {wanted!r}.{hint} Its columns are {listed}{more}.")
+
+
+def _key(name: str) -> str:
+    return " ".join(name.split()).casefold()
