@@ -1,0 +1,36 @@
+// The kernels that each device provides. Python checks shapes, types and limits before a call;
+// the kernels check values. One that returns false met a bad value and left its output undefined.
+#pragma once
+
+#include "common/class_confidence.h"
+#include "common/context.h"
+#include "common/coverage.h"
+#include "common/score_bins.h"
+#include "common/sufficiency.h"
+
+namespace fairsel {
+
+// Called once the number of points is known. It may throw.
+using AllocateCurves = std::function<CurvesOutput(int64_t points)>;
+
+struct Cpu;
+struct Cuda;
+
+// Each function is specialised in the file of its name under cpu/ and cuda/. All need one row or
+// more.
+template <typename Device>
+struct Backend {
+  static bool coverage_areas(const Context&, const ScoredRows&, int32_t min_count, AreasOutput);
+  // `points` of 0 asks for every distinct threshold.
+  static bool coverage_curves(const Context&, const ScoredRows&, int64_t points,
+                              const AllocateCurves&);
+  static void class_confidence(const Context&, const ClassLogits&, ClassOutput);
+  static bool score_bins(const Context&, const BinnedRows&, BinsOutput);
+  // On CUDA a bad id makes the losses NaN and the result is still true: finding out needs a sync.
+  static bool sufficiency(const Context&, const SufficiencyBatch&, const SufficiencyLosses&);
+  // A row with a bad id gets a NaN gradient, and adds nothing to the heads'.
+  static void sufficiency_backward(const Context&, const SufficiencyBatch&,
+                                   const SufficiencyGradients&);
+};
+
+}  // namespace fairsel

@@ -1,0 +1,98 @@
+// Both areas: sort, count the rows before each thread's segment, then scan the segments in
+// parallel.
+#include <algorithm>
+#include <vector>
+
+#include "common/backend.h"
+#include "cpu/segments.h"
+
+namespace fairsel {
+namespace cpu {
+namespace {
+
+// One array for each segment, far enough apart that two threads never write to one cache line.
+template <typename T>
+class PerSegment {
+ public:
+  PerSegment(int64_t segments, int64_t size)
+      : stride_(size + 256 / sizeof(T)), values_(segments * stride_) {}
+  T* operator[](int64_t segment) { return values_.data() + segment * stride_; }
+
+ private:
+  int64_t stride_;
+  std::vector<T> values_;
+};
+
+void start_from_counts(const int32_t* counts, int64_t groups, SegmentScan& scan) {
+  Extremes* leaves = scan.tree + scan.leaves;
+  std::fill_n(leaves, scan.leaves, Extremes::of(kUndefined));
+  for (int64_t group = 0; group < groups; ++group) {
+    scan.accuracy[group] = accuracy_tally(counts + group * kOutcomes, 1);
+    scan.precision[group] = precision_tally(counts + group * kOutcomes, 1);
+    scan.right_before += scan.accuracy[group].right;
+    if (group != scan.unknown_group) {
+      leaves[group] = Extremes::of(scan.precision[group].precision(scan.min_count));
+    }
+  }
+  for (int64_t node = scan.leaves - 1; node > 0; --node) {
+    scan.tree[node] = scan.tree[2 * node].with(scan.tree[2 * node + 1]);
+  }
+}
+
+template <typename Record>
+void scan_areas(const Context& context, const ScoredRows& rows, const Record* sorted,
+                int32_t min_count, AreasOutput out) {
+  Segments segments = cut_segments(context, rows, sorted);
+  const int64_t groups = rows.groups.count, leaves = tree_leaves(groups), size = segments.size();
+  PerSegment<AccuracyTally> accuracy(size, groups);
+  PerSegment<PrecisionTally> precision(size, groups);
+  PerSegment<Extremes> trees(size, 2 * leaves);
+  PerSegment<FixedSum> group_areas(size, groups);
+  std::vector<int32_t> defined_from(groups, rows.size);
+  std::vector<SegmentScan> scans(size);
+
+  parallel_for(segments.threads, size, [&](int64_t s, int) {
+    SegmentScan scan{};
+    scan.begin = segments.starts[s];
+    scan.end = segments.starts[s + 1];
+    scan.min_count = min_count;
+    scan.unknown_group = rows.unknown_group;
+    scan.leaves = leaves;
+    scan.accuracy = accuracy[s];
+    scan.precision = precision[s];
+    scan.tree = trees[s];
+    scan.group_areas = group_areas[s];
+    scan.defined_from = defined_from.data();
+    start_from_counts(segments.counts_before(s), groups, scan);
+    coverage_loops<Record>().scan(sorted, scan);
+    scans[s] = scan;
+  });
+
+  std::copy_n(segments.counts_before(size), segments.tags, out.counts);
+  for (int64_t group = 0; group < groups; ++group) {
+    FixedSum area = 0;
+    for (int64_t s = 0; s < size; ++s)
+      area += group_areas[s][group] + accuracy[s][group].pending_area();
+    write_group_areas(out.areas + 2 * group, area, accuracy[size - 1][group].seen,
+                      rows.size - defined_from[group], rows.size);
+  }
+  FixedSum accuracy_area = 0, gap_area = 0;
+  for (const SegmentScan& scan : scans) {
+    accuracy_area += scan.accuracy_area;
+    gap_area += scan.gap_area;
+  }
+  write_overall_areas(out.areas + 2 * groups, accuracy_area, gap_area, rows.size);
+}
+
+}  // namespace
+}  // namespace cpu
+
+template <>
+bool Backend<Cpu>::coverage_areas(const Context& context, const ScoredRows& rows, int32_t min_count,
+                                  AreasOutput out) {
+  return cpu::with_sorted_rows(context, rows, [&](const auto* sorted) {
+    cpu::scan_areas(context, rows, sorted, min_count, out);
+  });
+}
+
+}  // namespace fairsel

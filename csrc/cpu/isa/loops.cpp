@@ -1,0 +1,12 @@
+#include "cpu/isa/loops.h"
+
+namespace fairsel::cpu::FAIRSEL_ISA {
+
+void add_loops(Loops& loops) {
+  add_encode_loops(loops);
+  add_scan_loops(loops);
+  add_sufficiency_forward_loops(loops);
+  add_sufficiency_backward_loops(loops);
+}
+
+}  // namespace fairsel::cpu::FAIRSEL_ISA

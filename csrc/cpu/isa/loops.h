@@ -1,0 +1,75 @@
+// The hot loops, which are compiled once for each instruction set. Each works on one thread and
+// allocates nothing. See Note [Shared inline code] before including anything in this folder.
+#pragma once
+
+#include "common/coverage.h"
+#include "common/sufficiency.h"
+
+namespace fairsel::cpu {
+
+constexpr int kEncodeRows = 1024;  // The most rows that one call encodes.
+
+// A scan over whole runs of sorted rows. The arrays arrive holding the counts of all earlier rows.
+struct SegmentScan {
+  int32_t begin;
+  int32_t end;
+  int32_t right_before;
+  int32_t min_count;
+  int64_t unknown_group;
+  int64_t leaves;
+  AccuracyTally* accuracy;    // [groups]
+  PrecisionTally* precision;  // [groups]
+  Extremes* tree;             // [2 * leaves]
+  FixedSum* group_areas;      // [groups]. Rows still pending at the end are left out.
+  int32_t* defined_from;      // [groups], shared by all segments: only one writes each entry.
+  FixedSum accuracy_area;
+  FixedSum gap_area;
+};
+
+template <typename Record>
+struct CoverageLoops {
+  void (*encode_keys)(const ScoredRows&, int64_t begin, int count, typename Record::Key* keys);
+  // False if a row holds a bad value.
+  bool (*encode_records)(const ScoredRows&, int64_t begin, int count, Record* records);
+  void (*scan)(const Record* sorted, SegmentScan&);
+};
+
+constexpr int kTileRows = 16;  // The regularizer's forward pass takes this many rows at a time.
+
+// The Reals of working memory that each of the regularizer's loops needs.
+FAIRSEL_INLINE int64_t sufficiency_workspace(const SufficiencyBatch& batch) {
+  return kTileRows * (batch.width + 2 * batch.classes);
+}
+
+struct RowRange {
+  int64_t begin;
+  int64_t end;
+};
+
+struct SufficiencyLoops {
+  // False if a row holds a bad id.
+  bool (*forward)(const SufficiencyBatch&, const SufficiencyLosses&, RowRange, void* workspace,
+                  LossSums& sums);
+  void (*feature_gradient)(const SufficiencyBatch&, const SufficiencyGradients&, RowRange,
+                           void* workspace);
+  // Adds the rows' share to `weight` and `bias`.
+  void (*head_gradient)(const SufficiencyBatch&, const SufficiencyGradients&, RowRange,
+                        void* workspace, void* weight, void* bias);
+};
+
+struct Loops {
+  CoverageLoops<NarrowRecord> narrow;
+  CoverageLoops<WideRecord> wide;
+  SufficiencyLoops sufficiency;
+};
+
+#ifdef FAIRSEL_ISA
+namespace FAIRSEL_ISA {
+void add_encode_loops(Loops&);
+void add_scan_loops(Loops&);
+void add_sufficiency_forward_loops(Loops&);
+void add_sufficiency_backward_loops(Loops&);
+}  // namespace FAIRSEL_ISA
+#endif
+
+}  // namespace fairsel::cpu

@@ -1,0 +1,190 @@
+// The regularizer's forward pass: logits, log-likelihoods, residuals and both losses for a tile of
+// rows, two slots at a time. Logits lie class by class, so exp and log vectorise across the rows.
+#include "common/likelihood.h"
+#include "cpu/isa/loops.h"
+#include "cpu/isa/vector.h"
+
+namespace fairsel::cpu::FAIRSEL_ISA {
+namespace {
+
+// Eight independent sums hide the latency of the multiply-add.
+constexpr int kDotRows = 4;
+
+// out[s][r] = rows[r] . weights[s][r]. With kShared, every row uses weights[s][0].
+template <bool kShared, typename Real>
+FAIRSEL_INLINE void dot_pairs(const Real* const* rows, const Real* const (&weights)[2][kDotRows],
+                              int64_t width, Real (&out)[2][kDotRows]) {
+  Vector<Real> sums[2][kDotRows] = {};
+  int64_t h = 0;
+  for (; h + kLanes<Real> <= width; h += kLanes<Real>) {
+#pragma GCC unroll 4
+    for (int r = 0; r < kDotRows; ++r) {
+      const Vector<Real> x = load(rows[r] + h);
+      sums[0][r] += x * load(weights[0][kShared ? 0 : r] + h);
+      sums[1][r] += x * load(weights[1][kShared ? 0 : r] + h);
+    }
+  }
+#pragma GCC unroll 4
+  for (int r = 0; r < kDotRows; ++r) {
+    out[0][r] = sum_lanes<Real>(sums[0][r]);
+    out[1][r] = sum_lanes<Real>(sums[1][r]);
+  }
+  for (; h < width; ++h) {
+    for (int r = 0; r < kDotRows; ++r) {
+      out[0][r] += rows[r][h] * weights[0][r][h];
+      out[1][r] += rows[r][h] * weights[1][r][h];
+    }
+  }
+}
+
+// A short last tile repeats its first row, which is computed and dropped.
+template <typename Real>
+struct Tile {
+  const Real* features[kTileRows];
+  RowIds ids[kTileRows];
+  int32_t labels[kTileRows];
+};
+
+// Fills logits[2][classes][kTileRows] for two slots.
+template <bool kExact, typename Real>
+void pair_logits(const SufficiencyBatch& batch, const Tile<Real>& tile, const int32_t (&slots)[2],
+                 Real* logits) {
+  const auto* weight = static_cast<const Real*>(batch.weight);
+  const auto* bias = static_cast<const Real*>(batch.bias);
+  const int64_t classes = batch.classes, width = batch.width;
+  for (int first = 0; first < kTileRows; first += kDotRows) {
+    for (int64_t c = 0; c < classes; ++c) {
+      const Real* weights[2][kDotRows];
+      Real biases[2][kDotRows], dots[2][kDotRows];
+      for (int r = 0; r < kDotRows; ++r) {
+        const RowIds ids = tile.ids[first + r];
+        const int64_t heads[2] = {kExact ? slots[0] : ids.own, kExact ? slots[1] : ids.other};
+        for (int s = 0; s < 2; ++s) {
+          weights[s][r] = weight + (heads[s] * classes + c) * width;
+          biases[s][r] = bias[heads[s] * classes + c];
+        }
+      }
+      dot_pairs<kExact>(tile.features + first, weights, width, dots);
+      for (int s = 0; s < 2; ++s) {
+        for (int r = 0; r < kDotRows; ++r) {
+          logits[(s * classes + c) * kTileRows + first + r] = dots[s][r] + biases[s][r];
+        }
+      }
+    }
+  }
+}
+
+// Turns values[classes][kTileRows] from logits into residuals.
+template <typename Real>
+void likelihoods(const int32_t* __restrict labels, int64_t classes, Real* __restrict values,
+                 Real* __restrict log_likelihoods) {
+  if (classes == 1) {
+#pragma omp simd
+    for (int r = 0; r < kTileRows; ++r) {
+      const auto [log_likelihood, residual] = binary_likelihood(values[r], labels[r] != 0);
+      log_likelihoods[r] = log_likelihood;
+      values[r] = residual;
+    }
+    return;
+  }
+  Real top[kTileRows], total[kTileRows] = {};
+  memcpy(top, values, sizeof(top));
+  for (int64_t c = 1; c < classes; ++c) {
+#pragma omp simd
+    for (int r = 0; r < kTileRows; ++r) top[r] = greater(top[r], values[c * kTileRows + r]);
+  }
+  for (int r = 0; r < kTileRows; ++r) {
+    log_likelihoods[r] = values[int64_t{labels[r]} * kTileRows + r] - top[r];
+  }
+  for (Real* row = values; row < values + classes * kTileRows; row += kTileRows) {
+#pragma omp simd
+    for (int r = 0; r < kTileRows; ++r) {
+      row[r] = exp_nonpositive(row[r] - top[r]);
+      total[r] += row[r];
+    }
+  }
+#pragma omp simd
+  for (int r = 0; r < kTileRows; ++r) log_likelihoods[r] -= log_from_one(total[r]);
+  for (int32_t c = 0; c < classes; ++c) {
+    Real* row = values + int64_t{c} * kTileRows;
+#pragma omp simd
+    for (int r = 0; r < kTileRows; ++r) row[r] = (labels[r] == c ? 1 : 0) - row[r] / total[r];
+  }
+}
+
+template <typename Real>
+void forward_tile(const SufficiencyBatch batch, const SufficiencyLosses out, const Tile<Real>& tile,
+                  int64_t first, int count, Real* logits, LossSums& sums) {
+  const int64_t classes = batch.classes;
+  const int32_t slots = batch.slots();
+  Real penalties[kTileRows] = {}, own[kTileRows] = {};
+  for (int32_t pair = 0; pair < slots; pair += 2) {
+    const int32_t paired[2] = {pair, lesser(pair + 1, slots - 1)};
+    (batch.exact() ? pair_logits<true, Real> : pair_logits<false, Real>)(batch, tile, paired,
+                                                                         logits);
+    for (int32_t k = pair; k <= paired[1]; ++k) {
+      Real* values = logits + (k - pair) * classes * kTileRows;
+      Real log_likelihoods[kTileRows];
+      likelihoods(tile.labels, classes, values, log_likelihoods);
+      for (int r = 0; r < kTileRows; ++r) {
+        const Slot<Real> slot = slot_of<Real>(batch, tile.ids[r], k);
+        penalties[r] += slot.mix * log_likelihoods[r];
+        own[r] = slot.is_own ? log_likelihoods[r] : own[r];
+      }
+      if (!out.residuals) continue;
+      Real* residuals = static_cast<Real*>(out.residuals) + (first * slots + k) * classes;
+      for (int64_t c = 0; c < classes; ++c) {
+        for (int r = 0; r < count; ++r) {
+          residuals[r * classes * slots + c] = tile.ids[r].kept() ? values[c * kTileRows + r] : 0;
+        }
+      }
+    }
+  }
+  LossSums tile_sums{};
+  for (int r = 0; r < count; ++r) {
+    const bool kept = tile.ids[r].kept();
+    const Real penalty = kept ? penalties[r] : 0;
+    const Real head_loss = kept ? own[r] * head_loss_factor<Real>(batch, tile.ids[r]) : 0;
+    tile_sums.add({penalty, head_loss, kept});
+    if (batch.reduction == Reduction::kNone) {
+      static_cast<Real*>(out.penalty)[first + r] = penalty;
+      static_cast<Real*>(out.head_loss)[first + r] = head_loss;
+    }
+  }
+  sums.add(tile_sums);
+}
+
+template <typename T>
+bool forward_rows(const T* features, const SufficiencyBatch& batch, const SufficiencyLosses& out,
+                  RowRange rows, void* workspace, LossSums& sums) {
+  using Real = RealOf<T>;
+  Real* widened = static_cast<Real*>(workspace);
+  Real* logits = widened + kTileRows * batch.width;
+  for (int64_t first = rows.begin; first < rows.end; first += kTileRows) {
+    const int count = lesser<int64_t>(kTileRows, rows.end - first);
+    const Real* reals = as_reals(features + first * batch.width, count * batch.width, widened);
+    Tile<Real> tile;
+    for (int r = 0; r < kTileRows; ++r) {
+      const int row = r < count ? r : 0;
+      tile.features[r] = reals + row * batch.width;
+      tile.ids[r] = read_ids(batch, first + row);
+      tile.labels[r] = tile.ids[r].label;
+      if (tile.ids[r].state == RowState::kBad) return false;
+    }
+    forward_tile(batch, out, tile, first, count, logits, sums);
+  }
+  return true;
+}
+
+bool forward(const SufficiencyBatch& batch, const SufficiencyLosses& out, RowRange rows,
+             void* workspace, LossSums& sums) {
+  return visit_floats(batch.features, [&](const auto* features) {
+    return forward_rows(features, batch, out, rows, workspace, sums);
+  });
+}
+
+}  // namespace
+
+void add_sufficiency_forward_loops(Loops& loops) { loops.sufficiency.forward = forward; }
+
+}  // namespace fairsel::cpu::FAIRSEL_ISA

@@ -1,0 +1,48 @@
+// Counts and score sums by group, bin and label. Each thread fills a table of its own.
+#include <algorithm>
+#include <atomic>
+#include <vector>
+
+#include "common/backend.h"
+#include "cpu/parallel.h"
+
+namespace fairsel {
+
+template <>
+bool Backend<Cpu>::score_bins(const Context& context, const BinnedRows& rows, BinsOutput out) {
+  struct Cell {
+    FixedSum scores;
+    int64_t count;
+  };
+  const int threads = cpu::threads_for(context, rows.size, 1 << 14);
+  const int64_t cells = rows.cells(), stride = cells + 4;  // Tables share no cache line.
+  const int64_t parts = std::clamp<int64_t>(rows.size / cells / 8, 1, threads);
+  std::vector<Cell> tables(parts * stride);
+  std::atomic<bool> valid{true};
+
+  visit_floats(rows.scores, [&](const auto* scores) {
+    cpu::parallel_for(threads, parts, [&, rows](int64_t part, int) {
+      Cell* table = tables.data() + part * stride;
+      const cpu::RowRange range = cpu::part_of(rows.size, part, parts);
+      for (int64_t row = range.begin; row < range.end; ++row) {
+        const BinnedRow binned = bin_row(rows, scores, row);
+        if (binned.cell < 0) return valid.store(false);
+        table[binned.cell].scores += binned.score;
+        table[binned.cell].count += 1;
+      }
+    });
+  });
+
+  for (int64_t cell = 0; cell < cells; ++cell) {
+    Cell total{};
+    for (int64_t part = 0; part < parts; ++part) {
+      total.scores += tables[part * stride + cell].scores;
+      total.count += tables[part * stride + cell].count;
+    }
+    out.counts[cell] = total.count;
+    out.score_sums[cell] = to_double(total.scores);
+  }
+  return valid;
+}
+
+}  // namespace fairsel

@@ -1,0 +1,61 @@
+// Sorted rows cut into one segment for each thread, with the counts that a scan of each starts
+// from.
+#pragma once
+
+#include <vector>
+
+#include "cpu/parallel.h"
+#include "cpu/sort_rows.h"
+
+namespace fairsel::cpu {
+
+struct Segments {
+  int threads;
+  int64_t tags;
+  std::vector<int64_t> starts;  // Of each segment, and then the number of rows. No run is split.
+  std::vector<int32_t> counts;  // [segments + 1, tags], of the rows before each start.
+
+  int64_t size() const { return starts.size() - 1; }
+  int32_t* counts_before(int64_t segment) { return counts.data() + segment * tags; }
+};
+
+// Adds the rows' tags to counts[tags].
+template <typename Record>
+void count_tags(const Record* sorted, RowRange rows, int64_t tags, int32_t* counts) {
+  // Where the same few tags recur, separate tables keep an increment from waiting for the last.
+  constexpr int kTables = 4, kFewTags = 64;
+  int64_t row = rows.begin;
+  if (tags <= kFewTags && rows.end - row > kTables * kFewTags) {
+    int32_t tables[kTables][kFewTags] = {};
+    for (; row + kTables <= rows.end; row += kTables) {
+      for (int t = 0; t < kTables; ++t) ++tables[t][sorted[row + t].tag()];
+    }
+    for (const auto& table : tables) {
+      for (int64_t tag = 0; tag < tags; ++tag) counts[tag] += table[tag];
+    }
+  }
+  for (; row < rows.end; ++row) ++counts[sorted[row].tag()];
+}
+
+template <typename Record>
+Segments cut_segments(const Context& context, const ScoredRows& rows, const Record* sorted) {
+  const int threads = threads_for(context, rows.size, kParallelRows);
+  // Each segment keeps some state for every group, which must stay small beside the rows.
+  const int64_t size =
+      greater<int64_t>(lesser<int64_t>(rows.size / rows.groups.count / 32, threads), 1);
+  const int64_t tags = rows.groups.count * kOutcomes;
+  Segments segments{threads, tags, {}, std::vector<int32_t>((size + 1) * tags)};
+  for (int64_t s = 0; s < size; ++s) {
+    segments.starts.push_back(run_start(sorted, part_of(rows.size, s, size).begin));
+  }
+  segments.starts.push_back(rows.size);
+  parallel_for(threads, size, [&](int64_t s, int) {
+    const RowRange range{segments.starts[s], segments.starts[s + 1]};
+    count_tags(sorted, range, tags, segments.counts_before(s + 1));
+  });
+  for (int64_t i = tags; i < (size + 1) * tags; ++i)
+    segments.counts[i] += segments.counts[i - tags];
+  return segments;
+}
+
+}  // namespace fairsel::cpu

@@ -1,0 +1,149 @@
+// The Python module. It takes addresses and sizes, not tensors, so it needs no torch to build and
+// one binary serves every torch release. Only fairsel_fast/ops/ may call it: it trusts its caller.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include "common/backend.h"
+#include "cpu/dispatch.h"
+#ifdef FAIRSEL_CUDA_VERSION
+#include "cuda/probe.h"
+#endif
+
+namespace py = pybind11;
+
+namespace fairsel {
+namespace {
+
+using Address = uintptr_t;
+using ArrayArgs = std::pair<Address, int>;
+using GroupArgs = std::tuple<ArrayArgs, int64_t, int64_t>;
+// Threads, device index, stream, and a function from a number of bytes to an address.
+using ContextArgs = std::tuple<int, int, Address, py::handle>;
+// Each of these lists the fields of its struct, in order.
+using ScoredArgs = std::tuple<int64_t, ArrayArgs, ArrayArgs, ArrayArgs, GroupArgs, int64_t, int,
+                              double, int64_t, int64_t>;
+using BatchArgs = std::tuple<int64_t, int64_t, int64_t, int64_t, ArrayArgs, Address, Address,
+                             Address, Address, Address, Address, int64_t, int>;
+
+template <typename T = void>
+T* at(Address address) {
+  return reinterpret_cast<T*>(address);
+}
+
+Array array(ArrayArgs args) { return {at(args.first), static_cast<Dtype>(args.second)}; }
+
+GroupIds group_ids(const GroupArgs& args) {
+  const auto& [ids, first, count] = args;
+  return {array(ids), first, count};
+}
+
+Context context(const ContextArgs& args) {
+  const auto& [threads, device, stream, allocate] = args;
+  return {threads, device, at(stream), [allocate = allocate](int64_t bytes) {
+            py::gil_scoped_acquire gil;
+            return at(allocate(bytes).cast<Address>());
+          }};
+}
+
+ScoredRows scored_rows(const ScoredArgs& args) {
+  const auto& [size, scores, labels, predictions, groups, unknown, rule, cut, classes, positive] =
+      args;
+  return {size,
+          array(scores),
+          array(labels),
+          array(predictions),
+          group_ids(groups),
+          unknown,
+          static_cast<Rule>(rule),
+          cut,
+          classes,
+          positive};
+}
+
+SufficiencyBatch sufficiency_batch(const BatchArgs& args) {
+  const auto& [rows, width, num_groups, classes, features, weight, bias, labels, groups, others,
+               probs, ignore_index, reduction] = args;
+  return {rows,
+          width,
+          num_groups,
+          classes,
+          array(features),
+          at(weight),
+          at(bias),
+          at<int64_t>(labels),
+          at<int64_t>(groups),
+          at<int64_t>(others),
+          at(probs),
+          ignore_index,
+          static_cast<Reduction>(reduction)};
+}
+
+template <typename Device>
+void bind_backend(py::module_ module) {
+  using Kernels = Backend<Device>;
+  const auto bind = [&](const char* name, auto function) {
+    module.def(name, function, py::call_guard<py::gil_scoped_release>());
+  };
+  bind("coverage_areas",
+       [](ContextArgs call, ScoredArgs rows, int32_t min_count, Address areas, Address counts) {
+         return Kernels::coverage_areas(context(call), scored_rows(rows), min_count,
+                                        {at<double>(areas), at<int64_t>(counts)});
+       });
+  bind("coverage_curves", [](ContextArgs call, ScoredArgs rows, int64_t points,
+                             py::handle allocate) {
+    return Kernels::coverage_curves(context(call), scored_rows(rows), points, [&](int64_t found) {
+      py::gil_scoped_acquire gil;
+      const auto [confidence, counts] = allocate(found).cast<std::pair<Address, Address>>();
+      return CurvesOutput{at<double>(confidence), at<int64_t>(counts)};
+    });
+  });
+  bind("class_confidence", [](ContextArgs call, ArrayArgs logits, int64_t rows, int64_t classes,
+                              Address confidence, Address predictions) {
+    Kernels::class_confidence(context(call), {array(logits), rows, classes},
+                              {at<double>(confidence), at<int32_t>(predictions)});
+  });
+  bind("score_bins", [](ContextArgs call, int64_t size, ArrayArgs scores, bool are_logits,
+                        ArrayArgs labels, GroupArgs groups, int64_t bins, Address counts,
+                        Address score_sums) {
+    return Kernels::score_bins(
+        context(call), {size, array(scores), are_logits, array(labels), group_ids(groups), bins},
+        {at<int64_t>(counts), at<double>(score_sums)});
+  });
+  bind("sufficiency", [](ContextArgs call, BatchArgs batch, Address penalty, Address head_loss,
+                         Address scale, Address residuals) {
+    return Kernels::sufficiency(context(call), sufficiency_batch(batch),
+                                {at(penalty), at(head_loss), at(scale), at(residuals)});
+  });
+  bind("sufficiency_backward",
+       [](ContextArgs call, BatchArgs batch, Address penalty, Address head_loss, Address scale,
+          Address residuals, bool routed, Address features, Address weight, Address bias) {
+         Kernels::sufficiency_backward(context(call), sufficiency_batch(batch),
+                                       {at(penalty), at(head_loss), at(scale), at(residuals),
+                                        routed, at(features), at(weight), at(bias)});
+       });
+}
+
+}  // namespace
+}  // namespace fairsel
+
+PYBIND11_MODULE(_fairsel_core, module) {
+  using namespace fairsel;
+  module.attr("source_hash") = FAIRSEL_SOURCE_HASH;
+
+  py::module_ cpu_module = module.def_submodule("cpu");
+  bind_backend<Cpu>(cpu_module);
+  cpu_module.def("supported_isas", cpu::supported_isas);
+  cpu_module.def("isa", cpu::selected_isa);
+  cpu_module.def("select_isa", cpu::select_isa);
+  cpu_module.def("usable_threads", cpu::usable_threads);
+
+#ifdef FAIRSEL_CUDA_VERSION
+  py::module_ cuda_module = module.def_submodule("cuda");
+  bind_backend<Cuda>(cuda_module);
+  cuda_module.def("probe", cuda::probe);
+  cuda_module.attr("version") = FAIRSEL_CUDA_VERSION;
+  cuda_module.attr("architectures") = FAIRSEL_CUDA_ARCHITECTURES;
+#else
+  module.attr("cuda") = py::none();
+#endif
+}

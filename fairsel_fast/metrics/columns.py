@@ -1,0 +1,125 @@
+"""Columns of numbers, from any container, as tensors. Nothing is copied that need not be."""
+
+import numbers
+from decimal import Decimal
+from types import SimpleNamespace
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+
+from fairsel_fast.ops.checks import MAX_ROWS, RowError, check_between, check_rows
+from fairsel_fast.ops.core import FLOAT_DTYPES, INTEGER_DTYPES
+
+Column: TypeAlias = Tensor | ArrayLike
+
+
+def common_device(*columns: Column | None) -> torch.device:
+    """The first accelerator that holds a column. Apple's has no float64, so its rows are copied."""
+    devices = (column.device for column in columns if isinstance(column, Tensor))
+    return next((d for d in devices if d.type not in ("cpu", "mps")), torch.device("cpu"))
+
+
+def is_missing(value: object) -> bool:
+    try:
+        return value is None or bool(value != value)
+    except TypeError:  # pandas.NA is neither equal nor unequal to itself.
+        return True
+
+
+def as_array(argument: str, column: Column) -> Tensor | NDArray[Any]:
+    """A vector or a matrix, with [n, 1] read as [n]. Missing values stay, as None or NaN."""
+    array: Tensor | NDArray[Any]
+    if isinstance(column, Tensor):
+        if column.layout != torch.strided or column.is_nested or column.is_meta:
+            raise TypeError(f"{argument} must be a dense tensor that holds values")
+        array = column.detach()
+    elif np.ma.is_masked(column):
+        array = np.where(np.ma.getmaskarray(column), np.array(None), np.asarray(column))
+    else:
+        try:
+            array = np.asarray(column)
+        except ValueError as error:
+            raise ValueError(f"{argument} has rows of unequal length") from error
+        if array.dtype.kind in "US" and not isinstance(column, np.ndarray):
+            array = np.asarray(column, dtype=object)  # NumPy would turn NaN and 1 into text.
+    if array.ndim not in (1, 2):
+        found = f"shape {list(array.shape)}" if array.ndim else f"a single {type(column).__name__}"
+        raise ValueError(f"{argument} must hold one entry for each row, not {found}")
+    check_between(f"the number of rows in {argument}", array.shape[0], 0, MAX_ROWS)
+    return array[:, 0] if array.ndim == 2 and array.shape[1] == 1 else array
+
+
+def as_vector(argument: str, column: Column, rows: int) -> Tensor | NDArray[Any]:
+    array = as_array(argument, column)
+    if array.ndim != 1:
+        raise ValueError(f"{argument} must have shape [{rows}], not {list(array.shape)}")
+    if len(array) != rows:
+        raise ValueError(f"{argument} has {len(array):,} rows, but the scores have {rows:,}")
+    return array
+
+
+def as_tensor(argument: str, array: Tensor | NDArray[Any], device: torch.device) -> Tensor:
+    """A tensor of a float or integer type that the kernels read."""
+    tensor = array if isinstance(array, Tensor) else _from_numpy(argument, array)
+    if tensor.dtype is torch.bool:
+        tensor = tensor.view(torch.uint8)
+    elif tensor.dtype in (torch.uint16, torch.uint32, torch.uint64):
+        tensor = tensor.long()
+        check_rows(argument, tensor, tensor >= 0, "a number below 2**63")
+    elif tensor.dtype not in FLOAT_DTYPES + INTEGER_DTYPES:
+        raise TypeError(
+            f"{argument} must hold integers or 16- to 64-bit floats, not {tensor.dtype}"
+        )
+    return tensor.to(device)
+
+
+def as_integers(argument: str, tensor: Tensor) -> Tensor:
+    if not tensor.is_floating_point():
+        return tensor
+    small = tensor.to(torch.uint8)  # Nearly always enough, and an eighth of the memory.
+    if torch.equal(small.to(tensor.dtype), tensor):
+        return small
+    whole = (tensor.frac() == 0) & (tensor.abs() < 2.0**63)
+    check_rows(argument, tensor, whole, "a whole number")
+    return tensor.long()
+
+
+def class_ids(argument: str, column: Column, rows: int, device: torch.device) -> Tensor:
+    return as_integers(argument, as_tensor(argument, as_vector(argument, column, rows), device))
+
+
+def score_values(argument: str, column: Column, device: torch.device) -> Tensor:
+    tensor = as_tensor(argument, as_array(argument, column), device)
+    if tensor.dtype is torch.int64:
+        exact = (tensor >= -(2**53)) & (tensor <= 2**53)
+        check_rows(argument, tensor, exact, "a number that float64 holds exactly")
+    return tensor if tensor.is_floating_point() else tensor.double()
+
+
+def _from_numpy(argument: str, array: NDArray[Any]) -> Tensor:
+    if array.dtype.kind in "OUST":
+        array = _from_objects(argument, array.astype(object))
+    if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
+        raise TypeError(f"{argument} must hold integers or 16- to 64-bit floats, not {array.dtype}")
+    native = np.dtype(f"{array.dtype.kind}{array.dtype.itemsize}")
+    array = np.require(array, native, ["C_CONTIGUOUS", "ALIGNED"]).view(native)
+    if array.size < 2:  # NumPy calls these contiguous whatever their strides.
+        array = array.copy()
+    elif not array.flags.writeable:
+        # torch warns about read-only memory, as pandas and polars lend. Nothing here writes to it.
+        interface = {**array.__array_interface__, "data": (array.ctypes.data, False)}
+        array = np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+    return torch.from_numpy(array)
+
+
+def _from_objects(argument: str, array: NDArray[Any]) -> NDArray[Any]:
+    for index, value in enumerate(array.flat):
+        if not isinstance(value, numbers.Real | np.bool_ | Decimal):
+            row = index // (array.size // len(array))
+            missing = np.ndim(value) == 0 and is_missing(value)
+            raise RowError(argument, row, None if missing else value, "a number")
+    typed = np.array(array.tolist())
+    return typed.astype(np.float64) if typed.dtype == object else typed

@@ -1,0 +1,129 @@
+"""Groups of any kind, as a range of integer ids with a name for each."""
+
+import numbers
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fairsel_fast.metrics.columns import Column, as_integers, as_tensor, as_vector, is_missing
+from fairsel_fast.ops.checks import MAX_GROUPS, RowError, check_between
+
+GroupName: TypeAlias = int | bool | str
+UnknownGroup: TypeAlias = GroupName | float | None
+
+_NOT_MISSING = "a group; unknown_group=float('nan') keeps rows without one in the overall figures"
+
+
+@dataclass(frozen=True)
+class Groups:
+    ids: Tensor
+    first: int  # The id of names[0]. Some ids in the range may have no rows.
+    names: Sequence[Any]
+    unknown: int  # The index among the names of the unknown group, or -1.
+
+    def known(self, rows_by_index: NDArray[np.int64]) -> NDArray[np.intp]:
+        """The indices of the groups to report: those with rows, but for the unknown one."""
+        present = np.flatnonzero(rows_by_index)
+        return present[present != self.unknown]
+
+    def names_of(self, indices: NDArray[np.intp]) -> list[GroupName]:
+        return [self.names[index] for index in indices.tolist()]
+
+
+def read_groups(
+    column: Column, rows: int, device: torch.device, unknown: UnknownGroup, cells_each: int = 1
+) -> Groups:
+    """`cells_each` is the size of the op's output for each id, which unused ids would waste."""
+    array = as_vector("groups", column, rows)
+    if isinstance(unknown, np.generic | Tensor):
+        unknown = unknown.item()
+    if not isinstance(unknown, numbers.Real | str | None) and not is_missing(unknown):
+        raise TypeError(f"unknown_group must be one group's name, not {unknown!r}")
+    if rows == 0:
+        return Groups(torch.empty(0, dtype=torch.uint8, device=device), 0, [None], -1)
+    if isinstance(array, np.ndarray) and (array.dtype.kind in "OUST" or array.dtype == np.uint64):
+        return _from_objects(array, device, unknown)
+    if isinstance(unknown, str):
+        raise TypeError(f"unknown_group is the text {unknown!r}, but the groups are numbers")
+
+    tensor = as_tensor("groups", array, device)
+    if tensor.is_floating_point() and (missing := tensor.isnan()).any():
+        if not _marks_missing(unknown):
+            raise RowError("groups", int(missing.nonzero()[0]), None, _NOT_MISSING)
+        ids = as_integers("groups", tensor.masked_fill(missing, 0)).long()
+        unknown = int(ids.min()) - 1
+        tensor = ids.masked_fill_(missing, unknown)
+    ids = as_integers("groups", tensor)
+
+    first, last = torch.stack(ids.aminmax()).tolist()
+    names: Sequence[Any] = range(first, last + 1)
+    # Ids in a short range serve as they are, which saves a pass over the rows.
+    if last - first >= max(min(rows, 2**16, 2**22 // cells_each), 4):
+        distinct, ids = ids.unique(return_inverse=True)
+        check_between("the number of groups", len(distinct), 1, MAX_GROUPS)
+        first, names = 0, distinct.tolist()
+    elif array.dtype is torch.bool or array.dtype is np.dtype(bool):
+        names = [bool(name) for name in names]
+    return Groups(ids, first, names, _index_of(unknown, names))
+
+
+def _marks_missing(unknown: UnknownGroup) -> bool:
+    return unknown is not None and is_missing(unknown)
+
+
+def _index_of(unknown: UnknownGroup, names: Sequence[Any]) -> int:
+    given = unknown is not None and not is_missing(unknown)
+    return names.index(unknown) if given and unknown in names else -1
+
+
+def _from_objects(array: NDArray[Any], device: torch.device, unknown: UnknownGroup) -> Groups:
+    values = array.tolist()
+    try:
+        distinct = dict.fromkeys(values)
+    except TypeError:
+        raise TypeError(
+            "groups must hold integers, booleans or strings, one for each row"
+        ) from None
+
+    def refuse(value: object, shown: object, expected: str) -> RowError:
+        row = next(row for row, found in enumerate(values) if found is value)
+        return RowError("groups", row, shown, expected)
+
+    name_of: dict[Any, Any] = {}
+    is_text = None
+    for value in distinct:
+        # In an array of text, NumPy has already turned a NaN into "nan".
+        if is_missing(value) or (array.dtype.kind == "U" and value == "nan" != unknown):
+            if not _marks_missing(unknown):
+                raise refuse(value, None, _NOT_MISSING)
+        elif unknown is None or is_missing(unknown) or value != unknown:
+            name = name_of[value] = _name(value)
+            is_text = isinstance(name, str) if is_text is None else is_text
+            if name is None:
+                raise refuse(value, value, "an integer, a boolean or a string")
+            if isinstance(name, str) != is_text:
+                raise refuse(
+                    value, value, f"{'text' if is_text else 'a number'}, as in earlier rows"
+                )
+
+    names = sorted(set(name_of.values()))
+    check_between("the number of groups", len(names), 0, MAX_GROUPS - 1)
+    index_of = {name: index for index, name in enumerate(names)}
+    id_of = {value: index_of.get(name_of.get(value), len(names)) for value in distinct}
+    ids = np.fromiter(map(id_of.__getitem__, values), np.int32, len(values))
+    if len(name_of) == len(distinct):
+        return Groups(torch.from_numpy(ids).to(device), 0, names, -1)
+    return Groups(torch.from_numpy(ids).to(device), 0, [*names, None], len(names))
+
+
+def _name(value: object) -> GroupName | None:
+    """The plain Python name of a group, or None for a value that cannot be one."""
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value if isinstance(value, int | str) else None

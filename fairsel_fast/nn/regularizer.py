@@ -1,0 +1,141 @@
+"""The sufficiency regularizer, with its heads and its group frequencies."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from fairsel_fast.nn.functional import Reduction, as_floats, as_ids, run_sufficiency
+from fairsel_fast.ops.checks import MAX_CLASSES, MAX_GROUPS, whole_number
+from fairsel_fast.ops.sufficiency_batch import REDUCTIONS, check_probabilities, compute_dtype
+
+
+class SufficiencyRegularizer(nn.Module):
+    """Pushes features to say no more about the label once the group is known.
+
+    A call returns ``(penalty, head_loss)``; add both to the task's loss. The penalty's gradient
+    reaches only the features, and the head loss's only this module's heads.
+
+    Args:
+        in_features: the width of the features.
+        num_groups: groups are ids from 0 to ``num_groups - 1``.
+        num_classes: two classes use one logit for each head.
+        group_probs: the groups' frequencies in the training set. Left out, they are estimated
+            from the rows seen so far in training mode, plus one row of each group.
+        exact: use the expectation over groups, not one drawn group for each row. It has no
+            sampling noise, and its arithmetic grows with `num_groups`.
+        ignore_index: rows of this group add nothing, and do not count in the means.
+        reduction: "mean", "sum", or "none" for one value a row.
+        check: on CUDA, wait for the device and raise for a bad id, which otherwise gives NaN.
+    """
+
+    group_counts: Tensor
+
+    def __init__(
+        self,
+        in_features: int,
+        num_groups: int,
+        num_classes: int = 2,
+        group_probs: Tensor | Sequence[float] | None = None,
+        exact: bool = False,
+        *,
+        ignore_index: int = -100,
+        reduction: Reduction = "mean",
+        check: bool = False,
+    ) -> None:
+        super().__init__()
+        self.in_features = whole_number("in_features", in_features, 1, 2**31 - 1)
+        self.num_groups = whole_number("num_groups", num_groups, 1, MAX_GROUPS)
+        self.num_classes = whole_number("num_classes", num_classes, 2, MAX_CLASSES)
+        self.ignore_index = whole_number("ignore_index", ignore_index, -(2**63), 2**63 - 1)
+        if 0 <= ignore_index < num_groups:
+            raise ValueError(f"ignore_index must not be one of the groups, but is {ignore_index}")
+        if reduction not in REDUCTIONS:
+            raise ValueError(f"reduction must be one of {REDUCTIONS}, not {reduction!r}")
+        self.exact, self.reduction, self.check = exact, reduction, check
+
+        logits = 1 if num_classes == 2 else num_classes
+        self.weight = nn.Parameter(torch.empty(num_groups, logits, in_features))
+        self.bias = nn.Parameter(torch.empty(num_groups, logits))
+        self.register_buffer("group_counts", torch.empty(num_groups, dtype=torch.int64))
+        self._given_probs = None if group_probs is None else _normalised(group_probs, num_groups)
+        self._place_given_probs()
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Starts each head as nn.Linear would, and forgets the running counts."""
+        bound = self.in_features**-0.5
+        nn.init.uniform_(self.weight, -bound, bound)
+        nn.init.uniform_(self.bias, -bound, bound)
+        self.group_counts.zero_()
+
+    @property
+    def group_probs(self) -> Tensor:
+        """The group frequencies in use: those given, or the running estimate."""
+        return self._frequencies(self.group_counts, compute_dtype(self.weight.dtype))[0]
+
+    def param_group(self, lr: float = 1e-2, **options: Any) -> dict[str, Any]:
+        """The heads, for an optimizer. They must keep up with the features, hence the high rate."""
+        return {"params": list(self.parameters()), "lr": lr, **options}
+
+    def forward(self, features: Tensor, labels: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
+        real = compute_dtype(as_floats("features", features).dtype)
+        labels, groups = as_ids("labels", labels, self.check), as_ids("groups", groups, self.check)
+        counting = self._given_probs is None and self.training
+        counts = self._counts_with(groups) if counting else self.group_counts
+        probs, boundaries = self._frequencies(counts, real)
+        other_groups = None
+        if not self.exact:
+            draws = torch.rand(groups.shape, dtype=real, device=boundaries.device)
+            other_groups = torch.bucketize(draws, boundaries, right=True)
+        heads = as_floats("weight", self.weight, real), as_floats("bias", self.bias, real)
+        settings = self.ignore_index, self.reduction, True
+        batch = features, *heads, labels, groups, other_groups, probs, *settings
+        losses = run_sufficiency(batch, self.check)
+        if counting:  # Only now, so that a refused batch leaves no trace.
+            self.group_counts.copy_(counts)
+        return losses
+
+    def extra_repr(self) -> str:
+        names = ("in_features", "num_groups", "num_classes", "exact")
+        return ", ".join(f"{name}={getattr(self, name)}" for name in names)
+
+    def _counts_with(self, groups: Tensor) -> Tensor:
+        ids = groups.flatten().to(self.group_counts.device)
+        in_range = ids.clamp(0, self.num_groups - 1)
+        return self.group_counts.scatter_add(0, in_range, (in_range == ids).long())
+
+    def _frequencies(self, counts: Tensor, real: torch.dtype) -> tuple[Tensor, Tensor]:
+        """The probabilities, and the points at which they divide the unit interval."""
+        if self._placed is not None and self._placed[0].dtype is real:
+            return self._placed
+        if self._given_probs is not None:
+            return _with_boundaries(
+                torch.tensor(self._given_probs, dtype=real, device=counts.device)
+            )
+        smoothed = counts + 1
+        return _with_boundaries(smoothed.to(real) / smoothed.sum())
+
+    def _place_given_probs(self) -> None:
+        self._placed: tuple[Tensor, Tensor] | None = None
+        if self._given_probs is not None:
+            self._placed = self._frequencies(self.group_counts, compute_dtype(self.weight.dtype))
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        # As buffers, the given probabilities would be rounded for good by .half() or .bfloat16().
+        super()._apply(fn, recurse)
+        self._place_given_probs()
+        return self
+
+
+def _with_boundaries(probs: Tensor) -> tuple[Tensor, Tensor]:
+    return probs, probs[:-1].cumsum(0)
+
+
+def _normalised(group_probs: Tensor | Sequence[float], num_groups: int) -> list[float]:
+    probs = torch.as_tensor(group_probs, dtype=torch.float64, device="cpu").detach()
+    if probs.shape != (num_groups,):
+        raise ValueError(f"group_probs must have shape [{num_groups}], not {list(probs.shape)}")
+    check_probabilities(probs.tolist())
+    return (probs / probs.sum()).tolist()

@@ -1,0 +1,191 @@
+"""The ops ``sufficiency`` and ``sufficiency_backward``. Each takes the fields of Batch first.
+
+``sufficiency`` returns the penalty, the head loss, and what its backward needs: the factor that the
+reduction applied, and the residuals. Note [Slots] in csrc/common/sufficiency.h explains those.
+``sufficiency_backward`` returns a list: the features' gradient if wanted, then the weight's and
+the bias's if wanted.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fairsel_fast.ops import sufficiency_twin
+from fairsel_fast.ops.checks import checked, explain_refusal
+from fairsel_fast.ops.core import address, launch
+from fairsel_fast.ops.registry import LIBRARY, define_op
+from fairsel_fast.ops.sufficiency_batch import SCHEMA, Batch
+
+# The most residuals that backward holds at once, where it has to compute them again.
+CHUNK_RESIDUALS = 2**21
+
+Outputs = tuple[Tensor, Tensor, Tensor, Tensor]
+
+
+def _empty_outputs(batch: Batch, slots: int) -> Outputs:
+    rows, new = batch.features.shape[0], batch.weight.new_empty
+    loss = (rows,) if batch.reduction == "none" else ()
+    return new(loss), new(loss), new(()), new((rows, slots, batch.weight.shape[1]))
+
+
+def _forward_fake(*arguments: Any) -> Outputs:
+    batch = Batch(*arguments).checked()
+    return _empty_outputs(batch, batch.kept_slots())
+
+
+def _run_forward(batch: Batch, slots: int) -> Outputs:
+    penalty, head_loss, scale, residuals = outputs = _empty_outputs(batch, slots)
+    if batch.features.shape[0] == 0:
+        return penalty.zero_(), head_loss.zero_(), scale.fill_(1), residuals
+    losses = penalty.data_ptr(), head_loss.data_ptr(), scale.data_ptr()
+    kept = residuals.data_ptr() if slots else 0
+    if not launch("sufficiency", batch.features, batch.for_kernel(), *losses, kept):
+        explain_refusal(batch.check_ids)
+    return outputs
+
+
+def _forward_kernel(*arguments: Any) -> Outputs:
+    batch = Batch(*arguments).checked()
+    if batch.features.is_cpu:
+        batch.check_group_probs()
+    return _run_forward(batch, batch.kept_slots())
+
+
+def _empty_gradients(*arguments: Any) -> list[Tensor]:
+    want_features, want_heads = arguments[-2:]
+    wanted = arguments[0 if want_features else 1 : 3 if want_heads else 1]
+    return [torch.empty_like(of, memory_format=torch.contiguous_format) for of in wanted]
+
+
+def _backward_kernel(*arguments: Any) -> list[Tensor]:
+    batch = Batch(*arguments[:-6]).checked()
+    grad_penalty, grad_head_loss, scale, residuals, want_features, want_heads = arguments[-6:]
+    rows, (_, classes, _) = batch.features.shape[0], batch.weight.shape
+    real, device, slots = (batch.weight.dtype,), batch.weight.device, batch.kept_slots()
+    loss = (rows,) if batch.reduction == "none" else ()
+    if grad_penalty is not None:
+        grad_penalty = checked("grad_penalty", grad_penalty, loss, real, device)
+    if grad_head_loss is not None:
+        grad_head_loss = checked("grad_head_loss", grad_head_loss, loss, real, device)
+    scale = checked("scale", scale, (), real, device)
+    residuals = checked("residuals", residuals, (rows, slots, classes), real, device)
+
+    gradients = _empty_gradients(*arguments)
+    if rows == 0:
+        return [gradient.zero_() for gradient in gradients]
+    features = gradients[0] if want_features else None
+    heads = gradients[-2:] if want_heads else []
+    if slots:
+        _run_backward(batch, grad_penalty, grad_head_loss, scale, residuals, features, heads)
+    else:
+        _run_backward_in_chunks(batch, grad_penalty, grad_head_loss, scale, features, heads)
+    return gradients
+
+
+def _run_backward(
+    batch: Batch,
+    grad_penalty: Tensor | None,
+    grad_head_loss: Tensor | None,
+    scale: Tensor,
+    residuals: Tensor,
+    features: Tensor | None,
+    heads: list[Tensor],
+) -> None:
+    launch(
+        "sufficiency_backward",
+        batch.features,
+        batch.for_kernel(),
+        address(grad_penalty),
+        address(grad_head_loss),
+        scale.data_ptr(),
+        residuals.data_ptr(),
+        batch.routed,
+        address(features),
+        *(map(address, heads) if heads else (0, 0)),
+    )
+
+
+def _run_backward_in_chunks(
+    batch: Batch,
+    grad_penalty: Tensor | None,
+    grad_head_loss: Tensor | None,
+    scale: Tensor,
+    features: Tensor | None,
+    heads: list[Tensor],
+) -> None:
+    """For the exact form with many groups, whose residuals would fill an [n, G, C] tensor."""
+    size = max(CHUNK_RESIDUALS // batch.bias.numel(), 1)
+    for begin in range(0, len(batch.features), size):
+        rows = slice(begin, begin + size)
+        chunk = batch._replace(
+            features=batch.features[rows], labels=batch.labels[rows], groups=batch.groups[rows]
+        )
+        penalty, head_loss, chunk_features = (
+            tensor[rows] if tensor is not None and tensor.dim() else tensor
+            for tensor in (grad_penalty, grad_head_loss, features)
+        )
+        residuals = _run_forward(chunk, chunk.slots())[3]
+        shares = [torch.empty_like(total) for total in heads] if begin else heads
+        _run_backward(chunk, penalty, head_loss, scale, residuals, chunk_features, shares)
+        for total, share in zip(heads, shares, strict=True) if begin else ():
+            total += share
+
+
+_forward_op = define_op(
+    f"sufficiency({SCHEMA}) -> (Tensor, Tensor, Tensor, Tensor)",
+    kernel=_forward_kernel,
+    twin=sufficiency_twin.sufficiency,
+    fake=_forward_fake,
+)
+
+_backward_op = define_op(
+    f"sufficiency_backward({SCHEMA}, Tensor? grad_penalty, Tensor? grad_head_loss, Tensor scale, "
+    "Tensor residuals, bool want_features, bool want_heads) -> Tensor[]",
+    kernel=_backward_kernel,
+    twin=sufficiency_twin.sufficiency_backward,
+    fake=_empty_gradients,
+)
+
+
+class _Autograd(torch.autograd.Function):
+    """Written out because torch.library.register_autograd costs more than a small batch's kernels."""
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Outputs:
+        with torch._C._AutoDispatchBelowAutograd():
+            outputs: Outputs = _forward_op(*arguments)
+        ctx.save_for_backward(*arguments[:7], *outputs[2:])
+        ctx.settings = arguments[7:]
+        ctx.mark_non_differentiable(*outputs[2:])
+        ctx.set_materialize_grads(False)
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
+        penalty, head_loss, _, _ = upstream
+        *tensors, scale, residuals = ctx.saved_tensors
+        features, weight, bias = ctx.needs_input_grad[:3]
+        heads, routed = weight or bias, ctx.settings[-1]
+        if routed:
+            features, heads = features and penalty is not None, heads and head_loss is not None
+        # Gradients are enabled here only under create_graph, which needs a differentiable backward.
+        run = sufficiency_twin.sufficiency_backward if torch.is_grad_enabled() else _backward_op
+        gradients = run(
+            *tensors, *ctx.settings, penalty, head_loss, scale, residuals, features, heads
+        )
+        return (
+            gradients[0] if features else None,
+            *(gradients[-2:] if heads else (None, None)),
+            *(None,) * 7,
+        )
+
+
+LIBRARY.impl("sufficiency", _Autograd.apply, "Autograd")
+
+
+def sufficiency(*arguments: Any) -> Outputs:
+    """The op. Outside torch.compile, it saves the trip through the dispatcher to reach autograd."""
+    run = _forward_op if torch.compiler.is_compiling() else _Autograd.apply
+    outputs: Outputs = run(*arguments)
+    return outputs
