@@ -1,0 +1,15 @@
+"""`fairsel info`."""
+
+from fairsel_fast.cli.output import JsonFlag, print_json, show
+
+
+def info(as_json: JsonFlag = False) -> None:
+    """Say which kernels were built, and which this machine can use."""
+    from fairsel_fast.ops import backend_info
+    from fairsel_fast.report.tables import pairs
+
+    facts = backend_info()
+    if as_json:
+        print_json(facts)
+    else:
+        show(pairs(facts))

@@ -1,0 +1,89 @@
+"""Terminal tables. Whatever a user wrote goes in as `Text`, so Rich never reads it as markup."""
+
+import math
+from collections.abc import Mapping
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from fairsel_fast.metrics import CoverageAreas
+
+
+def areas_report(areas: CoverageAreas, extra: Mapping[str, float] | None = None) -> Group:
+    """The overall figures and any `extra` ones, a table by group, and what they leave out."""
+    figures = {
+        "Accuracy": areas.accuracy,
+        "Accuracy area": areas.accuracy_area,
+        "Precision gap area": areas.precision_gap_area,
+        "Precision gap coverage": areas.precision_gap_coverage,
+        **(extra or {}),
+    }
+    overall = {"Rows": f"{areas.rows:,}"} | {name: _figure(x) for name, x in figures.items()}
+    parts: list[RenderableType] = [pairs(overall), _by_group(areas)]
+    return Group(*parts, *(Text(note, style="yellow") for note in _notes(areas)))
+
+
+def pairs(values: Mapping[str, object]) -> Table:
+    """Names beside their values."""
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold")
+    table.add_column(overflow="fold")
+    for name, value in values.items():
+        table.add_row(Text(name), Text(str(value)))
+    return table
+
+
+def _by_group(areas: CoverageAreas) -> Table:
+    columns = {
+        "Rows": [f"{count:,}" for count in areas.group_rows.tolist()],
+        "Accuracy": list(map(_figure, areas.group_accuracy.tolist())),
+        "Accuracy\narea": list(map(_figure, areas.group_accuracy_area.tolist())),
+        "Predicted\npositive": [f"{count:,}" for count in areas.group_predicted_positives.tolist()],
+        "Precision": list(map(_figure, areas.group_precision.tolist())),
+        "Precision\ncoverage": list(map(_figure, areas.group_precision_coverage.tolist())),
+    }
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    table.add_column("Group", overflow="fold")
+    for title in columns:
+        table.add_column(title, justify="right", no_wrap=True)
+    for group, *cells in zip(areas.groups, *columns.values(), strict=True):
+        table.add_row(Text(_name(group)), *cells)
+    return table
+
+
+def _notes(areas: CoverageAreas) -> list[str]:
+    notes = []
+    if areas.undefined_groups:
+        names = ", ".join(map(_name, areas.undefined_groups))
+        notes.append(
+            f"Precision is never defined for: {names}. "
+            "With too few predicted positives, a group takes no part in the gap."
+        )
+    if math.isnan(areas.precision_gap_area):
+        notes.append("The gap is undefined: it needs two groups whose precision is defined.")
+    if areas.unknown_rows:
+        notes.append(
+            f"Rows of unknown group: {areas.unknown_rows:,}. They count in no group's figures."
+        )
+    for names_alike in _alike(areas):
+        notes.append(f"Counted as separate groups, though they differ only in case: {names_alike}.")
+    return notes
+
+
+def _alike(areas: CoverageAreas) -> list[str]:
+    spellings: dict[str, list[str]] = {}
+    for name in map(_name, areas.groups):
+        spellings.setdefault(name.casefold(), []).append(name)
+    return [", ".join(names) for names in spellings.values() if len(names) > 1]
+
+
+def _name(group: object) -> str:
+    """Control characters are spelled out, since a terminal would obey them."""
+    name = str(group)
+    return name if name.isprintable() else repr(name)
+
+
+def _figure(value: float) -> str:
+    return "undefined" if math.isnan(value) else f"{value:.4f}"

@@ -1,0 +1,77 @@
+"""The sufficiency regularizer of Lee, Bu et al. (2021), under its two schedules."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar
+
+import torch
+
+from fairsel_fast.data.splits import Batch, Splits
+from fairsel_fast.nn import SufficiencyRegularizer
+from fairsel_fast.training.methods.base import Epoch, Losses, Method, Step
+from fairsel_fast.training.model import Classifier, task_loss
+
+SCHEDULES = ("joint", "alternating")
+# Fitted heads give a penalty of about 0 or more. Far below it, the features are fooling the heads.
+LAGGING_PENALTY = -0.02
+LAGGING_EPOCHS = 3
+
+
+class Sufficiency(Method):
+    defaults: ClassVar[dict[str, Any]] = {"lam": 0.7, "schedule": "joint", "head_lr": 1e-2}
+
+    def __init__(
+        self, model: Classifier, data: Splits, *, lam: float, schedule: str, head_lr: float
+    ) -> None:
+        super().__init__(model, data)
+        if not 0 <= lam < math.inf:
+            raise ValueError(f"lam must be finite and at least 0, not {lam}")
+        if not 0 < head_lr < math.inf:
+            raise ValueError(f"head_lr must be finite and above 0, not {head_lr}")
+        if schedule not in SCHEDULES:
+            raise ValueError(f"schedule must be {' or '.join(SCHEDULES)}, not {schedule!r}")
+        self.lam, self.schedule, self.head_lr = lam, schedule, head_lr
+        counts = data.train.groups.bincount(minlength=len(data.group_names))
+        self.regularizer = SufficiencyRegularizer(
+            model.output.in_features, len(counts), group_probs=counts / counts.sum()
+        )
+
+    def param_groups(self) -> list[dict[str, Any]]:
+        return [*super().param_groups(), self.regularizer.param_group(lr=self.head_lr)]
+
+    def passes(self) -> Iterator[Step]:
+        if self.schedule == "joint":
+            yield self
+            return
+        yield self._fit_heads
+        # Frozen heads get no gradient at all; with a zero one, Adam's momentum would move them.
+        self.regularizer.requires_grad_(False)
+        yield self
+        self.regularizer.requires_grad_(True)
+
+    def forward(self, batch: Batch) -> Losses:
+        features = self.model.featurizer(batch.inputs)
+        loss = task_loss(self.model.logits(features), batch.labels)
+        penalty, head_loss = self.regularizer(features, batch.labels, batch.groups)
+        total = loss.add(penalty, alpha=self.lam) + head_loss
+        return total, {"loss": loss, "penalty": penalty, "head_loss": head_loss}
+
+    def _fit_heads(self, batch: Batch) -> Losses:
+        with torch.no_grad():
+            features = self.model.featurizer(batch.inputs)
+        _, head_loss = self.regularizer(features, batch.labels, batch.groups)
+        return head_loss, {}
+
+    def warnings(self, history: Sequence[Epoch]) -> list[str]:
+        lagging = [epoch["penalty"] < LAGGING_PENALTY for epoch in history]
+        if not any(
+            all(lagging[end - LAGGING_EPOCHS : end])
+            for end in range(LAGGING_EPOCHS, len(lagging) + 1)
+        ):
+            return []
+        lowest = min(epoch["penalty"] for epoch in history)
+        return [
+            f"the group heads lag behind the features: the penalty stayed below {LAGGING_PENALTY} "
+            f"for {LAGGING_EPOCHS} epochs or more (lowest {lowest:.3f}), so it does not measure "
+            "sufficiency. Raise the heads' learning rate, lower lam, or use the joint schedule."
+        ]
