@@ -32,6 +32,9 @@ FAIRSEL_INLINE int64_t accepted_at(const Sorted& sorted, int64_t size, int64_t p
   return run_end(sorted, ceil_div((point + 1) * size, points) - 1, size);
 }
 
+// All ones or all zeros: a choice that the compiler will not turn into a branch.
+FAIRSEL_INLINE int32_t mask_if(bool condition) { return -static_cast<int32_t>(condition); }
+
 struct alignas(16) AccuracyTally {
   int32_t seen;
   int32_t right;
@@ -41,11 +44,28 @@ struct alignas(16) AccuracyTally {
   FAIRSEL_INLINE FixedSum pending_area() const {
     return weighted(fixed_ratio(right, seen), seen - settled);
   }
+
+  // Counts a row of the run that starts at `row_run`, and returns the area that this settles.
+  FAIRSEL_INLINE FixedSum add_row(int32_t row_run, uint32_t tag) {
+    const int32_t closed = (seen - settled) & mask_if(run != row_run);
+    const FixedSum area = weighted(fixed_ratio(right, seen), closed);
+    settled += closed;
+    run = row_run;
+    seen += 1;
+    right += tag & kRight;
+    return area;
+  }
 };
 
 constexpr Fixed kUndefined = -1;
 
-struct PrecisionTally {
+// A row predicted positive, and where its run starts.
+struct alignas(8) Positive {
+  int32_t run;
+  uint32_t tag;
+};
+
+struct alignas(8) PrecisionTally {
   int32_t positives;
   int32_t right;
 

@@ -102,7 +102,7 @@ template <typename Real>
 void backward(const Context& context, const SufficiencyBatch& batch,
               const SufficiencyGradients& gradients) {
   // The heads go first, while the features may still be in cache.
-  if (gradients.bias) head_gradient<Real>(context, batch, gradients);
+  if (gradients.weight) head_gradient<Real>(context, batch, gradients);
   if (!gradients.features) return;
   Parts<Real>(context, batch, kTileRows).for_each([&](int64_t, RowRange rows, Real* workspace) {
     loops().sufficiency.feature_gradient(batch, gradients, rows, workspace);

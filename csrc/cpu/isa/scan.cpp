@@ -7,14 +7,6 @@ namespace {
 
 constexpr int kBlockRows = 512;
 
-struct Positive {
-  int32_t run;
-  uint32_t tag;
-};
-
-// All ones or all zeros.
-FAIRSEL_INLINE int32_t mask_if(bool condition) { return -static_cast<int32_t>(condition); }
-
 // Brings the gap's area up to the last of the positives, and returns where that one's run starts.
 int32_t add_positives(const Positive* positives, int count, int32_t from, SegmentScan& scan) {
   Extremes* const tree = scan.tree;
@@ -82,13 +74,7 @@ void scan_segment(const Record* sorted, SegmentScan& scan) {
 
     for (int i = 0; i < count; ++i) {
       const uint32_t tag = records[i].tag();
-      AccuracyTally& tally = tallies[tag / kOutcomes];
-      const int32_t settled = (tally.seen - tally.settled) & mask_if(tally.run != runs[i + 1]);
-      group_areas[tag / kOutcomes] += weighted(fixed_ratio(tally.right, tally.seen), settled);
-      tally.settled += settled;
-      tally.run = runs[i + 1];
-      tally.seen += 1;
-      tally.right += tag & kRight;
+      group_areas[tag / kOutcomes] += tallies[tag / kOutcomes].add_row(runs[i + 1], tag);
     }
 
     gap_from = add_positives(positives, num_positives, gap_from, scan);

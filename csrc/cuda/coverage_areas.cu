@@ -1,0 +1,116 @@
+// Both areas: sort, count the rows before each segment, then scan every segment with one warp.
+// All sums are integers, so the result has the same bits as the CPU's: Note [Order-free sums].
+#include "common/backend.h"
+#include "cuda/segment_scan.cuh"
+#include "cuda/sort_rows.cuh"
+#include "cuda/tag_counts.cuh"
+
+namespace fairsel {
+namespace cuda {
+namespace {
+
+constexpr int kScanWarps = 4;
+constexpr int kFinishThreads = 256;
+constexpr int64_t kMinSegmentRows = 512;
+constexpr int64_t kMaxSegments = 8192;
+constexpr int64_t kMaxCopies = 32;
+
+template <typename Sorted>
+__global__ void __launch_bounds__(kCountThreads) count_segments(Sorted sorted, ScanPlan plan) {
+  const int64_t segment = blockIdx.x, tags = int64_t{plan.groups} * kOutcomes;
+  const int64_t begin = plan.begin_of(segment), end = plan.begin_of(segment + 1);
+  const int64_t last_run = run_edge(sorted, end - 1, -1, end - 1 - begin);
+  count_tags(sorted, begin, last_run, tags, plan.counts + 2 * segment + 1, plan.pieces());
+  count_tags(sorted, last_run, end, tags, plan.counts + 2 * segment + 2, plan.pieces());
+}
+
+template <typename Sorted, bool kFitsShared>
+__global__ void __launch_bounds__(kScanWarps* kWarp, kFitsShared ? 6 : 4)
+    scan_segments(Sorted sorted, ScanPlan plan) {
+  __shared__ WarpMemory memories[kScanWarps];
+  WarpMemory& memory = memories[threadIdx.x / kWarp];
+  const int64_t segment = grid_thread() / kWarp;
+  if (segment >= plan.segments) return;
+  const GroupState state = kFitsShared ? GroupState{memory.accuracy, memory.precision, memory.tree}
+                                       : GroupState{plan.states.accuracy + segment * plan.groups,
+                                                    plan.states.precision + segment * plan.groups,
+                                                    plan.states.tree + segment * 2 * plan.leaves};
+  scan_segment(sorted, plan, segment, state, memory);
+}
+
+__global__ void __launch_bounds__(kFinishThreads) finish_areas(ScanPlan plan, AreasOutput out) {
+  const int64_t group = grid_thread();
+  const auto total = [&](int64_t entry) {
+    FixedSum sum = 0;
+#pragma unroll 8
+    for (int64_t copy = 0; copy < plan.copies; ++copy) {
+      sum += plan.sums[copy * (plan.groups + 2) + entry].value();
+    }
+    return sum;
+  };
+  if (group == plan.groups) {
+    write_overall_areas(out.areas + 2 * group, total(group), total(group + 1), plan.rows);
+  } else if (group < plan.groups) {
+    const uint32_t* counts = plan.counts_at(group, plan.pieces() - 1);
+    for (uint32_t outcome = 0; outcome < kOutcomes; ++outcome) {
+      out.counts[group * kOutcomes + outcome] = counts[outcome * plan.pieces()];
+    }
+    write_group_areas(out.areas + 2 * group, total(group),
+                      accuracy_tally(counts, plan.pieces()).seen, plan.defined_rows[group],
+                      plan.rows);
+  }
+}
+
+ScanPlan plan_scan(const Stream& stream, const ScoredRows& rows, int32_t min_count) {
+  // A segment keeps up to 128 bytes for each group. In all, that stays under 4 bytes a row or 64
+  // MiB.
+  const int64_t groups = rows.groups.count;
+  const int64_t affordable = greater<int64_t>(4 * rows.size, 64 << 20) / (128 * groups);
+  const int64_t wanted = lesser(greater<int64_t>(affordable, 1), kMaxSegments);
+  const int64_t segment_rows =
+      greater(ceil_div(rows.size, wanted * kWarp) * kWarp, kMinSegmentRows);
+
+  ScanPlan plan{};
+  plan.rows = rows.size;
+  plan.segment_rows = lesser(segment_rows, rows.size);
+  plan.segments = ceil_div(rows.size, segment_rows);
+  plan.groups = groups;
+  plan.leaves = tree_leaves(groups);
+  plan.min_count = min_count;
+  plan.unknown_group = rows.unknown_group;
+  plan.copies = lesser<int64_t>(plan.segments, kMaxCopies);
+  plan.counts = stream.zeros<uint32_t>(groups * kOutcomes * plan.pieces());
+  plan.sums = stream.zeros<AtomicSum>(plan.copies * (groups + 2));
+  plan.defined_rows = stream.zeros<int32_t>(groups);
+  if (groups > kSharedGroups) {
+    plan.states = {stream.scratch<AccuracyTally>(plan.segments * groups),
+                   stream.scratch<PrecisionTally>(plan.segments * groups),
+                   stream.scratch<Extremes>(plan.segments * int64_t{2} * plan.leaves)};
+  }
+  return plan;
+}
+
+template <typename Sorted>
+void scan_areas(const Stream& stream, const ScoredRows& rows, Sorted sorted, int32_t min_count,
+                AreasOutput out) {
+  const ScanPlan plan = plan_scan(stream, rows, min_count);
+  stream.launch(count_segments<Sorted>, plan.segments, kCountThreads, sorted, plan);
+  accumulate(stream, plan.counts, rows.groups.count * kOutcomes, plan.pieces());
+  stream.launch(
+      plan.groups <= kSharedGroups ? scan_segments<Sorted, true> : scan_segments<Sorted, false>,
+      ceil_div(plan.segments, kScanWarps), kScanWarps * kWarp, sorted, plan);
+  stream.launch(finish_areas, ceil_div(plan.groups + 1, kFinishThreads), kFinishThreads, plan, out);
+}
+
+}  // namespace
+}  // namespace cuda
+
+template <>
+bool Backend<Cuda>::coverage_areas(const Context& context, const ScoredRows& rows,
+                                   int32_t min_count, AreasOutput out) {
+  const cuda::Stream stream(context);
+  return cuda::with_sorted_rows(
+      stream, rows, [&](auto sorted) { cuda::scan_areas(stream, rows, sorted, min_count, out); });
+}
+
+}  // namespace fairsel
