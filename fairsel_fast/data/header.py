@@ -58,7 +58,7 @@ def data_rows(path: Path, header: Header) -> Iterator[tuple[int, list[str]]]:
             continue
         if len(cells) < width or not _is_blank(cells[width:]):
             raise ValueError(
-                f"{path}, line {line}: found {len(cells)} cells where the header has {width}; "
+                f"{path}, line {line}: the header has {width} cells and this row {len(cells)}; "
                 f"look for a missing or extra {header.separator!r}, or a quote left open"
             )
         yield line, cells[:width]

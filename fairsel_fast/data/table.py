@@ -69,9 +69,8 @@ class Table:
     def categories(self, column: str) -> tuple[list[str], NDArray[np.int32]]:
         """The column's distinct texts, trimmed, and each row's index into them."""
         text = self._text(column)
-        self._db.execute(
-            f"CREATE OR REPLACE TYPE names AS ENUM (SELECT DISTINCT {text} FROM cells)"
-        )
+        self._db.execute("DROP TYPE IF EXISTS names")
+        self._db.execute(f"CREATE TYPE names AS ENUM (SELECT DISTINCT {text} FROM cells)")
         codes = self._array(f"enum_code(CAST({text} AS names))::INTEGER")
         return self._one("SELECT enum_range(NULL::names)"), np.asarray(codes)
 

@@ -119,8 +119,8 @@ def test_truncated_parquet_is_named(tmp_path):
 REFUSED = {
     "#N/A row": (CLEAN + "#N/A,#N/A,#N/A\n", r"row 4 \(line 5\): column 'label' holds '#N/A'"),
     "empty cell": ("Title\n" + CLEAN + "\n,,\n1,a,\n", r"row 4 \(line 8\): .*'score' is empty"),
-    "short row": (CLEAN + "1,a\n", "line 5: found 2 cells where the header has 3"),
-    "long row": (CLEAN + "1,a,0,5\n", "line 5: found 4 cells"),
+    "short row": (CLEAN + "1,a\n", "line 5: the header has 3 cells and this row 2"),
+    "long row": (CLEAN + "1,a,0,5\n", "line 5: .* this row 4"),
     "long rows from the second on": ("label,group,score\n1,a,1\n" + "1,a,0,5\n" * 9, "line 3"),
     "open quote": (CLEAN + '1,"a,0.5\n0,b,1\n', "quote"),
     "second header": (CLEAN + CLEAN, r"line 5\): column 'label' holds 'label'"),
