@@ -34,7 +34,7 @@ def _refuse_stale_core(sources: Path) -> None:
         )
 
 
-def _select_isa(name: str) -> None:
+def select_isa(name: str) -> None:
     supported = _core.cpu.supported_isas()
     if name not in supported:
         raise ValueError(f"FAIRSEL_CPU_ISA is {name!r}, but this processor runs {supported}")
@@ -43,7 +43,7 @@ def _select_isa(name: str) -> None:
 
 _refuse_stale_core(Path(__file__).parents[2] / "csrc")
 if _forced_isa := os.environ.get("FAIRSEL_CPU_ISA"):
-    _select_isa(_forced_isa.lower())
+    select_isa(_forced_isa.lower())
 
 FLOAT_DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 INTEGER_DTYPES = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)

@@ -1,0 +1,60 @@
+import os
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+import fairsel_fast as fs
+from fairsel_fast.ops import core
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+GPU_REQUIRED = os.environ.get("FAIRSEL_REQUIRE_GPU") == "1"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and (problem := fs.backend_info()["cuda_problem"]):
+        pytest.skip(problem)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if GPU_REQUIRED and report.skipped and item.get_closest_marker("gpu"):
+        report.outcome = "failed"
+        report.longrepr = f"FAIRSEL_REQUIRE_GPU=1 forbids this skip: {report.longrepr[-1]}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return torch.device(request.param)
+
+
+@pytest.fixture(params=fs.backend_info()["cpu_isas"])
+def isa(request):
+    """Runs the test on each instruction set that this processor has."""
+    default = fs.backend_info()["cpu_isa"]
+    core.select_isa(request.param)
+    yield request.param
+    core.select_isa(default)
+
+
+@pytest.fixture
+def set_threads():
+    default = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(default)

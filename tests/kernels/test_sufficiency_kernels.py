@@ -1,0 +1,178 @@
+"""The regularizer's kernels and twin against float64 autograd."""
+
+import math
+
+import pytest
+import reference
+import torch
+from generated import FLOATS, batch, on, relative_error
+
+import fairsel_fast as fs
+from fairsel_fast.ops import sufficiency as ops
+from fairsel_fast.ops import sufficiency_twin
+
+LEAVES = ("features", "weight", "bias")
+# Sums are in float32 or better; only the features' gradient is rounded to the features' type.
+ROUNDING = {torch.float16: 6e-4, torch.bfloat16: 4e-3, torch.float32: 3e-6, torch.float64: 1e-13}
+
+forms = pytest.mark.parametrize("exact", [False, True], ids=["sampled", "exact"])
+
+
+def through_kernels(arguments, upstream):
+    leaves = [tensor.requires_grad_() for tensor in arguments[:3]]
+    losses = ops.sufficiency(*arguments)[:2]
+    return losses, torch.autograd.grad(losses, leaves, upstream)
+
+
+def through_twin(arguments, upstream):
+    *losses, scale, residuals = sufficiency_twin.sufficiency(*arguments)
+    rest = *upstream, scale, residuals, True, True
+    return losses, sufficiency_twin.sufficiency_backward(*arguments, *rest)
+
+
+def expected_results(tensors, reduction, routed, upstream):
+    leaves = {name: tensors[name].detach().double().requires_grad_() for name in LEAVES}
+    losses = reference.regularizer(**{**tensors, **leaves})
+    if reduction != "none":
+        divisor = max(int((tensors["groups"] != -100).sum()), 1) if reduction == "mean" else 1
+        losses = [loss.sum() / divisor for loss in losses]
+    features, *heads = leaves.values()
+    if not routed:
+        return losses, torch.autograd.grad(losses, [features, *heads], upstream)
+    to_features = torch.autograd.grad(losses[0], features, upstream[0], retain_graph=True)
+    return losses, to_features + torch.autograd.grad(losses[1], heads, upstream[1])
+
+
+def check(device, tensors, reduction="mean", routed=False, run=through_kernels):
+    dtype, real = tensors["features"].dtype, tensors["weight"].dtype
+    shape = tensors["labels"].shape if reduction == "none" else ()
+    # Large enough that a float16 gradient of a mean stays clear of the subnormals.
+    upstream = [(torch.rand(shape, dtype=real) + 0.5) * 300 for _ in range(2)]
+    true_losses, true_gradients = expected_results(tensors, reduction, routed, upstream)
+    arguments = [*on(device, tensors.values()), -100, reduction, routed]
+    losses, gradients = run(arguments, on(device, upstream))
+
+    assert [gradient.dtype for gradient in gradients] == [dtype, real, real]
+    count = len(tensors["labels"]) if reduction == "sum" else 1
+    for loss, expected in zip(losses, true_losses, strict=True):
+        tolerance = {"rtol": ROUNDING[real], "atol": ROUNDING[real] * count**0.5}
+        torch.testing.assert_close(loss.cpu(), expected.to(real), **tolerance)
+    for gradient, expected in zip(gradients, true_gradients, strict=True):
+        # The heads' gradients are sums whose terms may cancel.
+        allowed = ROUNDING[dtype] if gradient is gradients[0] else 10 * ROUNDING[real]
+        assert relative_error(gradient, expected) <= allowed
+
+
+@forms
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("classes", [1, 2, 5])
+@pytest.mark.parametrize("width", [24, 13])
+def test_types_and_classes(device, exact, dtype, classes, width):
+    check(device, batch(70, width, 3, classes, dtype, exact, ignored=0.2))
+
+
+@forms
+@pytest.mark.parametrize("rows", [1, 15, 16, 17, 31, 33, 63, 65, 255, 256, 257, 600])
+def test_rows_around_a_tile(device, exact, rows):
+    check(device, batch(rows, 16, 2, 1, exact=exact), routed=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("width", [1, 4, 31, 33, 80, 128, 132, 264, 392, 776])
+def test_widths_around_a_packet_and_a_warp(device, dtype, width):
+    check(device, batch(19, width, 2, 1, dtype))
+
+
+@forms
+@pytest.mark.parametrize(("groups", "classes"), [(1, 1), (2, 3), (7, 1), (40, 1), (3, 37)])
+def test_many_heads(device, exact, groups, classes):
+    check(device, batch(45, 8, groups, classes, exact=exact))
+
+
+@forms
+@pytest.mark.parametrize("run", [through_kernels, through_twin])
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+@pytest.mark.parametrize("routed", [False, True])
+@pytest.mark.parametrize("classes", [1, 3])
+def test_reductions_and_routing(device, exact, run, reduction, routed, classes):
+    tensors = batch(40, 8, 3, classes, torch.float64, exact, ignored=0.3)
+    check(device, tensors, reduction, routed, run)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_exact_backward_in_chunks(device, monkeypatch, reduction):
+    monkeypatch.setattr(ops, "CHUNK_RESIDUALS", 7 * 5 * 2)
+    check(device, batch(30, 12, 5, 2, exact=True, ignored=0.2), reduction)
+
+
+@pytest.mark.native_only
+@forms
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("classes", [1, 3])
+def test_each_instruction_set(isa, exact, dtype, classes):
+    check("cpu", batch(700, 83, 3, classes, dtype, exact, ignored=0.1), "none")
+
+
+@pytest.mark.native_only
+@forms
+@pytest.mark.parametrize("shape", [(4096, 768, 16, 1), (4096, 80, 200, 1), (600_001, 8, 2, 2)])
+def test_large_batches(device, exact, shape):
+    check(device, batch(*shape, exact=exact), routed=True)
+
+
+@pytest.mark.native_only
+@forms
+def test_same_bits_on_every_run_and_thread_count(device, set_threads, exact):
+    arguments = [*on(device, batch(5000, 96, 3, 1, exact=exact).values()), -100, "mean", False]
+    results = []
+    for threads in (1, 2, 5):
+        set_threads(threads)
+        results.append(through_kernels(arguments, list(torch.ones(2, device=device))))
+    for result in results[1:]:
+        torch.testing.assert_close(result, results[0], rtol=0, atol=0)
+
+
+@forms
+@pytest.mark.parametrize("classes", [1, 3])
+def test_huge_logits_stay_finite(device, exact, classes):
+    tensors = batch(64, 8, 2, classes, exact=exact)
+    tensors["bias"] *= 1e4
+    check(device, tensors)
+
+
+@pytest.mark.parametrize("layout", ["transposed", "strided", "misaligned"])
+def test_features_in_any_layout(device, layout):
+    tensors = on(device, batch(20, 16, 2, 1, exact=True))
+    del tensors["other_groups"]
+    plain = tensors.pop("features").requires_grad_()
+    moved = {
+        "transposed": lambda: plain.T.contiguous().T,
+        "strided": lambda: plain.repeat_interleave(2, 1)[:, ::2],
+        "misaligned": lambda: torch.cat([plain.new_zeros(1), plain.flatten()])[1:].view(20, 16),
+    }[layout]()
+    gradients = [
+        torch.autograd.grad(fs.sufficiency_loss(x, **tensors), plain) for x in (plain, moved)
+    ]
+    assert relative_error(gradients[1][0], gradients[0][0]) < 1e-6
+
+
+@forms
+@pytest.mark.parametrize("rows", [0, 9])
+def test_no_kept_rows_give_zero(device, exact, rows):
+    tensors = batch(rows, 8, 3, 1, exact=exact, ignored=1.0)
+    tensors["features"].fill_(math.nan)
+    tensors["labels"].fill_(-100)
+    arguments = [*on(device, tensors.values()), -100, "mean", False]
+    losses, gradients = through_kernels(arguments, list(torch.ones(2, device=device)))
+    assert not any(tensor.any() for tensor in (*losses, *gradients))
+
+
+@forms
+@pytest.mark.parametrize("classes", [1, 3])
+def test_a_nan_feature_spreads(device, exact, classes):
+    tensors = batch(9, 8, 2, classes, exact=exact)
+    tensors["features"][4, 2] = math.nan
+    arguments = [*on(device, tensors.values()), -100, "mean", True]
+    losses, gradients = through_kernels(arguments, list(torch.ones(2, device=device)))
+    assert all(loss.isnan() for loss in losses)
+    assert gradients[0].isnan().any(1).nonzero().tolist() == [[4]]
