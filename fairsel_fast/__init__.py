@@ -54,5 +54,5 @@ def __dir__() -> list[str]:
 
 # The names load on first use, so that `fairsel --help` does not wait for torch. Where torch is
 # loaded already they load now, since torch.compile cannot trace an import.
-if "torch" in sys.modules:
+if sys.modules.get("torch"):
     _load()

@@ -1,6 +1,7 @@
 """The areas under the accuracy and precision-gap curves."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -38,6 +39,9 @@ class CoverageAreas(Result):
         """The groups whose precision is never defined. The gap says nothing about them."""
         coverages = self.group_precision_coverage.tolist()
         return [name for name, share in zip(self.groups, coverages, strict=True) if share == 0]
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"undefined_groups": self.undefined_groups}
 
 
 def coverage_areas(
