@@ -1,0 +1,82 @@
+"""What only the CUDA kernels do. test_cuda_on_host.py runs this file, under host_plugin.py."""
+
+import pytest
+import torch
+from generated import batch, predictions, relative_error
+
+import fairsel_fast as fs
+from fairsel_fast.ops import sufficiency as ops
+from fairsel_fast.ops.class_confidence import class_confidence
+
+MAX_BLOCKS = 8192  # kMaxBlocks in csrc/cuda/stream.cuh. A kernel that needs more strides.
+
+
+def losses_and_gradients(tensors, reduction):
+    leaves = [tensors[name].requires_grad_() for name in ("features", "weight", "bias")]
+    losses = ops.sufficiency(*tensors.values(), -100, reduction, False)[:2]
+    return *losses, *torch.autograd.grad(losses, leaves, [torch.ones_like(losses[0])] * 2)
+
+
+@pytest.mark.parametrize("classes", [1, 4])
+@pytest.mark.parametrize("value", [-1, 4, 2**32, -(2**63)])
+@pytest.mark.parametrize(
+    ("exact", "column"),
+    [(exact, column) for exact in (False, True) for column in ("labels", "groups")]
+    + [(False, "other_groups")],
+)
+def test_a_bad_id_gives_nan_and_touches_no_other_row(classes, value, exact, column):
+    tensors = batch(70, 16, 4, classes, exact=exact)
+    ignored = tensors | {"groups": tensors["groups"].index_fill(0, torch.tensor(57), -100)}
+    expected = losses_and_gradients(ignored, "none")
+    for by_row in expected[:3]:
+        by_row.detach()[57] = torch.nan
+    tensors[column][57] = value
+    found = losses_and_gradients(tensors, "none")
+    torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)
+    assert all(loss.isnan() for loss in losses_and_gradients(tensors, "mean")[:2])
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64])
+@pytest.mark.parametrize(("count", "distinct"), [(2, None), (20, 3), (70, 900)])
+def test_metrics_have_the_cpus_bits(use_cpu_kernels, dtype, count, distinct):
+    labels, groups, logits = predictions(20_001, count, distinct, dtype)
+
+    def results():
+        return (
+            fs.coverage_areas(labels, groups, logits=logits).to_dict(),
+            fs.coverage_curves(labels, groups, logits=logits).to_dict(),
+            fs.score_gaps(labels, groups, probs=logits.sigmoid()).to_dict(),
+        )
+
+    found = results()
+    use_cpu_kernels()
+    assert found == results()
+
+
+@pytest.mark.parametrize(
+    ("rows", "count"),
+    [(2**20 + 999, 2), (6000, MAX_BLOCKS // 4 + 50)],
+    ids=["pieces past one tile", "tags past the grid"],
+)
+def test_areas_of_large_tables(use_cpu_kernels, rows, count):
+    labels, groups, logits = predictions(rows, count, distinct=50_000)
+    groups[:count] = torch.arange(count)
+    found = fs.coverage_areas(labels, groups, logits=logits).to_dict()
+    use_cpu_kernels()
+    assert found == fs.coverage_areas(labels, groups, logits=logits).to_dict()
+
+
+def test_class_confidence_strides_over_the_grid(use_cpu_kernels):
+    logits = torch.randn(MAX_BLOCKS * 128 + 77, 2)
+    found = class_confidence(logits)
+    use_cpu_kernels()
+    torch.testing.assert_close(found, class_confidence(logits), rtol=0, atol=0)
+
+
+def test_regularizer_strides_over_the_grid(use_cpu_kernels):
+    # Narrow rows go 64 to a block. The heads' gradient then takes several rounds in each chunk too.
+    tensors = batch(MAX_BLOCKS * 64 + 77, 2, 2, 1, torch.float64, ignored=0.1)
+    found = losses_and_gradients(tensors, "mean")
+    use_cpu_kernels()
+    for result, expected in zip(found, losses_and_gradients(tensors, "mean"), strict=True):
+        assert relative_error(result, expected) < 1e-11

@@ -1,0 +1,22 @@
+"""The CUDA sources, unchanged, pass the kernels' tests on the host under the sanitizers."""
+
+import pytest
+from cuda_on_host.host_build import CSRC, HERE, ORDERS, build_module, in_parallel, run_pytest
+
+pytestmark = pytest.mark.cuda_on_host
+
+
+@pytest.fixture(scope="module")
+def runs(stand_in, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("kernels")
+    # probe.cu only asks the driver about the card.
+    kernels = [path.name for path in CSRC.glob("cuda/*.cu") if path.name != "probe.cu"]
+    build_module(folder, stand_in, CSRC, kernels)
+    tests = "tests/kernels", str(HERE / "cuda_only_cases.py")
+    results = in_parallel(lambda order: run_pytest(folder, order, *tests), ORDERS)
+    return dict(zip(ORDERS, results, strict=True))
+
+
+@pytest.mark.parametrize("order", ORDERS)
+def test_kernels_pass_with_threads_in_each_order(runs, order):
+    assert runs[order].returncode == 0, runs[order].stdout
