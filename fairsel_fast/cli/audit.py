@@ -53,7 +53,7 @@ def audit(
         except ValueError as error:
             raise ValueError(_in_flags(str(error))) from error
     if as_json:
-        print_json({**areas.to_dict(), "undefined_groups": areas.undefined_groups})
+        print_json(areas.to_dict())
     else:
         show(areas_report(areas))
 

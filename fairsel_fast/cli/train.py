@@ -1,96 +1,100 @@
 """`fairsel train`."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 from rich.text import Text
 
+from fairsel_fast.cli import options
 from fairsel_fast.cli.output import JsonFlag, exit_on_bad_input, print_json, show, warn
+from fairsel_fast.cli.progress import reporting
 
-
-def _option(text: str, default: str) -> Any:
-    """An option whose default belongs to the recipe or the method, and is only quoted here."""
-    return typer.Option(help=text, show_default=default)
+EPOCH_FIGURES = {
+    "loss": "loss",
+    "penalty": "penalty",
+    "validation_accuracy_area": "validation accuracy area",
+    "validation_precision_gap_area": "gap area",
+}
 
 
 def train(
-    dataset: Annotated[str, typer.Argument(metavar="DATASET", help="adult or spurious.")],
+    dataset: options.Dataset,
     method: Annotated[str, typer.Option(help="sufficiency, erm or dro.")] = "sufficiency",
-    lam: Annotated[float | None, _option("The weight of the sufficiency penalty.", "0.7")] = None,
-    schedule: Annotated[str | None, _option("joint or alternating.", "joint")] = None,
-    head_lr: Annotated[float | None, _option("The group heads' learning rate.", "0.01")] = None,
-    lr: Annotated[float | None, _option("The model's learning rate.", "0.001")] = None,
-    batch_size: Annotated[int | None, _option("Rows in a step.", "128")] = None,
-    epochs: Annotated[int | None, _option("Epochs to train.", "by data set")] = None,
     seed: Annotated[int, typer.Option(help="Seeds the weights and the order of rows.")] = 0,
-    device: Annotated[str | None, _option("cpu, cuda or cuda:N.", "cpu")] = None,
-    data: Annotated[
-        Path | None, _option("The folder with the data set's files.", "bundled")
+    out: Annotated[
+        Path | None, typer.Option(help="A new or empty folder.", show_default="under runs/")
     ] = None,
-    validation: Annotated[bool, typer.Option(help="Keep rows aside for validation.")] = True,
-    out: Annotated[Path | None, _option("A new or empty folder.", "under runs/")] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on with this run if it was begun before.")
+    ] = False,
+    lam: options.Lam = None,
+    balance: options.Balance = None,
+    schedule: options.Schedule = None,
+    head_lr: options.HeadLr = None,
+    lr: options.Lr = None,
+    batch_size: options.BatchSize = None,
+    epochs: options.Epochs = None,
+    device: options.Device = None,
+    precision: options.Precision = None,
+    workers: options.Workers = None,
+    data: options.Data = None,
+    validation: options.Validation = True,
+    limit: options.Limit = None,
+    encoder: options.Encoder = None,
+    image_size: options.ImageSize = None,
+    unknown: options.Unknown = None,
+    label: options.Label = None,
+    group: options.Group = None,
+    features: options.Features = None,
+    ignore: options.Ignore = None,
+    categories: options.Categories = None,
+    texts: options.Texts = None,
+    split: options.SplitColumn = None,
+    positive: options.Positive = None,
+    unknown_groups: options.UnknownGroups = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Train a model, measure it on the test split, and save the run."""
+    # Every other parameter is a keyword of make_settings.
+    flags = {name: x for name, x in locals().items() if name not in ("out", "resume", "as_json")}
+
     from fairsel_fast import training
     from fairsel_fast.report.tables import areas_report
-    from fairsel_fast.training.folder import claim_folder, save_run
+    from fairsel_fast.training.cluster import is_leader
+    from fairsel_fast.training.folder import default_folder
 
-    common = _given(epochs=epochs, lr=lr, batch_size=batch_size, device=device, data=data)
-    options = _given(lam=lam, schedule=schedule, head_lr=head_lr)
-    with exit_on_bad_input():
-        known = training.make_settings(dataset, method).method_options
-        for name in [name for name in options if name not in known]:
-            warn(f"--{name.replace('_', '-')} has no effect on {method}")
-            del options[name]
-        settings = training.make_settings(
-            dataset, method, seed=seed, validation=validation, **common, **options
+    with exit_on_bad_input(), reporting(quiet=not is_leader()) as reporter:
+        settings = options.settings_from_flags(**flags)
+        out = out or default_folder(settings, resume)
+        run = training.train(
+            settings,
+            out=out,
+            resume=resume,
+            on_epoch=lambda epoch: reporter.say(_summary(epoch, settings.epochs)),
+            on_progress=reporter.advance,
         )
-        with claim_folder(settings, out) as folder:
-            with _progress(f"{method} on {dataset}", settings.epochs) as advance:
-                run = training.train(settings, on_epoch=advance)
-            save_run(run, folder)
+    if not is_leader():
+        return
 
     for warning in run.warnings:
         warn(warning)
+    result = run.to_dict()
     if as_json:
-        print_json({**run.to_dict(), "run": str(folder)})
-    else:
-        show(Text(f"Test split of {dataset}, trained with {method}\n", style="bold"))
-        show(areas_report(run.test.areas, {"Sufficiency gap": run.test.sufficiency_gap}))
-        typer.echo(f"Trained in {run.train_seconds:.1f} s. Saved in {folder}")
+        print_json({**result, "run": str(out)})
+        return
+    extra = {"Sufficiency gap": run.test.sufficiency_gap}
+    for name, value in (result["reweighted"] or {}).items():
+        extra[f"Reweighted {name.replace('_', ' ')}"] = float("nan") if value is None else value
+    show(Text(f"Test split of {settings.name}, trained with {method}\n", style="bold"))
+    show(areas_report(run.test.areas, extra))
+    typer.echo(f"Trained in {run.train_seconds:.1f} s. Saved in {out}")
 
 
-def _given(**flags: object) -> dict[str, object]:
-    return {name: value for name, value in flags.items() if value is not None}
-
-
-@contextmanager
-def _progress(title: str, epochs: int) -> Iterator[Callable[[dict[str, float]], None]]:
-    """A bar that is drawn once an epoch, so that no thread competes with the loop."""
-    progress = Progress(
-        "{task.description}",
-        BarColumn(bar_width=16),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-        "{task.fields[losses]}",
-        console=Console(stderr=True),
-        auto_refresh=False,
-    )
-    task = progress.add_task(title, total=epochs, losses="")
-
-    def advance(epoch: dict[str, float]) -> None:
-        losses = " ".join(f"{name} {epoch[name]:.3f}" for name in list(epoch)[:2])
-        progress.start()  # not earlier, or an empty bar would precede every error about the input
-        progress.update(task, advance=1, losses=losses, refresh=True)
-
-    try:
-        yield advance
-    finally:
-        if progress.live.is_started:
-            progress.stop()
+def _summary(epoch: dict[str, Any], epochs: int) -> str:
+    figures = [
+        f"{title} {'undefined' if epoch[key] is None else format(epoch[key], '.3f')}"
+        for key, title in EPOCH_FIGURES.items()
+        if key in epoch
+    ]
+    return f"Epoch {epoch['epoch']}/{epochs}: {', '.join(figures)}"

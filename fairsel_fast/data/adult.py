@@ -2,7 +2,6 @@
 
 import csv
 import math
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -69,7 +68,8 @@ def load(path: Path | None = None, validation: bool = True) -> Splits:
         validation=None if held_out is None else split(held_out),
         test=split(test),
         group_names=SEXES,
-        preprocessing=asdict(encoding),
+        class_names=CHOICES["income"],
+        preprocessing=encoding.describe(),
     )
 
 

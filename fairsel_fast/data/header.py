@@ -32,7 +32,7 @@ def find_header(path: Path, wanted: Sequence[str]) -> Header:
     A sniffer judges by the shape of the rows, and so may take data for a title and skip it.
     The names leave no such doubt.
     """
-    keys = {_key(name) for name in wanted}
+    keys = {name_key(name) for name in wanted}
     candidates = [
         Header(cells, separator, index)
         for separator in SEPARATORS
@@ -43,7 +43,7 @@ def find_header(path: Path, wanted: Sequence[str]) -> Header:
         raise ValueError(f"{path} is empty")
 
     def merit(header: Header) -> tuple[int, bool, int]:
-        found = keys.intersection(map(_key, header.names))
+        found = keys.intersection(map(name_key, header.names))
         return len(found), len(header.names) > 1, -header.rows_above
 
     return max(candidates, key=merit)
@@ -93,18 +93,20 @@ def _is_blank(cells: list[str]) -> bool:
 def column_index(path: Path, names: Sequence[str], wanted: str) -> int:
     """Where `wanted` is among `names`. Case and stray spaces count only to break a tie."""
     matches = [index for index, name in enumerate(names) if name == wanted]
-    matches = matches or [index for index, name in enumerate(names) if _key(name) == _key(wanted)]
+    matches = matches or [
+        index for index, name in enumerate(names) if name_key(name) == name_key(wanted)
+    ]
     if len(matches) == 1:
         return matches[0]
     if matches:
         raise ValueError(f"{path} has {len(matches)} columns named {wanted!r}; rename all but one")
-    by_key = {_key(name): name for name in names}
-    close = difflib.get_close_matches(_key(wanted), by_key, n=1)
+    by_key = {name_key(name): name for name in names}
+    close = difflib.get_close_matches(name_key(wanted), by_key, n=1)
     hint = f" Did you mean {by_key[close[0]]!r}?" if close else ""
     listed = ", ".join(repr(name[:40]) for name in names[:LISTED_COLUMNS])
     more = f" and {len(names) - LISTED_COLUMNS} more" if len(names) > LISTED_COLUMNS else ""
     raise ValueError(f"{path} has no column {wanted!r}.{hint} Its columns are {listed}{more}.")
 
 
-def _key(name: str) -> str:
+def name_key(name: str) -> str:
     return " ".join(name.split()).casefold()

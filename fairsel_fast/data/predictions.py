@@ -1,6 +1,5 @@
 """A file of predictions, read and measured with errors that point into the file."""
 
-import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -10,15 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fairsel_fast.data.names import read_groups
+from fairsel_fast.data.splits import UNKNOWN
 from fairsel_fast.data.table import Table
 from fairsel_fast.metrics import CoverageAreas, RowError, coverage_areas
-
-_UNKNOWN = -1
-_MISSING = {"", "nan", "#n/a"}
-# These are also names (North America, no religion), so they are missing only among numbers.
-_MISSING_AMONG_NUMBERS = {"na", "n/a", "null", "none"}
-# A leading zero marks a code, such as a postcode, which stays text.
-_WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:[.,]0+)?")
 
 
 class Predictions:
@@ -44,7 +38,8 @@ class Predictions:
         self._arguments: dict[str, Any] = {
             argument: self._numbers(names) for argument, names in self._columns.items()
         }
-        self._group_names, self._arguments["groups"] = _groups(self._table, group, unknown_groups)
+        self._group_names, groups = read_groups(self._table, group, unknown_groups)
+        self._arguments["groups"] = groups
 
     def areas(
         self, *, cut: float | None = None, min_count: int = 1, positive_class: int = 1
@@ -55,7 +50,7 @@ class Predictions:
                 cut=cut,
                 min_count=min_count,
                 positive_class=positive_class,
-                unknown_group=_UNKNOWN,
+                unknown_group=UNKNOWN,
             )
         return replace(areas, groups=self._group_names)
 
@@ -72,40 +67,3 @@ class Predictions:
             culprit = np.isnan(row) | (row == error.value)
             column = self._columns[error.argument][int(culprit.argmax())]
             raise self._table.cell_error(column, error.row, error.expected) from error
-
-
-def _groups(
-    table: Table, column: str, unknown: Collection[str]
-) -> tuple[list[Any], NDArray[np.int32]]:
-    """The sorted group names, and each row's index into them.
-
-    Only the distinct texts pass through Python, so millions of rows never become strings.
-    """
-    texts, codes = table.categories(column)
-    marks = {_plain(text) for text in unknown}
-    names = [_plain(text) for text in texts]
-    words = {name for name in names if isinstance(name, str) and name not in marks}
-    has_numbers = any(isinstance(name, int) for name in names)
-    if has_numbers and all(word.casefold() in _MISSING_AMONG_NUMBERS for word in words):
-        names = [None if name in words else name for name in names]
-        words = set()
-    if None in names and None not in marks:
-        missing = np.array([name is None for name in names])[codes]
-        raise table.cell_error(
-            column, int(missing.argmax()), 'a group (--unknown-group "" keeps rows that have none)'
-        )
-    # Among words, a number is a word like any other.
-    kind: Any = str if words else int
-    ordered = sorted(set(names) - marks, key=kind)
-    index = {name: position for position, name in enumerate(ordered)}
-    lookup = np.array([index.get(name, _UNKNOWN) for name in names], dtype=np.int32)
-    return [kind(name) for name in ordered], lookup[codes]
-
-
-def _plain(text: str) -> str | int | None:
-    """A group as its writer meant it: `1.0` is 1, and a missing value is None."""
-    text = text.strip()
-    if text.casefold() in _MISSING:
-        return None
-    whole = _WHOLE_NUMBER.fullmatch(text)
-    return int(whole[1]) if whole else text

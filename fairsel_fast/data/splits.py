@@ -1,80 +1,218 @@
 """What every data set hands to the training loop."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import torch
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
+from torch.utils.data import Dataset
+
+from fairsel_fast.data.sampling import TEST, TRAIN, VALIDATION, places_within
+from fairsel_fast.data.sources import DatasetSource, LazyInputs, Resources, Source
+
+# The group id of a row whose group is not known. The regularizer ignores this id by default.
+UNKNOWN = -100
+Names = list[str] | list[int]
 
 
 class Batch(NamedTuple):
-    inputs: Tensor
+    inputs: Any
     labels: Tensor
     groups: Tensor
 
 
 @dataclass(frozen=True)
 class Split:
-    """Rows held as tensors. Labels and groups are int64 ids that count from 0."""
+    """Rows. Labels and groups are int64 ids that count from 0, and a group may be `UNKNOWN`.
 
-    inputs: Tensor
+    Rows with the same id in `cases` are views of one case, which is scored by its highest logit.
+    """
+
+    inputs: Tensor | LazyInputs
     labels: Tensor
     groups: Tensor
+    cases: Tensor | None = None
+
+    @classmethod
+    def from_source(cls, source: Source, labels: ArrayLike, groups: ArrayLike) -> "Split":
+        label_ids = _ids("labels", labels)
+        rows = torch.arange(len(label_ids))
+        return cls(LazyInputs(source, rows), label_ids, _ids("groups", groups))
+
+    @classmethod
+    def from_dataset(
+        cls, dataset: Dataset[Any], labels: ArrayLike | None = None, groups: ArrayLike | None = None
+    ) -> "Split":
+        """Rows from a map-style `Dataset` whose items are `(input, label, group)`.
+
+        The labels and groups are needed before training. Passing them spares a pass over the
+        data set, and its items then need only be inputs, or tuples that start with one.
+        """
+        rows = len(dataset)  # type: ignore[arg-type]
+        if labels is None or groups is None:
+            ids = [dataset[row][1:3] for row in range(rows)]
+            if any(not isinstance(pair, tuple) or len(pair) < 2 for pair in ids):
+                raise TypeError("pass labels and groups, or make each item (input, label, group)")
+            labels = [label for label, _ in ids] if labels is None else labels
+            groups = [group for _, group in ids] if groups is None else groups
+        split = cls.from_source(DatasetSource(dataset), labels, groups)
+        if len(split) != rows:
+            raise ValueError(f"the data set has {rows} rows, but there are {len(split)} labels")
+        return split
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def to(self, device: torch.device) -> "Split":
-        return Split(self.inputs.to(device), self.labels.to(device), self.groups.to(device))
+        """Lazy inputs stay where they are, and each batch of them follows the labels."""
+        inputs = self.inputs.to(device) if isinstance(self.inputs, Tensor) else self.inputs
+        return Split(inputs, self.labels.to(device), self.groups.to(device), self.cases)
 
-    def batches(self, size: int, order: Tensor | None = None) -> Iterator[Batch]:
-        """Yield the rows that `order` lists, or every row in place."""
-        columns = [self.inputs, self.labels, self.groups]
-        if order is not None:
+    def take(self, rows: ArrayLike) -> "Split":
+        """The rows that a mask marks, or that a list of positions names."""
+        index = torch.as_tensor(rows)
+        cases = None if self.cases is None else self.cases[index]
+        return Split(self.inputs[index], self.labels[index], self.groups[index], cases)
+
+    def sample(self, rows: int) -> "Split":
+        """Always the same `rows` rows, with every mix of label and group in proportion."""
+        places = places_within(self.labels.numpy(), self.groups.numpy(), offset=0)
+        return self.take(torch.from_numpy(places).argsort(stable=True)[:rows].sort().values)
+
+    def batches(
+        self,
+        size: int,
+        order: Tensor | None = None,
+        share: Callable[[Tensor], Tensor] | None = None,
+    ) -> Iterator[Batch]:
+        """Yield the rows that `order` lists, or every row in place.
+
+        `share` picks from each batch's rows those whose inputs this process is to read.
+        """
+        device = self.labels.device
+        placed = None if order is None else order.to(device)
+
+        def in_batches(column: Tensor) -> Sequence[Tensor]:
             # One gather a pass leaves each step with views, which cost nothing.
-            order = order.to(self.labels.device)
-            columns = [column.index_select(0, order) for column in columns]
-        return map(Batch, *(column.split(size) for column in columns))
+            return torch.split(column if placed is None else column.index_select(0, placed), size)
+
+        labels, groups = in_batches(self.labels), in_batches(self.groups)
+        if isinstance(self.inputs, Tensor) and share is None:
+            return map(Batch, in_batches(self.inputs), labels, groups)
+        rows: Sequence[Tensor] = (torch.arange(len(self)) if order is None else order).split(size)
+        rows = rows if share is None else list(map(share, rows))
+        if isinstance(self.inputs, Tensor):
+            return map(Batch, map(self.inputs.__getitem__, rows), labels, groups)
+        return map(Batch, self.inputs.read(rows, device), labels, groups)
 
 
 @dataclass(frozen=True)
 class Splits:
-    """A data set with a binary label.
+    """A data set. Group id `g` is named `group_names[g]`, and label `k` is `class_names[k]`.
 
-    Group id `g` is named `group_names[g]`. `preprocessing` is the JSON description of how raw rows
-    became inputs; it is saved with a run.
+    `preprocessing` describes in JSON how raw rows became inputs, and is saved with a run. `notes`
+    tell the user what loading counted, filled in or left out. With `reweight`, the test figures
+    are also given at the training rows' mix of labels and groups.
     """
 
     train: Split
     validation: Split | None
     test: Split
-    group_names: list[str] | list[int]
+    group_names: Names
+    class_names: Names = field(default_factory=lambda: [0, 1])
+    positive_class: int = 1
     preprocessing: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    reweight: bool = False
+
+    @classmethod
+    def of(cls, rows: Split, parts: NDArray[Any], validation: bool, **facts: Any) -> "Splits":
+        """Deal `rows` out by `parts`, which holds TRAIN, VALIDATION or TEST for each."""
+        held_out = rows.take(parts == VALIDATION) if validation else None
+        return cls(rows.take(parts == TRAIN), held_out, rows.take(parts == TEST), **facts)
+
+    @property
+    def num_classes(self) -> int:
+        return len(self.class_names)
 
     def named(self) -> dict[str, Split]:
         """The splits that exist, by name."""
         splits = {"train": self.train, "validation": self.validation, "test": self.test}
         return {name: split for name, split in splits.items() if split is not None}
 
+    def group_counts(self) -> Tensor:
+        """The training rows of each group."""
+        groups = self.train.groups
+        return groups[groups != UNKNOWN].bincount(minlength=len(self.group_names))
+
+    def limited(self, rows: int) -> "Splits":
+        """At most `rows` rows of each split."""
+        samples: dict[str, Any] = {name: part.sample(rows) for name, part in self.named().items()}
+        return replace(self, **samples)
+
+    def prepare(self, resources: Resources) -> None:
+        """Embed the text, and find the files, of the rows in use. A second call is cheap."""
+        wanted: defaultdict[Source, list[Tensor]] = defaultdict(list)
+        for split in self.named().values():
+            if isinstance(split.inputs, LazyInputs):
+                wanted[split.inputs.source].append(split.inputs.rows)
+        for source, rows in wanted.items():
+            source.prepare(torch.cat(rows).unique(), resources)
+
+    def fingerprint(self) -> str:
+        """Tells whether a saved run was trained on these rows."""
+        digest = hashlib.sha256(json.dumps([self.group_names, self.class_names]).encode())
+        for split in self.named().values():
+            inputs = split.inputs
+            if isinstance(inputs, LazyInputs):
+                digest.update(inputs.source.identity())
+                inputs = inputs.rows
+            for column in (inputs, split.labels, split.groups):
+                digest.update(column.detach().cpu().contiguous().view(torch.uint8).numpy().data)
+        return digest.hexdigest()
+
     def check(self) -> None:
         """Refuse bad rows once, here, since a GPU step cannot raise without waiting."""
-        num_groups = len(self.group_names)
         for name, split in self.named().items():
-            if len(split) == 0:
-                raise ValueError(f"the {name} split has no rows")
-            faults = {
-                "an input that is not finite": ~split.inputs.isfinite().flatten(1).all(1),
-                "a label other than 0 or 1": (split.labels < 0) | (split.labels > 1),
-                f"a group id outside 0 to {num_groups - 1}": (
-                    (split.groups < 0) | (split.groups >= num_groups)
-                ),
-            }
-            for fault, rows in faults.items():
-                if rows.any():
-                    raise ValueError(
-                        f"row {int(rows.nonzero()[0])} of the {name} split has {fault}"
-                    )
-        counts = self.train.groups.bincount(minlength=num_groups).tolist()
+            self._check_split(name, split)
+        counts = self.group_counts().tolist()
         if 0 in counts:
             raise ValueError(f"group {self.group_names[counts.index(0)]!r} has no training rows")
+        if len(present := self.train.labels.unique()) < 2:
+            raise ValueError(f"every training row has the label {self.class_names[present[0]]!r}")
+
+    def _check_split(self, name: str, split: Split) -> None:
+        if len(split) == 0:
+            raise ValueError(f"the {name} split has no rows")
+        if not len(split.inputs) == len(split.labels) == len(split.groups):
+            raise ValueError(
+                f"the {name} split has {len(split.inputs)} inputs, {len(split.labels)} labels "
+                f"and {len(split.groups)} groups"
+            )
+        if not split.labels.dtype == split.groups.dtype == torch.int64:
+            raise TypeError(f"the labels and groups of the {name} split must be int64 tensors")
+        groups, classes = len(self.group_names), self.num_classes
+        faults = {
+            f"a label outside 0 to {classes - 1}": (split.labels < 0) | (split.labels >= classes),
+            f"a group id outside 0 to {groups - 1}": (
+                ((split.groups < 0) | (split.groups >= groups)) & (split.groups != UNKNOWN)
+            ),
+        }
+        if isinstance(split.inputs, Tensor):
+            finite = split.inputs.isfinite().reshape(len(split), -1).all(1)
+            faults["an input that is not finite"] = ~finite
+        for fault, rows in faults.items():
+            if rows.any():
+                raise ValueError(f"row {int(rows.nonzero()[0])} of the {name} split has {fault}")
+
+
+def _ids(argument: str, values: ArrayLike) -> Tensor:
+    tensor = torch.as_tensor(values)
+    if not tensor.long().to(tensor.dtype).equal(tensor):
+        raise ValueError(f"{argument} must be whole numbers")
+    return tensor.long()

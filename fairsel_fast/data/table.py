@@ -5,18 +5,17 @@ No text of the user's enters a query. Paths are bound as parameters, and columns
 
 import csv
 import glob
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
-import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
-from fairsel_fast.data.header import Header, column_index, data_rows, find_header
+from fairsel_fast.data.header import Header, column_index, data_rows, find_header, name_key
 
 _OFFLINE: dict[str, Any] = {
     "autoinstall_known_extensions": False,
@@ -28,43 +27,117 @@ _CSV = """read_csv($path, auto_detect = false, columns = $columns, delim = $sepa
     hive_partitioning = false)"""
 _PARQUET = "read_parquet($path, hive_partitioning = false)"
 _MAYBE_THOUSANDS = r"[+-]?[1-9]\d{0,2},\d{3}"
+_MISSING = "('', '?', 'na', 'n/a', '#n/a', 'nan', 'null', 'none')"
+_FETCHED_ROWS = 16384
+
+
+class Profile(NamedTuple):
+    """Counts over the cells of a column that are not missing."""
+
+    filled: int
+    distinct: int
+    numeric: int
+    mean_words: float
 
 
 class Table:
-    """The named columns of one file, in file order. Only wholly blank CSV rows are left out."""
+    """The columns of one file, in file order. Only wholly blank CSV rows are left out.
 
-    def __init__(self, path: Path, columns: Sequence[str]) -> None:
+    The file must have `columns`. Only those are read, and the `optional` ones that it has,
+    unless `every_column` is set.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        columns: Sequence[str],
+        *,
+        optional: Sequence[str] = (),
+        every_column: bool = False,
+    ) -> None:
+        import duckdb  # Here, so that the bundled data sets train without it.
+
         if not path.is_file():
             raise ValueError(f"{path} is not a file" if path.exists() else f"{path} does not exist")
         self.path = path
-        self._header = None if _is_parquet(path) else find_header(path, columns)
+        self._header = None if _is_parquet(path) else find_header(path, [*columns, *optional])
         self._db = duckdb.connect(config=_OFFLINE)
         self._db.execute("SET enable_progress_bar = false")
         try:
+            self.names = self._parquet_names() if self._header is None else self._header.names
+            ids = [self._id(name) for name in (*columns, *filter(self.has, optional))]
+            ids = self._every_id() if every_column or not ids else sorted(set(ids))
             if self._header is None:
-                self._ids = self._load_parquet(columns)
+                self._load_parquet(ids)
             else:
-                self._ids = self._load_csv(self._header, columns)
+                self._load_csv(self._header, ids, duckdb.InvalidInputException)
         except duckdb.Error as error:
             raise ValueError(f"cannot read {path}: {str(error).splitlines()[0]}") from error
-        if self._one("SELECT count(*) FROM cells") == 0:
+        if len(self) == 0:
             raise ValueError(f"{path} has a header but no rows")
 
-    def numbers(self, column: str) -> NDArray[np.float64]:
-        """The column as float64. True and yes read as 1, false and no as 0."""
-        cell = self._ids[column]
-        values = self._array(f"TRY_CAST({cell} AS DOUBLE)")
+    def __len__(self) -> int:
+        return int(self._one("SELECT count(*) FROM cells"))
+
+    def close(self) -> None:
+        """Free the cells, which for a large file take gigabytes."""
+        self._db.close()
+
+    def has(self, column: str) -> bool:
+        return name_key(column) in map(name_key, self.names)
+
+    def spelling(self, column: str) -> str:
+        """The column's name as the file writes it."""
+        return self.names[column_index(self.path, self.names, column)]
+
+    def numbers(
+        self, column: str, *, allow_missing: bool = False, expected: str = "a number"
+    ) -> NDArray[np.float64]:
+        """The column as float64. True and yes read as 1, false and no as 0, and missing as NaN."""
+        text = self._text(column)
+        missing = f"WHEN {allow_missing} AND lower({text}) IN {_MISSING} THEN 'NaN'::DOUBLE"
+        values = self._array(f"TRY_CAST({self._id(column)} AS DOUBLE)")
         if np.ma.is_masked(values):
-            text = self._text(column)
             self._check_decimal_commas(column)
             values = self._array(
-                f"""CASE WHEN lower({text}) IN ('true', 'yes') THEN 1
+                f"""CASE {missing}
+                         WHEN lower({text}) IN ('true', 'yes') THEN 1
                          WHEN lower({text}) IN ('false', 'no') THEN 0
                          ELSE TRY_CAST(translate({text}, ',\N{MINUS SIGN}', '.-') AS DOUBLE) END"""
             )
         if np.ma.is_masked(values):
-            raise self.cell_error(column, int(values.mask.argmax()), "a number")
+            raise self.cell_error(column, int(values.mask.argmax()), expected)
         return np.asarray(values)
+
+    def codes(
+        self, column: str, allowed: Sequence[int], missing: int | None = None
+    ) -> NDArray[np.int64]:
+        """A column that holds only the `allowed` numbers. A missing cell reads as `missing`."""
+        expected = " or ".join(map(str, allowed))
+        values = self.numbers(column, allow_missing=missing is not None, expected=expected)
+        values = values if missing is None else np.where(np.isnan(values), missing, values)
+        if (bad := ~np.isin(values, allowed)).any():
+            raise self.cell_error(column, int(bad.argmax()), expected)
+        return values.astype(np.int64)
+
+    def texts(self, column: str) -> list[str]:
+        """The column's cells, trimmed. A missing one is empty."""
+        return [text for (text,) in self._fetch(self._text(column))]
+
+    def rows(self) -> Iterator[tuple[str, ...]]:
+        """Every row as it is written. It needs `every_column`."""
+        return self._fetch(", ".join(f"coalesce({cell}::VARCHAR, '')" for cell in self._every_id()))
+
+    def profile(self, column: str) -> Profile:
+        text = self._text(column)
+        # Loose on purpose: "$1,200" is meant as a number, and should be refused as one.
+        digits = rf"regexp_replace({text}, '[\s\p{{Zs}}\p{{Sc}},.%''\x{{2212}}]', '', 'g')"
+        filled, distinct, numeric, spaces = self._db.execute(
+            f"""SELECT count(*), count(DISTINCT {text}), count(TRY_CAST({digits} AS DOUBLE)),
+                coalesce(avg(length({text}) - length(replace({text}, ' ', ''))), 0)
+                FROM cells WHERE lower({text}) NOT IN {_MISSING}"""
+        ).fetchall()[0]
+        return Profile(filled, distinct, numeric, spaces + 1)
 
     def categories(self, column: str) -> tuple[list[str], NDArray[np.int32]]:
         """The column's distinct texts, trimmed, and each row's index into them."""
@@ -82,24 +155,22 @@ class Table:
             f"{self.path}, {self._locate(row)}: column {column!r} {found}; expected {expected}"
         )
 
-    def _load_parquet(self, columns: Sequence[str]) -> dict[str, str]:
-        parameters = {"path": _literal(self.path)}
-        names = [
-            row[0] for row in self._db.execute(f"DESCRIBE FROM {_PARQUET}", parameters).fetchall()
-        ]
-        ids = self._identify(names, columns)
-        source = f"{_PARQUET} AS file({', '.join(_every_id(names))})"
-        self._db.execute(_copy(ids, source), parameters)
-        return ids
+    def _parquet_names(self) -> list[str]:
+        described = self._db.execute(f"DESCRIBE FROM {_PARQUET}", {"path": _literal(self.path)})
+        return [row[0] for row in described.fetchall()]
 
-    def _load_csv(self, header: Header, columns: Sequence[str]) -> dict[str, str]:
-        ids, every = self._identify(header.names, columns), _every_id(header.names)
+    def _load_parquet(self, ids: Sequence[str]) -> None:
+        source = f"{_PARQUET} AS file({', '.join(self._every_id())})"
+        self._db.execute(_copy(ids, source), {"path": _literal(self.path)})
+
+    def _load_csv(self, header: Header, ids: Sequence[str], untidy: type[Exception]) -> None:
+        every = self._every_id()
         query = _copy(ids, f"{_CSV} WHERE trim(concat({', '.join(every)}), ' ') <> ''")
         layout = {"columns": dict.fromkeys(every, "VARCHAR"), "separator": header.separator}
         if header.is_plain:
-            with suppress(duckdb.InvalidInputException):
+            with suppress(untidy):
                 self._db.execute(query, {**layout, "path": _literal(self.path)})
-                return ids
+                return
         # DuckDB can lose rows while it skips a title, and its strict mode stops at mixed line ends
         # and lines of spaces. Such files are tidied row by row, which also names any real fault.
         with TemporaryDirectory() as folder:
@@ -109,12 +180,13 @@ class Table:
                 writer.writerow(every)
                 writer.writerows(cells for _, cells in data_rows(self.path, header))
             self._db.execute(query, {**layout, "path": _literal(tidy)})
-        return ids
 
-    def _identify(self, names: Sequence[str], columns: Sequence[str]) -> dict[str, str]:
-        """The name that each wanted column has in queries."""
-        every = _every_id(names)
-        return {column: every[column_index(self.path, names, column)] for column in columns}
+    def _id(self, column: str) -> str:
+        """The name that a column has in queries."""
+        return f"c{column_index(self.path, self.names, column)}"
+
+    def _every_id(self) -> list[str]:
+        return [f"c{index}" for index in range(len(self.names))]
 
     def _check_decimal_commas(self, column: str) -> None:
         """Refuse a column in which a comma might separate thousands."""
@@ -139,10 +211,16 @@ class Table:
         return f"row {row + 1}"
 
     def _text(self, column: str) -> str:
-        return f"coalesce(trim({self._ids[column]}::VARCHAR), '')"
+        return f"coalesce(trim({self._id(column)}::VARCHAR), '')"
 
     def _array(self, expression: str) -> Any:
         return self._db.execute(f"SELECT {expression} AS value FROM cells").fetchnumpy()["value"]
+
+    def _fetch(self, expressions: str) -> Iterator[tuple[str, ...]]:
+        # In pieces, or two million comments would be held once more while they are converted.
+        result = self._db.execute(f"SELECT {expressions} FROM cells")
+        while rows := result.fetchmany(_FETCHED_ROWS):
+            yield from rows
 
     def _one(self, query: str, **parameters: object) -> Any:
         return self._db.execute(query, parameters).fetchall()[0][0]
@@ -158,9 +236,5 @@ def _literal(path: Path) -> str:
     return glob.escape(str(path.absolute()))
 
 
-def _every_id(names: Sequence[str]) -> list[str]:
-    return [f"c{index}" for index in range(len(names))]
-
-
-def _copy(ids: dict[str, str], source: str) -> str:
-    return f"CREATE TABLE cells AS SELECT {', '.join(sorted(set(ids.values())))} FROM {source}"
+def _copy(ids: Sequence[str], source: str) -> str:
+    return f"CREATE TABLE cells AS SELECT {', '.join(ids)} FROM {source}"

@@ -1,6 +1,27 @@
 """One training loop, the methods that plug into it, and the folder that a run leaves."""
 
-from fairsel_fast.training.recipes import Settings, make_settings
+from fairsel_fast.data.splits import UNKNOWN, Split, Splits
+from fairsel_fast.training.comparison import compare
+from fairsel_fast.training.comparison_results import Comparison
+from fairsel_fast.training.prediction import predict_file
+from fairsel_fast.training.recipes import load_data, make_settings
 from fairsel_fast.training.run import Run, train
+from fairsel_fast.training.saved import SavedRun, is_finished, read_run
+from fairsel_fast.training.settings import Settings
 
-__all__ = ["Run", "Settings", "make_settings", "train"]
+__all__ = [
+    "UNKNOWN",
+    "Comparison",
+    "Run",
+    "SavedRun",
+    "Settings",
+    "Split",
+    "Splits",
+    "compare",
+    "is_finished",
+    "load_data",
+    "make_settings",
+    "predict_file",
+    "read_run",
+    "train",
+]

@@ -1,93 +1,156 @@
-"""The folder that a run leaves. docs/cli.md describes its format."""
+"""Writing the folder that a run leaves. Each file appears whole or not at all."""
 
 import csv
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import save
+from filelock import FileLock, Timeout
+from torch import nn
 
 from fairsel_fast import __version__
-from fairsel_fast.training.recipes import Settings
-from fairsel_fast.training.run import Run
+from fairsel_fast.data.files import PARTIAL, atomic, inert
+from fairsel_fast.data.splits import UNKNOWN, Names, Splits
+from fairsel_fast.training import saved
+from fairsel_fast.training.checkpoint import Checkpoint, read_tensors, write_tensors
+from fairsel_fast.training.evaluation import Evaluation
+from fairsel_fast.training.settings import Settings
 
-# Raised only when a file or key changes its meaning. Additions leave it alone.
-FORMAT = 1
 RUNS = Path("runs")
+LOCK = ".lock"
+
+
+def default_folder(settings: Settings, resume: bool) -> Path:
+    """A name under `runs` that is free. To resume, the last one taken by the same settings."""
+    name = f"{settings.name}-{settings.method}-seed{settings.seed}"
+    folders = (RUNS / (name if number == 1 else f"{name}-{number}") for number in count(1))
+    alike = None
+    while (folder := next(folders)).exists():
+        if resume and (folder / saved.SETTINGS).exists():
+            alike = folder if saved.read_description(folder)[0] == settings else alike
+    return alike or folder
 
 
 @contextmanager
-def claim_folder(settings: Settings, out: Path | None = None) -> Iterator[Path]:
-    """Reserve `out`, or a new folder under `runs`, before any time is spent on training.
+def claim_folder(path: Path, settings: Settings, resume: bool) -> Iterator["RunFolder"]:
+    """Reserve `path` before any time is spent. The lock goes with the process, however it ends.
 
     A folder made here is removed again if the run stops before it has written anything.
     """
-    folder = _new_folder(settings) if out is None else out
-    made_here = out is None or not out.exists()
-    folder.mkdir(parents=True, exist_ok=True)
-    _refuse_used(folder)
+    made_here = not path.exists()
+    path.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path / LOCK)
     try:
-        yield folder
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise ValueError(f"another run is writing to {path}; name another folder") from None
+    try:
+        _check_usable(path, settings, resume)
+        yield RunFolder(path, settings)
     finally:
-        if made_here and folder.is_dir() and not any(folder.iterdir()):
-            folder.rmdir()
+        lock.release()
+        (path / LOCK).unlink(missing_ok=True)
+        if made_here and not any(path.iterdir()):
+            path.rmdir()
 
 
-def save_run(run: Run, folder: Path) -> None:
-    """Write a run into a new or empty folder. `metrics.json` comes last and marks it finished."""
-    folder.mkdir(parents=True, exist_ok=True)
-    _refuse_used(folder)
-    description = {
-        "format": FORMAT,
+class RunFolder:
+    def __init__(self, path: Path, settings: Settings) -> None:
+        self.path, self.settings = path, settings
+        self._description: dict[str, Any] = {}
+
+    def begin(self, data: Splits) -> Checkpoint | None:
+        """Where the run stands, if it has been here before."""
+        fingerprint = data.fingerprint()
+        self._description = _describe(self.settings, data, fingerprint)
+        if not (self.path / saved.SETTINGS).exists():
+            return None
+        if saved.read_description(self.path)[1]["fingerprint"] != fingerprint:
+            raise ValueError(
+                f"the run in {self.path} was trained on other rows, or with another encoder; "
+                "name another folder"
+            )
+        if saved.is_finished(self.path):
+            metrics = saved.read_run(self.path).metrics
+            weights, _ = read_tensors(self.path / saved.WEIGHTS)
+            return Checkpoint(metrics["history"], metrics["train_seconds"], weights)
+        path = self.path / saved.CHECKPOINT
+        return Checkpoint.read(path) if path.exists() else None
+
+    def save_checkpoint(self, checkpoint: Checkpoint) -> None:
+        if not (self.path / saved.SETTINGS).exists():
+            _write_json(self.path / saved.SETTINGS, self._description)
+        checkpoint.write(self.path / saved.CHECKPOINT)
+
+    def finish(
+        self, method: nn.Module, test: Evaluation, groups: Names, metrics: dict[str, Any]
+    ) -> None:
+        """The metrics come last, and mark the run as finished."""
+        if not saved.is_finished(self.path):
+            write_tensors(self.path / saved.WEIGHTS, method.state_dict())
+            _write_predictions(self.path / saved.PREDICTIONS, test, groups)
+            _write_json(self.path / saved.METRICS, metrics)
+        (self.path / saved.CHECKPOINT).unlink(missing_ok=True)
+
+
+def _check_usable(path: Path, settings: Settings, resume: bool) -> None:
+    # A run that was killed before its first checkpoint leaves at most these.
+    if {each.name for each in path.iterdir()} <= {LOCK, saved.SETTINGS + PARTIAL}:
+        return
+    is_run = (path / saved.SETTINGS).exists()
+    if not (resume and is_run):
+        advice = ", or add --resume" if is_run and not saved.is_finished(path) else ""
+        raise ValueError(
+            f"{path} is not empty, and a run never overwrites; name another folder{advice}"
+        )
+    before, now = _flat(saved.read_description(path)[0]), _flat(settings)
+    for name in before | now:
+        if before.get(name) != now.get(name):
+            raise ValueError(
+                f"the run in {path} has {name} {before.get(name)!r}, not {now.get(name)!r}; "
+                "resume with the same settings, or name another folder"
+            )
+
+
+def _flat(settings: Settings) -> dict[str, Any]:
+    values = {each.name: getattr(settings, each.name) for each in fields(settings) if each.compare}
+    options: dict[str, Any] = values.pop("method_options") | values.pop("data_options")
+    return values | options
+
+
+def _describe(settings: Settings, data: Splits, fingerprint: str) -> dict[str, Any]:
+    return {
+        "format": saved.FORMAT,
         "versions": {"fairsel_fast": __version__, "torch": str(torch.__version__)},
-        "settings": asdict(run.settings),
+        "settings": asdict(settings),
         "data": {
-            "rows": {name: len(split) for name, split in run.data.named().items()},
-            "groups": run.data.group_names,
-            "preprocessing": run.data.preprocessing,
+            "rows": {name: len(split) for name, split in data.named().items()},
+            "groups": data.group_names,
+            "classes": data.class_names,
+            "positive_class": data.positive_class,
+            "preprocessing": data.preprocessing,
+            "fingerprint": fingerprint,
         },
     }
-    # Exclusive creation: of two runs that race for one folder, the second stops here.
-    _write_json(folder / "settings.json", description)
-    (folder / "weights.safetensors").write_bytes(save(run.method.state_dict()))
-    _write_predictions(folder / "predictions.csv", run)
-    _write_json(folder / "metrics.partial", run.to_dict())
-    (folder / "metrics.partial").rename(folder / "metrics.json")
-
-
-def _new_folder(settings: Settings) -> Path:
-    RUNS.mkdir(exist_ok=True)
-    name = f"{settings.dataset}-{settings.method}-seed{settings.seed}"
-    for attempt in count(1):
-        folder = RUNS / (name if attempt == 1 else f"{name}-{attempt}")
-        try:
-            folder.mkdir()
-        except FileExistsError:
-            continue
-        break
-    return folder
-
-
-def _refuse_used(folder: Path) -> None:
-    if any(folder.iterdir()):
-        raise ValueError(f"{folder} is not empty, and a run never overwrites; name another folder")
 
 
 def _write_json(path: Path, content: dict[str, Any]) -> None:
-    with path.open("x", encoding="utf-8") as file:
-        file.write(json.dumps(content, indent=2, allow_nan=False) + "\n")
+    with atomic(path) as partial:
+        partial.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n", encoding="utf-8")
 
 
-def _write_predictions(path: Path, run: Run) -> None:
-    test = run.data.test
-    groups = [run.data.group_names[group] for group in test.groups.tolist()]
-    with path.open("x", encoding="utf-8", newline="") as file:
+def _write_predictions(path: Path, test: Evaluation, group_names: Names) -> None:
+    names = dict(enumerate(map(inert, group_names))) | {UNKNOWN: ""}
+    groups = [names[group] for group in test.groups.tolist()]
+    # Python prints each logit in full, so an audit of the file repeats the run's figures.
+    logits = test.logits.reshape(len(groups), -1).T.tolist()
+    titles = ["logit"] if len(logits) == 1 else [f"logit_{k}" for k in range(len(logits))]
+    with atomic(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(["label", "group", "logit"])
-        # Python prints each logit in full, so an audit of the file repeats the run's figures.
-        writer.writerows(zip(test.labels.tolist(), groups, run.test.logits.tolist(), strict=True))
+        writer.writerow(["label", "group", *titles])
+        writer.writerows(zip(test.labels.tolist(), groups, *logits, strict=True))

@@ -6,10 +6,12 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from fairsel_fast.data.splits import Split
+from fairsel_fast.training.engine import Engine
 from fairsel_fast.training.methods.base import Epoch, Method
+from fairsel_fast.training.model import Classifier
 
 PREDICTION_BATCH = 8192
 
@@ -30,23 +32,34 @@ def fit(
     epochs: int,
     batch_size: int,
     seed: int,
+    done: int = 0,
+    engine: Engine | None = None,
 ) -> Iterator[Epoch]:
-    """Train, yielding after each epoch the means of the scalars that the method reports."""
+    """Train the epochs after `done`, yielding for each the means of what the method reports."""
+    engine = engine or Engine(method.model)
+    scaler = engine.scaler
     parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-    for number in range(1, epochs + 1):
+    for number in range(done + 1, epochs + 1):
         seed_stage(seed, number)
         method.train()
         reported: defaultdict[str, list[Tensor]] = defaultdict(list)
-        for step in method.passes():
-            for batch in rows.batches(batch_size, method.order()):
-                loss, scalars = step(batch)
-                torch.autograd.backward(loss)
-                optimizer.step()
-                # optimizer.zero_grad() adds a profiler scope, which shows on steps this short.
-                for parameter in parameters:
-                    parameter.grad = None
-                for name, value in scalars.items():
-                    reported[name].append(value.detach())
+        with engine.running():
+            for step in method.passes():
+                for batch in engine.batches(f"Epoch {number}", rows, batch_size, method.order()):
+                    loss, scalars = step(batch)
+                    if scaler is None:
+                        torch.autograd.backward(loss)
+                        optimizer.step()
+                    else:
+                        torch.autograd.backward(scaler.scale(loss))
+                        scaler.step(optimizer)
+                        scaler.update()
+                    # optimizer.zero_grad() adds a profiler scope, which shows on steps this short.
+                    for parameter in parameters:
+                        parameter.grad = None
+                    for name, value in scalars.items():
+                        reported[name].append(value.detach())
+        engine.cluster.align(method)
         # Values come back from the device only here.
         epoch = {name: torch.stack(values).mean().item() for name, values in reported.items()}
         if not all(map(math.isfinite, epoch.values())):
@@ -54,8 +67,14 @@ def fit(
         yield epoch
 
 
-def predict(model: nn.Module, rows: Split) -> Tensor:
-    """The logit of every row, on the CPU."""
+def predict(
+    model: Classifier, rows: Split, batch_size: int = 128, engine: Engine | None = None
+) -> Tensor:
+    """The logits of every row, on the CPU, computed without mixed precision."""
+    engine = engine or Engine(model)
+    if isinstance(rows.inputs, Tensor) and rows.inputs.dim() == 2:
+        batch_size = PREDICTION_BATCH
     model.eval()
-    with torch.no_grad():
-        return torch.cat([model(batch.inputs) for batch in rows.batches(PREDICTION_BATCH)]).cpu()
+    with torch.no_grad(), engine.running():
+        batches = engine.batches("Predicting", rows, batch_size)
+        return torch.cat([model(batch.inputs) for batch in batches]).cpu()

@@ -1,70 +1,141 @@
 """A recipe joins a data set to its model and its usual settings."""
 
-import math
+import inspect
+import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fairsel_fast.data import adult, spurious
+import torch
+
+from fairsel_fast.data import adult, celeba, chexpert, civilcomments, spurious, user_table
+from fairsel_fast.data.extras import encoder_name
 from fairsel_fast.data.splits import Splits
+from fairsel_fast.training.backbone import fine_tuned
+from fairsel_fast.training.cluster import default_device
 from fairsel_fast.training.methods import METHODS
 from fairsel_fast.training.model import Classifier, perceptron
+from fairsel_fast.training.settings import CUSTOM, TABLE, Settings
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Settings:
-    """Everything that decides a run's result. `make_settings` fills in the defaults."""
-
-    dataset: str
-    method: str
-    method_options: dict[str, Any]
-    epochs: int
-    seed: int = 0
-    batch_size: int = 128
-    lr: float = 1e-3
-    # A network of one small layer gives a GPU too little to do.
-    device: str = "cpu"
-    data: str | None = None
-    validation: bool = True
-
-    def __post_init__(self) -> None:
-        for name, least in (("epochs", 1), ("batch_size", 1), ("seed", 0)):
-            if getattr(self, name) < least:
-                raise ValueError(f"{name} must be at least {least}, not {getattr(self, name)}")
-        if not 0 < self.lr < math.inf:
-            raise ValueError(f"lr must be finite and above 0, not {self.lr}")
+MAX_DEFAULT_WORKERS = 8
 
 
 @dataclass(frozen=True)
 class Recipe:
-    load: Callable[[Path | None, bool], Splits]
-    model: Callable[[Splits], Classifier]
+    # Takes a path and whether to validate. Its other keywords are the data set's options.
+    load: Callable[..., Splits]
+    # Takes the data's `preprocessing` and its number of classes, which a saved run also has.
+    model: Callable[[Mapping[str, Any], int], Classifier]
     defaults: dict[str, Any]  # values for `Settings`
+    # For each method, the options that this data set wants other than the method's own defaults.
+    method_options: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        parameters = inspect.signature(self.load).parameters.values()
+        return {each.name: each.default for each in parameters if each.kind is each.KEYWORD_ONLY}
 
 
-def _one_layer(data: Splits) -> Classifier:
-    return perceptron(data.train.inputs.shape[1], width=80)
+def _one_layer(preprocessing: Mapping[str, Any], classes: int) -> Classifier:
+    return perceptron(preprocessing["width"], width=80, classes=classes)
 
+
+def _only_in_python(*_: object) -> Any:
+    raise ValueError("a custom run needs its own data and featurizer, which only Python can pass")
+
+
+# A network of one small layer gives a GPU too little to do.
+_SMALL = {"device": "cpu"}
+# Chosen on validation rows. It is no general default, as it can widen a gap: see docs/results.md.
+_BALANCED = {"sufficiency": {"balance": 0.5}}
+_IMAGES = {"epochs": 10, "lr": 1e-4}
 
 RECIPES = {
-    "adult": Recipe(adult.load, _one_layer, {"epochs": 20}),
-    "spurious": Recipe(spurious.load, _one_layer, {"epochs": 10}),
+    "adult": Recipe(adult.load, _one_layer, _SMALL | {"epochs": 20}, _BALANCED),
+    "spurious": Recipe(spurious.load, _one_layer, _SMALL | {"epochs": 10}, _BALANCED),
+    "civilcomments": Recipe(civilcomments.load, _one_layer, {"epochs": 20}),
+    "celeba": Recipe(celeba.load, fine_tuned, _IMAGES | {"batch_size": 128}),
+    "chexpert": Recipe(chexpert.load, fine_tuned, _IMAGES | {"batch_size": 32}),
+}
+_UNLISTED = {
+    TABLE: Recipe(user_table.load, _one_layer, {"epochs": 20}),
+    CUSTOM: Recipe(_only_in_python, _only_in_python, {"epochs": 10}),
 }
 
 
-def make_settings(dataset: str, method: str = "sufficiency", **changes: Any) -> Settings:
-    """The defaults of a data set and a method, with `changes` to settings or method options."""
-    recipe = _choose("data set", dataset, RECIPES)
-    defaults = _choose("method", method, METHODS).defaults
-    options = {name: changes.pop(name, default) for name, default in defaults.items()}
+def recipe_of(settings: Settings) -> Recipe:
+    return _choose("data set", settings.dataset, RECIPES | _UNLISTED)
+
+
+def make_settings(dataset: str | Path, method: str = "sufficiency", **changes: Any) -> Settings:
+    """The defaults of a data set and a method, with `changes` to settings or to their options.
+
+    `dataset` is a recipe's name, the path of a table, or "custom" for data made in Python.
+    """
+    name = str(dataset)
+    if name not in RECIPES and name != CUSTOM:
+        if not Path(name).is_file():
+            raise ValueError(
+                f"there is no data set {name!r}; choose from {', '.join(RECIPES)}, "
+                "or name a CSV or Parquet file that exists"
+            )
+        if changes.get("data") is not None:
+            raise ValueError(f"{name} is itself the data; leave out the data path")
+        name, changes["data"] = TABLE, name
+    recipe, method_type = (RECIPES | _UNLISTED)[name], _choose("method", method, METHODS)
+    method_options = _take(changes, method_type.defaults | recipe.method_options.get(method, {}))
+    method_type.check_options(**method_options)
+    data_options = _take(changes, recipe.options)
+    if "encoder" in data_options:
+        data_options["encoder"] = encoder_name(data_options["encoder"])
     if changes.get("data") is not None:
         changes["data"] = str(Path(changes["data"]).absolute())
+
+    values = recipe.defaults | changes
+    if "device" not in values:
+        values["device"] = default_device()
+    if recipe.model is fine_tuned:
+        values.setdefault("precision", _fastest_precision(values["device"]))
+        values.setdefault("workers", _spare_cores())
     return Settings(
-        dataset=dataset, method=method, method_options=options, **(recipe.defaults | changes)
+        dataset=name,
+        method=method,
+        method_options=method_options,
+        data_options=data_options,
+        **values,
     )
+
+
+def load_data(settings: Settings) -> Splits:
+    """The rows that `settings` name. Several runs may share them, through `train(data=...)`."""
+    path = None if settings.data is None else Path(settings.data)
+    data = recipe_of(settings).load(path, settings.validation, **settings.data_options)
+    return data if settings.limit is None else data.limited(settings.limit)
+
+
+def _take(changes: dict[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """Remove these options from `changes`, and give them the types that JSON will give back."""
+    options = {}
+    for name, default in defaults.items():
+        value = changes.pop(name, default)
+        if isinstance(default, tuple):
+            value = [value] if isinstance(value, str) else list(value)
+        options[name] = str(value) if isinstance(value, Path) else value
+    return options
+
+
+def _fastest_precision(device: str) -> str:
+    if not (device.startswith("cuda") and torch.cuda.is_available()):
+        return "float32"
+    return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
+
+
+def _spare_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    each = (cores or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return max(min(each - 1, MAX_DEFAULT_WORKERS), 0)
 
 
 def _choose(kind: str, name: str, choices: Mapping[str, T]) -> T:

@@ -1,19 +1,31 @@
-"""From settings to a trained and measured model."""
+"""From settings to a trained, measured and saved model."""
 
+import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
+from fairsel_fast.data.sources import Progress, Resources, no_progress
 from fairsel_fast.data.splits import Split, Splits
-from fairsel_fast.training.evaluation import Evaluation, evaluate
+from fairsel_fast.training.checkpoint import Checkpoint
+from fairsel_fast.training.cluster import Cluster, choose_device, is_leader
+from fairsel_fast.training.engine import Engine
+from fairsel_fast.training.evaluation import HEADLINES, Evaluation, evaluate, reweighted
+from fairsel_fast.training.folder import claim_folder
 from fairsel_fast.training.loop import fit, predict, seed_stage
 from fairsel_fast.training.methods import METHODS
 from fairsel_fast.training.methods.base import Epoch, Method
-from fairsel_fast.training.recipes import RECIPES, Settings
+from fairsel_fast.training.model import Classifier, feature_width
+from fairsel_fast.training.recipes import load_data, recipe_of
+from fairsel_fast.training.settings import CUSTOM, Settings
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -33,57 +45,161 @@ class Run:
         """The results as strict JSON values, with those of the test split at the top level."""
         return {
             **self.test.to_dict(),
+            "reweighted": reweighted(self.test, self.data) if self.data.reweight else None,
             "train_seconds": self.train_seconds,
             "validation": None if self.validation is None else self.validation.to_dict(),
             "history": self.history,
+            "notes": self.data.notes,
             "warnings": self.warnings,
         }
 
 
-def train(settings: Settings, *, on_epoch: Callable[[Epoch], None] | None = None) -> Run:
-    """Train and measure one model. Seeds torch's global generator; writes nothing."""
-    device = _device(settings.device)
-    recipe = RECIPES[settings.dataset]
-    data = recipe.load(None if settings.data is None else Path(settings.data), settings.validation)
+def train(
+    settings: Settings,
+    *,
+    data: Splits | None = None,
+    featurizer: nn.Module | None = None,
+    out: Path | str | None = None,
+    resume: bool = False,
+    on_epoch: Callable[[Epoch], None] | None = None,
+    on_progress: Progress = no_progress,
+) -> Run:
+    """Train and measure one model. It seeds torch's global generator.
+
+    Under torchrun every process makes this call, and gets the same result.
+
+    Args:
+        data: the rows, in place of those that the settings name.
+        featurizer: for the data set "custom": a module from a batch of inputs to [rows, width].
+            It is trained in place.
+        out: a new or empty folder, for a checkpoint after each epoch and then the results.
+            Without it nothing is written.
+        resume: go on with the run in `out`, if there is one. A finished run is only measured.
+        on_epoch: called with each new entry of the history, once it is saved.
+        on_progress: called with a title, a count and a total as a slow task advances.
+    """
+    if featurizer is not None and settings.dataset != CUSTOM:
+        raise ValueError(f'a featurizer of your own needs make_settings("{CUSTOM}", ...)')
+    if resume and out is None and is_leader():
+        raise ValueError("resume needs out, the folder of the run")
+    device = choose_device(settings.device)
+    cluster = Cluster.join(device)
+    with ExitStack() as stack:
+        folder = None
+        if out is not None and is_leader():
+            folder = stack.enter_context(claim_folder(Path(out), settings, resume))
+        data = _ready(settings, data, Resources(device, settings.workers, on_progress))
+        trainer = _Trainer(settings, data, featurizer, device, cluster, on_progress)
+        if checkpoint := cluster.from_leader(folder.begin(data) if folder else None):
+            trainer.restore(checkpoint)
+        for epoch in trainer.epochs():
+            if folder:
+                folder.save_checkpoint(trainer.checkpoint())
+            if on_epoch is not None:
+                on_epoch(epoch)
+        run = trainer.result()
+        if folder:
+            folder.finish(run.method, run.test, data.group_names, run.to_dict())
+    return run
+
+
+def _ready(settings: Settings, data: Splits | None, resources: Resources) -> Splits:
+    """The rows, with all done that could fail on them before training."""
+    if data is None:
+        data = load_data(settings)
+        for note in data.notes:
+            log.info(note)
+    elif settings.limit is not None:
+        data = data.limited(settings.limit)
     data.check()
-
-    seed_stage(settings.seed, 0)
-    method = METHODS[settings.method](recipe.model(data), data, **settings.method_options)
-    method.to(device)
-    epochs = fit(
-        method,
-        method.optimizer(settings.lr),
-        data.train.to(device),
-        epochs=settings.epochs,
-        batch_size=settings.batch_size,
-        seed=settings.seed,
-    )
-    history = []
-    start = time.perf_counter()
-    for epoch in epochs:
-        history.append(epoch)
-        if on_epoch is not None:
-            on_epoch(epoch)
-    seconds = time.perf_counter() - start
-
-    def measure(rows: Split) -> Evaluation:
-        return evaluate(predict(method.model, rows.to(device)), rows, data.group_names)
-
-    return Run(
-        settings=settings,
-        data=data,
-        method=method,
-        history=history,
-        validation=None if data.validation is None else measure(data.validation),
-        test=measure(data.test),
-        train_seconds=seconds,
-        warnings=method.warnings(history),
-    )
+    data.prepare(resources)
+    return data
 
 
-def _device(name: str) -> torch.device:
-    gpus = range(torch.cuda.device_count()) if name != "cpu" else range(0)
-    usable = ["cpu", *(["cuda"] if gpus else []), *(f"cuda:{index}" for index in gpus)]
-    if name not in usable:
-        raise ValueError(f"device {name!r} is not available; torch can use {', '.join(usable)}")
-    return torch.device(name)
+class _Trainer:
+    """A method, its optimizer, and how far they have come."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        data: Splits,
+        featurizer: nn.Module | None,
+        device: torch.device,
+        cluster: Cluster,
+        progress: Progress,
+    ) -> None:
+        self.settings, self.data, self.device = settings, data, device
+        seed_stage(settings.seed, 0)
+        self.method = METHODS[settings.method](
+            self._model(featurizer), data, **settings.method_options
+        ).to(device)
+        cluster.align(self.method)
+        self.optimizer = self.method.optimizer(settings.lr)
+        self.engine = Engine(self.method.model, settings.precision, cluster, progress)
+        self.history: list[Epoch] = []
+        self.seconds = 0.0
+        self.validation: Evaluation | None = None
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        checkpoint.restore(self.method, self.optimizer, self.engine.scaler)
+        self.history, self.seconds = checkpoint.history, checkpoint.seconds
+        log.info("Resuming after epoch %d of %d.", len(self.history), self.settings.epochs)
+
+    def checkpoint(self) -> Checkpoint:
+        state = self.method, self.optimizer, self.engine.scaler
+        return Checkpoint.of(self.history, self.seconds, *state)
+
+    def epochs(self) -> Iterator[Epoch]:
+        """Train the epochs that remain. Measuring and saving do not count in `seconds`."""
+        epochs = fit(
+            self.method,
+            self.optimizer,
+            self.data.train.to(self.device),
+            epochs=self.settings.epochs,
+            batch_size=self.settings.batch_size,
+            seed=self.settings.seed,
+            done=len(self.history),
+            engine=self.engine,
+        )
+        start = time.perf_counter()
+        for losses in epochs:
+            self.seconds += time.perf_counter() - start
+            self.history.append({"epoch": len(self.history) + 1, **losses, **self._validate()})
+            yield self.history[-1]
+            start = time.perf_counter()
+
+    def result(self) -> Run:
+        if self.validation is None:
+            self._validate()
+        test = self._measure(self.data.test)
+        absent = [name for name in self.data.group_names if name not in test.areas.groups]
+        warnings = [f"group {name!r} has no test rows, so the gap omits it" for name in absent]
+        return Run(
+            settings=self.settings,
+            data=self.data,
+            method=self.method,
+            history=self.history,
+            validation=self.validation,
+            test=test,
+            train_seconds=self.seconds,
+            warnings=self.method.warnings(self.history) + warnings,
+        )
+
+    def _model(self, featurizer: nn.Module | None) -> Classifier:
+        classes = self.data.num_classes
+        if featurizer is None:
+            return recipe_of(self.settings).model(self.data.preprocessing, classes)
+        sample = next(self.data.train.take([0]).to(self.device).batches(1)).inputs
+        return Classifier(featurizer, feature_width(featurizer.to(self.device), sample), classes)
+
+    def _validate(self) -> Epoch:
+        if self.data.validation is None:
+            return {}
+        self.validation = self._measure(self.data.validation)
+        figures = self.validation.to_dict()
+        return {f"validation_{name}": figures[name] for name in (*HEADLINES, "sufficiency_gap")}
+
+    def _measure(self, rows: Split) -> Evaluation:
+        size = self.settings.batch_size
+        logits = predict(self.method.model, rows.to(self.device), size, self.engine)
+        return evaluate(logits, rows, self.data)

@@ -13,7 +13,7 @@ from fairsel_fast.training.model import Classifier
 # A step returns the loss to descend, and named scalars whose means over the epoch are recorded.
 Losses = tuple[Tensor, dict[str, Tensor]]
 Step = Callable[[Batch], Losses]
-Epoch = dict[str, float]
+Epoch = dict[str, Any]
 
 
 class Method(nn.Module, ABC):
@@ -26,6 +26,10 @@ class Method(nn.Module, ABC):
         super().__init__()
         self.model = model
         self.rows = len(data.train)
+
+    @classmethod
+    def check_options(cls, **options: Any) -> None:
+        """Refuse bad options, before any data is read."""
 
     @abstractmethod
     def forward(self, batch: Batch) -> Losses:
@@ -48,3 +52,10 @@ class Method(nn.Module, ABC):
     def warnings(self, history: Sequence[Epoch]) -> list[str]:
         """Reasons to distrust a run with this history."""
         return []
+
+
+def draw_rows(weights: Tensor) -> Tensor:
+    """As many rows as there are weights, with replacement. `torch.multinomial` stops at 2^24."""
+    bounds = weights.double().cumsum(0)
+    draws = torch.rand(len(bounds), dtype=torch.float64) * bounds[-1]
+    return torch.searchsorted(bounds[:-1], draws, right=True)

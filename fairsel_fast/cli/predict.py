@@ -1,0 +1,36 @@
+"""`fairsel predict`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fairsel_fast.cli.output import JsonFlag, exit_on_bad_input, print_json
+from fairsel_fast.cli.progress import reporting
+
+
+def predict(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a finished run.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="New rows, as CSV or Parquet.")],
+    out: Annotated[Path, typer.Option(metavar="NEW_FILE", help="The CSV file to write.")],
+    threshold: Annotated[
+        float | None, typer.Option(help="Abstain on rows whose confidence is below this.")
+    ] = None,
+    device: Annotated[
+        str | None, typer.Option(help="cpu, cuda or cuda:N.", show_default="a GPU if there is one")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Apply a saved run to new rows."""
+    from fairsel_fast.training import predict_file
+
+    with exit_on_bad_input(), reporting() as reporter:
+        counts = predict_file(
+            run, file, out, threshold=threshold, device=device, on_progress=reporter.advance
+        )
+    if as_json:
+        print_json({**counts, "out": str(out)})
+        return
+    typer.echo(f"Wrote {counts['rows']:,} rows to {out}")
+    if threshold is not None:
+        typer.echo(f"Accepted {counts['accepted']:,}, a coverage of {counts['coverage']:.4f}")

@@ -1,0 +1,83 @@
+"""CheXpert (Irvin et al., 2019): predict pleural effusion, with support devices as the group.
+
+The recipe follows Jones et al. (2021), who make a device a misleading cue for an effusion.
+"""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from fairsel_fast.data.files import find_download
+from fairsel_fast.data.images import ImageSource
+from fairsel_fast.data.sampling import TRAIN, divide, shuffled
+from fairsel_fast.data.splits import Split, Splits
+from fairsel_fast.data.table import Table
+
+DENSENET = "timm/densenet121.tv_in1k"
+LAYOUTS = ("train.csv", "CheXpert-v1.0-small/train.csv", "CheXpert-v1.0/train.csv")
+FINDINGS = ("Pleural Effusion", "Support Devices")
+# The top folder is left out, since Kaggle's copy unpacks without it.
+PATH = re.compile(r"(?:.*/)?(?P<image>train/(?P<study>(?P<patient>patient\d+)/study\d+)/[^/]+)")
+HELD_OUT_SHARE = 0.1
+AGREEING_ROWS = 9  # in training, for each row whose device and effusion disagree
+
+
+def load(
+    path: Path | None = None,
+    validation: bool = True,
+    *,
+    encoder: str = DENSENET,
+    image_size: int = 224,
+) -> Splits:
+    file = find_download("chexpert", path, LAYOUTS)
+    table = Table(file, ["Path", *FINDINGS])
+    # Uncertain (-1) counts as present, and blank as absent.
+    effusion, device = (table.codes(name, (-1, 0, 1), missing=0) != 0 for name in FINDINGS)
+    paths = []
+    for row, text in enumerate(table.texts("Path")):
+        if (match := PATH.fullmatch(text)) is None:
+            raise table.cell_error("Path", row, "one like train/patient00001/study1/view1.jpg")
+        paths.append(match)
+
+    patients, patient_of = np.unique([match["patient"] for match in paths], return_inverse=True)
+    places = (shuffled(len(patients)) + 0.5) / len(patients)
+    parts = divide(places, HELD_OUT_SHARE if validation else 0, HELD_OUT_SHARE)[patient_of]
+    surplus = _surplus(effusion, device, parts == TRAIN)
+    note = (
+        f"Training leaves out {surplus.sum():,} of its {(parts == TRAIN).sum():,} images, "
+        "so that a device goes with an effusion in nine of ten."
+    )
+
+    source = ImageSource(file.parent, [match["image"] for match in paths], image_size, crop=False)
+    rows = Split.from_source(source, effusion, device)
+    _, studies = np.unique([match["study"] for match in paths], return_inverse=True)
+    return Splits.of(
+        Split(rows.inputs, rows.labels, rows.groups, cases=torch.from_numpy(studies)),
+        np.where(surplus, -1, parts),
+        validation,
+        group_names=["No device", "Support device"],
+        preprocessing=source.describe(encoder),
+        notes=[note],
+        reweight=True,
+    )
+
+
+def _surplus(effusion: NDArray[Any], device: NDArray[Any], train: NDArray[Any]) -> NDArray[Any]:
+    """The fewest training rows that must go to reach the ratio within each label."""
+    order = shuffled(len(train))
+    surplus = np.zeros_like(train)
+    for label in (False, True):
+        rows = order[(train & (effusion == label))[order]]
+        agreeing, disagreeing = rows[device[rows] == label], rows[device[rows] != label]
+        kept = min(len(disagreeing), -(-len(agreeing) // AGREEING_ROWS))
+        if kept == 0:
+            raise ValueError(
+                f"the training rows {'with' if label else 'without'} an effusion must include "
+                "some with a support device and some without"
+            )
+        surplus[disagreeing[kept:]] = surplus[agreeing[AGREEING_ROWS * kept :]] = True
+    return surplus

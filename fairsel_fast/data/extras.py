@@ -1,0 +1,28 @@
+"""The optional libraries, loaded on first use."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+
+def require(module: str, extra: str) -> Any:
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f'{error.name} is not installed; run: pip install "fairsel_fast[{extra}]"'
+        ) from error
+
+
+def encoder_name(given: str) -> str:
+    """A hub name as it is, and a folder by a path that holds from anywhere."""
+    return str(Path(given).absolute()) if Path(given).is_dir() else given
+
+
+def unloadable(encoder: str, error: Exception) -> ValueError:
+    cause = next(filter(None, str(error).splitlines()), type(error).__name__)
+    return ValueError(
+        f"cannot load the encoder {encoder!r}: {cause}\n"
+        "Name a model on the Hugging Face hub, or a folder with its config.json and "
+        "model.safetensors."
+    )

@@ -1,0 +1,72 @@
+"""Columns that name things: groups, classes and splits."""
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairsel_fast.data.sampling import TEST, TRAIN, VALIDATION
+from fairsel_fast.data.splits import UNKNOWN
+from fairsel_fast.data.table import Table
+
+_MISSING = {"", "nan", "#n/a"}
+# These are also names (North America, no religion), so they are missing only among numbers.
+_MISSING_AMONG_NUMBERS = {"na", "n/a", "null", "none"}
+# A leading zero marks a code, such as a postcode, which stays text.
+_WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:[.,]0+)?")
+_PARTS = {"train": TRAIN, "val": VALIDATION, "valid": VALIDATION, "validation": VALIDATION}
+_PARTS |= {"test": TEST}
+
+
+def read_groups(
+    table: Table, column: str, unknown: Collection[str]
+) -> tuple[list[Any], NDArray[np.int32]]:
+    return read_names(
+        table, column, 'a group (--unknown-group "" keeps rows that have none)', unknown
+    )
+
+
+def read_names(
+    table: Table, column: str, expected: str, unknown: Collection[str] = ()
+) -> tuple[list[Any], NDArray[np.int32]]:
+    """The sorted names, and each row's index into them, or UNKNOWN.
+
+    Only the distinct texts pass through Python, so millions of rows never become strings.
+    """
+    texts, codes = table.categories(column)
+    marks = {plain(text) for text in unknown}
+    names = [plain(text) for text in texts]
+    words = {name for name in names if isinstance(name, str) and name not in marks}
+    has_numbers = any(isinstance(name, int) for name in names)
+    if has_numbers and all(word.casefold() in _MISSING_AMONG_NUMBERS for word in words):
+        names = [None if name in words else name for name in names]
+        words = set()
+    if None in names and None not in marks:
+        missing = np.array([name is None for name in names])[codes]
+        raise table.cell_error(column, int(missing.argmax()), expected)
+    # Among words, a number is a word like any other.
+    kind: Any = str if words else int
+    ordered = sorted(set(names) - marks, key=kind)
+    index = {name: position for position, name in enumerate(ordered)}
+    lookup = np.array([index.get(name, UNKNOWN) for name in names], dtype=np.int32)
+    return [kind(name) for name in ordered], lookup[codes]
+
+
+def read_parts(table: Table, column: str) -> NDArray[np.int64]:
+    """TRAIN, VALIDATION or TEST for each row."""
+    texts, codes = table.categories(column)
+    parts: NDArray[np.int64] = np.array([_PARTS.get(text.casefold(), -1) for text in texts])[codes]
+    if (parts < 0).any():
+        raise table.cell_error(column, int(parts.argmin()), "train, val or test")
+    return parts
+
+
+def plain(text: str) -> str | int | None:
+    """A name as its writer meant it: `1.0` is 1, and a missing value is None."""
+    text = text.strip()
+    if text.casefold() in _MISSING:
+        return None
+    whole = _WHOLE_NUMBER.fullmatch(text)
+    return int(whole[1]) if whole else text

@@ -1,0 +1,153 @@
+"""The user's own table, with numbers, categories or text as features."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from fairsel_fast.data.encoding import Encoding
+from fairsel_fast.data.features import Kind, gaps, infer_kind, read_columns
+from fairsel_fast.data.header import name_key
+from fairsel_fast.data.names import plain, read_groups, read_names, read_parts
+from fairsel_fast.data.sampling import TRAIN, VALIDATION, divide, hold_out, places_within
+from fairsel_fast.data.splits import Split, Splits
+from fairsel_fast.data.table import Table
+from fairsel_fast.data.text import TextSource
+from fairsel_fast.data.text_encoder import BERT, TextEncoder
+
+VALIDATION_SHARE, TEST_SHARE = 0.1, 0.2
+MAX_CLASSES = 1000
+LISTED_NAMES = 20
+# What pandas calls its row index when it has been saved, and saved again.
+_UNNAMED = re.compile(r"\s*|Unnamed: \d+|__index_level_\d+__")
+_FRACTION = re.compile(r"[+-]?\d*[.,]\d+(e[+-]?\d+)?", re.IGNORECASE)
+_HEADINGS: dict[Kind, str] = {
+    "number": "Numbers",
+    "category": "Categories",
+    "text": "Text",
+    "identifier": "Left out, as nearly every row differs (--category or --text keeps one)",
+    "empty": "Left out, as empty",
+}
+
+
+def load(
+    path: Path | None = None,
+    validation: bool = True,
+    *,
+    label: str | None = None,
+    group: str | None = None,
+    features: Sequence[str] = (),
+    ignore: Sequence[str] = (),
+    categories: Sequence[str] = (),
+    texts: Sequence[str] = (),
+    split: str | None = None,
+    positive: str | None = None,
+    unknown_groups: Sequence[str] = (),
+    encoder: str = BERT,
+) -> Splits:
+    """Read a CSV or Parquet file. docs/datasets.md explains the options."""
+    if path is None or label is None or group is None:
+        raise ValueError("to train on a table, name its file, --label COL and --group COL")
+    roles = [label, group] if split is None else [label, group, split]
+    named = [*roles, *features, *ignore, *categories, *texts]
+    table = Table(path, named, every_column=not features)
+    class_names, labels, positive_class = _read_labels(table, label, positive)
+    group_names, groups = read_groups(table, group, unknown_groups)
+    if len(group_names) < 2:
+        raise ValueError(f"column {group!r} must hold two groups or more, but has {group_names}")
+    parts = _read_parts(table, split, places_within(labels, groups), validation)
+    kinds = _kinds(table, roles, features, ignore, categories, texts)
+
+    advice = " (--category COL reads a column as categories)"
+    columns = read_columns(table, kinds["number"], kinds["category"], advice)
+    prose = {name: table.texts(name) for name in kinds["text"]}
+    table.close()
+    encoding = Encoding.fit({name: values[parts == TRAIN] for name, values in columns.items()})
+    dense = encoding.apply(columns) if columns else None
+    if prose:
+        source = TextSource(prose, TextEncoder(encoder), dense)
+        rows, preprocessing = Split.from_source(source, labels, groups), source.describe(encoding)
+    elif dense is not None:
+        rows = Split(dense, torch.from_numpy(labels).long(), torch.from_numpy(groups).long())
+        preprocessing = encoding.describe()
+    else:
+        raise ValueError(f"{path} has no column to use as a feature; name one with --feature")
+
+    notes = [
+        f"Classes: {_listed(class_names)}; the positive one is {class_names[positive_class]!r}."
+    ]
+    notes += [f"{_HEADINGS[kind]}: {_listed(names)}." for kind, names in kinds.items() if names]
+    return Splits.of(
+        rows,
+        parts,
+        validation,
+        group_names=group_names,
+        class_names=class_names,
+        positive_class=positive_class,
+        preprocessing=preprocessing,
+        notes=notes + gaps(columns, encoding, prose),
+    )
+
+
+def _read_labels(
+    table: Table, column: str, positive: str | None
+) -> tuple[list[Any], NDArray[np.int32], int]:
+    """The classes, each row's index into them, and the index of the positive one."""
+    names, labels = read_names(table, column, "a class")
+    spellings: dict[str, str] = {}
+    for index, name in enumerate(map(str, names)):
+        first = spellings.setdefault(name.casefold(), name)
+        if first != name or _FRACTION.fullmatch(name):
+            expected = f"one spelling of {first!r}" if first != name else "a class, not a score"
+            raise table.cell_error(column, int((labels == index).argmax()), expected)
+    if not 2 <= len(names) <= MAX_CLASSES:
+        raise ValueError(
+            f"column {column!r} must hold 2 to {MAX_CLASSES} classes, but has {_listed(names)}"
+        )
+    index = 1
+    if positive is not None:
+        if (wanted := str(plain(str(positive))).casefold()) not in spellings:
+            raise ValueError(f"column {column!r} has no class {positive!r}, only {_listed(names)}")
+        index = list(spellings).index(wanted)
+    # A binary model's one logit is that of class 1.
+    if len(names) == 2 and index == 0:
+        return names[::-1], 1 - labels, 1
+    return names, labels, index
+
+
+def _read_parts(
+    table: Table, column: str | None, places: NDArray[Any], validation: bool
+) -> NDArray[np.int64]:
+    if column is None:
+        return divide(places, VALIDATION_SHARE if validation else 0, TEST_SHARE)
+    parts = read_parts(table, column)
+    if TRAIN not in parts:
+        raise ValueError(f"column {column!r} marks no row as train")
+    lacking = validation and VALIDATION not in parts
+    return hold_out(parts, places, VALIDATION_SHARE) if lacking else parts
+
+
+def _kinds(table: Table, *named: Sequence[str]) -> dict[Kind, list[str]]:
+    """The feature columns of each kind, under the file's own spelling."""
+    roles, features, ignore, categories, texts = ([*map(table.spelling, x)] for x in named)
+    if roles[0] in (*roles[1:], *features, *categories, *texts):
+        raise ValueError(f"column {roles[0]!r} is the label, and can have no other use")
+    others = [name for name in table.names if name not in roles and not _UNNAMED.fullmatch(name)]
+    chosen: dict[str, Kind] = dict.fromkeys(categories, "category")
+    chosen.update(dict.fromkeys(texts, "text"))
+    kinds: dict[Kind, list[str]] = {kind: [] for kind in _HEADINGS}
+    # Sorted, so that the order of the file's columns has no effect on the run.
+    for name in sorted(
+        {*(features or others), *chosen} - {*ignore}, key=lambda x: (name_key(x), x)
+    ):
+        kinds[chosen.get(name) or infer_kind(table, name)].append(name)
+    return kinds
+
+
+def _listed(names: Sequence[Any]) -> str:
+    more = f" and {len(names) - LISTED_NAMES:,} more" if len(names) > LISTED_NAMES else ""
+    return ", ".join(map(repr, names[:LISTED_NAMES])) + more

@@ -1,0 +1,104 @@
+"""All that an unfinished run needs to go on, in one safetensors file."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor, nn
+from torch.amp import GradScaler
+from torch.optim import Optimizer
+
+from fairsel_fast.data.files import atomic
+from fairsel_fast.training.methods.base import Epoch
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """It needs no random state, since each epoch is seeded anew."""
+
+    history: list[Epoch]
+    seconds: float
+    method: dict[str, Tensor]
+    optimizer: dict[str, Tensor] = field(default_factory=dict)  # by "parameter index.name"
+    scaler: dict[str, Any] | None = None
+
+    @classmethod
+    def of(
+        cls,
+        history: list[Epoch],
+        seconds: float,
+        method: nn.Module,
+        optimizer: Optimizer,
+        scaler: GradScaler | None,
+    ) -> "Checkpoint":
+        moments = {
+            f"{index}.{name}": value
+            for index, state in optimizer.state_dict()["state"].items()
+            for name, value in state.items()
+        }
+        scale = None if scaler is None else scaler.state_dict()
+        return cls(history, seconds, method.state_dict(), moments, scale)
+
+    def restore(self, method: nn.Module, optimizer: Optimizer, scaler: GradScaler | None) -> None:
+        method.load_state_dict(self.method)
+        parameters = [each for group in optimizer.param_groups for each in group["params"]]
+        state: dict[int, dict[str, Tensor]] = {}
+        for key, value in self.optimizer.items():
+            index, name = key.split(".", 1)
+            parameter = parameters[int(index)]
+            if value.shape == parameter.shape:  # A fused optimizer needs the same strides too.
+                value = torch.empty_like(parameter, dtype=value.dtype).copy_(value)
+            state.setdefault(int(index), {})[name] = value
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+        if scaler is not None and self.scaler is not None:
+            scaler.load_state_dict(self.scaler)
+
+    def write(self, path: Path) -> None:
+        tensors = {f"method.{name}": value for name, value in self.method.items()}
+        tensors |= {f"optimizer.{name}": value for name, value in self.optimizer.items()}
+        progress = {"history": self.history, "seconds": self.seconds, "scaler": self.scaler}
+        write_tensors(path, tensors, {"format": str(FORMAT), "progress": json.dumps(progress)})
+
+    @classmethod
+    def read(cls, path: Path) -> "Checkpoint":
+        tensors, metadata = read_tensors(path)
+        if metadata.get("format") != str(FORMAT):
+            raise ValueError(
+                f"{path} has format {metadata.get('format')}, and this release reads {FORMAT}"
+            )
+        return cls(
+            method=under("method.", tensors),
+            optimizer=under("optimizer.", tensors),
+            **json.loads(metadata["progress"]),
+        )
+
+
+def under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
+
+
+def write_tensors(
+    path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | None = None
+) -> None:
+    # Copies, since safetensors refuses tied weights and unusual strides.
+    copies = {
+        name: value.to("cpu", copy=True, memory_format=torch.contiguous_format)
+        for name, value in tensors.items()
+    }
+    with atomic(path) as partial:
+        partial.write_bytes(save(copies, metadata))
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    try:
+        with safe_open(path, "pt") as file:
+            names = file.keys()
+            return {name: file.get_tensor(name).clone() for name in names}, file.metadata() or {}
+    except SafetensorError as error:
+        raise ValueError(f"{path} is damaged: {error}") from error

@@ -1,0 +1,81 @@
+"""How a model is run: at what precision, and over how many processes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fairsel_fast.data.sources import Progress, no_progress
+from fairsel_fast.data.splits import Batch, Split
+from fairsel_fast.training.cluster import Cluster, Gathering, Share
+from fairsel_fast.training.model import Classifier
+
+
+class Engine:
+    """Keeps both matters out of the methods, which just call `model.featurizer`."""
+
+    def __init__(
+        self,
+        model: Classifier,
+        precision: str = "float32",
+        cluster: Cluster | None = None,
+        progress: Progress = no_progress,
+    ) -> None:
+        self.model, self.cluster, self.progress = model, cluster or Cluster(), progress
+        device = model.output.weight.device.type
+        # Small gradients vanish in float16 unless the loss is scaled up.
+        self.scaler = torch.amp.GradScaler(device) if precision == "float16" else None
+        self._featurizer = model.featurizer
+        if precision != "float32":
+            self._featurizer = _Autocast(self._featurizer, device, getattr(torch, precision))
+        if self.cluster.size > 1:
+            self._featurizer = Gathering(self._featurizer, self.cluster)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """The wrappers stand in only here, so that saved weights keep their plain names."""
+        plain, self.model.featurizer = self.model.featurizer, self._featurizer
+        cudnn = torch.backends.cudnn
+        # Otherwise no two runs on a GPU agree, and a resumed one cannot repeat an unbroken one.
+        was_deterministic, cudnn.deterministic = cudnn.deterministic, True
+        try:
+            yield
+        finally:
+            self.model.featurizer, cudnn.deterministic = plain, was_deterministic
+
+    def batches(
+        self, title: str, rows: Split, size: int, order: Tensor | None = None
+    ) -> Iterator[Batch]:
+        if self.cluster.size == 1:
+            batches = rows.batches(size, order)
+        else:
+            batches = map(_shared, rows.batches(size, order, self.cluster.share))
+        if isinstance(rows.inputs, Tensor):  # Such a pass is over in a moment.
+            return batches
+        return self._reported(title, batches, len(rows if order is None else order))
+
+    def _reported(self, title: str, batches: Iterator[Batch], total: int) -> Iterator[Batch]:
+        done = 0
+        for batch in batches:
+            yield batch
+            done += len(batch.labels)
+            self.progress(title, done, total)
+
+
+def _shared(batch: Batch) -> Batch:
+    return batch._replace(inputs=Share(batch.inputs, len(batch.labels)))
+
+
+class _Autocast(nn.Module):
+    """Only the featurizer is cast: logits of 16 bits would tie, and so could not be ranked."""
+
+    def __init__(self, featurizer: nn.Module, device: str, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.featurizer, self.device, self.dtype = featurizer, device, dtype
+
+    def forward(self, inputs: Any) -> Tensor:
+        with torch.autocast(self.device, self.dtype, enabled=self.featurizer.training):
+            features: Tensor = self.featurizer(inputs)
+        return features.float()
