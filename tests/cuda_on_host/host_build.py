@@ -81,6 +81,7 @@ def run_pytest(folder: Path, order: str, *arguments: str) -> subprocess.Complete
         "PYTHONPATH": os.pathsep.join(map(str, (folder, HERE, *sys.path))),
         "PYTEST_ADDOPTS": "",
         "OMP_NUM_THREADS": "1",
+        "CUDA_VISIBLE_DEVICES": "",
     }
     # --capture=sys lets a sanitizer's report through, as it ends the process.
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--capture=sys"]
