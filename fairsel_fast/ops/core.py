@@ -22,7 +22,7 @@ except ImportError as error:
     ) from error
 
 
-def _refuse_stale_core(sources: Path) -> None:
+def refuse_stale_core(sources: Path) -> None:
     """In a checkout this package shadows the installed one, whose core may expect other arguments."""
     if not (sources / "module.cpp").is_file() or not (sources / "common" / "ranking.h").is_file():
         return
@@ -41,7 +41,7 @@ def select_isa(name: str) -> None:
     _core.cpu.select_isa(name)
 
 
-_refuse_stale_core(Path(__file__).parents[2] / "csrc")
+refuse_stale_core(Path(__file__).parents[2] / "csrc")
 if _forced_isa := os.environ.get("FAIRSEL_CPU_ISA"):
     select_isa(_forced_isa.lower())
 
