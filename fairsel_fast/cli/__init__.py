@@ -3,7 +3,9 @@
 import typer
 
 from fairsel_fast.cli.audit import audit
+from fairsel_fast.cli.compare import compare
 from fairsel_fast.cli.info import info
+from fairsel_fast.cli.predict import predict
 from fairsel_fast.cli.train import train
 
 __all__ = ["main"]
@@ -17,6 +19,8 @@ app = typer.Typer(
 )
 app.command()(audit)
 app.command()(train)
+app.command()(compare)
+app.command()(predict)
 app.command()(info)
 
 

@@ -49,14 +49,14 @@ def _by_group(areas: CoverageAreas) -> Table:
     for title in columns:
         table.add_column(title, justify="right", no_wrap=True)
     for group, *cells in zip(areas.groups, *columns.values(), strict=True):
-        table.add_row(Text(_name(group)), *cells)
+        table.add_row(Text(printable(group)), *cells)
     return table
 
 
 def _notes(areas: CoverageAreas) -> list[str]:
     notes = []
     if areas.undefined_groups:
-        names = ", ".join(map(_name, areas.undefined_groups))
+        names = ", ".join(map(printable, areas.undefined_groups))
         notes.append(
             f"Precision is never defined for: {names}. "
             "With too few predicted positives, a group takes no part in the gap."
@@ -74,12 +74,12 @@ def _notes(areas: CoverageAreas) -> list[str]:
 
 def _alike(areas: CoverageAreas) -> list[str]:
     spellings: dict[str, list[str]] = {}
-    for name in map(_name, areas.groups):
+    for name in map(printable, areas.groups):
         spellings.setdefault(name.casefold(), []).append(name)
     return [", ".join(names) for names in spellings.values() if len(names) > 1]
 
 
-def _name(group: object) -> str:
+def printable(group: object) -> str:
     """Control characters are spelled out, since a terminal would obey them."""
     name = str(group)
     return name if name.isprintable() else repr(name)

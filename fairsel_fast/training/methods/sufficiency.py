@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 import torch
+from torch import Tensor
 
-from fairsel_fast.data.splits import Batch, Splits
+from fairsel_fast.data.splits import UNKNOWN, Batch, Splits
 from fairsel_fast.nn import SufficiencyRegularizer
-from fairsel_fast.training.methods.base import Epoch, Losses, Method, Step
+from fairsel_fast.training.methods.base import Epoch, Losses, Method, Step, draw_rows
 from fairsel_fast.training.model import Classifier, task_loss
 
 SCHEDULES = ("joint", "alternating")
@@ -18,23 +19,59 @@ LAGGING_EPOCHS = 3
 
 
 class Sufficiency(Method):
-    defaults: ClassVar[dict[str, Any]] = {"lam": 0.7, "schedule": "joint", "head_lr": 1e-2}
+    """With `balance` at 0 this is the paper's method.
+
+    Above 0, a row is drawn in proportion to its (label, group) cell's size to the power of minus
+    `balance`. That makes up for a cell that is rarer in training than in use, and otherwise
+    overstates it; docs/results.md measures both.
+    """
+
+    defaults: ClassVar[dict[str, Any]] = {
+        "lam": 0.7,
+        "schedule": "joint",
+        "head_lr": 1e-2,
+        "balance": 0.0,
+    }
 
     def __init__(
-        self, model: Classifier, data: Splits, *, lam: float, schedule: str, head_lr: float
+        self,
+        model: Classifier,
+        data: Splits,
+        *,
+        lam: float,
+        schedule: str,
+        head_lr: float,
+        balance: float,
     ) -> None:
         super().__init__(model, data)
+        self.lam, self.schedule, self.head_lr = lam, schedule, head_lr
+        labels, groups = data.train.labels.cpu(), data.train.groups.cpu()
+        _, cells, sizes = (data.num_classes * groups + labels).unique(
+            return_inverse=True, return_counts=True
+        )
+        weights = (sizes.double() ** -balance)[cells]
+        self.row_weights = weights if balance else None
+        # The penalty needs the groups' frequencies among the rows as they are drawn.
+        known = groups != UNKNOWN
+        shares = groups[known].bincount(weights[known], minlength=len(data.group_names))
+        self.regularizer = SufficiencyRegularizer(
+            model.output.in_features, len(shares), data.num_classes, shares / shares.sum()
+        )
+
+    @classmethod
+    def check_options(cls, **options: Any) -> None:
+        lam, head_lr, balance = options["lam"], options["head_lr"], options["balance"]
         if not 0 <= lam < math.inf:
             raise ValueError(f"lam must be finite and at least 0, not {lam}")
         if not 0 < head_lr < math.inf:
             raise ValueError(f"head_lr must be finite and above 0, not {head_lr}")
-        if schedule not in SCHEDULES:
+        if not 0 <= balance <= 1:
+            raise ValueError(f"balance must be from 0 to 1, not {balance}")
+        if (schedule := options["schedule"]) not in SCHEDULES:
             raise ValueError(f"schedule must be {' or '.join(SCHEDULES)}, not {schedule!r}")
-        self.lam, self.schedule, self.head_lr = lam, schedule, head_lr
-        counts = data.train.groups.bincount(minlength=len(data.group_names))
-        self.regularizer = SufficiencyRegularizer(
-            model.output.in_features, len(counts), group_probs=counts / counts.sum()
-        )
+
+    def order(self) -> Tensor:
+        return super().order() if self.row_weights is None else draw_rows(self.row_weights)
 
     def param_groups(self) -> list[dict[str, Any]]:
         return [*super().param_groups(), self.regularizer.param_group(lr=self.head_lr)]

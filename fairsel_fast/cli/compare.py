@@ -1,0 +1,108 @@
+"""`fairsel compare`."""
+
+from itertools import product
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from fairsel_fast.cli import options
+from fairsel_fast.cli.output import JsonFlag, exit_on_bad_input, print_json, show
+from fairsel_fast.cli.progress import reporting
+
+if TYPE_CHECKING:
+    from fairsel_fast.training import Settings
+
+# Every other parameter of the command is a keyword of make_settings.
+OWN = ("dataset", "methods", "seeds", "out", "as_json")
+# These flags take a list, and each value gets a row.
+SWEPT = ("lam", "balance")
+
+
+def _sweep(text: str, default: str) -> Any:
+    return typer.Option(help=f"{text} A row for each.", metavar="X,X", show_default=default)
+
+
+def compare(
+    dataset: options.Dataset,
+    methods: Annotated[
+        str, typer.Option(metavar="M,M", help="The methods to train.")
+    ] = "erm,dro,sufficiency",
+    seeds: Annotated[int, typer.Option(help="How many seeds, counting from 0.")] = 3,
+    lam: Annotated[str | None, _sweep("Weights of the penalty.", "0.7")] = None,
+    balance: Annotated[str | None, _sweep("Strengths of balancing, 0 to 1.", "by data set")] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(help="The folder for runs and figures.", show_default="runs/compare-DATASET"),
+    ] = None,
+    schedule: options.Schedule = None,
+    head_lr: options.HeadLr = None,
+    lr: options.Lr = None,
+    batch_size: options.BatchSize = None,
+    epochs: options.Epochs = None,
+    device: options.Device = None,
+    precision: options.Precision = None,
+    workers: options.Workers = None,
+    data: options.Data = None,
+    validation: options.Validation = True,
+    limit: options.Limit = None,
+    encoder: options.Encoder = None,
+    image_size: options.ImageSize = None,
+    unknown: options.Unknown = None,
+    label: options.Label = None,
+    group: options.Group = None,
+    features: options.Features = None,
+    ignore: options.Ignore = None,
+    categories: options.Categories = None,
+    texts: options.Texts = None,
+    split: options.SplitColumn = None,
+    positive: options.Positive = None,
+    unknown_groups: options.UnknownGroups = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Train several methods over several seeds, tabulate them and draw their curves."""
+    flags = {name: value for name, value in locals().items() if name not in OWN}
+
+    from fairsel_fast import training
+    from fairsel_fast.report.comparison import comparison_report
+    from fairsel_fast.report.comparison_files import PICTURES, check_folder, save_comparison
+    from fairsel_fast.training.cluster import is_leader
+    from fairsel_fast.training.folder import RUNS
+
+    with exit_on_bad_input(), reporting(quiet=not is_leader()) as reporter:
+        rows = _rows(dataset, [name.strip() for name in methods.split(",")], flags)
+        out = out or RUNS / f"compare-{rows[0].name}"
+        check_folder(out)
+        comparison = training.compare(rows, out=out, seeds=seeds, on_progress=reporter.advance)
+        if not is_leader():
+            return
+        save_comparison(comparison, out)
+
+    if as_json:
+        figures = {name: str(out / file) for name, file in PICTURES.items()}
+        print_json({**comparison.to_dict(), "figures": figures})
+    else:
+        show(comparison_report(comparison))
+        typer.echo(f"Saved in {out}, with {', '.join(PICTURES.values())}")
+
+
+def _rows(dataset: str, methods: list[str], flags: dict[str, Any]) -> list["Settings"]:
+    """Each method with the flags that apply to it, once for each mix of the swept values."""
+    from fairsel_fast.training import make_settings
+
+    lists = {name: _numbers(name, flags[name]) for name in SWEPT if flags[name] is not None}
+    rows = []
+    for method, given in zip(methods, options.applicable(dataset, methods, flags), strict=True):
+        # λ changes fastest, so that the rows of one sweep stand together.
+        swept = [name for name in reversed(lists) if name in given]
+        for values in product(*(lists[name] for name in swept)):
+            chosen = dict(zip(swept, values, strict=True))
+            rows.append(make_settings(dataset, method, **(given | chosen)))
+    return rows
+
+
+def _numbers(flag: str, text: str) -> list[float]:
+    try:
+        return [float(item) for item in text.split(",")]
+    except ValueError:
+        raise ValueError(f"--{flag} takes numbers separated by commas, not {text!r}") from None

@@ -1,0 +1,111 @@
+"""A comparison of methods as terminal tables, with the reasons to doubt any of its rows."""
+
+from collections.abc import Iterator, Sequence
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from fairsel_fast.report.tables import printable
+from fairsel_fast.training.comparison_results import Comparison, Row, Spread, option_texts
+
+AREAS = {"accuracy_area": "Accuracy\narea", "precision_gap_area": "Precision\ngap area"}
+# With fewer predicted positives, one more error moves a precision by over 0.03.
+FEW_POSITIVES = 30
+LISTED_GROUPS = 10
+
+
+def comparison_report(comparison: Comparison) -> Group:
+    """The test split's table and, where a method has settings to choose from, the validation's."""
+    rows, seeds = comparison.rows, len(comparison.seeds)
+    over = "one seed" if seeds == 1 else f"mean ± standard deviation over {seeds} seeds"
+    parts: list[RenderableType] = []
+    if "validation" in comparison.splits and len({row.method for row in rows}) < len(rows):
+        parts += [Text("Validation split: choose settings here", style="bold")]
+        parts += [*_section(rows, "validation"), Text()]
+    parts += [Text(f"Test split of {printable(comparison.dataset)}: {over}", style="bold")]
+    parts += _section(rows, "test")
+    if rows[0].trials[0].measured("reweighted"):
+        title = "Test split, reweighted to the training rows' mix of labels and groups"
+        parts += [Text(title, style="bold"), _reweighted(rows)]
+    parts += [Text(warning, style="yellow") for row in rows for warning in _warnings(row)]
+    return Group(*parts, *map(Text, _legend(rows)))
+
+
+def _section(rows: Sequence[Row], split: str) -> list[RenderableType]:
+    quoted = split == "test" and any(row.paper for row in rows)
+    table = _table("Fewest\npos.", *(["Paper's\nareas"] if quoted else []))
+    flags = []
+    for row in rows:
+        cells = [_spread(row.spread(area, split)) for area in AREAS]
+        cells.append(f"{row.fewest_positives(split):,}")
+        if quoted:
+            cells.append("/".join(f"{area:.3f}"[1:] for area in row.paper or ()))
+        own = [Text(f"! {row.name}: {flag}", style="yellow") for flag in _flags(row, split)]
+        table.add_row(Text(f"{row.name} !", style="yellow") if own else Text(row.name), *cells)
+        flags += own
+    return [table, *flags]
+
+
+def _reweighted(rows: Sequence[Row]) -> Table:
+    table = _table()
+    for row in rows:
+        table.add_row(Text(row.name), *(_spread(row.spread(area, "reweighted")) for area in AREAS))
+    return table
+
+
+def _table(*more_titles: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    table.add_column("Method", overflow="fold")
+    for title in [*AREAS.values(), *more_titles]:
+        table.add_column(title, justify="right", no_wrap=True)
+    return table
+
+
+def _flags(row: Row, split: str) -> Iterator[str]:
+    """A small gap is no merit in a model that has stopped predicting positive for a group."""
+    undefined = row.undefined_groups(split)
+    if undefined:
+        listed = [f"{printable(group)} ({_seeds(seeds)})" for group, seeds in undefined.items()]
+        more = f" and {len(listed) - LISTED_GROUPS} more" if len(listed) > LISTED_GROUPS else ""
+        yield (
+            f"precision is never defined for {', '.join(listed[:LISTED_GROUPS])}{more}. "
+            "A group with no predicted positives takes no part in the gap."
+        )
+    elif row.fewest_positives(split) < FEW_POSITIVES:
+        yield f"a group has under {FEW_POSITIVES} predicted positives, so the gap is noisy."
+    gaps = row.spread("precision_gap_area", split)
+    if 0 < len(gaps.defined) < len(gaps.values):
+        yield f"the gap is defined in only {len(gaps.defined)} of {len(gaps.values)} seeds."
+
+
+def _warnings(row: Row) -> Iterator[str]:
+    """The first run's own warnings stand for the others', which differ only in their figures."""
+    warned = [trial for trial in row.trials if trial.metrics["warnings"]]
+    if warned:
+        seeds = _seeds([trial.seed for trial in warned])
+        said = " ".join(warned[0].metrics["warnings"])
+        yield f"{row.name} warned in {seeds}. The first: {said}"
+
+
+def _legend(rows: Sequence[Row]) -> Iterator[str]:
+    yield "Fewest pos.: the fewest rows predicted positive in any group and seed."
+    if any(row.paper for row in rows):
+        yield "Paper's areas: quoted from Table 2 of Lee, Bu et al. (2021), not measured here."
+    if any(row.options.get("balance") for row in rows):
+        yield "With balance above 0, rare rows are drawn more often. The paper's method has 0."
+    for row in {row.method: row for row in rows}.values():
+        shared = option_texts(item for item in row.options.items() if item[0] not in row.shown)
+        if shared:
+            yield f"Options of {row.method}: {', '.join(shared)}."
+
+
+def _spread(spread: Spread) -> str:
+    if spread.mean is None:
+        return "undefined"
+    return f"{spread.mean:.3f}" + ("" if spread.std is None else f" ± {spread.std:.3f}")
+
+
+def _seeds(seeds: Sequence[int]) -> str:
+    return f"seed{'s' if len(seeds) > 1 else ''} {', '.join(map(str, seeds))}"
