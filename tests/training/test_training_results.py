@@ -1,4 +1,4 @@
-"""Whole runs reach the results that docs/training.md reports."""
+"""Whole runs reach the results that docs/results.md reports."""
 
 from functools import cache
 from statistics import mean
@@ -23,10 +23,10 @@ def mean_gap(method, **changes):
 
 
 @pytest.mark.parametrize(("lam", "share"), [(0.7, 0.8), (3.0, 0.4)])
-def test_sufficiency_narrows_the_gap_on_spurious(lam, share):
-    assert mean_gap("sufficiency", lam=lam) <= share * mean_gap("erm")
+def test_the_penalty_alone_narrows_the_gap_on_spurious(lam, share):
+    assert mean_gap("sufficiency", lam=lam, balance=0) <= share * mean_gap("erm")
     for seed in range(3):
-        run = spurious("sufficiency", seed, lam=lam)
+        run = spurious("sufficiency", seed, lam=lam, balance=0)
         # A gap can also shrink because the model is useless, or is seldom defined.
         assert run.test.areas.accuracy_area > 0.92
         assert run.test.areas.precision_gap_coverage > 0.95
@@ -35,7 +35,12 @@ def test_sufficiency_narrows_the_gap_on_spurious(lam, share):
 
 @pytest.mark.parametrize(
     ("method", "changes", "share"),
-    [("dro", {}, 0.3), ("sufficiency", {"schedule": "alternating"}, 0.85)],
+    [
+        ("dro", {}, 0.3),
+        ("sufficiency", {}, 0.35),
+        ("sufficiency", {"lam": 3.0}, 0.2),
+        ("sufficiency", {"schedule": "alternating", "balance": 0}, 0.85),
+    ],
 )
 def test_the_other_ways_narrow_it_too(method, changes, share):
     gap = spurious(method, 0, **changes).test.areas.precision_gap_area
@@ -46,6 +51,8 @@ def test_adult_with_the_defaults():
     areas = train(make_settings("adult")).test.areas
     assert (areas.rows, areas.groups, areas.undefined_groups) == (15_060, ["Female", "Male"], [])
     assert areas.accuracy_area >= 0.93
+    assert areas.precision_gap_area < 0.045
+    assert areas.group_predicted_positives.min() > 200
 
 
 def test_slow_heads_are_reported():
@@ -78,7 +85,7 @@ class PlainRegularizer(SufficiencyRegularizer):
 
 
 def test_fused_and_plain_training_converge_alike(monkeypatch):
-    fused = spurious("sufficiency", 0, lam=0.7)
+    fused = spurious("sufficiency", 0)
     monkeypatch.setattr(sufficiency, "SufficiencyRegularizer", PlainRegularizer)
     plain = train(fused.settings)
     assert isinstance(plain.method.regularizer, PlainRegularizer)
