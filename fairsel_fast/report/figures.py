@@ -61,7 +61,7 @@ def _precision(comparison: Comparison, curves: Sequence[RowCurves]) -> Figure:
         _mark_undefined(panel, curve.row)
     axes[0].set_xlim(0, 1)
     entries = _group_entries(comparison, colours)
-    if others := len(comparison.group_names) - len(colours):
+    if others := len(_group_sizes(curves[0])) - len(colours):
         entries.append((f"{others} smaller", {"color": GREY}))
     legend(figure, entries, "Group")
     return figure
@@ -72,9 +72,7 @@ def _margins(comparison: Comparison, curves: Sequence[RowCurves]) -> Figure:
     titles = [row.name for row in comparison.rows]
     figure, axes = panels(titles, heading, "Margin (below 0 is wrong)", "Density")
     colours = _group_colours(curves[0])
-    ends = [
-        np.quantile(curve.margins[group], SHOWN) for curve in curves for group in colours
-    ]
+    ends = [np.quantile(curve.margins[group], SHOWN) for curve in curves for group in colours]
     low, high = np.min(ends, initial=0), np.max(ends, initial=0)
     width = (high - low) / BINS or 1.0
     # An edge at 0, so that no bin mixes right and wrong predictions.
@@ -86,7 +84,7 @@ def _margins(comparison: Comparison, curves: Sequence[RowCurves]) -> Figure:
             density = np.histogram(values, edges)[0] / len(values) / width
             panel.stairs(density, edges, color=colour, fill=True, alpha=0.15)
             panel.stairs(density, edges, color=colour, linewidth=1.2)
-    cut = len(colours) < len(comparison.group_names)
+    cut = len(colours) < len(_group_sizes(curves[0]))
     legend(figure, _group_entries(comparison, colours), "Largest groups" if cut else "Group")
     return figure
 
@@ -139,9 +137,13 @@ def _sweeps(comparison: Comparison) -> dict[str, list[Row]]:
     }
 
 
+def _group_sizes(curves: RowCurves) -> dict[int, int]:
+    return {group: len(values) for group, values in enumerate(curves.margins) if len(values)}
+
+
 def _group_colours(curves: RowCurves) -> dict[int, str]:
     """Colours for the groups with the most test rows; the eye cannot follow more."""
-    sizes = {group: len(values) for group, values in enumerate(curves.margins) if len(values)}
+    sizes = _group_sizes(curves)
     largest = sorted(sizes, key=lambda group: -sizes[group])[: len(COLOURS)]
     return dict(zip(sorted(largest), COLOURS, strict=False))
 

@@ -48,13 +48,17 @@ def compare(
     # Seed by seed, so that a comparison that is cut short is whole for fewer seeds.
     for seed in range(seeds):
         for index, row in enumerate(rows):
-            settings, title = replace(row, seed=seed), row_name(row.method, shown[index])
+            settings = replace(row, seed=seed)
+            title = f"{row_name(row.method, shown[index])}, seed {seed}"
             place = shelf.place(settings, shown[index]) if shelf else (Path(), False)
             folder, reused = cluster.from_leader(place)
             number = f"{seed * len(rows) + index + 1}/{seeds * len(rows)}"
-            log.info("Run %s: %s, seed %d%s", number, title, seed, " (reused)" if reused else "")
+            log.info("Run %s: %s%s", number, title, " (reused)" if reused else "")
             if not reused:
-                train(settings, data=data, out=folder, resume=True, on_progress=on_progress)
+                try:
+                    train(settings, data=data, out=folder, resume=True, on_progress=on_progress)
+                except ValueError as error:
+                    raise ValueError(f"{title}: {error}") from error
             saved = cluster.from_leader(read_run(folder) if shelf else None)
             assert saved is not None
             trials[index].append(Trial(seed, folder, saved.metrics, saved.predictions, reused))

@@ -1,0 +1,111 @@
+import inspect
+import json
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from matplotlib.image import imread
+from typer.testing import CliRunner
+
+from fairsel_fast.cli import app
+from fairsel_fast.cli.compare import compare
+from fairsel_fast.cli.train import train
+
+QUICK = "compare spurious --epochs 1 --limit 300 --seeds 1"
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def fairsel(command):
+    return CliRunner().invoke(app, command.split())
+
+
+def test_json_names_every_run_and_figure_and_a_second_call_trains_nothing():
+    first = fairsel(f"{QUICK} --seeds 2 --lam 0.7,3 --balance 0 --json")
+    assert (first.exit_code, "Warning" in first.stderr) == (0, False), first.output
+    result = json.loads(first.stdout, parse_constant=pytest.fail)
+    names = [row["name"] for row in result["results"]]
+    assert names == ["erm", "dro", "sufficiency λ=0.7", "sufficiency λ=3"]
+    figures = result.pop("figures")
+    assert list(figures) == ["accuracy", "precision", "margins", "tradeoff"]
+    assert all(imread(path).std() > 0 for path in figures.values())
+    assert json.loads(Path("runs/compare-spurious/comparison.json").read_text()) == result
+
+    second = fairsel(f"{QUICK} --seeds 2 --methods sufficiency --lam 3,0.7 --balance 0")
+    assert second.stderr.count("(reused)") == second.stderr.count("Run ") == 4
+    validation, test = second.stdout.split("Test split")
+    for text, row in (
+        (test, result["results"][3]),
+        (validation, result["results"][3]["validation"]),
+    ):
+        assert "{mean:.3f} ± {std:.3f}".format(**row["accuracy_area"]) in text
+
+
+def test_adult_stands_beside_the_paper():
+    result = fairsel("compare adult --epochs 1 --limit 500 --seeds 1 --methods erm,sufficiency")
+    assert result.exit_code == 0, result.output
+    text = " ".join(result.stdout.split())
+    assert all(part in text for part in (".931/.220", ".887/.021", "quoted", "balance=0.5"))
+
+
+def test_a_table_of_three_classes_with_unknown_groups_and_no_validation():
+    draw = random.Random(0)
+    rows = [f"{'uvw'[i % 3]},{'ab?a'[i % 4]},{draw.gauss(i % 3, 1)}" for i in range(240)]
+    Path("mine.csv").write_text("\n".join(["y,g,x", *rows]))
+    flags = "--label y --group g --unknown-group ? --positive w --no-validation --epochs 2"
+    result = fairsel(f"compare mine.csv {flags} --seeds 1 --methods erm --lam 1,2 --json")
+    assert result.exit_code == 0, result.output
+    assert result.stderr.count("--lam has no effect on erm") == 1
+    found = json.loads(result.stdout)
+    assert (found["groups"], [row["validation"] for row in found["results"]]) == (
+        ["a", "b"],
+        [None],
+    )
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--methods erm,svm", "no method 'svm'"),
+        ("--methods erm,erm", "erm is named twice"),
+        ("--lam 3,3.0", "is named twice"),
+        ("--lam 0.7,-1", "lam must be"),
+        ("--lam 0.7;3", "numbers separated by commas"),
+        ("--balance 2", "balance must be"),
+        ("--schedule often", "joint or alternating"),
+        ("--seeds 0", "seeds must be"),
+        ("--device cuda:99", "not available"),
+    ],
+)
+def test_bad_input_exits_before_any_training(flags, message):
+    result = fairsel(f"{QUICK} {flags}")
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert message in result.stderr
+    assert list(Path().iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "out"), [("precision.png", "."), ("comparison.json", "."), ("notes", "notes")]
+)
+def test_a_users_own_file_is_not_replaced(name, out):
+    Path(name).write_text("{}")
+    result = fairsel(f"{QUICK} --out {out}")
+    assert (result.exit_code, name in result.stderr) == (2, True)
+    assert [path.read_text() for path in Path().iterdir()] == ["{}"]
+
+
+def test_it_takes_every_flag_of_train():
+    ours, theirs = (set(inspect.signature(command).parameters) for command in (compare, train))
+    assert theirs - ours == {"method", "seed", "resume"}
+
+
+def test_help_loads_neither_torch_nor_matplotlib():
+    command = [sys.executable, "-X", "importtime", "-m", "fairsel_fast", "compare", "--help"]
+    result = subprocess.run(command, capture_output=True, encoding="utf-8", check=True)
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert imported & {"typer", "torch", "matplotlib"} == {"typer"}

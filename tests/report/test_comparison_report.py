@@ -1,0 +1,151 @@
+"""A comparison's tables and figures, from predictions written by hand."""
+
+import io
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from matplotlib import rc_context
+from rich.console import Console
+
+from fairsel_fast.report.comparison import comparison_report
+from fairsel_fast.report.curves import margins
+from fairsel_fast.report.figures import comparison_figures
+from fairsel_fast.training import UNKNOWN, Split, Splits
+from fairsel_fast.training.comparison_results import Comparison, Row, Trial
+from fairsel_fast.training.evaluation import evaluate
+
+LABELS = [1, 1, 0, 0, 1, 0]
+GROUPS = [0, 1, 0, 1, 0, 1]
+LOGITS = [4.0, 3, 2, 2, 1, -1]  # The accuracy area is 13/18, and the gap area 1/15.
+NONE_FOR_B = [4.0, -3, 2, -2, 1, -1]
+
+
+def made(*seeds, names=("a", "b"), labels=LABELS, groups=GROUPS, lams=(None,), **extra):
+    """A comparison whose every row has these logits, a list for each seed."""
+    rows = Split(torch.zeros(len(labels)), torch.tensor(labels), torch.tensor(groups))
+    data = Splits(rows, None, rows, list(names))
+
+    def trial(seed, logits):
+        metrics = evaluate(logits, rows, data).to_dict() | {"warnings": [], "train_seconds": 1}
+        return Trial(seed, Path(), metrics | extra, lambda: (rows.labels, rows.groups, logits))
+
+    trials = [trial(seed, torch.as_tensor(logits)) for seed, logits in enumerate(seeds)]
+    options = [{} if lam is None else {"lam": lam} for lam in lams]
+    return Comparison("toy", list(names), 1, [Row("m", x, x, trials) for x in options], [])
+
+
+def printed(comparison):
+    console = Console(file=io.StringIO(), width=80)
+    console.print(comparison_report(comparison))
+    return " ".join(console.file.getvalue().split())
+
+
+def test_the_table_gives_the_mean_and_the_sample_deviation():
+    perfect = [1.0, 1, -1, -1, 1, -1]
+    mean, deviation = (13 / 18 + 1) / 2, (5 / 18) / math.sqrt(2)
+    assert f"{mean:.3f} ± {deviation:.3f} 0.033 ± 0.047 1 " in printed(made(LOGITS, perfect))
+    assert "0.722 0.067 2 " in printed(made(LOGITS))
+
+
+def test_a_seed_with_no_positives_for_a_group_is_flagged_everywhere():
+    comparison = made(LOGITS, NONE_FOR_B)
+    text = printed(comparison)
+    assert "! m: precision is never defined for b (seed 1)" in text
+    assert "the gap is defined in only 1 of 2 seeds" in text
+    (result,) = comparison.to_dict()["results"]
+    assert result["precision_gap_area"]["values"] == [pytest.approx(1 / 15), None]
+    assert [run["undefined_groups"] for run in result["runs"]] == [[], ["b"]]
+    figures = comparison_figures(comparison)
+    assert "b (1 of 2 seeds)" in figures["precision"].axes[0].texts[0].get_text()
+    assert "never defined" in figures["tradeoff"].axes[0].texts[0].get_text()
+
+
+def test_a_third_group_cannot_hide_behind_a_defined_gap():
+    text = printed(made(LOGITS, names="abc", groups=[0, 1, 0, 1, 0, 2]))
+    assert "0.067" in text
+    assert "never defined for c (seed 0)" in text
+
+
+@pytest.mark.parametrize(("copies", "flagged"), [(14, True), (15, False)])
+def test_few_positives_are_flagged(copies, flagged):
+    text = printed(made(LOGITS * copies, labels=LABELS * copies, groups=GROUPS * copies))
+    assert ("!" in text) == flagged
+
+
+def test_warnings_and_reweighted_figures_are_passed_on():
+    reweighted = {"accuracy_area": 0.123, "precision_gap_area": None}
+    text = printed(made(LOGITS, LOGITS, warnings=["heads lag"], reweighted=reweighted))
+    assert "m warned in seeds 0, 1. The first: heads lag" in text
+    assert "m 0.123 ± 0.000 undefined" in text
+
+
+def test_the_lines_are_the_curves():
+    figures = comparison_figures(made(LOGITS))
+    (accuracy,) = figures["accuracy"].axes[0].lines
+    by_sixths = {round(6 * x): y for x, y in accuracy.get_xydata()}
+    assert by_sixths == pytest.approx({1: 1, 2: 1, 4: 1 / 2, 6: 2 / 3})
+    a, b = (line.get_ydata()[[0, -1]] for line in figures["precision"].axes[0].lines)
+    np.testing.assert_allclose([a, b], [[1, 2 / 3], [math.nan, 1 / 2]])
+    point = figures["tradeoff"].axes[0].lines[0].get_xydata()
+    np.testing.assert_allclose(point.astype(float), [[13 / 18, 1 / 15]])
+
+
+def test_a_group_with_no_test_rows_shifts_no_other():
+    figure = comparison_figures(made(LOGITS, names="xab", groups=[1, 2, 1, 2, 1, UNKNOWN]))
+    precision = figure["precision"]
+    assert [text.get_text() for text in precision.legends[0].get_texts()] == ["a", "b"]
+    ends = {line.get_color(): line.get_ydata()[-1] for line in precision.axes[0].lines}
+    colours = [handle.get_color() for handle in precision.legends[0].legend_handles]
+    assert [ends[colour] for colour in colours] == pytest.approx([2 / 3, 1 / 2])
+
+
+def test_margins_are_signed_confidences():
+    assert margins(torch.tensor(LABELS), torch.tensor(LOGITS)).tolist() == [
+        2,
+        1.5,
+        -1,
+        -1,
+        0.5,
+        0.5,
+    ]
+    three = torch.tensor([[4.0, 0, 0], [4.0, 0, 0]])
+    assert margins(torch.tensor([0, 2]), three).tolist() == pytest.approx([2, -2])
+
+
+def test_the_mass_left_of_zero_is_the_error_rate():
+    logits = torch.randn(4000) + 1
+    figure = comparison_figures(made(logits, labels=[1] * 4000, groups=[0, 1] * 2000))["margins"]
+    density, edges, _ = figure.axes[0].patches[0].get_data()
+    wrong = (density * np.diff(edges))[edges[1:] <= 0].sum()
+    assert wrong == pytest.approx((logits[::2] < 0).float().mean().item(), abs=0.003)
+
+
+def test_a_sweep_is_one_line_in_the_order_of_lam():
+    panel = comparison_figures(made(LOGITS, lams=(10, 0.7, 3)))["tradeoff"].axes[0]
+    assert [text.get_text() for text in panel.texts] == ["λ=0.7", "λ=3", "λ=10"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_names_stay_text():
+    names = ["$\\frac$ [/bold]", "_hidden\x1b[2J"]
+    comparison = replace(made([-1.0] * 6, names=names), dataset="$\\oops$ [red]")
+    text = printed(comparison)
+    assert all(part in text for part in (names[0], repr(names[1]), comparison.dataset))
+    with rc_context({"text.usetex": True}):
+        figures = comparison_figures(comparison)
+    shown = [text.get_text() for text in figures["margins"].legends[0].get_texts()]
+    assert shown == [names[0], repr(names[1])]
+    for figure in figures.values():
+        figure.draw_without_rendering()  # A formula that does not parse would raise here.
+
+
+def test_of_many_groups_the_largest_are_named():
+    groups = [group for group in range(30) for _ in range(group + 1)]
+    comparison = made(torch.randn(465), names=range(30), labels=[1] * 465, groups=groups)
+    figure = comparison_figures(comparison)["precision"]
+    shown = [text.get_text() for text in figure.legends[0].get_texts()]
+    assert (shown, len(figure.axes[0].lines)) == ([*map(str, range(23, 30)), "23 smaller"], 30)
