@@ -12,6 +12,7 @@ from fairsel_fast.data.splits import Split
 from fairsel_fast.training.engine import Engine
 from fairsel_fast.training.methods.base import Epoch, Method
 from fairsel_fast.training.model import Classifier
+from fairsel_fast.training.stepping import stepper
 
 PREDICTION_BATCH = 8192
 
@@ -37,7 +38,7 @@ def fit(
 ) -> Iterator[Epoch]:
     """Train the epochs after `done`, yielding for each the means of what the method reports."""
     engine = engine or Engine(method.model)
-    scaler = engine.scaler
+    scaler, update = engine.scaler, stepper(optimizer)
     parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     for number in range(done + 1, epochs + 1):
         seed_stage(seed, number)
@@ -49,7 +50,7 @@ def fit(
                     loss, scalars = step(batch)
                     if scaler is None:
                         torch.autograd.backward(loss)
-                        optimizer.step()
+                        update()
                     else:
                         torch.autograd.backward(scaler.scale(loss))
                         scaler.step(optimizer)
