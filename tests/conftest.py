@@ -1,10 +1,13 @@
 import os
+import uuid
 
+import downloads
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
 import fairsel_fast as fs
+from fairsel_fast.data.text_encoder import TextEncoder
 from fairsel_fast.ops import core
 
 settings.register_profile(
@@ -58,3 +61,27 @@ def set_threads():
     default = torch.get_num_threads()
     yield torch.set_num_threads
     torch.set_num_threads(default)
+
+
+@pytest.fixture(autouse=True)
+def embedding_cache(tmp_path_factory, monkeypatch):
+    """Keeps each test out of the user's cache, and out of other tests'."""
+    folder = tmp_path_factory.getbasetemp() / f"cache-{uuid.uuid4().hex}"
+    monkeypatch.setenv("FAIRSEL_CACHE", str(folder))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def bert(tmp_path_factory):
+    """A folder with the smallest pretrained BERT, which is fetched by name."""
+    pytest.importorskip("transformers")
+    encoder, folder = TextEncoder(downloads.TINY_BERT), tmp_path_factory.mktemp("bert")
+    encoder.model.save_pretrained(folder)
+    encoder.tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    pytest.importorskip("timm")
+    return str(downloads.tiny_backbone(tmp_path_factory.mktemp("backbone")))

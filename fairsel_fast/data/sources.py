@@ -74,6 +74,8 @@ class DatasetSource(Source):
             batch_size=None,
             num_workers=self.workers,
             pin_memory=device.type == "cuda",
+            # Seeds the workers by epoch and by process, and leaves the global generator alone.
+            generator=torch.Generator().manual_seed(torch.initial_seed() ^ int(batches[0][0])),
         )
         for inputs in loader:
             if isinstance(inputs, UnreadableRow):

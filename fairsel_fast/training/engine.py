@@ -51,6 +51,8 @@ class Engine:
         if self.cluster.size == 1:
             batches = rows.batches(size, order)
         else:
+            # A data set with random augmentation can put the processes' generators out of step.
+            order = self.cluster.from_leader(order)
             batches = map(_shared, rows.batches(size, order, self.cluster.share))
         if isinstance(rows.inputs, Tensor):  # Such a pass is over in a moment.
             return batches
