@@ -36,16 +36,18 @@ def comparison_report(comparison: Comparison) -> Group:
 def _section(rows: Sequence[Row], split: str) -> list[RenderableType]:
     quoted = split == "test" and any(row.paper for row in rows)
     table = _table("Fewest\npos.", *(["Paper's\nareas"] if quoted else []))
-    flags = []
+    flagged: dict[str, list[str]] = {}
     for row in rows:
         cells = [_spread(row.spread(area, split)) for area in AREAS]
         cells.append(f"{row.fewest_positives(split):,}")
         if quoted:
             cells.append("/".join(f"{area:.3f}"[1:] for area in row.paper or ()))
-        own = [Text(f"! {row.name}: {flag}", style="yellow") for flag in _flags(row, split)]
+        own = list(_flags(row, split))
         table.add_row(Text(f"{row.name} !", style="yellow") if own else Text(row.name), *cells)
-        flags += own
-    return [table, *flags]
+        for flag in own:
+            flagged.setdefault(flag, []).append(row.name)
+    notes = (f"! {', '.join(names)}: {flag}" for flag, names in flagged.items())
+    return [table, *(Text(note, style="yellow") for note in notes)]
 
 
 def _reweighted(rows: Sequence[Row]) -> Table:

@@ -40,7 +40,8 @@ def _accuracy(comparison: Comparison, curves: Sequence[RowCurves]) -> Figure:
     by_name, entries = {curve.row.name: curve for curve in curves}, []
     for rows, colour in zip(_sweeps(comparison).values(), cycle(COLOURS)):
         for row, dashes in zip(rows, cycle(DASHES)):
-            curve, style = by_name[row.name], {"color": colour, "linestyle": dashes}
+            curve = by_name[row.name]
+            style: dict[str, Any] = {"color": colour, "linestyle": dashes}
             mean_and_range(panel, curve.coverage, curve.accuracy, **style)
             entries.append((row.name, style))
     panel.set_xlim(0, 1)

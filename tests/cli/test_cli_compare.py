@@ -1,6 +1,8 @@
 import inspect
 import json
+import os
 import random
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -109,3 +111,26 @@ def test_help_loads_neither_torch_nor_matplotlib():
     result = subprocess.run(command, capture_output=True, encoding="utf-8", check=True)
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert imported & {"typer", "torch", "matplotlib"} == {"typer"}
+
+
+def test_two_processes_make_one_comparison():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    torchrun = f"--nproc-per-node=2 --master-addr=127.0.0.1 --master-port={port} -m fairsel_fast"
+    command = f"{QUICK} --methods erm,sufficiency --json --out"
+    assert fairsel(f"{QUICK} --methods erm --out both").exit_code == 0
+    result = subprocess.run(
+        [sys.executable, "-m", "torch.distributed.run", *f"{torchrun} {command} both".split()],
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"},
+        capture_output=True,
+        encoding="utf-8",
+        timeout=300,
+    )
+    assert result.returncode == 0, result.stderr
+    erm, together = json.loads(result.stdout)["results"]
+    assert [row["runs"][0]["reused"] for row in (erm, together)] == [True, False]
+    alone = json.loads(fairsel(f"{command} alone").stdout)["results"][1]
+    assert together["accuracy_area"]["mean"] == pytest.approx(
+        alone["accuracy_area"]["mean"], abs=1e-3
+    )
