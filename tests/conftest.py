@@ -84,4 +84,4 @@ def bert(tmp_path_factory):
 @pytest.fixture(scope="session")
 def backbone(tmp_path_factory):
     pytest.importorskip("timm")
-    return str(downloads.tiny_backbone(tmp_path_factory.mktemp("backbone")))
+    return str(downloads.untrained_backbone(tmp_path_factory.mktemp("backbone")))

@@ -171,16 +171,16 @@ def chexpert(folder, layout, patients=60):
     return folder
 
 
-def tiny_backbone(folder):
-    """A small ResNet with random weights, saved as timm's models are on the hub."""
+def untrained_backbone(folder, architecture="test_resnet"):
+    """Random weights, saved as timm's models are on the hub. The default is a very small ResNet."""
     import timm
     import torch
     from safetensors.torch import save_file
 
     torch.manual_seed(0)
-    network = timm.create_model("test_resnet")
+    network = timm.create_model(architecture)
     folder.mkdir(parents=True, exist_ok=True)
     save_file(network.state_dict(), folder / "model.safetensors")
-    config = {"architecture": "test_resnet", "pretrained_cfg": network.pretrained_cfg}
+    config = {"architecture": architecture, "pretrained_cfg": network.pretrained_cfg}
     (folder / "config.json").write_text(json.dumps(config))
     return folder

@@ -16,6 +16,9 @@ def predict(
     threshold: Annotated[
         float | None, typer.Option(help="Abstain on rows whose confidence is below this.")
     ] = None,
+    encoder: Annotated[
+        str | None, typer.Option(help="Where the run's pretrained model is, if it has moved.")
+    ] = None,
     device: Annotated[
         str | None, typer.Option(help="cpu, cuda or cuda:N.", show_default="a GPU if there is one")
     ] = None,
@@ -26,7 +29,13 @@ def predict(
 
     with exit_on_bad_input(), reporting() as reporter:
         counts = predict_file(
-            run, file, out, threshold=threshold, device=device, on_progress=reporter.advance
+            run,
+            file,
+            out,
+            threshold=threshold,
+            encoder=encoder,
+            device=device,
+            on_progress=reporter.advance,
         )
     if as_json:
         print_json({**counts, "out": str(out)})

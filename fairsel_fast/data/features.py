@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from fairsel_fast.data.encoding import Columns, Encoding
+from fairsel_fast.data.encoding import MAX_CATEGORIES, Columns, Encoding
 from fairsel_fast.data.names import plain
 from fairsel_fast.data.table import Table
 
@@ -23,9 +23,10 @@ def infer_kind(table: Table, column: str) -> Kind:
     # Mostly numbers is numbers, so that a typo is refused and does not make a thousand categories.
     if numeric > filled / 2:
         return "number"
-    if distinct <= max(FEW_VALUES, filled / 2):
-        return "category"
-    return "text" if mean_words >= PROSE_WORDS else "identifier"
+    repeats = distinct <= max(FEW_VALUES, filled / 2)
+    if mean_words >= PROSE_WORDS and (not repeats or distinct > MAX_CATEGORIES):
+        return "text"
+    return "category" if repeats else "identifier"
 
 
 def read_columns(
@@ -34,7 +35,8 @@ def read_columns(
     """Numbers as floats, with NaN where missing, and categories as lower-case strings."""
     columns: dict[str, NDArray[Any]] = {}
     for name in numbers:
-        values = table.numbers(name, allow_missing=True, expected=f"a number{advice}")
+        expected = f"a number, with no unit or thousands separator{advice}"
+        values = table.numbers(name, allow_missing=True, expected=expected)
         if (huge := np.abs(values) > np.finfo(np.float32).max).any():
             raise table.cell_error(name, int(huge.argmax()), "a finite number")
         columns[name] = values

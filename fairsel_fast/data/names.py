@@ -1,6 +1,7 @@
 """Columns that name things: groups, classes and splits."""
 
 import re
+import unicodedata
 from collections.abc import Collection
 from typing import Any
 
@@ -54,6 +55,22 @@ def read_names(
     return [kind(name) for name in ordered], lookup[codes]
 
 
+def check_spellings(table: Table, column: str, names: list[Any], ids: NDArray[np.int32]) -> None:
+    """Refuse "South" beside "south.", which would each be trained as a thing of its own."""
+    first_of: dict[str, str] = {}
+    for index in np.argsort(-np.bincount(ids[ids != UNKNOWN]), kind="stable"):
+        name = str(names[index])
+        first = first_of.setdefault(loosely(name), name)
+        if first != name:
+            raise table.cell_error(
+                column, int((ids == index).argmax()), f"the spelling {first!r}, as in other rows"
+            )
+
+
+def loosely(name: object) -> str:
+    return unicodedata.normalize("NFKC", str(name)).casefold().rstrip(".")
+
+
 def read_parts(table: Table, column: str) -> NDArray[np.int64]:
     """TRAIN, VALIDATION or TEST for each row."""
     texts, codes = table.categories(column)
@@ -65,7 +82,7 @@ def read_parts(table: Table, column: str) -> NDArray[np.int64]:
 
 def plain(text: str) -> str | int | None:
     """A name as its writer meant it: `1.0` is 1, and a missing value is None."""
-    text = text.strip()
+    text = unicodedata.normalize("NFC", text.strip())
     if text.casefold() in _MISSING:
         return None
     whole = _WHOLE_NUMBER.fullmatch(text)

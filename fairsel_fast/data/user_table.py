@@ -12,7 +12,14 @@ from numpy.typing import NDArray
 from fairsel_fast.data.encoding import Encoding
 from fairsel_fast.data.features import Kind, gaps, infer_kind, read_columns
 from fairsel_fast.data.header import name_key
-from fairsel_fast.data.names import plain, read_groups, read_names, read_parts
+from fairsel_fast.data.names import (
+    check_spellings,
+    loosely,
+    plain,
+    read_groups,
+    read_names,
+    read_parts,
+)
 from fairsel_fast.data.sampling import TRAIN, VALIDATION, divide, hold_out, places_within
 from fairsel_fast.data.splits import Split, Splits
 from fairsel_fast.data.table import Table
@@ -57,6 +64,7 @@ def load(
     table = Table(path, named, every_column=not features)
     class_names, labels, positive_class = _read_labels(table, label, positive)
     group_names, groups = read_groups(table, group, unknown_groups)
+    check_spellings(table, group, group_names, groups)
     if len(group_names) < 2:
         raise ValueError(f"column {group!r} must hold two groups or more, but has {group_names}")
     parts = _read_parts(table, split, places_within(labels, groups), validation)
@@ -80,6 +88,7 @@ def load(
     notes = [
         f"Classes: {_listed(class_names)}; the positive one is {class_names[positive_class]!r}."
     ]
+    notes.append(f"Groups: {_listed(group_names)}.")
     notes += [f"{_HEADINGS[kind]}: {_listed(names)}." for kind, names in kinds.items() if names]
     return Splits.of(
         rows,
@@ -98,21 +107,20 @@ def _read_labels(
 ) -> tuple[list[Any], NDArray[np.int32], int]:
     """The classes, each row's index into them, and the index of the positive one."""
     names, labels = read_names(table, column, "a class")
-    spellings: dict[str, str] = {}
-    for index, name in enumerate(map(str, names)):
-        first = spellings.setdefault(name.casefold(), name)
-        if first != name or _FRACTION.fullmatch(name):
-            expected = f"one spelling of {first!r}" if first != name else "a class, not a score"
-            raise table.cell_error(column, int((labels == index).argmax()), expected)
+    check_spellings(table, column, names, labels)
+    for index, name in enumerate(names):
+        if _FRACTION.fullmatch(str(name)):
+            raise table.cell_error(column, int((labels == index).argmax()), "a class, not a score")
     if not 2 <= len(names) <= MAX_CLASSES:
         raise ValueError(
             f"column {column!r} must hold 2 to {MAX_CLASSES} classes, but has {_listed(names)}"
         )
     index = 1
     if positive is not None:
-        if (wanted := str(plain(str(positive))).casefold()) not in spellings:
+        spellings, wanted = list(map(loosely, names)), loosely(plain(str(positive)))
+        if wanted not in spellings:
             raise ValueError(f"column {column!r} has no class {positive!r}, only {_listed(names)}")
-        index = list(spellings).index(wanted)
+        index = spellings.index(wanted)
     # A binary model's one logit is that of class 1.
     if len(names) == 2 and index == 0:
         return names[::-1], 1 - labels, 1

@@ -23,6 +23,8 @@ from fairsel_fast.training.settings import Settings
 
 RUNS = Path("runs")
 LOCK = ".lock"
+# The image workers of a killed run hold its lock for the few seconds that they outlive it.
+RESUME_WAIT_SECONDS = 10
 
 
 def default_folder(settings: Settings, resume: bool) -> Path:
@@ -46,7 +48,7 @@ def claim_folder(path: Path, settings: Settings, resume: bool) -> Iterator["RunF
     path.mkdir(parents=True, exist_ok=True)
     lock = FileLock(path / LOCK)
     try:
-        lock.acquire(blocking=False)
+        lock.acquire(timeout=RESUME_WAIT_SECONDS if resume else 0)
     except Timeout:
         raise ValueError(f"another run is writing to {path}; name another folder") from None
     try:

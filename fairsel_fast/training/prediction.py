@@ -32,13 +32,16 @@ def predict_file(
     out: Path | str,
     *,
     threshold: float | None = None,
+    encoder: str | None = None,
     device: str | None = None,
     on_progress: Progress = no_progress,
 ) -> dict[str, Any]:
     """Copy the table `file` to the new CSV file `out`, with the predictions of the folder `run`.
 
     A row is accepted when its confidence is at least `threshold`, which is in the units of
-    `coverage_curves`. Returns the counts of `rows` and of those `accepted`, and the `coverage`.
+    `coverage_curves`. `encoder` says where the run's pretrained model is, if it has moved.
+
+    Returns the counts of `rows` and of those `accepted`, and the `coverage`.
     """
     out = Path(out)
     if threshold is not None and not threshold >= 0:
@@ -48,6 +51,9 @@ def predict_file(
     if out.suffix.lower() in (".parquet", ".gz", ".xlsx", ".json"):
         raise ValueError(f"the predictions are plain CSV; name a .csv file, not {out.name}")
     saved = read_run(run)
+    for kind in ("text", "image"):
+        if encoder is not None and kind in saved.preprocessing:
+            saved.preprocessing[kind]["encoder"] = encoder
     model = saved.model()
     table = open_table(Path(file), saved.preprocessing)
     out.parent.mkdir(parents=True, exist_ok=True)

@@ -107,7 +107,7 @@ def test_a_group_with_no_rows_is_named():
 
 def test_a_pickled_backbone_is_refused(backbone):
     downloads.celeba(Path("data"), "official", downloads.faces())
-    weights = downloads.tiny_backbone(Path("encoder")) / "model.safetensors"
+    weights = downloads.untrained_backbone(Path("encoder")) / "model.safetensors"
     weights.rename("encoder/pytorch_model.bin")
     result = fairsel("train celeba --data data --encoder encoder")
     assert (result.exit_code, "model.safetensors does not exist" in result.stderr) == (2, True)
@@ -127,7 +127,7 @@ def test_an_absent_extra_gives_the_install_command(monkeypatch, dataset, module,
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
-def test_the_image_loop_learns_under_mixed_precision(backbone, device, precision):
+def test_the_image_loop_learns_under_mixed_precision(device, backbone, precision):
     downloads.celeba(Path("data"), "official", downloads.faces())
     options = {"image_size": 40, "epochs": 8, "batch_size": 8, "lr": 1e-3, "precision": precision}
     workers = 2 if device.type == "cuda" else 0

@@ -84,6 +84,8 @@ def test_text_is_embedded_by_the_same_encoder_and_not_kept(bert, embedding_cache
     config.write_text(json.dumps(json.loads(config.read_text()) | {"model_max_length": 4}))
     result = fairsel("predict run new.csv --out other.csv")
     assert (result.exit_code, "is not the one that the run" in result.stderr) == (2, True)
+    parsed(f"predict run new.csv --out other.csv --encoder {bert}")
+    assert Path("other.csv").read_bytes() == Path("out.csv").read_bytes()
 
 
 def test_a_run_on_adult_predicts_its_raw_rows():

@@ -93,6 +93,12 @@ def test_other_ways_to_save_the_table_give_the_same_rows(tmp_path, load):
         assert data.fingerprint() == clean
 
 
+def test_an_accent_is_one_name_however_it_is_encoded(load):
+    spellings = ["caf\u00e9", "cafe\u0301", "bar"]
+    rows = [row | {"region": spellings[index % 3]} for index, row in enumerate(ROWS)]
+    assert load(rows).group_names == ["bar", "caf\u00e9"]
+
+
 def test_prose_is_embedded_beside_the_other_columns(load, bert):
     rows = [row | {"note": f"called back on day {index}"} for index, row in enumerate(ROWS)]
     data = load(rows, encoder=bert)
@@ -112,7 +118,8 @@ def test_prose_is_embedded_beside_the_other_columns(load, bert):
         (ROWS, {"label": "income"}, "expected a class, not a score"),
         (ROWS, {"positive": "maybe"}, "no class 'maybe', only 'no', 'yes'"),
         (with_cell(4, outcome=""), {}, r"row 5 \(line 6\): column 'outcome' is empty"),
-        (with_cell(4, outcome="Yes"), {}, "one spelling of 'Yes'"),
+        (with_cell(4, outcome="Yes"), {}, "row 5 .*holds 'Yes'; expected the spelling 'yes'"),
+        (with_cell(4, region="south."), {}, "row 5 .*expected the spelling 'south'"),
         (with_cell(4, region=""), {}, "row 5 .*--unknown-group"),
         (with_cell(4, age="4O"), {}, "row 5 .* holds '4O'; expected a number"),
         (with_cell(4, income="$1,200"), {}, "row 5 .*column 'income'"),

@@ -112,7 +112,7 @@ def test_only_the_same_run_may_go_on(tmp_path):
     with pytest.raises(ValueError, match=r"has lam 1\.0, not 2\.0"):
         train(other, out=out, resume=True)
     with claim_folder(out, settings, resume=True), pytest.raises(ValueError, match="another run"):
-        train(settings, out=out, resume=True)
+        train(settings, out=out)
     downloads.write_csv(path, [rows[0] | {"age": 99}, *rows[1:]])
     with pytest.raises(ValueError, match="trained on other rows"):
         train(settings, out=out, resume=True)
