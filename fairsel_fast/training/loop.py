@@ -43,6 +43,7 @@ def fit(
     for number in range(done + 1, epochs + 1):
         seed_stage(seed, number)
         method.train()
+        method.unscaled = scaler is None
         reported: defaultdict[str, list[Tensor]] = defaultdict(list)
         with engine.running():
             for step in method.passes():
@@ -60,6 +61,7 @@ def fit(
                         parameter.grad = None
                     for name, value in scalars.items():
                         reported[name].append(value.detach())
+        method.unscaled = False
         engine.cluster.align(method)
         # Values come back from the device only here.
         epoch = {name: torch.stack(values).mean().item() for name, values in reported.items()}

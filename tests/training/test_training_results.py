@@ -87,6 +87,7 @@ class PlainRegularizer(SufficiencyRegularizer):
 def test_fused_and_plain_training_converge_alike(monkeypatch):
     fused = spurious("sufficiency", 0)
     monkeypatch.setattr(sufficiency, "SufficiencyRegularizer", PlainRegularizer)
+    monkeypatch.setattr(sufficiency.DirectPenalty, "fits", lambda *_: False)
     plain = train(fused.settings)
     assert isinstance(plain.method.regularizer, PlainRegularizer)
     # Only rounding parts the two, over 1,570 steps.

@@ -22,6 +22,10 @@ class Method(nn.Module, ABC):
     # The constructor's keywords, with their default values.
     defaults: ClassVar[dict[str, Any]] = {}
 
+    # The loop sets this while each step starts with no gradients and its loss gets one backward
+    # pass, with no scaling. A step may then supply some gradients itself.
+    unscaled = False
+
     def __init__(self, model: Classifier, data: Splits) -> None:
         super().__init__()
         self.model = model

@@ -10,6 +10,7 @@ from torch import Tensor
 from fairsel_fast.data.splits import UNKNOWN, Batch, Splits
 from fairsel_fast.nn import SufficiencyRegularizer
 from fairsel_fast.training.methods.base import Epoch, Losses, Method, Step, draw_rows
+from fairsel_fast.training.methods.sufficiency_direct import DirectPenalty
 from fairsel_fast.training.model import Classifier, task_loss
 
 SCHEDULES = ("joint", "alternating")
@@ -57,6 +58,7 @@ class Sufficiency(Method):
         self.regularizer = SufficiencyRegularizer(
             model.output.in_features, len(shares), data.num_classes, shares / shares.sum()
         )
+        self.direct = DirectPenalty(self.regularizer, lam, self.rows)
 
     @classmethod
     def check_options(cls, **options: Any) -> None:
@@ -89,8 +91,12 @@ class Sufficiency(Method):
     def forward(self, batch: Batch) -> Losses:
         features = self.model.featurizer(batch.inputs)
         loss = task_loss(self.model.logits(features), batch.labels)
-        penalty, head_loss = self.regularizer(features, batch.labels, batch.groups)
-        total = loss.add(penalty, alpha=self.lam) + head_loss
+        if self.unscaled and self.direct.fits(features):
+            penalty, head_loss = self.direct(features, batch.labels, batch.groups)
+            total = loss
+        else:
+            penalty, head_loss = self.regularizer(features, batch.labels, batch.groups)
+            total = loss.add(penalty, alpha=self.lam) + head_loss
         return total, {"loss": loss, "penalty": penalty, "head_loss": head_loss}
 
     def _fit_heads(self, batch: Batch) -> Losses:
