@@ -18,6 +18,7 @@ import downloads
 
 ROWS = {
     "erm": {"method": "erm"},
+    "dro": {"method": "dro"},
     "sufficiency-0.7": {"lam": 0.7},
     "sufficiency-3": {"lam": 3.0},
 }

@@ -1,33 +1,16 @@
 """`fairsel train` on generated copies of the three large data sets."""
 
-import json
 import sys
 from pathlib import Path
 
 import downloads
 import pytest
 import torch
-from typer.testing import CliRunner
+from commands import fairsel, parsed
 
-from fairsel_fast.cli import app
 from fairsel_fast.training import make_settings, read_run, train
 from fairsel_fast.training.backbone import Backbone
 from fairsel_fast.training.methods import METHODS
-
-
-@pytest.fixture(autouse=True)
-def in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-def fairsel(command):
-    return CliRunner().invoke(app, command.split())
-
-
-def parsed(command):
-    result = fairsel(f"{command} --json")
-    assert result.exit_code == 0, result.output
-    return json.loads(result.stdout, parse_constant=pytest.fail)
 
 
 def assert_audit_agrees(result):

@@ -8,29 +8,13 @@ from pathlib import Path
 import downloads
 import pytest
 import torch
-from typer.testing import CliRunner
+from commands import fairsel, parsed
 
 from fairsel_fast import coverage_curves
-from fairsel_fast.cli import app
 from fairsel_fast.data import adult
 from fairsel_fast.training import read_run
 
 TRAIN = "train people.csv --label outcome --group region --split part --lr 0.03 --out run"
-
-
-@pytest.fixture(autouse=True)
-def in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-def fairsel(command):
-    return CliRunner().invoke(app, command.split())
-
-
-def parsed(command):
-    result = fairsel(f"{command} --json")
-    assert result.exit_code == 0, result.output
-    return json.loads(result.stdout, parse_constant=pytest.fail)
 
 
 def trained(rows, flags=""):

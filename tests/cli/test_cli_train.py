@@ -5,10 +5,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from commands import fairsel, parsed
 from safetensors.torch import load_file
-from typer.testing import CliRunner
 
-from fairsel_fast.cli import app
 from fairsel_fast.data import spurious
 from fairsel_fast.ops import backend_info
 from fairsel_fast.training import Settings, train
@@ -18,21 +17,6 @@ from fairsel_fast.training.model import perceptron
 from fairsel_fast.training.recipes import RECIPES
 
 QUICK = "train spurious --epochs 1 --batch-size 1000"
-
-
-@pytest.fixture(autouse=True)
-def in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-def fairsel(command):
-    return CliRunner().invoke(app, command.split())
-
-
-def parsed(command):
-    result = fairsel(f"{command} --json")
-    assert result.exit_code == 0, result.output
-    return json.loads(result.stdout, parse_constant=pytest.fail)
 
 
 def fairsel_without(modules, command):
