@@ -135,6 +135,7 @@ PYBIND11_MODULE(_fairsel_core, module) {
   cpu_module.def("supported_isas", cpu::supported_isas);
   cpu_module.def("isa", cpu::selected_isa);
   cpu_module.def("select_isa", cpu::select_isa);
+  cpu_module.def("is_forked_child", cpu::is_forked_child);
   cpu_module.def("usable_threads", cpu::usable_threads);
 
 #ifdef FAIRSEL_CUDA_VERSION

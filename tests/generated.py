@@ -7,7 +7,7 @@ FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 
 
 def predictions(rows, groups=3, distinct=None, dtype=torch.float32):
-    """Labels, groups and calibrated logits, which take about `distinct` magnitudes if that is given."""
+    """Labels, groups and calibrated logits, with about `distinct` magnitudes if that is given."""
     logits = torch.randn(rows, dtype=torch.float64) * 2.5 - 1
     if distinct:
         logits = (logits.abs() * distinct / 6).ceil().clamp(max=distinct) * logits.sign()

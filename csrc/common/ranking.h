@@ -36,8 +36,8 @@ FAIRSEL_INLINE double magnitude(double value) { return fabs(value); }
 template <typename Real>
 struct Decision {
   Real confidence;
-  bool predicts_one;
-  bool valid;
+  uint32_t predicts_one;  // Not bool: GCC would pack the two, and then fail to vectorise.
+  uint32_t valid;
 };
 
 template <typename Real>
@@ -92,6 +92,10 @@ struct NarrowRecord {
   }
   FAIRSEL_INLINE Key key() const { return static_cast<Key>(word >> 32); }
   FAIRSEL_INLINE uint32_t tag() const { return static_cast<uint32_t>(word); }
+  // (key - lowest) >> shift
+  FAIRSEL_INLINE uint64_t offset_from(Key lowest, int shift) const {
+    return (word - of(lowest, 0).word) >> (32 + shift);
+  }
 };
 
 #pragma pack(push, 4)
@@ -104,6 +108,9 @@ struct WideRecord {
   FAIRSEL_INLINE static WideRecord of(Key key, uint32_t tag) { return {key, tag}; }
   FAIRSEL_INLINE Key key() const { return stored_key; }
   FAIRSEL_INLINE uint32_t tag() const { return stored_tag; }
+  FAIRSEL_INLINE uint64_t offset_from(Key lowest, int shift) const {
+    return (stored_key - lowest) >> shift;
+  }
 };
 #pragma pack(pop)
 

@@ -23,10 +23,10 @@ class PerSegment {
   std::vector<T> values_;
 };
 
-void start_from_counts(const int32_t* counts, int64_t groups, SegmentScan& scan) {
+void start_from_counts(const int32_t* counts, SegmentScan& scan) {
   Extremes* leaves = scan.tree + scan.leaves;
   std::fill_n(leaves, scan.leaves, Extremes::of(kUndefined));
-  for (int64_t group = 0; group < groups; ++group) {
+  for (int64_t group = 0; group < scan.groups; ++group) {
     scan.accuracy[group] = accuracy_tally(counts + group * kOutcomes, 1);
     scan.precision[group] = precision_tally(counts + group * kOutcomes, 1);
     scan.right_before += scan.accuracy[group].right;
@@ -48,6 +48,10 @@ void scan_areas(const Context& context, const ScoredRows& rows, const Record* so
   PerSegment<PrecisionTally> precision(size, groups);
   PerSegment<Extremes> trees(size, 2 * leaves);
   PerSegment<FixedSum> group_areas(size, groups);
+  // Queues as long as the cache has room for, and no longer than the groups are on average.
+  const int64_t queue_rows = std::clamp<int64_t>(
+      std::min<int64_t>(rows.size / size, 1 << 16) / groups / 16 * 16, 4, kScanRows);
+  PerSegment<uint32_t> queues(size, groups * queue_rows), queued(size, groups);
   std::vector<int32_t> defined_from(groups, rows.size);
   std::vector<SegmentScan> scans(size);
 
@@ -57,13 +61,17 @@ void scan_areas(const Context& context, const ScoredRows& rows, const Record* so
     scan.end = segments.starts[s + 1];
     scan.min_count = min_count;
     scan.unknown_group = rows.unknown_group;
+    scan.groups = groups;
     scan.leaves = leaves;
+    scan.queue_rows = queue_rows;
+    scan.queues = queues[s];
+    scan.queued = queued[s];
     scan.accuracy = accuracy[s];
     scan.precision = precision[s];
     scan.tree = trees[s];
     scan.group_areas = group_areas[s];
     scan.defined_from = defined_from.data();
-    start_from_counts(segments.counts_before(s), groups, scan);
+    start_from_counts(segments.counts_before(s), scan);
     coverage_loops<Record>().scan(sorted, scan);
     scans[s] = scan;
   });
@@ -71,8 +79,7 @@ void scan_areas(const Context& context, const ScoredRows& rows, const Record* so
   std::copy_n(segments.counts_before(size), segments.tags, out.counts);
   for (int64_t group = 0; group < groups; ++group) {
     FixedSum area = 0;
-    for (int64_t s = 0; s < size; ++s)
-      area += group_areas[s][group] + accuracy[s][group].pending_area();
+    for (int64_t s = 0; s < size; ++s) area += group_areas[s][group];
     write_group_areas(out.areas + 2 * group, area, accuracy[size - 1][group].seen,
                       rows.size - defined_from[group], rows.size);
   }

@@ -48,8 +48,8 @@ std::vector<InstructionSet> find_supported() {
 const std::vector<InstructionSet> supported = find_supported();
 std::atomic<const InstructionSet*> selected{&supported.back()};
 
-bool is_forked_child = false;
-const int fork_handler = pthread_atfork(nullptr, nullptr, [] { is_forked_child = true; });
+bool forked = false;
+const int fork_handler = pthread_atfork(nullptr, nullptr, [] { forked = true; });
 
 }  // namespace
 
@@ -70,9 +70,11 @@ void select_isa(const std::string& name) {
 
 const Loops& loops() { return selected.load()->loops; }
 
+bool is_forked_child() { return forked; }
+
 int usable_threads([[maybe_unused]] int requested) {
 #ifdef _OPENMP
-  if (!is_forked_child && requested > 1) return requested;
+  if (!forked && requested > 1) return requested;
 #endif
   return 1;
 }

@@ -25,6 +25,8 @@ const CoverageLoops<Record>& coverage_loops() {
   }
 }
 
+bool is_forked_child();
+
 // The threads asked for; but 1 without OpenMP, and in a forked child, where OpenMP would hang.
 int usable_threads(int requested);
 

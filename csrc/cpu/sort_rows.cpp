@@ -5,10 +5,11 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <atomic>
+#include <utility>
 #include <vector>
 
-#include "cpu/bucket_sort.h"
 #include "cpu/parallel.h"
 
 namespace fairsel::cpu {
@@ -16,8 +17,7 @@ namespace {
 
 constexpr int64_t kSpareRecords = 1 << 16;
 constexpr int kSampleRows = 1024;
-constexpr int kBinBits = 13;
-constexpr int kBins = (1 << kBinBits) + 2;
+constexpr int kBins = Bins<uint32_t>::kCount;
 
 // Fresh memory costs a fault for each page touched, and scattered writes miss the TLB.
 void prefer_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] int64_t bytes) {
@@ -30,18 +30,7 @@ void prefer_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] int64_t b
 #endif
 }
 
-// Equal slices of the keys between the ends of a sample, with one bin for all that lie beyond each
-// end. The sample affects only the speed.
-template <typename Key>
-struct Bins {
-  Key lowest;
-  int shift;
-
-  uint32_t of(Key key) const {
-    return key < lowest ? 0 : 1 + std::min<Key>((key - lowest) >> shift, kBins - 2);
-  }
-};
-
+// Bins between the ends of a sample, which affects only the speed.
 template <typename Record>
 Bins<typename Record::Key> choose_bins(const ScoredRows& rows) {
   std::vector<typename Record::Key> sample(kSampleRows);
@@ -52,7 +41,7 @@ Bins<typename Record::Key> choose_bins(const ScoredRows& rows) {
   const auto low = sample.begin() + 2, high = sample.end() - 3;
   std::nth_element(sample.begin(), low, sample.end());
   std::nth_element(low + 1, high, sample.end());
-  return {*low, std::max(bit_width(*high - *low) - kBinBits, 0)};
+  return {*low, std::max(bit_width(*high - *low) - Bins<uint32_t>::kBits, 0)};
 }
 
 template <typename Visit>
@@ -103,28 +92,33 @@ std::vector<uint32_t> distribute(const ScoredRows& rows, int threads, Record* re
 
   std::vector<std::vector<uint32_t>> bin_counts(threads, std::vector<uint32_t>(kBins));
   parallel_for(threads, threads, [&](int64_t part, int) {
-    for_each_block(part_of(rows.size, part, threads), [&, bins](int64_t begin, int count) {
-      typename Record::Key keys[kEncodeRows];
-      encoder.encode_keys(rows, begin, count, keys);
+    for_each_block(part_of(rows.size, part, threads), [&](int64_t begin, int count) {
+      uint32_t row_bins[kEncodeRows];
+      encoder.encode_bins(rows, begin, count, bins, row_bins);
       uint32_t* counts = bin_counts[part].data();
-      for (int i = 0; i < count; ++i) ++counts[bins.of(keys[i])];
+#pragma GCC unroll 4
+      for (int i = 0; i < count; ++i) ++counts[row_bins[i]];
     });
   });
 
   Buckets buckets = plan_buckets(bin_counts, std::clamp<int64_t>(rows.size / 256, 4096, 32768));
   std::atomic<bool> valid{true};
   parallel_for(threads, threads, [&](int64_t part, int) {
-    for_each_block(part_of(rows.size, part, threads), [&, bins](int64_t begin, int count) {
+    for_each_block(part_of(rows.size, part, threads), [&](int64_t begin, int count) {
       Record block[kEncodeRows];
-      if (!encoder.encode_records(rows, begin, count, block)) valid = false;
+      uint32_t places[kEncodeRows];  // First each row's bin, and then where it goes.
+      if (!encoder.encode_records(rows, begin, count, bins, places, block)) {
+        return valid.store(false);  // A bad score need not fall in the bin that counted it.
+      }
       uint32_t* cursors = buckets.cursors[part].data();
       const uint16_t* bucket_of = buckets.of_bin.data();
-      const uint32_t last = rows.size - 1;
+#pragma GCC unroll 4
+      for (int i = 0; i < count; ++i) places[i] = cursors[bucket_of[places[i]]]++;
+      Record* const out = records;
+#pragma GCC unroll 4
       for (int i = 0; i < count; ++i) {
-        // The key of a bad score need not be the same NaN in both passes, hence the bound.
-        const uint32_t at = std::min(cursors[bucket_of[bins.of(block[i].key())]]++, last);
-        records[at] = block[i];
-        __builtin_prefetch(reinterpret_cast<char*>(records + at) + 64, 1);
+        out[places[i]] = block[i];
+        __builtin_prefetch(reinterpret_cast<char*>(out + places[i]) + 64, 1, 2);
       }
     });
   });
@@ -144,9 +138,11 @@ const Record* sort_rows(const Context& context, const ScoredRows& rows) {
   if (rows.size < kParallelRows) {
     bool valid = true;
     for_each_block({0, rows.size}, [&](int64_t begin, int count) {
-      valid &= coverage_loops<Record>().encode_records(rows, begin, count, records + begin);
+      uint32_t unused[kEncodeRows];
+      valid &=
+          coverage_loops<Record>().encode_records(rows, begin, count, {}, unused, records + begin);
     });
-    BucketSorter<Record>(spare, spare_size).sort(records, rows.size);
+    coverage_loops<Record>().sort(records, rows.size, spare, spare_size);
     return valid ? records : nullptr;
   }
 
@@ -154,9 +150,9 @@ const Record* sort_rows(const Context& context, const ScoredRows& rows) {
   if (starts.empty()) return nullptr;
   std::atomic<size_t> next_bucket{0};
   parallel_for(threads, threads, [&](int64_t part, int) {
-    BucketSorter<Record> sorter(spare + part * spare_size, spare_size);
     for (size_t bucket; (bucket = next_bucket++) + 1 < starts.size();) {
-      sorter.sort(records + starts[bucket], starts[bucket + 1] - starts[bucket]);
+      coverage_loops<Record>().sort(records + starts[bucket], starts[bucket + 1] - starts[bucket],
+                                    spare + part * spare_size, spare_size);
     }
   });
   return records;

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from fairsel_fast.ops.checks import MAX_ROWS, RowError, check_between, check_rows
-from fairsel_fast.ops.core import FLOAT_DTYPES, INTEGER_DTYPES
+from fairsel_fast.ops.core import FLOAT_DTYPES, INTEGER_DTYPES, limit_threads_after_fork
 
 Column: TypeAlias = Tensor | ArrayLike
 
@@ -36,7 +36,7 @@ def as_array(argument: str, column: Column) -> Tensor | NDArray[Any]:
         if column.layout != torch.strided or column.is_nested or column.is_meta:
             raise TypeError(f"{argument} must be a dense tensor that holds values")
         array = column.detach()
-    elif np.ma.is_masked(column):
+    elif isinstance(column, np.ma.MaskedArray) and np.ma.is_masked(column):
         array = np.where(np.ma.getmaskarray(column), np.array(None), np.asarray(column))
     else:
         try:
@@ -92,6 +92,7 @@ def class_ids(argument: str, column: Column, rows: int, device: torch.device) ->
 
 
 def score_values(argument: str, column: Column, device: torch.device) -> Tensor:
+    limit_threads_after_fork()  # Every metric reads its scores first.
     tensor = as_tensor(argument, as_array(argument, column), device)
     if tensor.dtype is torch.int64:
         exact = (tensor >= -(2**53)) & (tensor <= 2**53)

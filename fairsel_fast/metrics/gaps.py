@@ -73,7 +73,7 @@ def score_gaps(
 
 
 def _deviations(totals: NDArray[Any], counts: NDArray[Any]) -> NDArray[np.float64]:
-    """From tables [groups, strata]: each group's sum over its rows of |its mean - the pooled mean|."""
+    """From tables [groups, strata]: for each group, |its mean - the pooled mean| over its rows."""
     pooled = totals.sum(0) / np.maximum(counts.sum(0), 1)
     deviations: NDArray[np.float64] = np.abs(totals - counts * pooled).sum(1)
     return deviations

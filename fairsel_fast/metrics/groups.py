@@ -28,8 +28,8 @@ class Groups:
 
     def known(self, rows_by_index: NDArray[np.int64]) -> NDArray[np.intp]:
         """The indices of the groups to report: those with rows, but for the unknown one."""
-        present = np.flatnonzero(rows_by_index)
-        return present[present != self.unknown]
+        is_known = np.arange(len(rows_by_index)) != self.unknown
+        return np.flatnonzero(is_known & (rows_by_index > 0))
 
     def names_of(self, indices: NDArray[np.intp]) -> list[GroupName]:
         return [self.names[index] for index in indices.tolist()]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fairsel_fast.ops.checks import check_rows
-from fairsel_fast.ops.sufficiency import sufficiency
+from fairsel_fast.ops.sufficiency_autograd import sufficiency_losses
 from fairsel_fast.ops.sufficiency_batch import Batch, compute_dtype
 
 Reduction = Literal["mean", "sum", "none"]
@@ -67,7 +67,7 @@ def sufficiency_loss(
 
 def run_sufficiency(arguments: tuple[Any, ...], check: bool) -> tuple[Tensor, Tensor]:
     """The penalty and the head loss, from the fields of a Batch."""
-    penalty, head_loss, _, _ = sufficiency(*arguments)
+    penalty, head_loss = sufficiency_losses(arguments)
     if check and not penalty.is_cpu:  # The CPU kernel always checks.
         batch = Batch(*arguments)
         batch.check_ids()

@@ -23,7 +23,7 @@ except ImportError as error:
 
 
 def refuse_stale_core(sources: Path) -> None:
-    """In a checkout this package shadows the installed one, whose core may expect other arguments."""
+    """In a checkout this package shadows the installed one, whose core may differ."""
     if not (sources / "module.cpp").is_file() or not (sources / "common" / "ranking.h").is_file():
         return
     files = (path for path in sources.rglob("*") if path.suffix in (".h", ".cpp", ".cuh", ".cu"))
@@ -74,6 +74,12 @@ def launch(kernel: str, like: Tensor, *arguments: object) -> Any:
         # The handle that Inductor and Triton launch on. Building a Stream costs more than a launch.
         stream = torch._C._cuda_getCurrentRawStream(index)
         return getattr(_core.cuda, kernel)((1, index, stream, allocate), *arguments)
+
+
+def limit_threads_after_fork() -> None:
+    """In a forked child, torch's own parallel ops hang unless it has one thread."""
+    if _core.cpu.is_forked_child():
+        torch.set_num_threads(1)
 
 
 @functools.cache

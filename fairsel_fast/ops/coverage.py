@@ -53,7 +53,7 @@ def _empty_curves(rows: ScoredRows, points: int) -> tuple[Tensor, Tensor]:
 
 
 def _curves_fake(*arguments: Any) -> tuple[Tensor, Tensor]:
-    points = arguments[-1] or torch.library.get_ctx().new_dynamic_size()
+    points: Any = arguments[-1] or torch.library.get_ctx().new_dynamic_size()
     return _empty_curves(ScoredRows(*arguments[:-1]), points)
 
 

@@ -25,7 +25,7 @@ def _decide(rows: ScoredRows) -> tuple[Tensor, Tensor]:
 
 
 def _sort(rows: ScoredRows) -> tuple[Tensor, Tensor, Tensor]:
-    """Confidences from the highest down, the rows' tags, and the rows accepted at each threshold."""
+    """Confidences from the highest down, the rows' tags, and the rows each threshold accepts."""
     rows.check_values()
     confidence, predictions = _decide(rows)
     predictions = predictions.long()

@@ -59,7 +59,7 @@ class ScoredRows(NamedTuple):
         if self.predictions is not None:
             ids["predictions"] = self.predictions
         columns = checks.checked_columns(self.scores, **ids)
-        return self._make((*columns, *self[len(columns) :]))
+        return ScoredRows._make((*columns, *self[len(columns) :]))
 
     def check_values(self) -> None:
         """Names the bad value. Kernels only notice that there is one, which is much quicker."""

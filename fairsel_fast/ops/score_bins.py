@@ -24,8 +24,9 @@ class _BinnedRows(NamedTuple):
     def checked(self) -> "_BinnedRows":
         checks.check_group_range(self.first_group, self.num_groups)
         checks.check_between("bins", self.bins, 1, MAX_BIN_CELLS // self.num_groups)
-        columns = checks.checked_columns(self.scores, labels=self.labels, groups=self.groups)
-        return self._make((*columns, *self[3:]))
+        ids = {"labels": self.labels, "groups": self.groups}
+        scores, labels, groups = checks.checked_columns(self.scores, **ids)
+        return self._replace(scores=scores, labels=labels, groups=groups)
 
     def check_values(self) -> None:
         checks.check_scores(self.scores, not self.are_logits)

@@ -14,7 +14,7 @@ from torch import Tensor
 from fairsel_fast.ops import sufficiency_twin
 from fairsel_fast.ops.checks import checked, explain_refusal
 from fairsel_fast.ops.core import address, launch
-from fairsel_fast.ops.registry import LIBRARY, define_op
+from fairsel_fast.ops.registry import define_op
 from fairsel_fast.ops.sufficiency_batch import SCHEMA, Batch
 
 # The most residuals that backward holds at once, where it has to compute them again.
@@ -34,7 +34,7 @@ def _forward_fake(*arguments: Any) -> Outputs:
     return _empty_outputs(batch, batch.kept_slots())
 
 
-def _run_forward(batch: Batch, slots: int) -> Outputs:
+def run_forward(batch: Batch, slots: int) -> Outputs:
     penalty, head_loss, scale, residuals = outputs = _empty_outputs(batch, slots)
     if batch.features.shape[0] == 0:
         return penalty.zero_(), head_loss.zero_(), scale.fill_(1), residuals
@@ -45,45 +45,49 @@ def _run_forward(batch: Batch, slots: int) -> Outputs:
     return outputs
 
 
-def _forward_kernel(*arguments: Any) -> Outputs:
-    batch = Batch(*arguments).checked()
+def forward_kernel(batch: Batch) -> Outputs:
+    """The batch must have been checked."""
     if batch.features.is_cpu:
         batch.check_group_probs()
-    return _run_forward(batch, batch.kept_slots())
+    return run_forward(batch, batch.kept_slots())
 
 
-def _empty_gradients(*arguments: Any) -> list[Tensor]:
-    want_features, want_heads = arguments[-2:]
-    wanted = arguments[0 if want_features else 1 : 3 if want_heads else 1]
-    return [torch.empty_like(of, memory_format=torch.contiguous_format) for of in wanted]
+def _empty_gradients(batch: Batch, want_features: bool, want_heads: bool) -> list[Tensor]:
+    features = [torch.empty_like(batch.features)] if want_features else []
+    heads = [torch.empty_like(batch.weight), torch.empty_like(batch.bias)] if want_heads else []
+    return features + heads
 
 
-def _backward_kernel(*arguments: Any) -> list[Tensor]:
-    batch = Batch(*arguments[:-6]).checked()
+def _backward_fake(*arguments: Any) -> list[Tensor]:
+    return _empty_gradients(Batch(*arguments[:-6]).checked(), *arguments[-2:])
+
+
+def backward_kernel(*arguments: Any) -> list[Tensor]:
+    batch = Batch._make(arguments[:-6]).checked()
     grad_penalty, grad_head_loss, scale, residuals, want_features, want_heads = arguments[-6:]
-    rows, (_, classes, _) = batch.features.shape[0], batch.weight.shape
-    real, device, slots = (batch.weight.dtype,), batch.weight.device, batch.kept_slots()
+    rows, real, device = batch.features.shape[0], (batch.bias.dtype,), batch.bias.device
     loss = (rows,) if batch.reduction == "none" else ()
     if grad_penalty is not None:
         grad_penalty = checked("grad_penalty", grad_penalty, loss, real, device)
     if grad_head_loss is not None:
         grad_head_loss = checked("grad_head_loss", grad_head_loss, loss, real, device)
     scale = checked("scale", scale, (), real, device)
-    residuals = checked("residuals", residuals, (rows, slots, classes), real, device)
+    slots = batch.kept_slots()
+    residuals = checked("residuals", residuals, (rows, slots, batch.bias.shape[1]), real, device)
 
-    gradients = _empty_gradients(*arguments)
-    if rows == 0:
-        return [gradient.zero_() for gradient in gradients]
+    gradients = _empty_gradients(batch, want_features, want_heads)
     features = gradients[0] if want_features else None
     heads = gradients[-2:] if want_heads else []
+    if rows == 0:
+        return [gradient.zero_() for gradient in gradients]
     if slots:
-        _run_backward(batch, grad_penalty, grad_head_loss, scale, residuals, features, heads)
+        run_backward(batch, grad_penalty, grad_head_loss, scale, residuals, features, heads)
     else:
         _run_backward_in_chunks(batch, grad_penalty, grad_head_loss, scale, features, heads)
     return gradients
 
 
-def _run_backward(
+def run_backward(
     batch: Batch,
     grad_penalty: Tensor | None,
     grad_head_loss: Tensor | None,
@@ -125,67 +129,24 @@ def _run_backward_in_chunks(
             tensor[rows] if tensor is not None and tensor.dim() else tensor
             for tensor in (grad_penalty, grad_head_loss, features)
         )
-        residuals = _run_forward(chunk, chunk.slots())[3]
+        residuals = run_forward(chunk, chunk.slots())[3]
         shares = [torch.empty_like(total) for total in heads] if begin else heads
-        _run_backward(chunk, penalty, head_loss, scale, residuals, chunk_features, shares)
+        run_backward(chunk, penalty, head_loss, scale, residuals, chunk_features, shares)
         for total, share in zip(heads, shares, strict=True) if begin else ():
             total += share
 
 
-_forward_op = define_op(
+sufficiency = define_op(
     f"sufficiency({SCHEMA}) -> (Tensor, Tensor, Tensor, Tensor)",
-    kernel=_forward_kernel,
+    kernel=lambda *arguments: forward_kernel(Batch(*arguments).checked()),
     twin=sufficiency_twin.sufficiency,
     fake=_forward_fake,
 )
 
-_backward_op = define_op(
+sufficiency_backward = define_op(
     f"sufficiency_backward({SCHEMA}, Tensor? grad_penalty, Tensor? grad_head_loss, Tensor scale, "
     "Tensor residuals, bool want_features, bool want_heads) -> Tensor[]",
-    kernel=_backward_kernel,
+    kernel=backward_kernel,
     twin=sufficiency_twin.sufficiency_backward,
-    fake=_empty_gradients,
+    fake=_backward_fake,
 )
-
-
-class _Autograd(torch.autograd.Function):
-    """Written out because torch.library.register_autograd costs more than a small batch's kernels."""
-
-    @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> Outputs:
-        with torch._C._AutoDispatchBelowAutograd():
-            outputs: Outputs = _forward_op(*arguments)
-        ctx.save_for_backward(*arguments[:7], *outputs[2:])
-        ctx.settings = arguments[7:]
-        ctx.mark_non_differentiable(*outputs[2:])
-        ctx.set_materialize_grads(False)
-        return outputs
-
-    @staticmethod
-    def backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
-        penalty, head_loss, _, _ = upstream
-        *tensors, scale, residuals = ctx.saved_tensors
-        features, weight, bias = ctx.needs_input_grad[:3]
-        heads, routed = weight or bias, ctx.settings[-1]
-        if routed:
-            features, heads = features and penalty is not None, heads and head_loss is not None
-        # Gradients are enabled here only under create_graph, which needs a differentiable backward.
-        run = sufficiency_twin.sufficiency_backward if torch.is_grad_enabled() else _backward_op
-        gradients = run(
-            *tensors, *ctx.settings, penalty, head_loss, scale, residuals, features, heads
-        )
-        return (
-            gradients[0] if features else None,
-            *(gradients[-2:] if heads else (None, None)),
-            *(None,) * 7,
-        )
-
-
-LIBRARY.impl("sufficiency", _Autograd.apply, "Autograd")
-
-
-def sufficiency(*arguments: Any) -> Outputs:
-    """The op. Outside torch.compile, it saves the trip through the dispatcher to reach autograd."""
-    run = _forward_op if torch.compiler.is_compiling() else _Autograd.apply
-    outputs: Outputs = run(*arguments)
-    return outputs

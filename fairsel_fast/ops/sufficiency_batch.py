@@ -98,7 +98,7 @@ class Batch(NamedTuple):
         return self.weight.shape[0] if self.other_groups is None else 2
 
     def kept_slots(self) -> int:
-        """The slots whose residuals the forward pass keeps. Past two, backward computes them again."""
+        """The slots whose residuals forward keeps. Past two, backward recomputes them."""
         slots = self.slots()
         return slots if slots <= 2 else 0
 

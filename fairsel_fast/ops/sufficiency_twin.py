@@ -96,7 +96,7 @@ def sufficiency_backward(*arguments: Any) -> list[Tensor]:
             mix = mix + penalty.reshape(-1, 1) * rows.penalty_mix
         if head_loss is not None:  # Where it is unused, its gradient of 0 may meet an infinite mix.
             mix = mix + head_loss.reshape(-1, 1) * rows.head_mix.nan_to_num()
-        return (scale * mix)[:, :, None] * rows.residuals
+        return rows.residuals.mul((scale * mix)[:, :, None])
 
     gradients = []
     routed = batch.routed

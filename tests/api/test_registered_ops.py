@@ -1,10 +1,12 @@
 """The ops as torch sees them: opcheck, gradcheck, torch.compile, autocast and other devices."""
 
 import warnings
+from functools import partial
 
 import pytest
 import torch
 from generated import batch, on, predictions, relative_error
+from torch.utils.checkpoint import checkpoint
 
 import fairsel_fast as fs
 from fairsel_fast.ops import registry
@@ -150,3 +152,27 @@ def test_backward_op_refuses_any_unsound_tensor(position, spoil):
     arguments[position] = spoil(arguments[position])
     with pytest.raises((TypeError, ValueError), match="must"):
         OPS.sufficiency_backward(*arguments)
+
+
+def test_tools_that_watch_ops_see_both_passes():
+    tensors = batch(12, 8, 3, 1) | {"group_probs": None}
+    trainable(tensors)
+    with torch.profiler.profile() as profile:
+        fs.sufficiency_loss(**tensors).backward()
+    names = {event.name for event in profile.events()}
+    assert {"fairsel_fast::sufficiency", "fairsel_fast::sufficiency_backward"} <= names
+
+
+def test_activation_checkpointing():
+    tensors = batch(12, 8, 3, 1) | {"group_probs": None}
+    leaves = trainable(tensors)[:3]
+    plain = fs.sufficiency_loss(**tensors)
+    recomputed = checkpoint(fs.sufficiency_loss, **tensors, use_reentrant=False)
+    torch.testing.assert_close(*(torch.autograd.grad(v, leaves) for v in (plain, recomputed)))
+
+
+def test_second_derivatives_of_the_function():
+    tensors = batch(5, 2, 3, 1, torch.float64)
+    *leaves, labels, groups, other_groups, _ = trainable(tensors)
+    loss = partial(fs.sufficiency_loss, labels=labels, groups=groups, other_groups=other_groups)
+    assert torch.autograd.gradcheck(loss, leaves) and torch.autograd.gradgradcheck(loss, leaves)

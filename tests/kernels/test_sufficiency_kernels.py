@@ -10,6 +10,7 @@ from generated import FLOATS, batch, on, relative_error
 import fairsel_fast as fs
 from fairsel_fast.ops import sufficiency as ops
 from fairsel_fast.ops import sufficiency_twin
+from fairsel_fast.ops.sufficiency_autograd import sufficiency_losses
 
 LEAVES = ("features", "weight", "bias")
 # Sums are in float32 or better; only the features' gradient is rounded to the features' type.
@@ -20,7 +21,7 @@ forms = pytest.mark.parametrize("exact", [False, True], ids=["sampled", "exact"]
 
 def through_kernels(arguments, upstream):
     leaves = [tensor.requires_grad_() for tensor in arguments[:3]]
-    losses = ops.sufficiency(*arguments)[:2]
+    losses = sufficiency_losses(tuple(arguments))
     return losses, torch.autograd.grad(losses, leaves, upstream)
 
 

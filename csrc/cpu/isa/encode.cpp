@@ -11,10 +11,10 @@ FAIRSEL_INLINE bool decide_all(const Real* __restrict scores, double cut, int co
                                Key* __restrict keys, uint32_t* __restrict predicts_one) {
   uint32_t bad = 0;
   for (int i = 0; i < count; ++i) {
-    const Decision<Real> decision = decide(kRule, scores[i], cut);
+    Decision<Real> decision = decide(kRule, scores[i], cut);
     keys[i] = key_of<Key>(decision.confidence);
     if (predicts_one) predicts_one[i] = decision.predicts_one;
-    bad |= !decision.valid;
+    bad |= decision.valid ^ 1;
   }
   return !bad;
 }
@@ -71,7 +71,17 @@ void encode_keys(const ScoredRows& rows, int64_t begin, int count, typename Reco
 }
 
 template <typename Record>
-bool encode_records(const ScoredRows& rows, int64_t begin, int count, Record* __restrict records) {
+void encode_bins(const ScoredRows& rows, int64_t begin, int count, Bins<typename Record::Key> bins,
+                 uint32_t* __restrict row_bins) {
+  typename Record::Key keys[kEncodeRows];
+  encode_keys<Record>(rows, begin, count, keys);
+  for (int i = 0; i < count; ++i) row_bins[i] = bins.of(keys[i]);
+}
+
+template <typename Record>
+bool encode_records(const ScoredRows& rows, int64_t begin, int count,
+                    Bins<typename Record::Key> bins, uint32_t* __restrict row_bins,
+                    Record* __restrict records) {
   typename Record::Key keys[kEncodeRows];
   uint32_t predictions[kEncodeRows], labels[kEncodeRows], groups[kEncodeRows];
   bool valid = read_scores<Record>(rows, begin, count, keys, predictions);
@@ -84,6 +94,7 @@ bool encode_records(const ScoredRows& rows, int64_t begin, int count, Record* __
   for (int i = 0; i < count; ++i) {
     const bool positive = predictions[i] == positive_class, right = predictions[i] == labels[i];
     records[i] = Record::of(keys[i], tag_of(groups[i], positive, right));
+    row_bins[i] = bins.of(keys[i]);
   }
   return valid;
 }
@@ -92,8 +103,10 @@ bool encode_records(const ScoredRows& rows, int64_t begin, int count, Record* __
 
 void add_encode_loops(Loops& loops) {
   loops.narrow.encode_keys = encode_keys<NarrowRecord>;
+  loops.narrow.encode_bins = encode_bins<NarrowRecord>;
   loops.narrow.encode_records = encode_records<NarrowRecord>;
   loops.wide.encode_keys = encode_keys<WideRecord>;
+  loops.wide.encode_bins = encode_bins<WideRecord>;
   loops.wide.encode_records = encode_records<WideRecord>;
 }
 

@@ -4,6 +4,7 @@ namespace fairsel::cpu::FAIRSEL_ISA {
 
 void add_loops(Loops& loops) {
   add_encode_loops(loops);
+  add_sort_loops(loops);
   add_scan_loops(loops);
   add_sufficiency_forward_loops(loops);
   add_sufficiency_backward_loops(loops);

@@ -9,6 +9,22 @@ namespace fairsel::cpu {
 
 constexpr int kEncodeRows = 1024;  // The most rows that one call encodes.
 
+constexpr int kScanRows = 512;  // The most rows that the scan's vector loops take at a time.
+
+FAIRSEL_INLINE int bit_width(uint64_t value) { return value ? 64 - __builtin_clzll(value) : 0; }
+
+// Equal slices of a range of keys. The first and last also take all that lie beyond.
+template <typename Key>
+struct Bins {
+  static constexpr int kBits = 13, kCount = 1 << kBits;
+  Key lowest;
+  int shift;
+
+  FAIRSEL_INLINE uint32_t of(Key key) const {
+    return lesser<Key>((greater(key, lowest) - lowest) >> shift, kCount - 1);
+  }
+};
+
 // A scan over whole runs of sorted rows. The arrays arrive holding the counts of all earlier rows.
 struct SegmentScan {
   int32_t begin;
@@ -16,11 +32,15 @@ struct SegmentScan {
   int32_t right_before;
   int32_t min_count;
   int64_t unknown_group;
+  int64_t groups;
   int64_t leaves;
+  int64_t queue_rows;         // At most kScanRows.
+  uint32_t* queues;           // [groups, queue_rows]
+  uint32_t* queued;           // [groups], from 0.
   AccuracyTally* accuracy;    // [groups]
   PrecisionTally* precision;  // [groups]
   Extremes* tree;             // [2 * leaves]
-  FixedSum* group_areas;      // [groups]. Rows still pending at the end are left out.
+  FixedSum* group_areas;      // [groups], from 0.
   int32_t* defined_from;      // [groups], shared by all segments: only one writes each entry.
   FixedSum accuracy_area;
   FixedSum gap_area;
@@ -28,9 +48,14 @@ struct SegmentScan {
 
 template <typename Record>
 struct CoverageLoops {
-  void (*encode_keys)(const ScoredRows&, int64_t begin, int count, typename Record::Key* keys);
+  using Key = typename Record::Key;
+  void (*encode_keys)(const ScoredRows&, int64_t begin, int count, Key* keys);
+  void (*encode_bins)(const ScoredRows&, int64_t begin, int count, Bins<Key>, uint32_t* row_bins);
   // False if a row holds a bad value.
-  bool (*encode_records)(const ScoredRows&, int64_t begin, int count, Record* records);
+  bool (*encode_records)(const ScoredRows&, int64_t begin, int count, Bins<Key>, uint32_t* row_bins,
+                         Record* records);
+  // Any number of records can be sorted; more than `capacity` take an extra, slower pass.
+  void (*sort)(Record* records, int64_t size, Record* spare, int64_t capacity);
   void (*scan)(const Record* sorted, SegmentScan&);
 };
 
@@ -66,6 +91,7 @@ struct Loops {
 #ifdef FAIRSEL_ISA
 namespace FAIRSEL_ISA {
 void add_encode_loops(Loops&);
+void add_sort_loops(Loops&);
 void add_scan_loops(Loops&);
 void add_sufficiency_forward_loops(Loops&);
 void add_sufficiency_backward_loops(Loops&);

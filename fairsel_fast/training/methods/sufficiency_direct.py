@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fairsel_fast.nn import SufficiencyRegularizer
-from fairsel_fast.ops.sufficiency import _run_backward, _run_forward
+from fairsel_fast.ops.sufficiency import run_backward, run_forward
 from fairsel_fast.ops.sufficiency_batch import Batch
 
 SLOTS = 2  # A row meets its own head and the drawn one.
@@ -39,13 +39,13 @@ class DirectPenalty:
         weight, bias = self.heads
         shape = features.shape
         columns = labels.contiguous(), groups.contiguous(), self._draw(shape[0])
-        batch = Batch(features.contiguous(), weight, bias, *columns, *self.settings)
+        batch = Batch._make((features.contiguous(), weight, bias, *columns, *self.settings))
         if shape != self.checked_shape:  # Batches of one split differ in nothing else.
             batch, self.checked_shape = batch.checked(), shape
             self.gradients = [torch.empty_like(each) for each in batch[:3]]
         for_features, *for_heads = self.gradients
-        penalty, head_loss, scale, residuals = _run_forward(batch, SLOTS)
-        _run_backward(batch, *self.upstream, scale, residuals, for_features, for_heads)
+        penalty, head_loss, scale, residuals = run_forward(batch, SLOTS)
+        run_backward(batch, *self.upstream, scale, residuals, for_features, for_heads)
         if weight.requires_grad:
             weight.grad, bias.grad = for_heads
         features.register_hook(for_features.add_)
