@@ -11,11 +11,12 @@ from matplotlib.figure import Figure
 
 from fairsel_fast.report.curves import RowCurves, row_curves
 from fairsel_fast.report.drawing import COLOURS, GREY, label, legend, mean_and_range, panels, styled
-from fairsel_fast.training.comparison_results import Comparison, Row, option_texts, row_name
+from fairsel_fast.training.comparison_results import Comparison, Row, row_name
 
 DASHES = ("-", "--", ":", "-.", (0, (6, 1.5, 1, 1.5, 1, 1.5)), (0, (9, 3)))
 FAINT: dict[str, Any] = {"color": GREY, "linewidth": 0.5, "zorder": 1}
-MARKERS = "osD^vPX"
+RING: dict[str, Any] = {"markersize": 10, "fillstyle": "none", "linestyle": "none"}
+MARKERS = "os^DvPX*"
 BINS = 60
 # The quantiles of the margins that are drawn, lest a few huge ones squeeze the rest into one bin.
 # Less is cut from the left, where the confident errors are.
@@ -98,12 +99,15 @@ def _tradeoff(comparison: Comparison) -> Figure:
         "Precision gap area (lower is better)",
     )
     entries = []
-    sweeps = _sweeps(comparison).items()
-    for (name, rows), colour, marker in zip(sweeps, cycle(COLOURS), cycle(MARKERS)):
-        style = {"color": colour, "marker": marker, "linestyle": "-" if rows[1:] else "none"}
+    for rows, colour in zip(_sweeps(comparison).values(), cycle(COLOURS)):
+        # Shapes tell the λs apart, as labels would collide where λ makes little difference. A lone
+        # row is a ring, so that it still shows when a sweep starts from the very same point.
+        look: dict[str, Any] = {"color": colour}
+        look |= {"markersize": 5} if rows[1:] else RING
+        styles = [look | {"marker": marker} for _, marker in zip(rows, cycle(MARKERS))]
         for panel, split in zip(axes, comparison.splits, strict=True):
-            _draw_sweep(panel, rows, split, style)
-        entries.append((name, style))
+            _draw_sweep(panel, rows, split, styles)
+        entries += [(row.name, style) for row, style in zip(rows, styles, strict=True)]
     for panel, split in zip(axes, comparison.splits, strict=True):
         panel.margins(0.12)
         panel.locator_params("x", nbins=5)
@@ -114,17 +118,16 @@ def _tradeoff(comparison: Comparison) -> Figure:
     return figure
 
 
-def _draw_sweep(panel: Axes, rows: Sequence[Row], split: str, style: dict[str, Any]) -> None:
+def _draw_sweep(
+    panel: Axes, rows: Sequence[Row], split: str, styles: Sequence[dict[str, Any]]
+) -> None:
     (x, across), (y, up) = (
         np.array([(s.mean, s.std) for s in (row.spread(area, split) for row in rows)], float).T
         for area in ("accuracy_area", "precision_gap_area")
     )
-    panel.errorbar(x, y, yerr=up, xerr=across, elinewidth=0.7, markersize=5, **style)
-    for row, point in zip(rows, zip(x, y, strict=True), strict=True):
-        if "lam" in row.shown:
-            (text,) = option_texts([("lam", row.shown["lam"])])
-            offset: dict[str, Any] = {"xytext": (4, 4), "textcoords": "offset points"}
-            panel.annotate(text, point, color=style["color"], fontsize="small", **offset)
+    panel.errorbar(x, y, yerr=up, xerr=across, elinewidth=0.7, color=styles[0]["color"])
+    for index, style in enumerate(styles):
+        panel.plot(x[index], y[index], **style)
 
 
 def _sweeps(comparison: Comparison) -> dict[str, list[Row]]:

@@ -125,8 +125,11 @@ def test_the_mass_left_of_zero_is_the_error_rate():
 
 
 def test_a_sweep_is_one_line_in_the_order_of_lam():
-    panel = comparison_figures(made(LOGITS, lams=(10, 0.7, 3)))["tradeoff"].axes[0]
-    assert [text.get_text() for text in panel.texts] == ["λ=0.7", "λ=3", "λ=10"]
+    figure = comparison_figures(made(LOGITS, lams=(10, 0.7, 3)))["tradeoff"]
+    (legend,) = figure.legends
+    assert [text.get_text() for text in legend.get_texts()] == ["m λ=0.7", "m λ=3", "m λ=10"]
+    assert len({handle.get_marker() for handle in legend.legend_handles}) == 3
+    assert len(figure.axes[0].lines[0].get_xdata()) == 3
 
 
 @pytest.mark.filterwarnings("error")
