@@ -88,14 +88,20 @@ struct Slot {
 };
 
 template <typename Real>
+FAIRSEL_INLINE Real exact_mix(const SufficiencyBatch& batch, int32_t own, int32_t slot) {
+  return (slot == own ? 1 : 0) - static_cast<const Real*>(batch.group_probs)[slot];
+}
+
+// A row that drew its own group has a penalty and a gradient of exactly 0.
+template <typename Real>
+FAIRSEL_INLINE Real sampled_mix(int32_t own, int32_t other, int32_t slot) {
+  return (own != other) * (1 - 2 * slot);
+}
+
+template <typename Real>
 FAIRSEL_INLINE Slot<Real> slot_of(const SufficiencyBatch& batch, RowIds ids, int32_t slot) {
-  if (batch.exact()) {
-    const bool is_own = slot == ids.own;
-    return {slot, is_own, Real(is_own) - static_cast<const Real*>(batch.group_probs)[slot]};
-  }
-  // A row that drew its own group has a penalty and a gradient of exactly 0.
-  const Real differs = ids.own != ids.other;
-  return slot == 0 ? Slot<Real>{ids.own, true, differs} : Slot<Real>{ids.other, false, -differs};
+  if (batch.exact()) return {slot, slot == ids.own, exact_mix<Real>(batch, ids.own, slot)};
+  return {slot == 0 ? ids.own : ids.other, slot == 0, sampled_mix<Real>(ids.own, ids.other, slot)};
 }
 
 // The factor that turns the own head's log-likelihood into the row's head loss.

@@ -3,13 +3,12 @@
 // twice: the records are the only memory that grows with the rows.
 #include "cpu/sort_rows.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <atomic>
 #include <utility>
 #include <vector>
 
+#include "cpu/huge_pages.h"
 #include "cpu/parallel.h"
 
 namespace fairsel::cpu {
@@ -18,17 +17,6 @@ namespace {
 constexpr int64_t kSpareRecords = 1 << 16;
 constexpr int kSampleRows = 1024;
 constexpr int kBins = Bins<uint32_t>::kCount;
-
-// Fresh memory costs a fault for each page touched, and scattered writes miss the TLB.
-void prefer_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] int64_t bytes) {
-#ifdef MADV_HUGEPAGE
-  constexpr uintptr_t kHugePage = 2 << 20;
-  const uintptr_t address = reinterpret_cast<uintptr_t>(memory);
-  const uintptr_t begin = (address + kHugePage - 1) & -kHugePage,
-                  end = (address + bytes) & -kHugePage;
-  if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
-#endif
-}
 
 // Bins between the ends of a sample, which affects only the speed.
 template <typename Record>
@@ -131,9 +119,8 @@ template <typename Record>
 const Record* sort_rows(const Context& context, const ScoredRows& rows) {
   const int threads = threads_for(context, rows.size, kParallelRows);
   const int64_t spare_size = std::min(ceil_div(rows.size, threads), kSpareRecords);
-  Record* records = context.scratch<Record>(rows.size);
+  Record* records = huge_scratch<Record>(context, rows.size);
   Record* spare = context.scratch<Record>(threads * spare_size);
-  prefer_huge_pages(records, rows.size * sizeof(Record));
 
   if (rows.size < kParallelRows) {
     bool valid = true;

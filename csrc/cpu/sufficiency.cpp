@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "common/backend.h"
+#include "cpu/huge_pages.h"
 #include "cpu/parallel.h"
 
 namespace fairsel {
@@ -104,6 +105,9 @@ void backward(const Context& context, const SufficiencyBatch& batch,
   // The heads go first, while the features may still be in cache.
   if (gradients.weight) head_gradient<Real>(context, batch, gradients);
   if (!gradients.features) return;
+  visit_floats(batch.features, [&](const auto* features) {
+    prefer_huge_pages(gradients.features, batch.rows * batch.width * sizeof(*features));
+  });
   Parts<Real>(context, batch, kTileRows).for_each([&](int64_t, RowRange rows, Real* workspace) {
     loops().sufficiency.feature_gradient(batch, gradients, rows, workspace);
   });

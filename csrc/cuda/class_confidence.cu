@@ -11,7 +11,7 @@ namespace {
 constexpr int kThreads = 128;
 
 template <typename T>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 4)
     rank_classes(const T* logits, int64_t rows, int64_t classes, ClassOutput out) {
   for (int64_t row = grid_thread(); row < rows; row += grid_threads()) {
     class_confidence_row(logits, classes, row, out);

@@ -10,10 +10,15 @@ namespace cuda {
 namespace {
 
 constexpr int kScanWarps = 4;
+// Six blocks leave 80 registers a thread, which is enough on Hopper alone.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ == 900
+[[maybe_unused]] constexpr int kResidentScanBlocks = 6;
+#else
+[[maybe_unused]] constexpr int kResidentScanBlocks = 4;
+#endif
 constexpr int kFinishThreads = 256;
 constexpr int64_t kMinSegmentRows = 512;
 constexpr int64_t kMaxSegments = 8192;
-constexpr int64_t kMaxCopies = 32;
 
 template <typename Sorted>
 __global__ void __launch_bounds__(kCountThreads) count_segments(Sorted sorted, ScanPlan plan) {
@@ -25,7 +30,7 @@ __global__ void __launch_bounds__(kCountThreads) count_segments(Sorted sorted, S
 }
 
 template <typename Sorted, bool kFitsShared>
-__global__ void __launch_bounds__(kScanWarps* kWarp, kFitsShared ? 6 : 4)
+__global__ void __launch_bounds__(kScanWarps* kWarp, kFitsShared ? kResidentScanBlocks : 4)
     scan_segments(Sorted sorted, ScanPlan plan) {
   __shared__ WarpMemory memories[kScanWarps];
   WarpMemory& memory = memories[threadIdx.x / kWarp];
@@ -38,26 +43,25 @@ __global__ void __launch_bounds__(kScanWarps* kWarp, kFitsShared ? 6 : 4)
   scan_segment(sorted, plan, segment, state, memory);
 }
 
+// One warp for each group, and one for the overall areas. A lane takes one copy of the sums.
 __global__ void __launch_bounds__(kFinishThreads) finish_areas(ScanPlan plan, AreasOutput out) {
-  const int64_t group = grid_thread();
+  const int64_t group = grid_thread() / kWarp;
+  if (group > plan.groups) return;
   const auto total = [&](int64_t entry) {
-    FixedSum sum = 0;
-#pragma unroll 8
-    for (int64_t copy = 0; copy < plan.copies; ++copy) {
-      sum += plan.sums[copy * (plan.groups + 2) + entry].value();
-    }
-    return sum;
+    const int64_t at = lane_id() * (plan.groups + int64_t{2}) + entry;
+    return (lane_id() < plan.copies ? plan.sums[at] : AtomicSum{}).over_warp().value();
   };
+  const FixedSum area = total(group), gap_area = group == plan.groups ? total(group + 1) : 0;
+  if (lane_id() != 0) return;
   if (group == plan.groups) {
-    write_overall_areas(out.areas + 2 * group, total(group), total(group + 1), plan.rows);
-  } else if (group < plan.groups) {
+    write_overall_areas(out.areas + 2 * group, area, gap_area, plan.rows);
+  } else {
     const uint32_t* counts = plan.counts_at(group, plan.pieces() - 1);
     for (uint32_t outcome = 0; outcome < kOutcomes; ++outcome) {
       out.counts[group * kOutcomes + outcome] = counts[outcome * plan.pieces()];
     }
-    write_group_areas(out.areas + 2 * group, total(group),
-                      accuracy_tally(counts, plan.pieces()).seen, plan.defined_rows[group],
-                      plan.rows);
+    write_group_areas(out.areas + 2 * group, area, accuracy_tally(counts, plan.pieces()).seen,
+                      plan.defined_rows[group], plan.rows);
   }
 }
 
@@ -78,7 +82,7 @@ ScanPlan plan_scan(const Stream& stream, const ScoredRows& rows, int32_t min_cou
   plan.leaves = tree_leaves(groups);
   plan.min_count = min_count;
   plan.unknown_group = rows.unknown_group;
-  plan.copies = lesser<int64_t>(plan.segments, kMaxCopies);
+  plan.copies = lesser<int64_t>(plan.segments, kWarp);
   plan.counts = stream.zeros<uint32_t>(groups * kOutcomes * plan.pieces());
   plan.sums = stream.zeros<AtomicSum>(plan.copies * (groups + 2));
   plan.defined_rows = stream.zeros<int32_t>(groups);
@@ -99,7 +103,8 @@ void scan_areas(const Stream& stream, const ScoredRows& rows, Sorted sorted, int
   stream.launch(
       plan.groups <= kSharedGroups ? scan_segments<Sorted, true> : scan_segments<Sorted, false>,
       ceil_div(plan.segments, kScanWarps), kScanWarps * kWarp, sorted, plan);
-  stream.launch(finish_areas, ceil_div(plan.groups + 1, kFinishThreads), kFinishThreads, plan, out);
+  stream.launch(finish_areas, ceil_div(plan.groups + 1, kFinishThreads / kWarp), kFinishThreads,
+                plan, out);
 }
 
 }  // namespace

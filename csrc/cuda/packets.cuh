@@ -54,10 +54,12 @@ void with_layout(const SufficiencyBatch& batch, const void* output, Use use) {
 
 constexpr int kRowThreads = 256;
 
-// The lanes that share a row. Narrow rows get small teams, so that each lane has a few packets.
-inline int team_size(int64_t packets) {
+// The lanes that share a row. A row costs a wait for its ids, however wide it is, so small teams
+// with many packets each keep more bytes in flight; but a small batch needs large ones to fill a
+// card.
+inline int team_size(int64_t rows, int64_t packets) {
   int lanes = 4;
-  while (lanes < kWarp && packets >= 6 * lanes) lanes *= 2;
+  while (lanes < kWarp && packets >= (rows * lanes < 1 << 17 ? 4 : 24) * lanes) lanes *= 2;
   return lanes;
 }
 

@@ -25,7 +25,7 @@ struct Totals {
 };
 
 template <typename T>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 4)
     bin_tile(BinnedRows rows, const T* scores, Totals totals) {
   __shared__ uint32_t counts[kSharedCells], pieces[kPieces][kSharedCells];
   const bool fits = rows.cells() <= kSharedCells;

@@ -5,24 +5,31 @@
 
 namespace fairsel::cuda {
 
-// A 64-bit key leaves no room for the tag, so CUB carries the tags as a second array.
-struct WideColumns {
-  uint64_t* keys;
-  uint32_t* tags;
+// Keys and tags as two arrays. With one-byte tags the sort moves 5 bytes a row where one packed
+// word would move 8, which takes a fifth off its time.
+template <typename Record, typename Tag>
+struct Columns {
+  typename Record::Key* keys;
+  Tag* tags;
 
-  FAIRSEL_INLINE WideRecord operator[](int64_t row) const { return {keys[row], tags[row]}; }
+  FAIRSEL_INLINE Record operator[](int64_t row) const { return Record::of(keys[row], tags[row]); }
 };
 
 // The rows, most confident first. A bad row sets *bad and gets tag 0, which is safe to scan.
-const NarrowRecord* sort_narrow_rows(const Stream& stream, const ScoredRows& rows, int* bad);
-WideColumns sort_wide_rows(const Stream& stream, const ScoredRows& rows, int* bad);
+template <typename Record, typename Tag>
+Columns<Record, Tag> sort_rows(const Stream& stream, const ScoredRows& rows, int* bad);
 
-// Calls use(sorted rows), of the width that they need, then waits. False if a row is bad.
+// Calls use(sorted rows), of the widths that they need, then waits. False if a row is bad.
 template <typename Use>
 bool with_sorted_rows(const Stream& stream, const ScoredRows& rows, Use use) {
   int* bad = stream.zeros<int>(1);
-  rows.has_wide_keys() ? use(sort_wide_rows(stream, rows, bad))
-                       : use(sort_narrow_rows(stream, rows, bad));
+  if (rows.has_wide_keys()) {
+    use(sort_rows<WideRecord, uint32_t>(stream, rows, bad));
+  } else if (rows.groups.count * kOutcomes <= 256) {
+    use(sort_rows<NarrowRecord, uint8_t>(stream, rows, bad));
+  } else {
+    use(sort_rows<NarrowRecord, uint32_t>(stream, rows, bad));
+  }
   return !stream.read(bad);
 }
 

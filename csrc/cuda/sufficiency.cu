@@ -19,17 +19,18 @@ struct Team {
   int lanes;
   int member;
 
-  // The logits of one class under two heads.
+  // The logits of classes first_class onwards under two heads. Past the last class, that repeats.
+  template <int kClasses>
   __device__ __forceinline__ void logits(const SufficiencyBatch& batch,
-                                         const Slot<Real> (&slots)[2], int64_t c,
-                                         Real (&out)[2]) const {
-    constexpr int kInFlight = 3;
-    const int64_t outputs[2] = {slots[0].head * batch.classes + c,
-                                slots[1].head * batch.classes + c};
-    const Real* weight = static_cast<const Real*>(batch.weight);
-    const int packets = batch.width / L::kCount;
-    const int heads = outputs[0] == outputs[1] ? 1 : 2;
-    Real sums[2] = {};
+                                         const Slot<Real> (&slots)[2], int first_class,
+                                         Real (&out)[kClasses][2]) const {
+    constexpr int kInFlight = 4;
+    const int classes = batch.classes, packets = batch.width / L::kCount;
+    const int heads = slots[0].head == slots[1].head ? 1 : 2;
+    const auto output = [&](int c, int s) {
+      return slots[s].head * classes + lesser(first_class + c, classes - 1);
+    };
+    Real sums[kClasses][2] = {};
     for (int first = member; first < packets; first += kInFlight * lanes) {
       Packet<typename L::Element, L::kCount> x[kInFlight];
 #pragma unroll
@@ -37,21 +38,25 @@ struct Team {
         x[p] = load_packet<L::kCount>(features, lesser(first + p * lanes, packets - 1));
       }
 #pragma unroll
-      for (int p = 0; p < kInFlight; ++p) {
+      for (int k = 0; k < 2 * kClasses; ++k) {
+        if (k % 2 >= heads) continue;
+        const Real* weight =
+            static_cast<const Real*>(batch.weight) + output(k / 2, k % 2) * batch.width;
 #pragma unroll
-        for (int s = 0; s < 2; ++s) {
-          if (first + p * lanes >= packets || s >= heads) continue;
-          const auto w =
-              load_packet<L::kCount>(weight + outputs[s] * batch.width, first + p * lanes);
+        for (int p = 0; p < kInFlight; ++p) {
+          if (first + p * lanes >= packets) continue;
+          const auto w = load_packet<L::kCount>(weight, first + p * lanes);
 #pragma unroll
-          for (int i = 0; i < L::kCount; ++i) sums[s] += widen(x[p].values[i]) * w.values[i];
+          for (int i = 0; i < L::kCount; ++i)
+            sums[k / 2][k % 2] += widen(x[p].values[i]) * w.values[i];
         }
       }
     }
-    if (heads == 1) sums[1] = sums[0];
 #pragma unroll
-    for (int s = 0; s < 2; ++s) {
-      out[s] = warp_sum(sums[s], lanes) + static_cast<const Real*>(batch.bias)[outputs[s]];
+    for (int k = 0; k < 2 * kClasses; ++k) {
+      const Real sum = heads == 1 ? sums[k / 2][0] : sums[k / 2][k % 2];
+      out[k / 2][k % 2] =
+          warp_sum(sum, lanes) + static_cast<const Real*>(batch.bias)[output(k / 2, k % 2)];
     }
   }
 
@@ -59,10 +64,10 @@ struct Team {
   __device__ __forceinline__ void binary(const SufficiencyBatch& batch, RowIds ids,
                                          const Slot<Real> (&slots)[2], Real* const (&residuals)[2],
                                          Real (&log_likelihoods)[2]) const {
-    Real z[2];
+    Real z[1][2];
     logits(batch, slots, 0, z);
     // Even lanes take one slot and odd lanes the other, which halves the calls to exp and log.
-    const Likelihood<Real> own = binary_likelihood(member % 2 ? z[1] : z[0], ids.label != 0);
+    const Likelihood<Real> own = binary_likelihood(member % 2 ? z[0][1] : z[0][0], ids.label != 0);
     const Real neighbour = __shfl_xor_sync(kAllLanes, own.log_likelihood, 1);
 #pragma unroll
     for (int s = 0; s < 2; ++s) {
@@ -77,9 +82,10 @@ struct Team {
                                           const Slot<Real> (&slots)[2], Real* const (&residuals)[2],
                                           Real (&log_likelihoods)[2]) const {
     Real top[2] = {}, total[2] = {}, at_label[2] = {};
+    Real pair[2][2];  // Two classes share each read of the features.
     for (int c = 0; c < batch.classes; ++c) {
-      Real z[2];
-      logits(batch, slots, c, z);
+      if (c % 2 == 0) logits(batch, slots, c, pair);
+      const Real z[2] = {c % 2 ? pair[1][0] : pair[0][0], c % 2 ? pair[1][1] : pair[0][1]};
 #pragma unroll
       for (int s = 0; s < 2; ++s) {
         if (residuals[s] && (c & (lanes - 1)) == member) residuals[s][c] = z[s];
@@ -118,7 +124,7 @@ __device__ LossSums block_sum(LossSums sums) {
 }
 
 template <typename L, bool kBinary>
-__global__ void __launch_bounds__(kRowThreads, kBinary ? 3 : 2)
+__global__ void __launch_bounds__(kRowThreads, kBinary && sizeof(typename L::Real) == 4 ? 3 : 2)
     row_losses(SufficiencyBatch batch, SufficiencyLosses out, int lanes, LossSums* block_sums) {
   using Real = typename L::Real;
   const int teams = kRowThreads / lanes, member = threadIdx.x % lanes, slots = batch.slots();
@@ -186,7 +192,8 @@ bool Backend<Cuda>::sufficiency(const Context& context, const SufficiencyBatch& 
   const Stream stream(context);
   with_layout(batch, nullptr, [&](auto layout) {
     using L = decltype(layout);
-    const int lanes = team_size(batch.width / L::kCount);
+    // Every lane of a team repeats the softmax, which favours smaller teams.
+    const int lanes = team_size(batch.rows, batch.width / L::kCount / (batch.classes > 1 ? 2 : 1));
     const int blocks = blocks_for(batch.rows, kRowThreads / lanes);
     LossSums* block_sums = stream.scratch<LossSums>(blocks);
     stream.launch(batch.classes == 1 ? row_losses<L, true> : row_losses<L, false>, blocks,

@@ -87,7 +87,7 @@ __device__ __forceinline__ Real logit_gradient(const SufficiencyBatch& batch,
 }
 
 template <typename L>
-__global__ void __launch_bounds__(kHeadWarps* kWarp)
+__global__ void __launch_bounds__(kHeadWarps* kWarp, 3)
     head_gradient(SufficiencyBatch batch, SufficiencyGradients gradients, HeadPlan plan) {
   using Real = typename L::Real;
   constexpr int kInFlight = 4;
@@ -205,7 +205,7 @@ void Backend<Cuda>::sufficiency_backward(const Context& context, const Sufficien
     using L = decltype(layout);
     if (gradients.weight) launch_head_gradient<L>(stream, batch, gradients);
     if (!gradients.features) return;
-    const int lanes = team_size(batch.width / L::kCount);
+    const int lanes = team_size(batch.rows, batch.width / L::kCount);
     stream.launch(feature_gradient<L>, ceil_div(batch.rows, kRowThreads / lanes), kRowThreads,
                   batch, gradients, lanes);
   });

@@ -37,7 +37,7 @@ __device__ void count_tags(Sorted sorted, int64_t begin, int64_t end, int64_t ta
 constexpr int kPrefixThreads = 512;
 
 template <typename Count>
-__global__ void __launch_bounds__(kPrefixThreads)
+__global__ void __launch_bounds__(kPrefixThreads, 1)
     running_totals(Count* table, int64_t tags, int64_t pieces) {
   constexpr int kItems = 8;
   for (int64_t tag = blockIdx.x; tag < tags; tag += gridDim.x) {

@@ -69,9 +69,11 @@ struct AtomicSum {
     atomicAdd(&high, of(sum).high);
   }
 
+  __device__ __forceinline__ AtomicSum over_warp() const { return {warp_sum(low), warp_sum(high)}; }
+
   // Adds the sums of a whole warp.
   __device__ __forceinline__ void add_warp(FixedSum sum) {
-    const AtomicSum total{warp_sum(of(sum).low), warp_sum(of(sum).high)};
+    const AtomicSum total = of(sum).over_warp();
     if (lane_id() == 0) add(total.value());
   }
 };

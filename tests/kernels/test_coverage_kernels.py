@@ -44,7 +44,7 @@ def test_sizes_around_a_warp_and_a_tile(device, rows, distinct):
     check(device, labels, groups, "logits", logits)
 
 
-@pytest.mark.parametrize("count", [1, 2, 8, 9, 32, 33, 200, 1100])
+@pytest.mark.parametrize("count", [1, 2, 8, 9, 32, 33, 64, 65, 1100])
 @pytest.mark.parametrize("distinct", [None, 3, 400])
 def test_any_number_of_groups(device, count, distinct):
     labels, groups, logits = predictions(1700, count, distinct)

@@ -79,7 +79,7 @@ def test_scratch_comes_from_torch_and_goes_back():
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     fs.coverage_areas(labels, groups, logits=logits)
-    assert 16e6 <= torch.cuda.max_memory_allocated() - before <= 19e6
+    assert 10e6 <= torch.cuda.max_memory_allocated() - before <= 13e6
     assert torch.cuda.memory_allocated() == before
 
 

@@ -15,20 +15,20 @@ template <bool kShared, typename Real>
 FAIRSEL_INLINE void dot_pairs(const Real* const* rows, const Real* const (&weights)[2][kDotRows],
                               int64_t width, Real (&out)[2][kDotRows]) {
   Vector<Real> sums[2][kDotRows] = {};
+  const int64_t ahead = (width < 256 ? kTileRows : kDotRows) * width;
   int64_t h = 0;
   for (; h + kLanes<Real> <= width; h += kLanes<Real>) {
 #pragma GCC unroll 4
     for (int r = 0; r < kDotRows; ++r) {
       const Vector<Real> x = load(rows[r] + h);
+      // The hardware's prefetcher loses track of four short rows read side by side.
+      __builtin_prefetch(rows[r] + h + ahead);
       sums[0][r] += x * load(weights[0][kShared ? 0 : r] + h);
       sums[1][r] += x * load(weights[1][kShared ? 0 : r] + h);
     }
   }
-#pragma GCC unroll 4
-  for (int r = 0; r < kDotRows; ++r) {
-    out[0][r] = sum_lanes<Real>(sums[0][r]);
-    out[1][r] = sum_lanes<Real>(sums[1][r]);
-  }
+  sum_lanes_of_four(sums[0], out[0]);
+  sum_lanes_of_four(sums[1], out[1]);
   for (; h < width; ++h) {
     for (int r = 0; r < kDotRows; ++r) {
       out[0][r] += rows[r][h] * weights[0][r][h];
@@ -41,23 +41,25 @@ FAIRSEL_INLINE void dot_pairs(const Real* const* rows, const Real* const (&weigh
 template <typename Real>
 struct Tile {
   const Real* features[kTileRows];
-  RowIds ids[kTileRows];
-  int32_t labels[kTileRows];
+  // The ids lie field by field, so that loops over the rows vectorise.
+  int32_t labels[kTileRows], own[kTileRows], other[kTileRows], kept[kTileRows];
+
+  FAIRSEL_INLINE RowIds ids(int r) const { return {RowState::kKept, labels[r], own[r], other[r]}; }
 };
 
 // Fills logits[2][classes][kTileRows] for two slots.
-template <bool kExact, typename Real>
+template <bool kExact, bool kBinary, typename Real>
 void pair_logits(const SufficiencyBatch& batch, const Tile<Real>& tile, const int32_t (&slots)[2],
                  Real* logits) {
   const auto* weight = static_cast<const Real*>(batch.weight);
   const auto* bias = static_cast<const Real*>(batch.bias);
-  const int64_t classes = batch.classes, width = batch.width;
+  const int64_t classes = kBinary ? 1 : batch.classes, width = batch.width;
   for (int first = 0; first < kTileRows; first += kDotRows) {
     for (int64_t c = 0; c < classes; ++c) {
       const Real* weights[2][kDotRows];
       Real biases[2][kDotRows], dots[2][kDotRows];
       for (int r = 0; r < kDotRows; ++r) {
-        const RowIds ids = tile.ids[first + r];
+        RowIds ids = tile.ids(first + r);
         const int64_t heads[2] = {kExact ? slots[0] : ids.own, kExact ? slots[1] : ids.other};
         for (int s = 0; s < 2; ++s) {
           weights[s][r] = weight + (heads[s] * classes + c) * width;
@@ -81,7 +83,7 @@ void likelihoods(const int32_t* __restrict labels, int64_t classes, Real* __rest
   if (classes == 1) {
 #pragma omp simd
     for (int r = 0; r < kTileRows; ++r) {
-      const auto [log_likelihood, residual] = binary_likelihood(values[r], labels[r] != 0);
+      auto [log_likelihood, residual] = binary_likelihood(values[r], labels[r] != 0);
       log_likelihoods[r] = log_likelihood;
       values[r] = residual;
     }
@@ -112,54 +114,65 @@ void likelihoods(const int32_t* __restrict labels, int64_t classes, Real* __rest
   }
 }
 
-template <typename Real>
-void forward_tile(const SufficiencyBatch batch, const SufficiencyLosses out, const Tile<Real>& tile,
-                  int64_t first, int count, Real* logits, LossSums& sums) {
-  const int64_t classes = batch.classes;
-  const int32_t slots = batch.slots();
-  Real penalties[kTileRows] = {}, own[kTileRows] = {};
+// The template's flags repeat what the batch says, so that the loops fold.
+template <bool kExact, bool kBinary, typename Real>
+void forward_tile(const SufficiencyBatch& batch, const SufficiencyLosses& out,
+                  const Tile<Real>& tile, int64_t first, int count, Real* logits, LossSums& sums) {
+  const int64_t classes = kBinary ? 1 : batch.classes;
+  const int32_t slots = kExact ? batch.num_groups : 2;
+  Real penalties[kTileRows] = {}, head_losses[kTileRows] = {};
   for (int32_t pair = 0; pair < slots; pair += 2) {
     const int32_t paired[2] = {pair, lesser(pair + 1, slots - 1)};
-    (batch.exact() ? pair_logits<true, Real> : pair_logits<false, Real>)(batch, tile, paired,
-                                                                         logits);
+    pair_logits<kExact, kBinary>(batch, tile, paired, logits);
     for (int32_t k = pair; k <= paired[1]; ++k) {
       Real* values = logits + (k - pair) * classes * kTileRows;
       Real log_likelihoods[kTileRows];
       likelihoods(tile.labels, classes, values, log_likelihoods);
+#pragma omp simd
       for (int r = 0; r < kTileRows; ++r) {
-        const Slot<Real> slot = slot_of<Real>(batch, tile.ids[r], k);
-        penalties[r] += slot.mix * log_likelihoods[r];
-        own[r] = slot.is_own ? log_likelihoods[r] : own[r];
+        const Real mix = kExact ? exact_mix<Real>(batch, tile.own[r], k)
+                                : sampled_mix<Real>(tile.own[r], tile.other[r], k);
+        const bool is_own = k == (kExact ? tile.own[r] : 0);
+        penalties[r] += tile.kept[r] ? mix * log_likelihoods[r] : 0;
+        head_losses[r] += is_own ? log_likelihoods[r] : 0;
       }
       if (!out.residuals) continue;
       Real* residuals = static_cast<Real*>(out.residuals) + (first * slots + k) * classes;
-      for (int64_t c = 0; c < classes; ++c) {
-        for (int r = 0; r < count; ++r) {
-          residuals[r * classes * slots + c] = tile.ids[r].kept() ? values[c * kTileRows + r] : 0;
-        }
+      for (int64_t c = 0; c < classes; ++c, values += kTileRows) {
+#pragma omp simd
+        for (int r = 0; r < kTileRows; ++r) values[r] = tile.kept[r] ? values[r] : 0;
+#pragma GCC unroll 8
+        for (int r = 0; r < count; ++r) residuals[r * classes * slots + c] = values[r];
       }
     }
   }
-  LossSums tile_sums{};
-  for (int r = 0; r < count; ++r) {
-    const bool kept = tile.ids[r].kept();
-    const Real penalty = kept ? penalties[r] : 0;
-    const Real head_loss = kept ? own[r] * head_loss_factor<Real>(batch, tile.ids[r]) : 0;
-    tile_sums.add({penalty, head_loss, kept});
-    if (batch.reduction == Reduction::kNone) {
-      static_cast<Real*>(out.penalty)[first + r] = penalty;
-      static_cast<Real*>(out.head_loss)[first + r] = head_loss;
-    }
+  for (int r = 0; r < kTileRows; ++r) head_losses[r] *= head_loss_factor<Real>(batch, tile.ids(r));
+  double penalty = 0, head_loss = 0;
+  int32_t kept = 0;
+#pragma omp simd reduction(+ : penalty, head_loss, kept)
+  for (int r = 0; r < kTileRows; ++r) {
+    head_losses[r] = tile.kept[r] ? head_losses[r] : 0;
+    penalty += penalties[r];
+    head_loss += head_losses[r];
+    kept += tile.kept[r];
   }
-  sums.add(tile_sums);
+  sums.add({penalty, head_loss, kept});
+  if (batch.reduction == Reduction::kNone) {
+    memcpy(static_cast<Real*>(out.penalty) + first, penalties, count * sizeof(Real));
+    memcpy(static_cast<Real*>(out.head_loss) + first, head_losses, count * sizeof(Real));
+  }
 }
 
 template <typename T>
-bool forward_rows(const T* features, const SufficiencyBatch& batch, const SufficiencyLosses& out,
+bool forward_rows(const T* features, SufficiencyBatch batch, const SufficiencyLosses& out,
                   RowRange rows, void* workspace, LossSums& sums) {
   using Real = RealOf<T>;
   Real* widened = static_cast<Real*>(workspace);
   Real* logits = widened + kTileRows * batch.width;
+  const bool binary = batch.classes == 1;
+  const auto run_tile =
+      batch.exact() ? (binary ? forward_tile<true, true, Real> : forward_tile<true, false, Real>)
+                    : (binary ? forward_tile<false, true, Real> : forward_tile<false, false, Real>);
   for (int64_t first = rows.begin; first < rows.end; first += kTileRows) {
     const int count = lesser<int64_t>(kTileRows, rows.end - first);
     const Real* reals = as_reals(features + first * batch.width, count * batch.width, widened);
@@ -167,11 +180,14 @@ bool forward_rows(const T* features, const SufficiencyBatch& batch, const Suffic
     for (int r = 0; r < kTileRows; ++r) {
       const int row = r < count ? r : 0;
       tile.features[r] = reals + row * batch.width;
-      tile.ids[r] = read_ids(batch, first + row);
-      tile.labels[r] = tile.ids[r].label;
-      if (tile.ids[r].state == RowState::kBad) return false;
+      RowIds ids = read_ids(batch, first + row);
+      tile.labels[r] = ids.label;
+      tile.own[r] = ids.own;
+      tile.other[r] = ids.other;
+      tile.kept[r] = ids.kept() && r < count;
+      if (ids.state == RowState::kBad) return false;
     }
-    forward_tile(batch, out, tile, first, count, logits, sums);
+    run_tile(batch, out, tile, first, count, logits, sums);
   }
   return true;
 }

@@ -40,6 +40,25 @@ FAIRSEL_INLINE void store(Vector<Real> vector, Real* to) {
   memcpy(to, &vector, sizeof(vector));
 }
 
+// A store that bypasses the cache, and so need not read the line first. `to` must be aligned to
+// the vector, and end_streaming() must follow before another thread reads it.
+template <typename Real>
+FAIRSEL_INLINE void stream(Vector<Real> vector, Real* to) {
+#if defined(__AVX512F__)
+  _mm512_stream_ps(reinterpret_cast<float*>(to), reinterpret_cast<__m512>(vector));
+#elif defined(__AVX2__)
+  _mm256_stream_ps(reinterpret_cast<float*>(to), reinterpret_cast<__m256>(vector));
+#else
+  store(vector, to);
+#endif
+}
+
+FAIRSEL_INLINE void end_streaming() {
+#ifdef __AVX2__
+  _mm_sfence();
+#endif
+}
+
 template <typename Real, int kBytes = kVectorBytes>
 FAIRSEL_INLINE Real sum_lanes(Vector<Real, kBytes> vector) {
   if constexpr (kBytes == 16 && sizeof(Real) == 8) {
@@ -53,6 +72,25 @@ FAIRSEL_INLINE Real sum_lanes(Vector<Real, kBytes> vector) {
     memcpy(halves, &vector, kBytes);
     return sum_lanes<Real, kBytes / 2>(halves[0] + halves[1]);
   }
+}
+
+// out[i] = the sum of the lanes of vectors[i].
+template <typename Real>
+FAIRSEL_INLINE void sum_lanes_of_four(const Vector<Real> (&vectors)[4], Real (&out)[4]) {
+#ifdef __AVX2__
+  if constexpr (__is_same(Real, float)) {
+    __m256 eights[4];
+    for (int i = 0; i < 4; ++i) {
+      __m256 parts[kVectorBytes / 32];
+      memcpy(parts, &vectors[i], kVectorBytes);
+      eights[i] = kVectorBytes == 32 ? parts[0] : parts[0] + parts[kVectorBytes / 32 - 1];
+    }
+    const __m256 fours =
+        _mm256_hadd_ps(_mm256_hadd_ps(eights[0], eights[1]), _mm256_hadd_ps(eights[2], eights[3]));
+    return _mm_storeu_ps(out, _mm256_castps256_ps128(fours) + _mm256_extractf128_ps(fours, 1));
+  }
+#endif
+  for (int i = 0; i < 4; ++i) out[i] = sum_lanes<Real>(vectors[i]);
 }
 
 // The values as Reals: in place if they are already, or else converted into `buffer`.

@@ -28,34 +28,23 @@ class DoubleBuffer {
 
 class DeviceRadixSort {
  public:
-  static cudaError_t SortKeys(void* memory, size_t& bytes, DoubleBuffer<uint64_t>& keys, int size,
-                              int begin_bit, int end_bit, cudaStream_t) {
-    return sort(memory, bytes, size, begin_bit, end_bit, keys);
-  }
-
-  template <typename Value>
-  static cudaError_t SortPairs(void* memory, size_t& bytes, DoubleBuffer<uint64_t>& keys,
+  template <typename Key, typename Value>
+  static cudaError_t SortPairs(void* memory, size_t& bytes, DoubleBuffer<Key>& keys,
                                DoubleBuffer<Value>& values, int size, int begin_bit, int end_bit,
                                cudaStream_t) {
-    return sort(memory, bytes, size, begin_bit, end_bit, keys, values);
-  }
-
- private:
-  template <typename... Values>
-  static cudaError_t sort(void* memory, size_t& bytes, int size, int begin_bit, int end_bit,
-                          DoubleBuffer<uint64_t>& keys, Values&... values) {
-    if (begin_bit < 0 || begin_bit >= end_bit || end_bit > 64) return "illegal range of bits";
+    constexpr int kBits = 8 * sizeof(Key);
+    if (begin_bit < 0 || begin_bit >= end_bit || end_bit > kBits) return "illegal range of bits";
     bytes = 256;
     if (!memory) return cudaSuccess;
     std::memset(memory, 0, bytes);  // So that the sanitizer checks that it is there.
     const auto bits = [&](int i) {
-      return keys.Current()[i] << (64 - end_bit) >> (64 - end_bit + begin_bit);
+      return keys.Current()[i] << (kBits - end_bit) >> (kBits - end_bit + begin_bit);
     };
     std::vector<int> order(size);
     std::iota(order.begin(), order.end(), 0);
     std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return bits(a) < bits(b); });
     keys.reorder(order);
-    (values.reorder(order), ...);
+    values.reorder(order);
     return cudaSuccess;
   }
 };
