@@ -10,7 +10,7 @@ from functools import partial
 from typing import NamedTuple
 
 import torch
-from timing import Report, argument_parser, medians, time_together
+from timing import Report, argument_parser, keep_freed_memory, medians, time_together
 from torch import Tensor
 from torch.nn.functional import linear, logsigmoid
 
@@ -152,6 +152,7 @@ def main() -> None:
     )
     options = parser.parse_args()
     report = Report(options)
+    keep_freed_memory()
     for name in options.cases:
         run = partial(
             measure, report, name, device=options.device, compiled=name in options.compile

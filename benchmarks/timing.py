@@ -1,6 +1,7 @@
 """Timing and reporting, shared by the benchmarks."""
 
 import argparse
+import ctypes
 import json
 import platform
 import statistics
@@ -60,6 +61,17 @@ def time_together(
 
 def medians(times: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
     return {name: quantiles["median"] for name, quantiles in times.items()}
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from returning blocks of up to 32 MiB to the system.
+
+    Otherwise whichever contender happens to free the top of the heap pays for page faults.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
 
 
 def processor() -> str:

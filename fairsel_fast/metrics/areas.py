@@ -1,5 +1,6 @@
 """The areas under the accuracy and precision-gap curves."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from fairsel_fast.metrics.columns import Column, common_device
 from fairsel_fast.metrics.groups import GroupName, UnknownGroup, read_groups
-from fairsel_fast.metrics.result import Result, ratio
+from fairsel_fast.metrics.result import Result
 from fairsel_fast.metrics.scores import given_kind, read_ranking, scores_named
 from fairsel_fast.ops import coverage
 from fairsel_fast.ops.checks import MAX_ROWS, whole_number
@@ -87,26 +88,27 @@ def coverage_areas(
         outputs = coverage.coverage_areas(*ranking.rows(labels, coded, positive_class), min_count)
     areas, counts = (output.cpu().numpy() for output in outputs)
 
-    group_rows = counts.sum(1)
-    known = coded.known(group_rows)
-    right = counts[:, RIGHT] + counts[:, POSITIVE | RIGHT]
-    true_positives = counts[known, POSITIVE | RIGHT]
-    positives = counts[known, POSITIVE] + true_positives
+    known = coded.known(counts.sum(1))
+    all_right = int((counts[:, RIGHT] + counts[:, POSITIVE | RIGHT]).sum())
+    counts, (accuracy_areas, coverages) = counts[known], areas[known].T
+    accuracy_area, gap_integral = areas[-1].tolist()
+    group_rows, true_positives = counts.sum(1), counts[:, POSITIVE | RIGHT]
+    positives = counts[:, POSITIVE] + true_positives
     # Once defined, a precision stays so; the gap is defined from where the second one is.
-    gap_coverage = np.sort(areas[known, 1])[-2] if len(known) > 1 else 0.0
-    precision = np.where(positives >= min_count, ratio(true_positives, positives), np.nan)
+    gap_coverage = float(np.sort(coverages)[-2]) if len(known) > 1 else 0.0
+    precision = true_positives / np.where(positives >= min_count, positives, np.nan)
     return CoverageAreas(
-        accuracy_area=float(areas[-1, 0]),
-        precision_gap_area=float(ratio(areas[-1, 1], gap_coverage)),
-        precision_gap_coverage=float(gap_coverage),
+        accuracy_area=accuracy_area,
+        precision_gap_area=gap_integral / (gap_coverage or math.nan),
+        precision_gap_coverage=gap_coverage,
         rows=rows,
-        unknown_rows=rows - int(group_rows[known].sum()),
-        accuracy=float(ratio(right.sum(), rows)),
+        unknown_rows=rows - int(group_rows.sum()),
+        accuracy=all_right / (rows or math.nan),
         groups=coded.names_of(known),
-        group_accuracy_area=torch.from_numpy(areas[known, 0]),
-        group_precision_coverage=torch.from_numpy(areas[known, 1]),
-        group_rows=torch.from_numpy(group_rows[known]),
-        group_accuracy=torch.from_numpy(right[known] / group_rows[known]),
+        group_accuracy_area=torch.from_numpy(accuracy_areas.copy()),
+        group_precision_coverage=torch.from_numpy(coverages.copy()),
+        group_rows=torch.from_numpy(group_rows),
+        group_accuracy=torch.from_numpy((counts[:, RIGHT] + true_positives) / group_rows),
         group_precision=torch.from_numpy(precision),
         group_predicted_positives=torch.from_numpy(positives),
     )

@@ -1,5 +1,6 @@
 """How far a score is from sufficiency, independence and separation."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from fairsel_fast.metrics.columns import Column, class_ids, common_device, score_values
 from fairsel_fast.metrics.groups import GroupName, UnknownGroup, read_groups
-from fairsel_fast.metrics.result import Result, ratio
+from fairsel_fast.metrics.result import Result
 from fairsel_fast.metrics.scores import given_kind, scores_named
 from fairsel_fast.ops.checks import whole_number
 from fairsel_fast.ops.score_bins import MAX_BIN_CELLS, score_bins
@@ -62,10 +63,11 @@ def score_gaps(
     sufficiency = _deviations(counts[:, :, 1], counts.sum(2))
     independence = _deviations(sums.sum((1, 2))[:, None], group_rows[:, None])
     separation = _deviations(sums.sum(1), counts.sum(1))
+    rows = int(group_rows.sum()) or math.nan
     return ScoreGaps(
-        sufficiency=float(ratio(sufficiency.sum(), group_rows.sum())),
-        independence=float(ratio(independence.sum(), group_rows.sum())),
-        separation=float(ratio(separation.sum(), group_rows.sum())),
+        sufficiency=float(sufficiency.sum() / rows),
+        independence=float(independence.sum() / rows),
+        separation=float(separation.sum() / rows),
         groups=coded.names_of(known),
         group_sufficiency=torch.from_numpy(sufficiency / group_rows),
         group_rows=torch.from_numpy(group_rows),

@@ -60,7 +60,7 @@ def read_groups(
         tensor = ids.masked_fill_(missing, unknown)
     ids = as_integers("groups", tensor)
 
-    first, last = torch.stack(ids.aminmax()).tolist()
+    first, last = map(int, ids.aminmax())
     names: Sequence[Any] = range(first, last + 1)
     # Ids in a short range serve as they are, which saves a pass over the rows.
     if last - first >= max(min(rows, 2**16, 2**22 // cells_each), 4):

@@ -4,8 +4,6 @@ import math
 from dataclasses import dataclass, fields
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
 from torch import Tensor
 
 
@@ -22,9 +20,3 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list):
         return [_plain(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def ratio(part: Any, whole: Any) -> NDArray[np.float64]:
-    """part / whole, which is NaN for 0 / 0, without a warning."""
-    with np.errstate(invalid="ignore"):
-        return np.asarray(np.true_divide(part, whole))

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from fairsel_fast.ops.checks import check_rows
-from fairsel_fast.ops.sufficiency_autograd import sufficiency_losses
 from fairsel_fast.ops.sufficiency_batch import Batch, compute_dtype
+from fairsel_fast.ops.sufficiency_eager import sufficiency_losses
 
 Reduction = Literal["mean", "sum", "none"]
 
@@ -65,14 +65,14 @@ def sufficiency_loss(
     return run_sufficiency(arguments, check)[0]
 
 
-def run_sufficiency(arguments: tuple[Any, ...], check: bool) -> tuple[Tensor, Tensor]:
-    """The penalty and the head loss, from the fields of a Batch."""
-    penalty, head_loss = sufficiency_losses(arguments)
-    if check and not penalty.is_cpu:  # The CPU kernel always checks.
+def run_sufficiency(arguments: tuple[Any, ...], check: bool) -> tuple[Tensor, ...]:
+    """The penalty and, if routed, the head loss, from the fields of a Batch."""
+    losses = sufficiency_losses(arguments)
+    if check and not losses[0].is_cpu:  # The CPU kernel always checks.
         batch = Batch(*arguments)
         batch.check_ids()
         batch.check_group_probs()
-    return penalty, head_loss
+    return losses
 
 
 def as_floats(argument: str, tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:

@@ -92,10 +92,10 @@ class SufficiencyRegularizer(nn.Module):
         heads = as_floats("weight", self.weight, real), as_floats("bias", self.bias, real)
         settings = self.ignore_index, self.reduction, True
         batch = features, *heads, labels, groups, other_groups, probs, *settings
-        losses = run_sufficiency(batch, self.check)
+        penalty, head_loss = run_sufficiency(batch, self.check)
         if counting:  # Only now, so that a refused batch leaves no trace.
             self.group_counts.copy_(counts)
-        return losses
+        return penalty, head_loss
 
     def extra_repr(self) -> str:
         names = ("in_features", "num_groups", "num_classes", "exact")

@@ -70,10 +70,12 @@ def launch(kernel: str, like: Tensor, *arguments: object) -> Any:
     if like.is_cpu:
         return getattr(_core.cpu, kernel)((torch.get_num_threads(), 0, 0, allocate), *arguments)
     index = like.get_device()
-    with torch.cuda.device(index):
-        # The handle that Inductor and Triton launch on. Building a Stream costs more than a launch.
-        stream = torch._C._cuda_getCurrentRawStream(index)
-        return getattr(_core.cuda, kernel)((1, index, stream, allocate), *arguments)
+    if index != torch._C._cuda_getDevice():  # The guard costs as much as a launch.
+        with torch.cuda.device(index):
+            return launch(kernel, like, *arguments)
+    # The handle that Inductor and Triton launch on. Building a Stream costs more than a launch.
+    stream = torch._C._cuda_getCurrentRawStream(index)
+    return getattr(_core.cuda, kernel)((1, index, stream, allocate), *arguments)
 
 
 def limit_threads_after_fork() -> None:

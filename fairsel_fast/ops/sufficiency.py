@@ -45,8 +45,8 @@ def run_forward(batch: Batch, slots: int) -> Outputs:
     return outputs
 
 
-def forward_kernel(batch: Batch) -> Outputs:
-    """The batch must have been checked."""
+def _forward_kernel(*arguments: Any) -> Outputs:
+    batch = Batch(*arguments).checked()
     if batch.features.is_cpu:
         batch.check_group_probs()
     return run_forward(batch, batch.kept_slots())
@@ -62,7 +62,7 @@ def _backward_fake(*arguments: Any) -> list[Tensor]:
     return _empty_gradients(Batch(*arguments[:-6]).checked(), *arguments[-2:])
 
 
-def backward_kernel(*arguments: Any) -> list[Tensor]:
+def _backward_kernel(*arguments: Any) -> list[Tensor]:
     batch = Batch._make(arguments[:-6]).checked()
     grad_penalty, grad_head_loss, scale, residuals, want_features, want_heads = arguments[-6:]
     rows, real, device = batch.features.shape[0], (batch.bias.dtype,), batch.bias.device
@@ -138,7 +138,7 @@ def _run_backward_in_chunks(
 
 sufficiency = define_op(
     f"sufficiency({SCHEMA}) -> (Tensor, Tensor, Tensor, Tensor)",
-    kernel=lambda *arguments: forward_kernel(Batch(*arguments).checked()),
+    kernel=_forward_kernel,
     twin=sufficiency_twin.sufficiency,
     fake=_forward_fake,
 )
@@ -146,7 +146,7 @@ sufficiency = define_op(
 sufficiency_backward = define_op(
     f"sufficiency_backward({SCHEMA}, Tensor? grad_penalty, Tensor? grad_head_loss, Tensor scale, "
     "Tensor residuals, bool want_features, bool want_heads) -> Tensor[]",
-    kernel=backward_kernel,
+    kernel=_backward_kernel,
     twin=sufficiency_twin.sufficiency_backward,
     fake=_backward_fake,
 )

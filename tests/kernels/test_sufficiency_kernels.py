@@ -10,7 +10,7 @@ from generated import FLOATS, batch, on, relative_error
 import fairsel_fast as fs
 from fairsel_fast.ops import sufficiency as ops
 from fairsel_fast.ops import sufficiency_twin
-from fairsel_fast.ops.sufficiency_autograd import sufficiency_losses
+from fairsel_fast.ops.sufficiency_eager import sufficiency_losses
 
 LEAVES = ("features", "weight", "bias")
 # Sums are in float32 or better; only the features' gradient is rounded to the features' type.
@@ -21,7 +21,8 @@ forms = pytest.mark.parametrize("exact", [False, True], ids=["sampled", "exact"]
 
 def through_kernels(arguments, upstream):
     leaves = [tensor.requires_grad_() for tensor in arguments[:3]]
-    losses = sufficiency_losses(tuple(arguments))
+    routed = arguments[-1]
+    losses = sufficiency_losses(tuple(arguments)) if routed else ops.sufficiency(*arguments)[:2]
     return losses, torch.autograd.grad(losses, leaves, upstream)
 
 

@@ -1,0 +1,100 @@
+"""The shortest way from an ordinary eager call to the regularizer's kernels.
+
+On a small batch, and on a GPU for all but huge ones, Python costs more than the arithmetic. So the
+usual call skips the dispatcher and allocates as little as it can. Any other goes through the op.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fairsel_fast.ops.checks import explain_refusal
+from fairsel_fast.ops.core import address, cuda_problem, launch
+from fairsel_fast.ops.sufficiency import sufficiency
+from fairsel_fast.ops.sufficiency_autograd import Gradients, input_gradients, wanted_gradients
+from fairsel_fast.ops.sufficiency_batch import Batch
+
+_PLAIN = {Tensor, nn.Parameter, type(None)}
+
+
+def _watched() -> bool:
+    """Whether something must see the op: a tracer, a dispatch mode, a transform or the profiler."""
+    return bool(
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+        or torch._C._autograd._profiler_enabled()
+    )
+
+
+class _Sufficiency(torch.autograd.Function):
+    """For a checked batch with rows, scalar losses, and residuals that are kept."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, features: Tensor, weight: Tensor, bias: Tensor, batch: Batch
+    ) -> tuple[Tensor, ...]:
+        ctx.described = described = batch.for_kernel()
+        ctx.settings = batch[7:]
+        # The scale, room for a head loss that nobody wants, and then the residuals.
+        kept = weight.new_empty(2 + features.shape[0] * 2 * bias.shape[1])
+        scale, size = kept.data_ptr(), kept.element_size()
+        losses: tuple[Tensor, ...] = (weight.new_empty(()),)
+        head_loss = scale + size
+        if batch.routed:
+            losses += (weight.new_empty(()),)
+            head_loss = losses[1].data_ptr()
+            ctx.set_materialize_grads(False)
+        outputs = losses[0].data_ptr(), head_loss, scale, scale + 2 * size
+        if not launch("sufficiency", features, described, *outputs):
+            explain_refusal(batch.check_ids)
+        ctx.save_for_backward(*batch[:7], kept)
+        return losses
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor | None) -> Gradients:
+        penalty, head_loss = (*upstream, None)[:2]
+        *tensors, kept = ctx.saved_tensors
+        batch = Batch(*tensors, *ctx.settings)
+        if (
+            torch.is_grad_enabled()
+            or _watched()
+            or not _PLAIN.issuperset(map(type, upstream))
+            or batch.for_kernel() != ctx.described  # Hooks on saved tensors may have moved them.
+        ):
+            residuals = kept[2:].view(len(batch.features), 2, -1)
+            return *input_gradients(ctx, (*tensors, kept[0], residuals), penalty, head_loss), None
+        want_features, want_heads = wanted_gradients(ctx, penalty, head_loss)
+        features = torch.empty_like(batch.features) if want_features else None
+        weight = torch.empty_like(batch.weight) if want_heads else None
+        bias = torch.empty_like(batch.bias) if want_heads else None
+        scale = kept.data_ptr()
+        inputs = address(penalty), address(head_loss), scale, scale + 2 * kept.element_size()
+        outputs = address(features), address(weight), address(bias)
+        launch("sufficiency_backward", kept, ctx.described, *inputs, batch.routed, *outputs)
+        return features, weight, bias, None
+
+
+# Function.apply only adds support for transforms, which go through the op.
+_apply = super(torch.autograd.Function, _Sufficiency).apply  # type: ignore[misc]
+
+
+def sufficiency_losses(arguments: tuple[Any, ...]) -> tuple[Tensor, ...]:
+    """The penalty and, if routed, the head loss, from the fields of a Batch."""
+    features = arguments[0]
+    losses: tuple[Tensor, ...]
+    if (
+        not torch.compiler.is_compiling()
+        and _PLAIN.issuperset(map(type, arguments[:7]))
+        and (features.is_cpu or (features.is_cuda and not cuda_problem(features.get_device())))
+        and not _watched()
+    ):
+        batch = Batch._make(arguments).checked()
+        if batch.reduction != "none" and batch.slots() == 2 and features.numel():
+            if features.is_cpu:
+                batch.check_group_probs()
+            losses = _apply(*batch[:3], batch)
+            return losses
+    losses = sufficiency(*arguments)[: 2 if arguments[-1] else 1]
+    return losses
