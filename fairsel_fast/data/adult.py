@@ -2,6 +2,7 @@
 
 import csv
 import math
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -93,7 +94,7 @@ def _read(path: Path) -> Columns:
                 # adult.test opens with a comment, which this format marks with a bar.
                 if any(cells) and not cells[0].startswith("|") and "?" not in cells:
                     rows.append(_parse(cells))
-        except (ValueError, csv.Error, EOFError) as error:
+        except (ValueError, csv.Error, zlib.error, EOFError) as error:
             raise ValueError(f"{path}, line {reader.line_num}: {error}") from error
     if not rows:
         raise ValueError(f"{path} has no complete rows")

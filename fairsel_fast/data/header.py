@@ -2,8 +2,10 @@
 
 import csv
 import difflib
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from gzip import BadGzipFile
 from itertools import islice
 from pathlib import Path
 
@@ -40,7 +42,7 @@ def find_header(path: Path, wanted: Sequence[str]) -> Header:
         if not _is_blank(cells)
     ]
     if not candidates:
-        raise ValueError(f"{path} is empty")
+        raise ValueError(f"{path} is empty, or its first row never ends")
 
     def merit(header: Header) -> tuple[int, bool, int]:
         found = keys.intersection(map(name_key, header.names))
@@ -49,12 +51,13 @@ def find_header(path: Path, wanted: Sequence[str]) -> Header:
     return max(candidates, key=merit)
 
 
-def data_rows(path: Path, header: Header) -> Iterator[tuple[int, list[str]]]:
-    """The rows under the header that are not blank, each after its line number. Slow."""
+def data_rows(path: Path, header: Header, keep_empty: bool) -> Iterator[tuple[int, list[str]]]:
+    """The rows under the header, each after its line number. Slow."""
     width = len(header.names)
     records = _records(path, header.separator, must_close_quotes=True)
     for line, cells in islice(records, header.rows_above + 1, None):
-        if _is_blank(cells):
+        cells = cells or [""]
+        if _is_blank(cells) and not (keep_empty and len(cells) >= width):
             continue
         if len(cells) < width or not _is_blank(cells[width:]):
             raise ValueError(
@@ -80,10 +83,14 @@ def _records(
             raise ValueError(
                 f"{path} is not UTF-8 text or Parquet; save it as CSV with the encoding UTF-8"
             ) from error
-        except (csv.Error, EOFError) as error:
-            raise ValueError(
-                f"{path}, line {line}: {error}; is a quote left open, or the file cut short?"
-            ) from error
+        except (BadGzipFile, zlib.error, EOFError) as error:
+            raise ValueError(f"cannot unpack {path}: {error}") from error
+        except csv.Error as error:
+            # Under the wrong separator, a sound file can look like one cell of enormous length.
+            if must_close_quotes:
+                raise ValueError(
+                    f"{path}, line {line}: {error}; is a quote left open, or the file cut short?"
+                ) from error
 
 
 def _is_blank(cells: list[str]) -> bool:

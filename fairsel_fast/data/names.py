@@ -15,8 +15,8 @@ from fairsel_fast.data.table import Table
 _MISSING = {"", "nan", "#n/a"}
 # These are also names (North America, no religion), so they are missing only among numbers.
 _MISSING_AMONG_NUMBERS = {"na", "n/a", "null", "none"}
-# A leading zero marks a code, such as a postcode, which stays text.
-_WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:[.,]0+)?")
+# A leading zero marks a code, such as a postcode, which stays text. So does "1,000".
+_WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:\.0+|,00?)?")
 _PARTS = {"train": TRAIN, "val": VALIDATION, "valid": VALIDATION, "validation": VALIDATION}
 _PARTS |= {"test": TEST}
 

@@ -24,7 +24,8 @@ def open_table(path: Path, preprocessing: Mapping[str, Any]) -> Table:
         return Table(path, [IMAGE_COLUMN], every_column=True)
     texts = preprocessing["text"]["columns"] if "text" in preprocessing else []
     needed = [*preprocessing["numbers"], *preprocessing["categories"], *texts]
-    return Table(path, needed, every_column=True)
+    # A row with every input missing is predicted too, or later ones would move up a place.
+    return Table(path, needed, every_column=True, keep_empty=True)
 
 
 def read_inputs(

@@ -44,7 +44,7 @@ class Table:
     """The columns of one file, in file order. Only wholly blank CSV rows are left out.
 
     The file must have `columns`. Only those are read, and the `optional` ones that it has,
-    unless `every_column` is set.
+    unless `every_column` is set. `keep_empty` keeps a row that has all its cells, each empty.
     """
 
     def __init__(
@@ -54,12 +54,13 @@ class Table:
         *,
         optional: Sequence[str] = (),
         every_column: bool = False,
+        keep_empty: bool = False,
     ) -> None:
         import duckdb  # Here, so that the bundled data sets train without it.
 
         if not path.is_file():
             raise ValueError(f"{path} is not a file" if path.exists() else f"{path} does not exist")
-        self.path = path
+        self.path, self._keep_empty = path, keep_empty
         self._header = None if _is_parquet(path) else find_header(path, [*columns, *optional])
         self._db = duckdb.connect(config=_OFFLINE)
         self._db.execute("SET enable_progress_bar = false")
@@ -156,8 +157,15 @@ class Table:
         )
 
     def _parquet_names(self) -> list[str]:
-        described = self._db.execute(f"DESCRIBE FROM {_PARQUET}", {"path": _literal(self.path)})
-        return [row[0] for row in described.fetchall()]
+        """From the file's own schema, since DuckDB would rename `p` beside `P` to `p_1`."""
+        query = "SELECT name, coalesce(num_children, 0) FROM parquet_schema($path)"
+        _root, *fields = self._db.execute(query, {"path": _literal(self.path)}).fetchall()
+        names, nested = [], 0
+        for name, children in fields:  # Depth first: a list or struct is followed by its parts.
+            if nested == 0:
+                names.append(name)
+            nested = max(nested - 1, 0) + children
+        return names
 
     def _load_parquet(self, ids: Sequence[str]) -> None:
         source = f"{_PARQUET} AS file({', '.join(self._every_id())})"
@@ -165,7 +173,8 @@ class Table:
 
     def _load_csv(self, header: Header, ids: Sequence[str], untidy: type[Exception]) -> None:
         every = self._every_id()
-        query = _copy(ids, f"{_CSV} WHERE trim(concat({', '.join(every)}), ' ') <> ''")
+        filled = f"trim(concat({', '.join(every)}), ' ') <> ''"
+        query = _copy(ids, _CSV if self._keep_empty else f"{_CSV} WHERE {filled}")
         layout = {"columns": dict.fromkeys(every, "VARCHAR"), "separator": header.separator}
         if header.is_plain:
             with suppress(untidy):
@@ -178,7 +187,8 @@ class Table:
             with tidy.open("w", encoding="utf-8", newline="") as file:
                 writer = csv.writer(file, delimiter=header.separator)
                 writer.writerow(every)
-                writer.writerows(cells for _, cells in data_rows(self.path, header))
+                rows = data_rows(self.path, header, self._keep_empty)
+                writer.writerows(cells for _, cells in rows)
             self._db.execute(query, {**layout, "path": _literal(tidy)})
 
     def _id(self, column: str) -> str:
@@ -206,7 +216,8 @@ class Table:
         # Blank rows and quoted line breaks part rows from lines, so count again. Only errors pay.
         if self._header is not None:
             with suppress(ValueError, StopIteration):  # then the row number alone must do
-                line, _ = next(islice(data_rows(self.path, self._header), row, None))
+                rows = data_rows(self.path, self._header, self._keep_empty)
+                line, _ = next(islice(rows, row, None))
                 return f"row {row + 1} (line {line})"
         return f"row {row + 1}"
 

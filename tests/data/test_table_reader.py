@@ -4,8 +4,11 @@ import gzip
 
 import duckdb
 import numpy as np
+import polars
 import pytest
 
+from fairsel_fast.data.names import read_groups
+from fairsel_fast.data.new_rows import open_table
 from fairsel_fast.data.table import Table
 
 CLEAN = "label,group,score\n1,a,0.25\n0,b,-1.5\n1,a,3.0\n"
@@ -103,6 +106,39 @@ def parquet(folder, rows):
 def test_parquet(tmp_path):
     rows = "(true, 'a', 0.25::FLOAT), (false, 'b', -1.5), (true, 'a', 3)"
     assert read(parquet(tmp_path, rows)) == EXPECTED
+
+
+def test_parquet_columns_keep_their_names_beside_nested_ones(tmp_path):
+    columns = {"list": [[7]], "P": [1], "struct": [{"p": [8], "q": 9}], "p": [2]}
+    polars.DataFrame(columns).write_parquet(tmp_path / "scores.parquet")
+    table = Table(tmp_path / "scores.parquet", ["P", "p"])
+    assert table.names == list(columns)
+    assert [table.numbers(name).item() for name in "Pp"] == [1, 2]
+
+
+@pytest.mark.parametrize("note", ["word " * 30_000, '"a break\n"'], ids=["long", "line break"])
+def test_a_wrong_separator_does_not_stop_the_search_for_the_header(tmp_path, note):
+    path = write(tmp_path, f"score,note\n1,{note}\n" + "0,plain\n" * 20_000)
+    assert len(Table(path, ["score"])) == 20_001
+
+
+def test_damaged_gzip_is_named(tmp_path):
+    packed = gzip.compress(CLEAN.encode())
+    for content in (CLEAN, packed[:20], packed[:10] + b"\xff" * 30):
+        with pytest.raises(ValueError, match=r"cannot unpack .*scores\.csv\.gz"):
+            read(write(tmp_path, content, "scores.csv.gz"))
+
+
+@pytest.mark.parametrize("title", ["", "Title\n"])
+@pytest.mark.parametrize("content", ['x\n1\n""\n2\n', "x\n1\n\n2\n", "x,y\n1,1\n,\n\n2,2\n"])
+def test_rows_to_predict_keep_their_places(tmp_path, title, content):
+    table = open_table(write(tmp_path, title + content), {"numbers": ["x"], "categories": []})
+    assert table.texts("x") == ["1", "", "2"]
+
+
+def test_a_thousand_is_not_the_group_one(tmp_path):
+    table = Table(write(tmp_path, "group;x\n1;0\n1,0;0\n1,000;0\n"), ["group"])
+    assert read_groups(table, "group", ())[0] == ["1", "1,000"]
 
 
 def test_a_null_in_parquet_is_named(tmp_path):
