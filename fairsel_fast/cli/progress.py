@@ -41,8 +41,9 @@ class Reporter(logging.Handler):
         elif now - self.drawn >= (REDRAW if self.console.is_terminal else LOG_EVERY):
             self.drawn = now
             if self.console.is_terminal:
+                self.bar.update(self.bar.task_ids[0], completed=done)
                 self.bar.start()
-                self.bar.update(self.bar.task_ids[0], completed=done, refresh=True)
+                self.bar.refresh()
             else:
                 self.say(f"{title}: {done:,} of {total:,}")
 

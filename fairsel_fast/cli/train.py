@@ -62,6 +62,7 @@ def train(
     from fairsel_fast import training
     from fairsel_fast.report.tables import areas_report
     from fairsel_fast.training.cluster import is_leader
+    from fairsel_fast.training.comparison_results import option_texts
     from fairsel_fast.training.folder import default_folder
 
     with exit_on_bad_input(), reporting(quiet=not is_leader()) as reporter:
@@ -86,7 +87,10 @@ def train(
     extra = {"Sufficiency gap": run.test.sufficiency_gap}
     for name, value in (result["reweighted"] or {}).items():
         extra[f"Reweighted {name.replace('_', ' ')}"] = float("nan") if value is None else value
-    show(Text(f"Test split of {settings.name}, trained with {method}\n", style="bold"))
+    show(Text(f"Test split of {settings.name}, trained with {method}", style="bold"))
+    if settings.method_options:
+        show(Text(f"Options: {', '.join(option_texts(settings.method_options.items()))}"))
+    typer.echo()
     show(areas_report(run.test.areas, extra))
     typer.echo(f"Trained in {run.train_seconds:.1f} s. Saved in {out}")
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
@@ -212,7 +213,14 @@ class Splits:
 
 
 def _ids(argument: str, values: ArrayLike) -> Tensor:
-    tensor = torch.as_tensor(values)
+    if not isinstance(values, Tensor | list):
+        values = np.array(values)  # torch would look a pandas column up by its index.
+    try:
+        tensor = torch.as_tensor(values)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{argument} must be ids that count from 0, not names") from error
+    if tensor.shape[1:] not in ((), (1,)):
+        raise ValueError(f"{argument} must have one id for each row, not {list(tensor.shape)}")
     if not tensor.long().to(tensor.dtype).equal(tensor):
         raise ValueError(f"{argument} must be whole numbers")
-    return tensor.long()
+    return tensor.long().flatten()

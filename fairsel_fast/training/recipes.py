@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 
 from fairsel_fast.data import adult, celeba, chexpert, civilcomments, spurious, user_table
@@ -75,6 +76,8 @@ def make_settings(dataset: str | Path, method: str = "sufficiency", **changes: A
     `dataset` is a recipe's name, the path of a table, or "custom" for data made in Python.
     """
     name = str(dataset)
+    # A sweep over a NumPy array gives scalars that JSON cannot save.
+    changes = {key: x.item() if isinstance(x, np.generic) else x for key, x in changes.items()}
     if name not in RECIPES and name != CUSTOM:
         if not Path(name).is_file():
             raise ValueError(

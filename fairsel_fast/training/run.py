@@ -97,6 +97,8 @@ def train(
                 folder.save_checkpoint(trainer.checkpoint())
             if on_epoch is not None:
                 on_epoch(epoch)
+            if isinstance(data.train.inputs, torch.Tensor):  # Other passes report their own rows.
+                on_progress("Training", epoch["epoch"], settings.epochs)
         run = trainer.result()
         if folder:
             folder.finish(run.method, run.test, data.group_names, run.to_dict())

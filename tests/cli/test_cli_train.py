@@ -107,6 +107,7 @@ def test_bad_input_exits_with_its_cause_and_leaves_no_folder(command, message):
 def test_training_needs_no_table_library():
     text = fairsel_without(["duckdb", "polars", "pandas"], "train adult --epochs 1")
     assert all(word in text for word in ("Accuracy area", "Sufficiency gap", "Female", "Male"))
+    assert "balance=0.5" in text
 
 
 def test_help_needs_no_torch_and_lists_every_choice():

@@ -1,5 +1,7 @@
 """Any featurizer and Dataset, and what each split's figures are made of."""
 
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch import nn
@@ -109,3 +111,18 @@ def test_reweighting_equals_a_test_split_with_the_training_mix():
     expected = coverage_areas(labels[mix], groups[mix], logits=logits[mix]).to_dict()
     figures = reweighted(evaluate(logits, test, data), data)
     assert figures == pytest.approx({name: expected[name] for name in figures}, abs=1e-12)
+
+
+def test_ids_may_be_pandas_columns_or_one_column_of_a_matrix():
+    inputs = [torch.zeros(2)] * 3
+    split = Split.from_dataset(inputs, pd.Series([1, 0, 1], index=[9, 7, 8]), torch.ones(3, 1))
+    assert (split.labels.tolist(), split.groups.tolist()) == ([1, 0, 1], [1, 1, 1])
+    with pytest.raises(TypeError, match="groups must be ids"):
+        Split.from_dataset(inputs, [1, 0, 1], ["a", "b", "a"])
+
+
+def test_numpy_settings_are_saved_and_epochs_are_reported(tmp_path):
+    settings = make_settings("spurious", epochs=2, limit=200, seed=np.int64(1), lam=np.float32(2))
+    reports = []
+    train(settings, out=tmp_path / "run", on_progress=lambda *report: reports.append(report))
+    assert reports == [("Training", 1, 2), ("Training", 2, 2)]
