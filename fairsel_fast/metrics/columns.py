@@ -43,6 +43,8 @@ def as_array(argument: str, column: Column) -> Tensor | NDArray[Any]:
             array = np.asarray(column)
         except ValueError as error:
             raise ValueError(f"{argument} has rows of unequal length") from error
+        except RuntimeError as error:  # A list of tensors that NumPy cannot read.
+            raise TypeError(f"{argument} is a list of tensors; join them with torch.cat") from error
         if array.dtype.kind in "US" and not isinstance(column, np.ndarray):
             array = np.asarray(column, dtype=object)  # NumPy would turn NaN and 1 into text.
     if array.ndim not in (1, 2):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -134,7 +135,8 @@ def _with_boundaries(probs: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _normalised(group_probs: Tensor | Sequence[float], num_groups: int) -> list[float]:
-    probs = torch.as_tensor(group_probs, dtype=torch.float64, device="cpu").detach()
+    values = group_probs if isinstance(group_probs, Tensor) else np.array(group_probs, float)
+    probs = torch.as_tensor(values, dtype=torch.float64, device="cpu").detach()
     if probs.shape != (num_groups,):
         raise ValueError(f"group_probs must have shape [{num_groups}], not {list(probs.shape)}")
     check_probabilities(probs.tolist())

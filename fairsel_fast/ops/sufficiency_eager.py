@@ -4,6 +4,7 @@ On a small batch, and on a GPU for all but huge ones, Python costs more than the
 usual call skips the dispatcher and allocates as little as it can. Any other goes through the op.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -77,13 +78,12 @@ class _Sufficiency(torch.autograd.Function):
 
 
 # Function.apply only adds support for transforms, which go through the op.
-_apply = super(torch.autograd.Function, _Sufficiency).apply  # type: ignore[misc]
+_apply: Callable[..., tuple[Tensor, ...]] = super(torch.autograd.Function, _Sufficiency).apply
 
 
 def sufficiency_losses(arguments: tuple[Any, ...]) -> tuple[Tensor, ...]:
     """The penalty and, if routed, the head loss, from the fields of a Batch."""
     features = arguments[0]
-    losses: tuple[Tensor, ...]
     if (
         not torch.compiler.is_compiling()
         and _PLAIN.issuperset(map(type, arguments[:7]))
@@ -94,7 +94,6 @@ def sufficiency_losses(arguments: tuple[Any, ...]) -> tuple[Tensor, ...]:
         if batch.reduction != "none" and batch.slots() == 2 and features.numel():
             if features.is_cpu:
                 batch.check_group_probs()
-            losses = _apply(*batch[:3], batch)
-            return losses
-    losses = sufficiency(*arguments)[: 2 if arguments[-1] else 1]
+            return _apply(*batch[:3], batch)
+    losses: tuple[Tensor, ...] = sufficiency(*arguments)[: 2 if arguments[-1] else 1]
     return losses

@@ -197,6 +197,7 @@ INSTEAD = {"logits": None}
         ({"logits": [1j, 2j, 3j]}, TypeError, "logits must hold"),
         ({"logits": [[1], [2, 3], [4]]}, ValueError, "logits has rows of unequal length"),
         ({"logits": np.ones((3, 2, 2))}, ValueError, "logits must hold one entry for each row"),
+        ({"logits": [torch.ones(1, requires_grad=True)] * 3}, TypeError, "torch.cat"),
         ({"logits": 1.0}, ValueError, "not a single float"),
         (
             INSTEAD | {"probs": [0, 1.39, 1]},
