@@ -10,12 +10,6 @@ namespace cuda {
 namespace {
 
 constexpr int kScanWarps = 4;
-// Six blocks leave 80 registers a thread, which is enough on Hopper alone.
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ == 900
-[[maybe_unused]] constexpr int kResidentScanBlocks = 6;
-#else
-[[maybe_unused]] constexpr int kResidentScanBlocks = 4;
-#endif
 constexpr int kFinishThreads = 256;
 constexpr int64_t kMinSegmentRows = 512;
 constexpr int64_t kMaxSegments = 8192;
@@ -30,7 +24,7 @@ __global__ void __launch_bounds__(kCountThreads) count_segments(Sorted sorted, S
 }
 
 template <typename Sorted, bool kFitsShared>
-__global__ void __launch_bounds__(kScanWarps* kWarp, kFitsShared ? kResidentScanBlocks : 4)
+__global__ void __launch_bounds__(kScanWarps* kWarp, kFitsShared&& kOnHopper ? 6 : 4)
     scan_segments(Sorted sorted, ScanPlan plan) {
   __shared__ WarpMemory memories[kScanWarps];
   WarpMemory& memory = memories[threadIdx.x / kWarp];

@@ -42,7 +42,10 @@ target_sources(_fairsel_core PRIVATE ${cuda_sources})
 set_target_properties(_fairsel_core PROPERTIES
   CUDA_STANDARD 17 CUDA_ARCHITECTURES "${architectures}" CUDA_RUNTIME_LIBRARY Static)
 target_compile_options(_fairsel_core PRIVATE
-  "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra;-Xptxas=--warn-on-spills;--expt-relaxed-constexpr>")
+  "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra;--expt-relaxed-constexpr>")
+# CUB's own sort spills a few bytes on some architectures.
+list(FILTER cuda_sources EXCLUDE REGEX "sort_rows.cu$")
+set_source_files_properties(${cuda_sources} PROPERTIES COMPILE_OPTIONS -Xptxas=--warn-on-spills)
 string(REPLACE ";" " " architecture_list "${architectures}")
 set_property(SOURCE csrc/module.cpp APPEND PROPERTY COMPILE_DEFINITIONS
   FAIRSEL_CUDA_VERSION="${CMAKE_CUDA_COMPILER_VERSION}"

@@ -17,6 +17,13 @@ inline void check(cudaError_t status) {
   throw std::runtime_error(std::string("fairsel_fast: CUDA error: ") + cudaGetErrorString(status));
 }
 
+// Some kernels fit in 80 registers, and so more blocks, without a spill on this architecture alone.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ == 900
+inline constexpr bool kOnHopper = true;
+#else
+inline constexpr bool kOnHopper = false;
+#endif
+
 // Enough blocks to fill any card many times over. Kernels that may need more stride over the grid.
 constexpr int64_t kMaxBlocks = 8192;
 

@@ -124,7 +124,8 @@ __device__ LossSums block_sum(LossSums sums) {
 }
 
 template <typename L, bool kBinary>
-__global__ void __launch_bounds__(kRowThreads, kBinary && sizeof(typename L::Real) == 4 ? 3 : 2)
+__global__ void __launch_bounds__(kRowThreads,
+                                  kOnHopper && kBinary && sizeof(typename L::Real) == 4 ? 3 : 2)
     row_losses(SufficiencyBatch batch, SufficiencyLosses out, int lanes, LossSums* block_sums) {
   using Real = typename L::Real;
   const int teams = kRowThreads / lanes, member = threadIdx.x % lanes, slots = batch.slots();
