@@ -1,0 +1,1 @@
+"""From an audit to a decision: thresholds, review budgets and calibration by group."""
