@@ -1,20 +1,34 @@
-"""How far a score is from sufficiency, independence and separation."""
+"""How far a score is from sufficiency, independence, separation and calibration."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from fairsel_fast.metrics.columns import Column, class_ids, common_device, score_values
+from fairsel_fast.metrics.gap_bins import equal_mass, equal_width
+from fairsel_fast.metrics.gap_estimators import (
+    Array,
+    Baseline,
+    baseline,
+    binned,
+    deviations,
+    interpolated,
+)
 from fairsel_fast.metrics.groups import GroupName, UnknownGroup, read_groups
 from fairsel_fast.metrics.result import Result
 from fairsel_fast.metrics.scores import given_kind, scores_named
 from fairsel_fast.ops.checks import whole_number
-from fairsel_fast.ops.score_bins import MAX_BIN_CELLS, score_bins
+from fairsel_fast.ops.score_bins import MAX_BIN_CELLS
+
+T = TypeVar("T")
+ESTIMATORS = {"binned": binned, "interpolated": interpolated}
+BINNINGS = {"width": equal_width, "mass": equal_mass}
+MAX_SHUFFLED_GAPS = 2**26  # Permutations times groups.
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +41,23 @@ class ScoreGaps(Result):
     groups: list[GroupName]
     group_sufficiency: Tensor
     group_rows: Tensor
+    calibration_error: float  # E | E[Y | f] - f |, with f averaged over its bin
+    group_calibration_error: Tensor
+
+    # The reliability table: the rows, their mean score and their share of positives; NaN if empty.
+    bin_edges: Tensor  # [bins + 1]
+    bin_rows: Tensor  # [bins]
+    bin_score: Tensor
+    bin_rate: Tensor
+    group_bin_rows: Tensor  # [groups, bins]
+    group_bin_score: Tensor
+    group_bin_rate: Tensor
+
+    # With `permutations`: the sufficiency gap that chance alone gives.
+    null_gap: float | None = None
+    p_value: float | None = None
+    group_null_gap: Tensor | None = None
+    group_p_value: Tensor | None = None  # Corrected for the number of groups.
 
 
 def score_gaps(
@@ -36,46 +67,91 @@ def score_gaps(
     probs: Column | None = None,
     logits: Column | None = None,
     bins: int = 10,
+    binning: Literal["width", "mass"] = "width",
+    estimator: Literal["binned", "interpolated"] = "binned",
+    permutations: int = 0,
+    seed: int = 0,
     unknown_group: UnknownGroup = None,
 ) -> ScoreGaps:
-    """The three classic fairness gaps of a probability for a binary label.
+    """The three classic fairness gaps of a probability for a binary label, and its calibration.
 
-    Sufficiency compares groups within `bins` equal-width bins of the probability, and is biased
-    upward for small groups. Logits are turned into probabilities in float64. Rows of
-    `unknown_group` take no part.
+    Logits are turned into probabilities in float64. Rows of `unknown_group` take no part.
+
+    Args:
+        binning: "width" cuts the probability into `bins` equal intervals. "mass" gives each bin
+            about as many rows, and never parts tied scores.
+        estimator: of sufficiency. "binned" compares groups within each bin. "interpolated", that
+            of Shui et al. (2022), reads each group's curve at the pooled bin means, and weighs
+            all bins and all groups alike.
+        permutations: both estimators are biased upward for small groups. This many shuffles
+            within the bins, drawn from `seed`, say how much of the gap is noise.
     """
     kind, column = given_kind(probs=probs, logits=logits)
     device = common_device(column, labels, groups)
     bins = whole_number("bins", bins, 1, MAX_BIN_CELLS)
+    make_bins = _chosen("binning", binning, BINNINGS)
+    make_estimator = _chosen("estimator", estimator, ESTIMATORS)
+    seed = whole_number("seed", seed, 0, 2**64 - 1)
     values = score_values(kind, column, device)
     if values.dim() != 1:
         raise ValueError(f"{kind} must hold one value a row, for class 1, not {list(values.shape)}")
     coded = read_groups(groups, len(values), device, unknown_group, cells_each=bins)
     label_ids = class_ids("labels", labels, len(values), device)
-    settings = kind == "logits", coded.first, len(coded.names), bins
     with scores_named(kind, other_kinds="logits go in logits="):
-        outputs = score_bins(values, label_ids, coded.ids, *settings)
-    counts, sums = (output.cpu().numpy() for output in outputs)
+        counts, sums, edges = make_bins(values, label_ids, coded, kind == "logits", bins)
 
     known = coded.known(counts.sum((1, 2)))
+    most = MAX_SHUFFLED_GAPS // max(len(known), 1)
+    permutations = whole_number("permutations", permutations, 0, most)
     counts, sums = counts[known], sums[known]
+    table = counts.sum(2), sums.sum(2), counts[:, :, 1]
     group_rows = counts.sum((1, 2))
-    sufficiency = _deviations(counts[:, :, 1], counts.sum(2))
-    independence = _deviations(sums.sum((1, 2))[:, None], group_rows[:, None])
-    separation = _deviations(sums.sum(1), counts.sum(1))
     rows = int(group_rows.sum()) or math.nan
+    independence = deviations(sums.sum((1, 2))[:, None], group_rows[:, None])
     return ScoreGaps(
-        sufficiency=float(sufficiency.sum() / rows),
         independence=float(independence.sum() / rows),
-        separation=float(separation.sum() / rows),
+        separation=float(deviations(sums.sum(1), counts.sum(1)).sum() / rows),
         groups=coded.names_of(known),
-        group_sufficiency=torch.from_numpy(sufficiency / group_rows),
         group_rows=torch.from_numpy(group_rows),
+        bin_edges=edges,
+        **_sufficiency(*table, make_estimator, permutations, seed),
+        **_reliability(*table, prefix="group_"),
+        **_reliability(*(each.sum(0) for each in table), prefix=""),
     )
 
 
-def _deviations(totals: NDArray[Any], counts: NDArray[Any]) -> NDArray[np.float64]:
-    """From tables [groups, strata]: for each group, |its mean - the pooled mean| over its rows."""
-    pooled = totals.sum(0) / np.maximum(counts.sum(0), 1)
-    deviations: NDArray[np.float64] = np.abs(totals - counts * pooled).sum(1)
-    return deviations
+def _chosen(argument: str, name: str, choices: Mapping[str, T]) -> T:
+    if not isinstance(name, str) or name not in choices:
+        raise ValueError(f"{argument} must be {' or '.join(map(repr, choices))}, not {name!r}")
+    return choices[name]
+
+
+def _sufficiency(
+    rows: Array, sums: Array, positives: Array, make_estimator: Any, permutations: int, seed: int
+) -> dict[str, Any]:
+    found: dict[str, Any] = {"sufficiency": math.nan, "group_sufficiency": np.empty(0)}
+    null = Baseline(math.nan, math.nan, np.empty(0), np.empty(0))
+    if (used := rows.any(0)).any():
+        rows, sums, positives = rows[:, used], sums[:, used], positives[:, used]
+        estimate = make_estimator(rows, sums)
+        found["sufficiency"], found["group_sufficiency"] = estimate(positives)
+        if permutations:
+            null = baseline(estimate, rows, positives, permutations, seed)
+    if permutations:
+        found |= null._asdict()
+    return {name: _public(value) for name, value in found.items()}
+
+
+def _reliability(rows: Array, sums: Array, positives: Array, prefix: str) -> dict[str, Any]:
+    with np.errstate(invalid="ignore"):
+        found = {
+            "calibration_error": np.abs(positives - sums).sum(-1) / rows.sum(-1),
+            "bin_rows": rows,
+            "bin_score": sums / rows,
+            "bin_rate": positives / rows,
+        }
+    return {prefix + name: _public(value) for name, value in found.items()}
+
+
+def _public(value: Any) -> Tensor | float:
+    return torch.from_numpy(value) if np.ndim(value) else float(value)
