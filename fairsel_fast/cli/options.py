@@ -35,11 +35,15 @@ Dataset = Annotated[
     str,
     typer.Argument(
         metavar="DATASET",
-        help="adult, spurious, civilcomments, celeba, chexpert, or your own CSV or Parquet file.",
+        help="adult, adult-race-sex, spurious, many-groups, civilcomments, toxic-race, amazon, "
+        "celeba, chexpert, or your own CSV or Parquet file.",
     ),
 ]
 
-Lam = Annotated[float | None, _option("Training", "The weight of the penalty.", "0.7")]
+Lam = Annotated[
+    float | None,
+    _option("Training", "The weight of the penalty, or of FAMS's divergence.", "by method"),
+]
 Balance = Annotated[
     float | None,
     _option("Training", "0 to 1: draw rare mixes of label and group more often.", "by data set"),
@@ -56,6 +60,16 @@ Precision = Annotated[
 ]
 Workers = Annotated[int | None, _option("Training", "Processes that read images.", "up to 8")]
 
+_MANY = "FAMS and its baselines"
+Divergence = Annotated[str | None, _option(_MANY, "wasserstein or kl.", "wasserstein")]
+SampledGroups = Annotated[int | None, _option(_MANY, "Groups that train in a round.", "20")]
+Rounds = Annotated[int | None, _option(_MANY, "Rounds in an epoch.", "10")]
+GroupLr = Annotated[float | None, _option(_MANY, "The group models' learning rate.", "0.05")]
+Hidden = Annotated[
+    str | None, _option(_MANY, "Hidden layers of fams and snn.", "by data set", metavar="N,N")
+]
+IrmWeight = Annotated[float | None, _option(_MANY, "The weight of eiil's penalty.", "100")]
+
 Data = Annotated[Path | None, _option("Data", "The folder with the data set's files.")]
 Validation = Annotated[bool, _option("Data", "Keep rows aside for validation.", True)]
 Limit = Annotated[int | None, _option("Data", "Use this many rows of each split, for a trial.")]
@@ -67,6 +81,7 @@ ImageSize = Annotated[int | None, _option("Data", "The side of an image, in pixe
 Unknown = Annotated[
     str | None, _option("Data", "Comments with no identity rating: keep, drop or negative.", "keep")
 ]
+Reviewers = Annotated[int | None, _option("Data", "How many of amazon's reviewers to draw.", "200")]
 
 Label = Annotated[str | None, _column("The class to predict.")]
 Group = Annotated[str | None, _column("The group. It is an input only if --feature names it.")]

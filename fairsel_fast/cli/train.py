@@ -20,7 +20,9 @@ EPOCH_FIGURES = {
 
 def train(
     dataset: options.Dataset,
-    method: Annotated[str, typer.Option(help="sufficiency, erm or dro.")] = "sufficiency",
+    method: Annotated[
+        str, typer.Option(help="sufficiency, erm, dro, fams, snn or eiil.")
+    ] = "sufficiency",
     seed: Annotated[int, typer.Option(help="Seeds the weights and the order of rows.")] = 0,
     out: Annotated[
         Path | None, typer.Option(help="A new or empty folder.", show_default="under runs/")
@@ -38,12 +40,19 @@ def train(
     device: options.Device = None,
     precision: options.Precision = None,
     workers: options.Workers = None,
+    divergence: options.Divergence = None,
+    sampled_groups: options.SampledGroups = None,
+    rounds: options.Rounds = None,
+    group_lr: options.GroupLr = None,
+    hidden: options.Hidden = None,
+    irm_weight: options.IrmWeight = None,
     data: options.Data = None,
     validation: options.Validation = True,
     limit: options.Limit = None,
     encoder: options.Encoder = None,
     image_size: options.ImageSize = None,
     unknown: options.Unknown = None,
+    reviewers: options.Reviewers = None,
     label: options.Label = None,
     group: options.Group = None,
     features: options.Features = None,

@@ -41,34 +41,46 @@ HIGH_INCOME_WOMEN = 50
 
 def load(path: Path | None = None, validation: bool = True) -> Splits:
     """Read the bundled copy, or the folder `path`, and thin the training rows as Lee et al. do."""
+    parts = read_parts(path, validation)
+    # After the validation rows have left, or they would include almost no high-income women.
+    parts["train"] = _thin(parts["train"])
+    return encoded(parts, {part: columns["sex"] for part, columns in parts.items()}, SEXES)
+
+
+def read_parts(path: Path | None, validation: bool) -> dict[str, Columns]:
+    """The complete rows of "train", "test" and, if it is wanted, "validation"."""
     folder = BUNDLED if path is None else path
     train, test = _read(_find(folder, "adult.data")), _read(_find(folder, "adult.test"))
-    held_out = None
-    if validation:
-        if len(train["sex"]) <= VALIDATION_ROWS:
-            raise ValueError(
-                f"adult.data in {folder} has {len(train['sex'])} complete rows, too few to hold "
-                f"out {VALIDATION_ROWS}; train without validation rows"
-            )
-        # Held out before thinning, or they would include almost no women with a high income.
-        held_out = {name: values[-VALIDATION_ROWS:] for name, values in train.items()}
-        train = {name: values[:-VALIDATION_ROWS] for name, values in train.items()}
-    train = _thin(train)
-    encoding = Encoding.fit({name: train[name] for name in INPUTS})
-
-    def split(columns: Columns) -> Split:
-        labels, groups = columns["income"] == ">50K", columns["sex"] == SEXES[1]
-        return Split(
-            encoding.apply(columns),
-            torch.from_numpy(labels).long(),
-            torch.from_numpy(groups).long(),
+    if not validation:
+        return {"train": train, "test": test}
+    if len(train["sex"]) <= VALIDATION_ROWS:
+        raise ValueError(
+            f"adult.data in {folder} has {len(train['sex'])} complete rows, too few to hold "
+            f"out {VALIDATION_ROWS}; train without validation rows"
         )
+    return {
+        "train": {name: values[:-VALIDATION_ROWS] for name, values in train.items()},
+        "validation": {name: values[-VALIDATION_ROWS:] for name, values in train.items()},
+        "test": test,
+    }
 
+
+def encoded(parts: dict[str, Columns], groups: Columns, group_names: list[str]) -> Splits:
+    """`groups` holds, for each part, every row's name among the sorted `group_names`."""
+    encoding = Encoding.fit({name: parts["train"][name] for name in INPUTS})
+    splits = {
+        part: Split(
+            encoding.apply(columns),
+            torch.from_numpy(columns["income"] == ">50K").long(),
+            torch.from_numpy(np.searchsorted(group_names, groups[part])).long(),
+        )
+        for part, columns in parts.items()
+    }
     return Splits(
-        train=split(train),
-        validation=None if held_out is None else split(held_out),
-        test=split(test),
-        group_names=SEXES,
+        train=splits["train"],
+        validation=splits.get("validation"),
+        test=splits["test"],
+        group_names=group_names,
         class_names=CHOICES["income"],
         preprocessing=encoding.describe(),
     )

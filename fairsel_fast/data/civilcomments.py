@@ -1,5 +1,6 @@
 """Civil Comments (Borkan et al., 2019): predict toxicity, with Christian identity as the group."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,8 +36,19 @@ VALIDATION_SHARE, TEST_SHARE = 0.1, 0.2
 class Comments(NamedTuple):
     texts: list[str]
     toxicity: NDArray[np.float64]
-    identity: NDArray[np.float64]  # NaN where no one rated it
+    identities: NDArray[np.float64]  # [comments, columns], NaN where no one rated them
     parts: NDArray[Any]
+
+    def divided(
+        self, labels: NDArray[Any], groups: NDArray[Any], validation: bool, notes: list[str]
+    ) -> NDArray[Any]:
+        """`parts`, with rows held out for each split that the download lacks."""
+        places = places_within(labels, groups)
+        if (self.parts == TRAIN).all():
+            notes.append(f"Found no test rows, so {TEST_SHARE:.0%} of the comments are held out.")
+            return divide(places, VALIDATION_SHARE if validation else 0, TEST_SHARE)
+        lacking = validation and VALIDATION not in self.parts
+        return hold_out(self.parts, places, VALIDATION_SHARE) if lacking else self.parts
 
 
 def load(
@@ -44,78 +56,83 @@ def load(
 ) -> Splits:
     if unknown not in UNKNOWN_CHOICES:
         raise ValueError(f"unknown must be one of {', '.join(UNKNOWN_CHOICES)}, not {unknown!r}")
-    texts, toxicity, identity, parts = _read_all(_find(path))
-    labels, unrated = (toxicity >= 0.5).astype(np.int64), np.isnan(identity)
+    comments = read_comments("civilcomments", path, [IDENTITY])
+    identity = comments.identities[:, 0]
+    labels, unrated = (comments.toxicity >= 0.5).astype(np.int64), np.isnan(identity)
     groups = np.where(unrated, UNKNOWN, identity < 0.5)
-    notes = []
-
+    notes: list[str] = []
     # Divided before `unknown` applies, so that its choices are compared on the same rows.
-    places = places_within(labels, groups)
-    if (parts == TRAIN).all():
-        parts = divide(places, VALIDATION_SHARE if validation else 0, TEST_SHARE)
-        notes.append(f"Found no test rows, so {TEST_SHARE:.0%} of the comments are held out.")
-    elif validation and VALIDATION not in parts:
-        parts = hold_out(parts, places, VALIDATION_SHARE)
-
+    parts = comments.divided(labels, groups, validation, notes)
     if count := int(unrated.sum()):
         notes.append(
-            f"{count:,} of {len(texts):,} comments were never rated for identity. "
+            f"{count:,} of {len(labels):,} comments were never rated for identity. "
             + UNKNOWN_CHOICES[unknown]
         )
-    if count := texts.count(""):
-        notes.append(f"Comments with no text: {count:,}. They are kept, as empty text.")
     groups = np.where(unrated, 1, groups) if unknown == "negative" else groups
     parts = np.where(unrated, -1, parts) if unknown == "drop" else parts
+    return comment_splits(comments.texts, labels, groups, parts, validation, encoder, GROUPS, notes)
 
+
+def comment_splits(
+    texts: list[str],
+    labels: NDArray[Any],
+    groups: NDArray[Any],
+    parts: NDArray[Any],
+    validation: bool,
+    encoder: str,
+    group_names: list[str],
+    notes: list[str],
+) -> Splits:
+    if count := texts.count(""):
+        notes = [*notes, f"Comments with no text: {count:,}. They are kept, as empty text."]
     source = TextSource({TEXT: texts}, TextEncoder(encoder))
     return Splits.of(
         Split.from_source(source, labels, groups),
         parts,
         validation,
-        group_names=GROUPS,
+        group_names=group_names,
         preprocessing=source.describe(Encoding({}, {})),
         notes=notes,
     )
 
 
-def _find(path: Path | None) -> Path:
+def read_comments(dataset: str, path: Path | None, identities: Sequence[str]) -> Comments:
+    """Every comment of the download at `path`, with these identity columns."""
     try:
-        return find_download("civilcomments", path, LAYOUTS)
+        path = find_download(dataset, path, LAYOUTS)
     except ValueError:
         if path is not None and any(path.glob("data/train-*.parquet")):
-            raise _no_identities(path) from None
+            raise _no_identity(path, identities[0]) from None
         raise
-
-
-def _no_identities(path: Path) -> ValueError:
-    return ValueError(
-        f"{path} has no column {IDENTITY!r}, so its comments have no group. The copy at "
-        "google/civil_comments on Hugging Face lacks the identity columns: use WILDS's or Kaggle's"
-    )
-
-
-def _read_all(path: Path) -> Comments:
-    files = [_read(path, TRAIN)]
+    files = [_read(path, TRAIN, identities)]
     tests = [path.with_name(name) for name in KAGGLE_TESTS]
     # With one of Kaggle's two test files, the other is an error, or half the test would be lost.
     if (files[0].parts == TRAIN).all() and any(test.exists() for test in tests):
-        files += [_read(test, TEST) for test in tests]
+        files += [_read(test, TEST, identities) for test in tests]
     texts, *numbers = zip(*files, strict=True)
     return Comments([text for column in texts for text in column], *map(np.concatenate, numbers))
 
 
-def _read(path: Path, part: int) -> Comments:
+def _no_identity(path: Path, column: str) -> ValueError:
+    return ValueError(
+        f"{path} has no column {column!r}, so its comments have no group. The copy at "
+        "google/civil_comments on Hugging Face lacks the identity columns: use WILDS's or Kaggle's"
+    )
+
+
+def _read(path: Path, part: int, identities: Sequence[str]) -> Comments:
     """One file. Its rows belong to `part`, unless it has a column that says otherwise."""
-    table = Table(path, [], optional=[TEXT, IDENTITY, "toxicity", "target", "split"])
-    if not table.has(IDENTITY):
-        raise _no_identities(path)
+    table = Table(path, [], optional=[TEXT, *identities, "toxicity", "target", "split"])
+    for column in identities:
+        if not table.has(column):
+            raise _no_identity(path, column)
     label = "target" if table.has("target") and not table.has("toxicity") else "toxicity"
     toxicity = _fractions(table, label, allow_missing=False)
-    identity = _fractions(table, IDENTITY, allow_missing=True)
+    ratings = np.stack([_fractions(table, name, allow_missing=True) for name in identities], 1)
     parts = read_parts(table, "split") if table.has("split") else np.full(len(table), part)
     texts = table.texts(TEXT)
     table.close()
-    return Comments(texts, toxicity, identity, parts)
+    return Comments(texts, toxicity, ratings, parts)
 
 
 def _fractions(table: Table, column: str, allow_missing: bool) -> NDArray[np.float64]:

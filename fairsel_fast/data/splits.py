@@ -19,6 +19,7 @@ from fairsel_fast.data.sources import DatasetSource, LazyInputs, Resources, Sour
 # The group id of a row whose group is not known. The regularizer ignores this id by default.
 UNKNOWN = -100
 Names = list[str] | list[int]
+LISTED_NAMES = 20
 
 
 class Batch(NamedTuple):
@@ -151,6 +152,10 @@ class Splits:
         groups = self.train.groups
         return groups[groups != UNKNOWN].bincount(minlength=len(self.group_names))
 
+    def unseen_groups(self) -> list[str | int]:
+        """The names of those with no training rows."""
+        return [self.group_names[group] for group in (self.group_counts() == 0).nonzero()]
+
     def limited(self, rows: int) -> "Splits":
         """At most `rows` rows of each split."""
         samples: dict[str, Any] = {name: part.sample(rows) for name, part in self.named().items()}
@@ -181,9 +186,12 @@ class Splits:
         """Refuse bad rows once, here, since a GPU step cannot raise without waiting."""
         for name, split in self.named().items():
             self._check_split(name, split)
-        counts = self.group_counts().tolist()
-        if 0 in counts:
-            raise ValueError(f"group {self.group_names[counts.index(0)]!r} has no training rows")
+        # A group may be new at test time, but one with no rows at all is a mistake.
+        found = set(torch.cat([split.groups for split in self.named().values()]).unique().tolist())
+        trained = self.group_counts().any()
+        for group, group_name in enumerate(self.group_names):
+            if not (trained and group in found):
+                raise ValueError(f"group {group_name!r} has no training rows")
         if len(present := self.train.labels.unique()) < 2:
             raise ValueError(f"every training row has the label {self.class_names[present[0]]!r}")
 
@@ -210,6 +218,11 @@ class Splits:
         for fault, rows in faults.items():
             if rows.any():
                 raise ValueError(f"row {int(rows.nonzero()[0])} of the {name} split has {fault}")
+
+
+def listed(names: Sequence[Any]) -> str:
+    more = f" and {len(names) - LISTED_NAMES:,} more" if len(names) > LISTED_NAMES else ""
+    return ", ".join(map(repr, names[:LISTED_NAMES])) + more
 
 
 def _ids(argument: str, values: ArrayLike) -> Tensor:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from fairsel_fast.data.extras import require, unloadable
 
 BERT = "google-bert/bert-base-uncased"
+DISTILBERT = "distilbert/distilbert-base-uncased"
 MAX_TOKENS = 512
 # A CPU gains nothing from larger batches, and smaller ones need less padding.
 BATCH_TOKENS = {"cpu": 1024, "cuda": 16384}

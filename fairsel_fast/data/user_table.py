@@ -21,14 +21,13 @@ from fairsel_fast.data.names import (
     read_parts,
 )
 from fairsel_fast.data.sampling import TRAIN, VALIDATION, divide, hold_out, places_within
-from fairsel_fast.data.splits import Split, Splits
+from fairsel_fast.data.splits import Split, Splits, listed
 from fairsel_fast.data.table import Table
 from fairsel_fast.data.text import TextSource
 from fairsel_fast.data.text_encoder import BERT, TextEncoder
 
 VALIDATION_SHARE, TEST_SHARE = 0.1, 0.2
 MAX_CLASSES = 1000
-LISTED_NAMES = 20
 # What pandas calls its row index when it has been saved, and saved again.
 _UNNAMED = re.compile(r"\s*|Unnamed: \d+|__index_level_\d+__")
 _FRACTION = re.compile(r"[+-]?\d*[.,]\d+(e[+-]?\d+)?", re.IGNORECASE)
@@ -86,10 +85,10 @@ def load(
         raise ValueError(f"{path} has no column to use as a feature; name one with --feature")
 
     notes = [
-        f"Classes: {_listed(class_names)}; the positive one is {class_names[positive_class]!r}."
+        f"Classes: {listed(class_names)}; the positive one is {class_names[positive_class]!r}."
     ]
-    notes.append(f"Groups: {_listed(group_names)}.")
-    notes += [f"{_HEADINGS[kind]}: {_listed(names)}." for kind, names in kinds.items() if names]
+    notes.append(f"Groups: {listed(group_names)}.")
+    notes += [f"{_HEADINGS[kind]}: {listed(names)}." for kind, names in kinds.items() if names]
     return Splits.of(
         rows,
         parts,
@@ -113,13 +112,13 @@ def _read_labels(
             raise table.cell_error(column, int((labels == index).argmax()), "a class, not a score")
     if not 2 <= len(names) <= MAX_CLASSES:
         raise ValueError(
-            f"column {column!r} must hold 2 to {MAX_CLASSES} classes, but has {_listed(names)}"
+            f"column {column!r} must hold 2 to {MAX_CLASSES} classes, but has {listed(names)}"
         )
     index = 1
     if positive is not None:
         spellings, wanted = list(map(loosely, names)), loosely(plain(str(positive)))
         if wanted not in spellings:
-            raise ValueError(f"column {column!r} has no class {positive!r}, only {_listed(names)}")
+            raise ValueError(f"column {column!r} has no class {positive!r}, only {listed(names)}")
         index = spellings.index(wanted)
     # A binary model's one logit is that of class 1.
     if len(names) == 2 and index == 0:
@@ -154,8 +153,3 @@ def _kinds(table: Table, *named: Sequence[str]) -> dict[Kind, list[str]]:
     ):
         kinds[chosen.get(name) or infer_kind(table, name)].append(name)
     return kinds
-
-
-def _listed(names: Sequence[Any]) -> str:
-    more = f" and {len(names) - LISTED_NAMES:,} more" if len(names) > LISTED_NAMES else ""
-    return ", ".join(map(repr, names[:LISTED_NAMES])) + more

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
-from torch import Tensor, nn
+from torch import Tensor
 from torch.amp import GradScaler
 from torch.optim import Optimizer
 
 from fairsel_fast.data.files import atomic
-from fairsel_fast.training.methods.base import Epoch
+from fairsel_fast.training.methods.base import Epoch, Method
 
 FORMAT = 1
 
@@ -27,13 +27,14 @@ class Checkpoint:
     method: dict[str, Tensor]
     optimizer: dict[str, Tensor] = field(default_factory=dict)  # by "parameter index.name"
     scaler: dict[str, Any] | None = None
+    workspace: dict[str, Tensor] = field(default_factory=dict)
 
     @classmethod
     def of(
         cls,
         history: list[Epoch],
         seconds: float,
-        method: nn.Module,
+        method: Method,
         optimizer: Optimizer,
         scaler: GradScaler | None,
     ) -> "Checkpoint":
@@ -43,10 +44,11 @@ class Checkpoint:
             for name, value in state.items()
         }
         scale = None if scaler is None else scaler.state_dict()
-        return cls(history, seconds, method.state_dict(), moments, scale)
+        return cls(history, seconds, method.state_dict(), moments, scale, method.workspace)
 
-    def restore(self, method: nn.Module, optimizer: Optimizer, scaler: GradScaler | None) -> None:
+    def restore(self, method: Method, optimizer: Optimizer, scaler: GradScaler | None) -> None:
         method.load_state_dict(self.method)
+        method.workspace = self.workspace
         parameters = [each for group in optimizer.param_groups for each in group["params"]]
         state: dict[int, dict[str, Tensor]] = {}
         for key, value in self.optimizer.items():
@@ -62,6 +64,7 @@ class Checkpoint:
     def write(self, path: Path) -> None:
         tensors = {f"method.{name}": value for name, value in self.method.items()}
         tensors |= {f"optimizer.{name}": value for name, value in self.optimizer.items()}
+        tensors |= {f"workspace.{name}": value for name, value in self.workspace.items()}
         progress = {"history": self.history, "seconds": self.seconds, "scaler": self.scaler}
         write_tensors(path, tensors, {"format": str(FORMAT), "progress": json.dumps(progress)})
 
@@ -75,6 +78,7 @@ class Checkpoint:
         return cls(
             method=under("method.", tensors),
             optimizer=under("optimizer.", tensors),
+            workspace=under("workspace.", tensors),
             **json.loads(metadata["progress"]),
         )
 

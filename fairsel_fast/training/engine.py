@@ -24,7 +24,7 @@ class Engine:
         progress: Progress = no_progress,
     ) -> None:
         self.model, self.cluster, self.progress = model, cluster or Cluster(), progress
-        device = model.output.weight.device.type
+        device = next(model.output.parameters()).device.type
         # Small gradients vanish in float16 unless the loss is scaled up.
         self.scaler = torch.amp.GradScaler(device) if precision == "float16" else None
         self._featurizer = model.featurizer

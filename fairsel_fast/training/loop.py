@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fairsel_fast.data.splits import Split
 from fairsel_fast.training.engine import Engine
-from fairsel_fast.training.methods.base import Epoch, Method
+from fairsel_fast.training.methods.base import Epoch, EpochPlan, Method
 from fairsel_fast.training.model import Classifier
 from fairsel_fast.training.stepping import stepper
 
@@ -46,21 +46,20 @@ def fit(
         method.unscaled = scaler is None
         reported: defaultdict[str, list[Tensor]] = defaultdict(list)
         with engine.running():
-            for step in method.passes():
-                for batch in engine.batches(f"Epoch {number}", rows, batch_size, method.order()):
-                    loss, scalars = step(batch)
-                    if scaler is None:
-                        torch.autograd.backward(loss)
-                        update()
-                    else:
-                        torch.autograd.backward(scaler.scale(loss))
-                        scaler.step(optimizer)
-                        scaler.update()
-                    # optimizer.zero_grad() adds a profiler scope, which shows on steps this short.
-                    for parameter in parameters:
-                        parameter.grad = None
-                    for name, value in scalars.items():
-                        reported[name].append(value.detach())
+            plan = EpochPlan(number, epochs, rows, batch_size, optimizer, engine)
+            for loss, scalars in method.steps(plan):
+                if scaler is None:
+                    torch.autograd.backward(loss)
+                    update()
+                else:
+                    torch.autograd.backward(scaler.scale(loss))
+                    scaler.step(optimizer)
+                    scaler.update()
+                # optimizer.zero_grad() adds a profiler scope, which shows on steps this short.
+                for parameter in parameters:
+                    parameter.grad = None
+                for name, value in scalars.items():
+                    reported[name].append(value.detach())
         method.unscaled = False
         engine.cluster.align(method)
         # Values come back from the device only here.

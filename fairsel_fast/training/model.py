@@ -1,9 +1,13 @@
 """The network that the methods train."""
 
-from typing import Any
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+
+from fairsel_fast.nn.gaussian import GaussianNetwork
 
 
 class Classifier(nn.Module):
@@ -11,6 +15,10 @@ class Classifier(nn.Module):
 
     Logits have shape [rows] for two classes, and [rows, classes] for more.
     """
+
+    output: Any  # nn.Linear, unless a subclass says otherwise
+    # The width of the inputs, if they are fixed features and the featurizer only hidden layers.
+    input_width: int | None = None
 
     def __init__(self, featurizer: nn.Module, width: int, classes: int = 2) -> None:
         super().__init__()
@@ -25,8 +33,31 @@ class Classifier(nn.Module):
         return logits.squeeze(1)
 
 
-def perceptron(inputs: int, width: int, classes: int = 2) -> Classifier:
-    return Classifier(nn.Sequential(nn.Linear(inputs, width), nn.SELU()), width, classes)
+class StochasticClassifier(Classifier):
+    """A frozen featurizer under layers of Gaussian weights."""
+
+    def __init__(self, featurizer: nn.Module, gaussians: GaussianNetwork) -> None:
+        nn.Module.__init__(self)
+        self.featurizer, self.output = featurizer, gaussians
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.featurizer.eval()
+        return self
+
+
+def perceptron(
+    inputs: int,
+    width: int | Sequence[int],
+    classes: int = 2,
+    activation: type[nn.Module] = nn.SELU,
+) -> Classifier:
+    """`width` is that of the one hidden layer, or of each."""
+    sizes = [inputs, width] if isinstance(width, int) else [inputs, *width]
+    layers = [part for pair in pairwise(sizes) for part in (nn.Linear(*pair), activation())]
+    model = Classifier(nn.Sequential(*layers), sizes[-1], classes)
+    model.input_width = inputs
+    return model
 
 
 def feature_width(featurizer: nn.Module, inputs: Any) -> int:

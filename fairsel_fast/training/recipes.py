@@ -10,7 +10,18 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from fairsel_fast.data import adult, celeba, chexpert, civilcomments, spurious, user_table
+from fairsel_fast.data import (
+    adult,
+    adult_race_sex,
+    amazon,
+    celeba,
+    chexpert,
+    civilcomments,
+    many_groups,
+    spurious,
+    toxic_race,
+    user_table,
+)
 from fairsel_fast.data.extras import encoder_name
 from fairsel_fast.data.splits import Splits
 from fairsel_fast.training.backbone import fine_tuned
@@ -30,7 +41,7 @@ class Recipe:
     # Takes the data's `preprocessing` and its number of classes, which a saved run also has.
     model: Callable[[Mapping[str, Any], int], Classifier]
     defaults: dict[str, Any]  # values for `Settings`
-    # For each method, the options that this data set wants other than the method's own defaults.
+    # For each method, the options and settings that this data set wants other than the usual.
     method_options: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     @property
@@ -43,6 +54,11 @@ def _one_layer(preprocessing: Mapping[str, Any], classes: int) -> Classifier:
     return perceptron(preprocessing["width"], width=80, classes=classes)
 
 
+def _layers(*widths: int) -> Callable[[Mapping[str, Any], int], Classifier]:
+    """The plain twin of the Gaussian network with these hidden layers."""
+    return lambda facts, classes: perceptron(facts["width"], widths, classes, torch.nn.ELU)
+
+
 def _only_in_python(*_: object) -> Any:
     raise ValueError("a custom run needs its own data and featurizer, which only Python can pass")
 
@@ -52,6 +68,7 @@ _SMALL = {"device": "cpu"}
 # Chosen on validation rows. It is no general default, as it can widen a gap: see docs/results.md.
 _BALANCED = {"sufficiency": {"balance": 0.5}}
 _IMAGES = {"epochs": 10, "lr": 1e-4}
+_DEEP = {"fams": {"hidden": "400,200,100"}, "snn": {"hidden": "400,200,100"}}
 
 RECIPES = {
     "adult": Recipe(adult.load, _one_layer, _SMALL | {"epochs": 20}, _BALANCED),
@@ -59,6 +76,10 @@ RECIPES = {
     "civilcomments": Recipe(civilcomments.load, _one_layer, {"epochs": 20}),
     "celeba": Recipe(celeba.load, fine_tuned, _IMAGES | {"batch_size": 128}),
     "chexpert": Recipe(chexpert.load, fine_tuned, _IMAGES | {"batch_size": 32}),
+    "adult-race-sex": Recipe(adult_race_sex.load, _layers(100, 50), _SMALL | {"epochs": 10}),
+    "many-groups": Recipe(many_groups.load, _layers(100, 50), _SMALL | {"epochs": 10}),
+    "toxic-race": Recipe(toxic_race.load, _layers(400, 200, 100), {"epochs": 10}, _DEEP),
+    "amazon": Recipe(amazon.load, _layers(400, 200, 100), {"epochs": 10}, _DEEP),
 }
 _UNLISTED = {
     TABLE: Recipe(user_table.load, _one_layer, {"epochs": 20}),
@@ -88,15 +109,15 @@ def make_settings(dataset: str | Path, method: str = "sufficiency", **changes: A
             raise ValueError(f"{name} is itself the data; leave out the data path")
         name, changes["data"] = TABLE, name
     recipe, method_type = (RECIPES | _UNLISTED)[name], _choose("method", method, METHODS)
-    method_options = _take(changes, method_type.defaults | recipe.method_options.get(method, {}))
-    method_type.check_options(**method_options)
+    changes = recipe.method_options.get(method, {}) | changes
+    method_options = method_type.settle_options(_take(changes, method_type.defaults))
     data_options = _take(changes, recipe.options)
     if "encoder" in data_options:
         data_options["encoder"] = encoder_name(data_options["encoder"])
     if changes.get("data") is not None:
         changes["data"] = str(Path(changes["data"]).absolute())
 
-    values = recipe.defaults | changes
+    values = recipe.defaults | method_type.usual_settings | changes
     if "device" not in values:
         values["device"] = default_device()
     if recipe.model is fine_tuned:

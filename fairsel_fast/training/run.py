@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from fairsel_fast.data.sources import Progress, Resources, no_progress
-from fairsel_fast.data.splits import Split, Splits
+from fairsel_fast.data.splits import Split, Splits, listed
 from fairsel_fast.training.checkpoint import Checkpoint
 from fairsel_fast.training.cluster import Cluster, choose_device, is_leader
 from fairsel_fast.training.engine import Engine
@@ -132,9 +132,9 @@ class _Trainer:
     ) -> None:
         self.settings, self.data, self.device = settings, data, device
         seed_stage(settings.seed, 0)
-        self.method = METHODS[settings.method](
-            self._model(featurizer), data, **settings.method_options
-        ).to(device)
+        kind, options = METHODS[settings.method], settings.method_options
+        model = kind.network(self._model(featurizer), options)
+        self.method = kind(model, data, **options).to(device)
         cluster.align(self.method)
         self.optimizer = self.method.optimizer(settings.lr)
         self.engine = Engine(self.method.model, settings.precision, cluster, progress)
@@ -176,6 +176,10 @@ class _Trainer:
         test = self._measure(self.data.test)
         absent = [name for name in self.data.group_names if name not in test.areas.groups]
         warnings = [f"group {name!r} has no test rows, so the gap omits it" for name in absent]
+        if unseen := self.data.unseen_groups():
+            warnings.append(
+                f"groups with no training rows, measured all the same: {listed(unseen)}"
+            )
         return Run(
             settings=self.settings,
             data=self.data,

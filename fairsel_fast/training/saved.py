@@ -12,6 +12,8 @@ from torch import Tensor
 from fairsel_fast.data.files import inert, open_text
 from fairsel_fast.data.splits import UNKNOWN, Names
 from fairsel_fast.training.checkpoint import read_tensors, under
+from fairsel_fast.training.methods import METHODS
+from fairsel_fast.training.methods.base import Method
 from fairsel_fast.training.model import Classifier
 from fairsel_fast.training.recipes import recipe_of
 from fairsel_fast.training.settings import Settings
@@ -51,7 +53,10 @@ class SavedRun:
 
     def model(self) -> Classifier:
         """The trained network, on the CPU."""
-        model = recipe_of(self.settings).model(self.preprocessing, len(self.class_names))
+        usual = recipe_of(self.settings).model(self.preprocessing, len(self.class_names))
+        # The run may come from a method of the user's own, which this process has not registered.
+        method = METHODS.get(self.settings.method, Method)
+        model = method.network(usual, self.settings.method_options)
         weights, _ = read_tensors(self.folder / WEIGHTS)
         try:
             model.load_state_dict(under("model.", weights))

@@ -1,13 +1,16 @@
 """What the loop asks of a training method."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from fairsel_fast.data.splits import Batch, Splits
+from fairsel_fast.data.splits import Batch, Split, Splits
+from fairsel_fast.training.engine import Engine
 from fairsel_fast.training.model import Classifier
 
 # A step returns the loss to descend, and named scalars whose means over the epoch are recorded.
@@ -16,11 +19,29 @@ Step = Callable[[Batch], Losses]
 Epoch = dict[str, Any]
 
 
+@dataclass(frozen=True)
+class EpochPlan:
+    """Epoch `number` of `epochs`, counting from 1, and what it trains with."""
+
+    number: int
+    epochs: int
+    rows: Split
+    batch_size: int
+    optimizer: torch.optim.Optimizer
+    engine: Engine
+
+    def batches(self, order: Tensor | None, size: int | None = None) -> Iterator[Batch]:
+        title = f"Epoch {self.number}"
+        return self.engine.batches(title, self.rows, size or self.batch_size, order)
+
+
 class Method(nn.Module, ABC):
-    """A model and the rule that trains it. All that it learns is in its `state_dict`."""
+    """A model and the rule that trains it. What it learns is in `state_dict` or `workspace`."""
 
     # The constructor's keywords, with their default values.
     defaults: ClassVar[dict[str, Any]] = {}
+    # Values for `Settings`, in place of those of the data set.
+    usual_settings: ClassVar[dict[str, Any]] = {}
 
     # The loop sets this while each step starts with no gradients and its loss gets one backward
     # pass, with no scaling. A step may then supply some gradients itself.
@@ -30,14 +51,32 @@ class Method(nn.Module, ABC):
         super().__init__()
         self.model = model
         self.rows = len(data.train)
+        # Tensors that only training needs. They stay on the CPU, and only checkpoints keep them.
+        self.workspace: dict[str, Tensor] = {}
 
     @classmethod
     def check_options(cls, **options: Any) -> None:
         """Refuse bad options, before any data is read."""
 
+    @classmethod
+    def settle_options(cls, options: dict[str, Any]) -> dict[str, Any]:
+        """The options as a run records them: checked, and with none left open."""
+        cls.check_options(**options)
+        return options
+
+    @classmethod
+    def network(cls, usual: Classifier, options: Mapping[str, Any]) -> Classifier:
+        """The model that this method trains, given the data set's usual one."""
+        return usual
+
     @abstractmethod
     def forward(self, batch: Batch) -> Losses:
         """The usual step. It must not read a value back from the device."""
+
+    def steps(self, plan: EpochPlan) -> Iterator[Losses]:
+        """The losses of an epoch. The optimizer descends each before the next is asked for."""
+        for step in self.passes():
+            yield from map(step, plan.batches(self.order()))
 
     def passes(self) -> Iterator[Step]:
         """One step for each pass over the data that an epoch makes."""
@@ -56,6 +95,17 @@ class Method(nn.Module, ABC):
     def warnings(self, history: Sequence[Epoch]) -> list[str]:
         """Reasons to distrust a run with this history."""
         return []
+
+
+def check_count(name: str, value: Any, least: int, most: int = 100_000) -> None:
+    if not (isinstance(value, int) and least <= value <= most):
+        raise ValueError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}")
+
+
+def check_number(name: str, value: float, zero: bool = False) -> None:
+    if not (0 < value < math.inf or (zero and value == 0)):
+        bound = "at least" if zero else "above"
+        raise ValueError(f"{name} must be finite and {bound} 0, not {value}")
 
 
 def draw_rows(weights: Tensor) -> Tensor:

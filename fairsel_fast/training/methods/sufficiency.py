@@ -1,6 +1,5 @@
 """The sufficiency regularizer of Lee, Bu et al. (2021), under its two schedules."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
@@ -9,7 +8,7 @@ from torch import Tensor
 
 from fairsel_fast.data.splits import UNKNOWN, Batch, Splits
 from fairsel_fast.nn import SufficiencyRegularizer
-from fairsel_fast.training.methods.base import Epoch, Losses, Method, Step, draw_rows
+from fairsel_fast.training.methods.base import Epoch, Losses, Method, Step, check_number, draw_rows
 from fairsel_fast.training.methods.sufficiency_direct import DirectPenalty
 from fairsel_fast.training.model import Classifier, task_loss
 
@@ -62,12 +61,9 @@ class Sufficiency(Method):
 
     @classmethod
     def check_options(cls, **options: Any) -> None:
-        lam, head_lr, balance = options["lam"], options["head_lr"], options["balance"]
-        if not 0 <= lam < math.inf:
-            raise ValueError(f"lam must be finite and at least 0, not {lam}")
-        if not 0 < head_lr < math.inf:
-            raise ValueError(f"head_lr must be finite and above 0, not {head_lr}")
-        if not 0 <= balance <= 1:
+        check_number("lam", options["lam"], zero=True)
+        check_number("head_lr", options["head_lr"])
+        if not 0 <= (balance := options["balance"]) <= 1:
             raise ValueError(f"balance must be from 0 to 1, not {balance}")
         if (schedule := options["schedule"]) not in SCHEDULES:
             raise ValueError(f"schedule must be {' or '.join(SCHEDULES)}, not {schedule!r}")

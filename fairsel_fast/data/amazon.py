@@ -1,0 +1,82 @@
+"""Amazon reviews, as WILDS packs them: predict five stars, with each reviewer as a group."""
+
+from itertools import compress
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairsel_fast.data.encoding import Encoding
+from fairsel_fast.data.files import find_download
+from fairsel_fast.data.sampling import TEST, TRAIN, VALIDATION, hold_out, places_within, shuffled
+from fairsel_fast.data.splits import Split, Splits
+from fairsel_fast.data.table import Table
+from fairsel_fast.data.text import TextSource
+from fairsel_fast.data.text_encoder import DISTILBERT, TextEncoder
+
+LAYOUTS = ("reviews.csv", "amazon_v2.1/reviews.csv")
+SPLITS = "splits/user.csv"
+REVIEWER, STARS, TEXT = "reviewerID", "overall", "reviewText"
+# WILDS's train, id_val and id_test. Its other codes mark other reviewers, or unused reviews.
+PARTS = {0: TRAIN, 2: VALIDATION, 4: TEST}
+CODES = (-1, 0, 1, 2, 3, 4, 11, 12, 13)
+LEFT_OUT = -1
+VALIDATION_SHARE = 0.1
+
+
+def load(
+    path: Path | None = None,
+    validation: bool = True,
+    *,
+    encoder: str = DISTILBERT,
+    reviewers: int = 200,
+) -> Splits:
+    if reviewers < 2:
+        raise ValueError(f"reviewers must be at least 2, not {reviewers}")
+    path = find_download("amazon", path, LAYOUTS)
+    parts = _read_parts(path.parent / SPLITS)
+    table = _Reviews(path, [REVIEWER, STARS, TEXT])
+    if len(table) != len(parts):
+        raise ValueError(
+            f"{path} has {len(table):,} rows and {SPLITS} has {len(parts):,}; they are matched by "
+            "position, so both must be whole and from one release"
+        )
+    names, ids = table.categories(REVIEWER)
+    if "" in names:
+        raise table.cell_error(REVIEWER, int((ids == names.index("")).argmax()), "a reviewer")
+    tested = sorted(np.unique(ids[parts == TEST]).tolist(), key=names.__getitem__)
+    if len(tested) < 2:
+        raise ValueError(f"{path.parent / SPLITS} marks under two reviewers' rows as 4 (id_test)")
+    chosen = [tested[place] for place in sorted(shuffled(len(tested))[:reviewers])]
+    group_of = np.full(len(names), LEFT_OUT)
+    group_of[chosen] = np.arange(len(chosen))
+    used = (group_of[ids] != LEFT_OUT) & (parts != LEFT_OUT)
+    labels = (table.codes(STARS, range(1, 6)) == 5).astype(np.int64)[used]
+    groups, parts, texts = group_of[ids[used]], parts[used], table.marked_texts(TEXT, used)
+    table.close()
+
+    notes = [f"Drew {len(chosen):,} of the {len(tested):,} reviewers in id_test."]
+    if validation and VALIDATION not in parts:
+        parts = hold_out(parts, places_within(labels, groups), VALIDATION_SHARE)
+    if count := texts.count(""):
+        notes.append(f"Reviews with no text: {count:,}. They are kept, as empty text.")
+    source = TextSource({TEXT: texts}, TextEncoder(encoder))
+    return Splits.of(
+        Split.from_source(source, labels, groups),
+        parts,
+        validation,
+        group_names=[names[index] for index in chosen],
+        preprocessing=source.describe(Encoding({}, {})),
+        notes=notes,
+    )
+
+
+def _read_parts(path: Path) -> NDArray[np.int64]:
+    codes = Table(path, ["split"]).codes("split", CODES)
+    return np.select([codes == code for code in PARTS], list(PARTS.values()), LEFT_OUT)
+
+
+class _Reviews(Table):
+    def marked_texts(self, column: str, marks: NDArray[np.bool_]) -> list[str]:
+        """Only these become strings, of the millions in the file."""
+        return [text for (text,) in compress(self._fetch(self._text(column)), marks)]

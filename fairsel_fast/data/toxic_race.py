@@ -1,0 +1,48 @@
+"""Civil Comments as Shui et al. use it: predict toxicity, with the race mentioned as the group."""
+
+from pathlib import Path
+
+import numpy as np
+
+from fairsel_fast.data.civilcomments import comment_splits, read_comments
+from fairsel_fast.data.splits import UNKNOWN, Splits
+from fairsel_fast.data.text_encoder import DISTILBERT
+
+# Each group's identity columns.
+RACES = {
+    "Asian": ["asian"],
+    "Black": ["black"],
+    "Latino or other": ["latino", "other_race_or_ethnicity"],
+    "White": ["white"],
+}
+TOXIC_ABOVE, MENTIONED_ABOVE = 0.4, 0.5
+UNKNOWN_CHOICES = {"keep": "They are in no group either.", "drop": "They are left out."}
+
+
+def load(
+    path: Path | None = None,
+    validation: bool = True,
+    *,
+    encoder: str = DISTILBERT,
+    unknown: str = "keep",
+) -> Splits:
+    if unknown not in UNKNOWN_CHOICES:
+        raise ValueError(f"unknown must be keep or drop for toxic-race, not {unknown!r}")
+    columns = [column for race in RACES.values() for column in race]
+    comments = read_comments("toxic-race", path, columns)
+    held = dict(zip(columns, comments.identities.T > MENTIONED_ABOVE, strict=True))
+    mentions = np.stack([np.any([held[name] for name in race], 0) for race in RACES.values()], 1)
+    unrated = np.isnan(comments.identities).any(1)
+    groups = np.where((mentions.sum(1) == 1) & ~unrated, mentions.argmax(1), UNKNOWN)
+    notes = [
+        f"{((groups == UNKNOWN) & ~unrated).sum():,} of {len(groups):,} comments mention no race, "
+        "or several. They count in the task's loss and the overall figures, and in no group."
+    ]
+    if count := int(unrated.sum()):
+        notes.append(f"{count:,} more were never rated for identity. {UNKNOWN_CHOICES[unknown]}")
+    labels = (comments.toxicity > TOXIC_ABOVE).astype(np.int64)
+    parts = comments.divided(labels, groups, validation, notes)
+    parts = np.where(unrated, -1, parts) if unknown == "drop" else parts
+    return comment_splits(
+        comments.texts, labels, groups, parts, validation, encoder, list(RACES), notes
+    )

@@ -1,0 +1,85 @@
+"""A perceptron whose weights are independent Gaussians."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import elu, logsigmoid
+
+from fairsel_fast.nn.divergences import INITIAL_STD
+
+
+class GaussianNetwork(nn.Module):
+    """Layers of the given `sizes`, from the inputs to the logits, with ELU between them.
+
+    `gaussian` is [2, P]: the mean and the log variance of each weight. Layer follows layer, each
+    as an [inputs + 1, outputs] matrix whose last row is the bias.
+    """
+
+    fixed_noise: Tensor
+
+    def __init__(self, sizes: Sequence[int], prediction_draws: int) -> None:
+        super().__init__()
+        self.sizes, self.prediction_draws = list(sizes), prediction_draws
+        means = torch.cat(
+            [(2 * torch.rand((n + 1) * width) - 1) / math.sqrt(n) for n, width in pairwise(sizes)]
+        )
+        log_variances = torch.full_like(means, 2 * math.log(INITIAL_STD))
+        self.gaussian = nn.Parameter(torch.stack([means, log_variances]))
+        # A saved model's predictions rest on these numbers, which no NumPy release may change.
+        pairs = np.random.RandomState(0).standard_normal((-(-prediction_draws // 2), len(means)))
+        self.register_buffer("fixed_noise", torch.from_numpy(pairs).float(), persistent=False)
+
+    def layers(self, weights: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """Views of [..., P] as each layer's [..., inputs, outputs] and bias [..., 1, outputs]."""
+        shapes = [(rows, width) for n, width in pairwise(self.sizes) for rows in (n, 1)]
+        parts = weights.split([rows * width for rows, width in shapes], -1)
+        views = [part.unflatten(-1, shape) for part, shape in zip(parts, shapes, strict=True)]
+        return list(zip(views[::2], views[1::2], strict=True))
+
+    def noise(self, draws: int, rows: int) -> list[Tensor]:
+        """Standard normal [draws, rows, outputs] for each layer."""
+        return [self.gaussian.new_empty(draws, rows, width).normal_() for width in self.sizes[1:]]
+
+    def sample(self, inputs: Tensor, noise: Sequence[Tensor]) -> Tensor:
+        """Logits [draws, rows, outputs], as if each row had drawn weights of its own.
+
+        Given its inputs a layer's outputs are Gaussian, so they are drawn in place of the weights:
+        the local reparameterisation of Kingma et al. (2015).
+        """
+        means, variances = self.layers(self.gaussian[0]), self.layers(self.gaussian[1].exp())
+        values = inputs
+        for depth, (mean, variance, normal) in enumerate(zip(means, variances, noise, strict=True)):
+            values = elu(values) if depth else values
+            std = _affine(values.square(), *variance).sqrt()
+            values = torch.addcmul(_affine(values, *mean), std, normal)
+        return values
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """The logits of the mean probability over `prediction_draws` networks.
+
+        They are the same networks for every row and call, so a prediction depends on its row
+        alone. They come in mirrored pairs, which cancels the first-order error of so few draws.
+        """
+        mean, std = self.gaussian[0], (self.gaussian[1] / 2).exp()
+        draws = []
+        for draw in range(self.prediction_draws):
+            weights = torch.addcmul(mean, std, self.fixed_noise[draw // 2], value=(-1) ** draw)
+            values = inputs
+            for depth, layer in enumerate(self.layers(weights)):
+                values = _affine(elu(values) if depth else values, *layer)
+            draws.append(values)
+        # In logarithms, or confident rows would tie at a probability of 1.
+        logits = torch.stack(draws).double()
+        if self.sizes[-1] == 1:
+            pooled = logsigmoid(logits).logsumexp(0) - logsigmoid(-logits).logsumexp(0)
+        else:
+            pooled = logits.log_softmax(2).logsumexp(0) - math.log(len(draws))
+        return pooled.to(inputs.dtype)
+
+
+def _affine(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return nn.functional.linear(inputs, weight.T, bias[0])

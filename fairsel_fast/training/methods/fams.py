@@ -1,0 +1,107 @@
+"""FAMS (Shui et al., 2022): a Gaussian network for each group, and one prior that predicts."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from fairsel_fast.data.splits import Batch, Splits
+from fairsel_fast.nn.divergences import DIVERGENCES
+from fairsel_fast.training.methods.base import EpochPlan, Losses, check_count, check_number
+from fairsel_fast.training.methods.fams_groups import GroupTrainer
+from fairsel_fast.training.methods.snn import SNN
+from fairsel_fast.training.model import Classifier
+
+
+class FAMS(SNN):
+    """Rows of unknown group train as one more group."""
+
+    defaults: ClassVar[dict[str, Any]] = SNN.defaults | {
+        "divergence": "wasserstein",
+        "lam": None,  # the divergence's own
+        "group_lr": 0.05,
+        "sampled_groups": 20,
+        "rounds": 10,
+        "group_steps": 10,
+        "prior_steps": 5,
+    }
+    usual_settings: ClassVar[dict[str, Any]] = {"epochs": 20, "batch_size": 50, "lr": 0.005}
+
+    def __init__(
+        self,
+        model: Classifier,
+        data: Splits,
+        *,
+        divergence: str,
+        lam: float,
+        group_lr: float,
+        sampled_groups: int,
+        rounds: int,
+        group_steps: int,
+        prior_steps: int,
+        **network: Any,
+    ) -> None:
+        super().__init__(model, data, **network)
+        self.trainer = GroupTrainer(self.gaussians, DIVERGENCES[divergence], lam, group_lr)
+        self.rounds, self.group_steps, self.prior_steps = rounds, group_steps, prior_steps
+        groups, self.rows_by_group = data.train.groups.cpu().sort(stable=True)
+        self.sizes = groups.unique_consecutive(return_counts=True)[1]
+        self.sampled = min(sampled_groups, len(self.sizes))
+
+    @classmethod
+    def settle_options(cls, options: dict[str, Any]) -> dict[str, Any]:
+        if (name := options["divergence"]) not in DIVERGENCES:
+            raise ValueError(f"divergence must be {' or '.join(DIVERGENCES)}, not {name!r}")
+        lam = DIVERGENCES[name].default_lam if options["lam"] is None else options["lam"]
+        check_number("lam", lam, zero=True)
+        check_number("group_lr", options["group_lr"])
+        for count in ("sampled_groups", "rounds", "group_steps", "prior_steps"):
+            check_count(count, options[count], 1)
+        return super().settle_options(options) | {"lam": lam}
+
+    def optimizer(self, lr: float) -> torch.optim.Optimizer:
+        return torch.optim.Adagrad([self.gaussians.gaussian], lr=lr)
+
+    def steps(self, plan: EpochPlan) -> Iterator[Losses]:
+        for _ in range(self.rounds):
+            centre, loss = self._train_groups(plan)
+            for _ in range(self.prior_steps):
+                yield self.trainer.divergence(centre, self.gaussians.gaussian), {"loss": loss}
+
+    def draw_round(self, rows: int) -> Tensor:
+        """[sampled groups, rows] of training rows. Groups are equally likely, and none repeats."""
+        chosen = torch.randperm(len(self.sizes))[: self.sampled, None]
+        places = torch.randint(2**62, (self.sampled, rows)) % self.sizes[chosen]
+        return self.rows_by_group[(self.sizes.cumsum(0) - self.sizes)[chosen] + places]
+
+    def _train_groups(self, plan: EpochPlan) -> tuple[Tensor, Tensor]:
+        """One round of the lower level: the centre of the sampled groups, and their mean loss."""
+        rows, divergence = plan.batch_size, self.trainer.divergence
+        prior = self.gaussians.gaussian.detach()
+        noises = [self.gaussians.noise(self.draws, rows) for _ in range(self.group_steps)]
+        moments, loss = torch.zeros_like(prior, dtype=torch.float64), prior.new_zeros(())
+        chunk_rows = self.trainer.chunk_size(self.draws, rows) * rows
+        for batch in plan.batches(self.draw_round(rows).flatten(), chunk_rows):
+            posteriors, chunk_loss = self._train_chunk(batch, rows, noises)
+            moments += divergence.moments(posteriors).sum(0)
+            loss += chunk_loss * len(posteriors)
+        return divergence.centre(moments / self.sampled).to(prior.dtype), loss / self.sampled
+
+    def _train_chunk(
+        self, batch: Batch, rows: int, noises: list[list[Tensor]]
+    ) -> tuple[Tensor, Tensor]:
+        """A group's Gaussian and Adagrad's sums wait in main memory, and visit the device here."""
+        prior = self.gaussians.gaussian.detach()
+        keys = [f"group.{group}" for group in batch.groups[::rows].tolist()]
+        state = prior.new_zeros(2, len(keys), *prior.shape)
+        for index, key in enumerate(keys):
+            if key in self.workspace:
+                state[:, index] = self.workspace[key]
+            else:  # A group starts from the prior of the round that first samples it.
+                state[0, index] = prior
+        inputs = self.features(batch).unflatten(0, (-1, rows))
+        loss = self.trainer.train(state[0], state[1], inputs, batch.labels.view(-1, rows), noises)
+        for index, key in enumerate(keys):
+            self.workspace[key] = state[:, index].to("cpu", copy=True)
+        return state[0], loss
