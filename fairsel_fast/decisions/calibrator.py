@@ -1,0 +1,210 @@
+"""Calibration by group: a map for each group from the model's score to an honest probability."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+import torch
+from scipy.special import logit
+from torch import Tensor
+
+from fairsel_fast.decisions.calibration_maps import MAPS, Array, Map, Tally
+from fairsel_fast.decisions.storage import load_json, number_from_json, number_to_json, save_json
+from fairsel_fast.metrics.columns import Column, class_ids, common_device, score_values
+from fairsel_fast.metrics.groups import GroupName, UnknownGroup, read_groups
+from fairsel_fast.metrics.scores import given_kind, scores_named
+from fairsel_fast.ops.checks import MAX_ROWS, check_ids, check_scores, whole_number
+
+FORMAT, VERSION = "fairsel calibrator", 1
+MIN_GROUP_SIZE = 50
+# Values past these stand in for infinity, as a mask's -1e9 does, and would flatten a fit.
+AS_INFINITE = {"logits": 1e6, "scores": 1e100}
+CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class GroupFit:
+    rows: int
+    positives: int
+    map: Map | None  # None where the group takes the pooled map.
+
+
+class GroupCalibrator:
+    """Platt or isotonic maps for a binary label, one for each group.
+
+    It changes decisions, needs each row's group at prediction time, and must be fitted on labelled
+    rows like those met in use, which the model was not trained on.
+
+    The pooled map, fitted on all rows, serves a group that has fewer than `min_group_size` rows or
+    only one label, and any group that fitting did not see.
+    """
+
+    def __init__(
+        self, method: Literal["platt", "isotonic"] = "platt", min_group_size: int = MIN_GROUP_SIZE
+    ) -> None:
+        if not isinstance(method, str) or method not in MAPS:
+            raise ValueError(f"method must be {' or '.join(map(repr, MAPS))}, not {method!r}")
+        self.method = method
+        self.min_group_size = whole_number("min_group_size", min_group_size, 1, MAX_ROWS)
+        self.units = "logits"  # What the maps read: logits, or scores on the user's own scale.
+        self.limits = (-math.inf, math.inf)  # Values are clipped to these first.
+        self.pooled: Map | None = None
+        self.groups: dict[GroupName, GroupFit] = {}
+
+    def fit(
+        self,
+        labels: Column,
+        groups: Column,
+        *,
+        logits: Column | None = None,
+        probs: Column | None = None,
+        scores: Column | None = None,
+        unknown_group: UnknownGroup = None,
+    ) -> Self:
+        """`scores` have any scale that rises with label 1. Unknown rows join the pooled map."""
+        kind, column = given_kind(logits=logits, probs=probs, scores=scores)
+        units, values = _read(kind, column)
+        label_ids = class_ids("labels", labels, len(values), CPU)
+        check_ids("labels", label_ids, 2)
+        positive = label_ids.numpy() == 1
+        if not 0 < positive.sum() < len(positive):
+            found = f"every label is {int(positive[0])}" if len(positive) else "there are no rows"
+            raise ValueError(f"calibration needs rows of both labels, but {found}")
+
+        limits = _limits(values, AS_INFINITE[units])
+        values, fit_map, fits = values.clip(*limits), MAPS[self.method].fit, {}
+        for name, rows in _members(groups, len(values), unknown_group):
+            positives = int(positive[rows].sum())
+            enough = len(rows) >= self.min_group_size and 0 < positives < len(rows)
+            own = fit_map(Tally.of(values[rows], positive[rows])) if enough else None
+            fits[name] = GroupFit(len(rows), positives, own)
+        self.pooled = fit_map(Tally.of(values, positive))
+        self.units, self.limits, self.groups = units, limits, fits
+        return self
+
+    def transform(
+        self,
+        groups: Column,
+        *,
+        logits: Column | None = None,
+        probs: Column | None = None,
+        scores: Column | None = None,
+        unknown_group: UnknownGroup = None,
+        as_logits: bool = False,
+    ) -> Tensor:
+        """New logits for `logits`, else probabilities, in float64 on the input's device.
+
+        `as_logits` gives logits for any kind of score; they keep apart what a sigmoid would merge.
+        """
+        pooled = self._fitted()
+        kind, column = given_kind(logits=logits, probs=probs, scores=scores)
+        units, values = _read(kind, column)
+        if units != self.units:
+            fitted = "scores" if self.units == "scores" else "logits or probabilities"
+            raise ValueError(f"the calibrator was fitted on {fitted}, and cannot read {kind}")
+        values = values.clip(*self.limits)
+        mapped, rest = np.empty_like(values), np.ones(len(values), bool)
+        for name, rows in _members(groups, len(values), unknown_group):
+            self._check_type(name)
+            if (fit := self.groups.get(name)) and fit.map:
+                mapped[rows], rest[rows] = fit.map(values[rows]), False
+        mapped[rest] = pooled(values[rest])
+        new = torch.from_numpy(mapped)
+        return (new if as_logits or kind == "logits" else new.sigmoid()).to(common_device(column))
+
+    @property
+    def pooled_groups(self) -> list[GroupName]:
+        """The groups that fitting saw, but left with the pooled map."""
+        return [name for name, fit in self.groups.items() if fit.map is None]
+
+    def to_dict(self) -> dict[str, Any]:
+        # A list, since the keys of a JSON object would all come back as text.
+        groups = [{"name": name, **asdict(fit)} for name, fit in self.groups.items()]
+        return {
+            "method": self.method,
+            "min_group_size": self.min_group_size,
+            "units": self.units,
+            "limits": list(map(number_to_json, self.limits)),
+            "pooled": asdict(self._fitted()),
+            "groups": groups,
+        }
+
+    def save(self, path: Path | str) -> None:
+        save_json(path, FORMAT, VERSION, self.to_dict())
+
+    @classmethod
+    def load(cls, path: Path | str) -> Self:
+        return load_json(path, FORMAT, VERSION, cls._from_dict)
+
+    @classmethod
+    def _from_dict(cls, saved: dict[str, Any]) -> Self:
+        self = cls(saved["method"], saved["min_group_size"])
+        low, high = map(number_from_json, saved["limits"])
+        if not low < high:
+            raise ValueError(f"the limits must rise, not {saved['limits']}")
+        if saved["units"] not in AS_INFINITE:
+            raise ValueError(f"the units must be logits or scores, not {saved['units']!r}")
+        read_map = MAPS[self.method].from_dict
+        self.units, self.limits, self.pooled = (
+            saved["units"],
+            (low, high),
+            read_map(saved["pooled"]),
+        )
+        if not isinstance(saved["groups"], list):
+            raise ValueError("the groups must be a list")
+        for group in saved["groups"]:
+            name = group["name"]
+            if not isinstance(name, int | str) or name in self.groups:
+                raise ValueError(f"{name!r} is no group's name, or appears twice")
+            self._check_type(name)
+            rows = whole_number("rows", group["rows"], 1, MAX_ROWS)
+            positives = whole_number("positives", group["positives"], 0, rows)
+            own = None if group["map"] is None else read_map(group["map"])
+            self.groups[name] = GroupFit(rows, positives, own)
+        return self
+
+    def _fitted(self) -> Map:
+        if self.pooled is None:
+            raise ValueError("the calibrator is not fitted; call fit, or GroupCalibrator.load")
+        return self.pooled
+
+    def _check_type(self, name: GroupName) -> None:
+        """Taking "1" for an unseen group, where 1 was fitted, would quietly pool every row."""
+        fitted = next(iter(self.groups), name)
+        if isinstance(name, str) != isinstance(fitted, str):
+            raise TypeError(f"groups has {name!r}, but the calibrator's groups are like {fitted!r}")
+
+
+def _read(kind: str, column: Column) -> tuple[str, Array]:
+    """The units and the values that a map reads."""
+    values = score_values(kind, column, CPU)
+    if values.dim() != 1:
+        raise ValueError(f"{kind} must hold one value a row, for class 1, not {list(values.shape)}")
+    with scores_named(kind, other_kinds="other kinds of score go in logits= or scores="):
+        check_scores(values, are_probabilities=kind == "probs")
+    wide = values.double().numpy()
+    return ("logits", logit(wide)) if kind == "probs" else (kind, wide)
+
+
+def _limits(values: Array, huge: float) -> tuple[float, float]:
+    """What infinities count as, on each side that has any: twice the most extreme finite odds."""
+    finite = values[np.abs(values) <= huge]
+    return (
+        float(finite.min(initial=0)) - math.log(2) if values.min() < -huge else -math.inf,
+        float(finite.max(initial=0)) + math.log(2) if values.max() > huge else math.inf,
+    )
+
+
+def _members(groups: Column, rows: int, unknown: UnknownGroup) -> Iterator[tuple[GroupName, Array]]:
+    """Each known group, with the positions of its rows."""
+    coded = read_groups(groups, rows, CPU, unknown)
+    indices = (coded.ids.long() - coded.first).numpy()
+    sizes = np.bincount(indices, minlength=len(coded.names))
+    # NumPy sorts narrow integers by radix.
+    order = indices.astype(np.min_scalar_type(len(sizes))).argsort(kind="stable")
+    ends = sizes.cumsum()
+    for index in coded.known(sizes).tolist():
+        yield coded.names[index], order[ends[index] - sizes[index] : ends[index]]
