@@ -2,10 +2,9 @@
 
 import csv
 import difflib
-import zlib
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from gzip import BadGzipFile
 from itertools import islice
 from pathlib import Path
 
@@ -83,8 +82,6 @@ def _records(
             raise ValueError(
                 f"{path} is not UTF-8 text or Parquet; save it as CSV with the encoding UTF-8"
             ) from error
-        except (BadGzipFile, zlib.error, EOFError) as error:
-            raise ValueError(f"cannot unpack {path}: {error}") from error
         except csv.Error as error:
             # Under the wrong separator, a sound file can look like one cell of enormous length.
             if must_close_quotes:
@@ -113,6 +110,28 @@ def column_index(path: Path, names: Sequence[str], wanted: str) -> int:
     listed = ", ".join(repr(name[:40]) for name in names[:LISTED_COLUMNS])
     more = f" and {len(names) - LISTED_COLUMNS} more" if len(names) > LISTED_COLUMNS else ""
     raise ValueError(f"{path} has no column {wanted!r}.{hint} Its columns are {listed}{more}.")
+
+
+def matching(names: Sequence[str], wanted: str) -> list[str]:
+    """The columns that `wanted` stands for, or else itself.
+
+    It may be a name, that of a matrix with the columns `wanted[0]`, `wanted[1]` and so on,
+    a pattern with `*`, or several of these between commas.
+    """
+    key = name_key(wanted)
+    if key in map(name_key, names):
+        return [wanted]
+    if "," in wanted:
+        parts = [part.strip() for part in wanted.split(",") if part.strip()]
+        return [name for part in parts for name in matching(names, part)] or [wanted]
+    pattern = re.compile(".*".join(map(re.escape, key.split("*"))) + r"(\[\d+\])?")
+    found = [name for name in names if pattern.fullmatch(name_key(name))]
+    return sorted(found, key=natural_order) or [wanted]
+
+
+def natural_order(name: object) -> tuple[str, str]:
+    """A key that sorts `part-2` before `part-10`."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(name)), str(name)
 
 
 def name_key(name: str) -> str:

@@ -1,0 +1,56 @@
+"""CSV and its kin, with any of the usual separators."""
+
+import csv
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from fairsel_fast.data.files import unpacked
+from fairsel_fast.data.formats.source import Database, literal, query_name, query_names
+from fairsel_fast.data.header import data_rows, find_header
+
+# Detection is off, and with it the guess that a row starting with `#N/A` is a comment.
+_CSV = """read_csv($path, auto_detect = false, columns = $columns, delim = $separator,
+    header = true, quote = '"', escape = '"', comment = '', strict_mode = true,
+    hive_partitioning = false)"""
+
+
+class Delimited:
+    def __init__(self, path: Path, wanted: Sequence[str], keep_empty: bool) -> None:
+        self._path, self._keep_empty = path, keep_empty
+        self._header = find_header(path, wanted)
+        self.names = self._header.names
+
+    def load(self, db: Database, columns: Sequence[int]) -> None:
+        from duckdb import InvalidInputException
+
+        header = self._header
+        every = [query_name(column) for column in range(len(self.names))]
+        query = f"CREATE OR REPLACE TABLE file AS SELECT {query_names(columns)} FROM {_CSV}"
+        if not self._keep_empty:
+            query += f" WHERE trim(concat({', '.join(every)}), ' ') <> ''"
+        layout = {"columns": dict.fromkeys(every, "VARCHAR"), "separator": header.separator}
+        if header.is_plain:
+            with unpacked(self._path) as plain, suppress(InvalidInputException):
+                db.execute(query, {**layout, "path": literal(plain)})
+                return
+        # DuckDB can lose rows while it skips a title, and its strict mode stops at mixed line ends
+        # and lines of spaces. Such files are tidied row by row, which also names any real fault.
+        with TemporaryDirectory() as folder:
+            tidy = Path(folder, "tidy.csv")
+            with tidy.open("w", encoding="utf-8", newline="") as file:
+                writer = csv.writer(file, delimiter=header.separator)
+                writer.writerow(every)
+                rows = data_rows(self._path, header, self._keep_empty)
+                writer.writerows(cells for _, cells in rows)
+            db.execute(query, {**layout, "path": literal(tidy)})
+
+    def locate(self, row: int) -> str:
+        # Blank rows and quoted line breaks part rows from lines, so count again. Only errors pay.
+        with suppress(ValueError, StopIteration):  # then the row number alone must do
+            rows = data_rows(self._path, self._header, self._keep_empty)
+            line, _ = next(islice(rows, row, None))
+            return f"row {row + 1} (line {line})"
+        return f"row {row + 1}"

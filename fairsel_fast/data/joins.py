@@ -1,0 +1,132 @@
+"""Matching the rows of two files by id."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairsel_fast.data.table import Table
+
+NO_MATCH = -1
+_EXAMPLES = 3
+
+
+@dataclass(frozen=True)
+class Join:
+    """A second file with labels, groups or weights.
+
+    `id` is its column of ids, if that has another name than in the first file.
+    """
+
+    path: Path
+    id: str | None = None
+    drop_unmatched: bool = False
+
+
+@dataclass(frozen=True)
+class Ids:
+    """A table's column of ids."""
+
+    table: Table
+    column: str
+
+    def read(self) -> NDArray[Any]:
+        """Integers, which sort fastest, or else text. `7.0` is `7`; `007` is not."""
+        text = self.table.text(self.column)
+        tidy = rf"regexp_replace({text}, '^(-?(?:0|[1-9]\d*))[.,]0{{1,2}}$', '\1')"
+        number = f"TRY_CAST({text} AS BIGINT)"
+        whole = (
+            f"CASE WHEN {number}::VARCHAR = {text} OR {number}::VARCHAR = {tidy} THEN {number} END"
+        )
+        if not np.ma.is_masked(ids := self.table.array(whole)):
+            return np.asarray(ids)
+        missing = self.table.array(f"lower({text}) IN ('', 'nan', '#n/a')")
+        if missing.any():
+            raise self.table.cell_error(self.column, int(missing.argmax()), "an id")
+        return np.asarray(self.table.array(tidy))
+
+    def describe(self, chosen: NDArray[np.bool_]) -> str:
+        """How many rows are chosen, with the first few."""
+        rows = np.flatnonzero(chosen)
+        shown = [repr(self.table.written(self.column, row)[:40]) for row in rows[:_EXAMPLES]]
+        shown[0] += f" in {self.table.locate(rows[0])}"
+        more = ", ..." if len(rows) > _EXAMPLES else ""
+        return f"{len(rows):,} of {len(chosen):,} ({', '.join(shown)}{more})"
+
+
+@dataclass(frozen=True)
+class Match:
+    rows: NDArray[np.intp]  # For each row of the first file, that of the second, or NO_MATCH.
+    unmatched: str | None  # Each of these is a sentence, if there are such rows.
+    unused: str | None
+    repeated: str | None
+
+
+def match(first: Ids, second: Ids) -> Match:
+    """An id that the second file repeats is refused, since either row could be meant."""
+    ours, theirs = _numbered(first.read(), second.read())
+    size = int(max(ours.max(), theirs.max())) + 1
+    our_counts, their_counts = (np.bincount(ids, minlength=size) for ids in (ours, theirs))
+    here, there = first.table.path, second.table.path
+
+    def sentence(ids: Ids, chosen: NDArray[np.bool_], rows: str) -> str | None:
+        return f"Rows of {ids.table.path} {rows}: {ids.describe(chosen)}" if chosen.any() else None
+
+    if repeats := sentence(second, _repeats(theirs, their_counts), "that repeat an id"):
+        raise ValueError(f"{repeats}. Keep one row for each id")
+    row_of = np.full(size, NO_MATCH)
+    row_of[theirs] = np.arange(len(theirs))
+    rows = row_of[ours]
+    if (rows == NO_MATCH).all():
+        raise ValueError(
+            f"{here} and {there} share no id: their first ones are "
+            + " and ".join(repr(ids.table.written(ids.column, 0)[:40]) for ids in (first, second))
+        )
+    return Match(
+        rows,
+        unmatched=sentence(first, rows == NO_MATCH, f"whose id is not in {there}"),
+        unused=sentence(second, our_counts[theirs] == 0, f"whose id is not in {here}"),
+        repeated=sentence(first, _repeats(ours, our_counts), "that repeat an id"),
+    )
+
+
+def align(first: Table, second: Table, id: str | None, label: str | None) -> list[str]:
+    """Put another model's rows in the order of the first's. Returns notes for the user."""
+    if id is not None:
+        found = match(Ids(first, id), Ids(second, id))
+        if fault := found.unmatched or found.repeated:
+            raise ValueError(f"{fault}. Two models are compared on the same rows")
+        second.take(found.rows)
+        return [f"{found.unused}. They are not used."] if found.unused else []
+    if len(first) != len(second):
+        raise ValueError(
+            f"{first.path} has {len(first):,} rows and {second.path} {len(second):,}; "
+            "--id COL matches rows by a column"
+        )
+    if label is None or not second.has(label):
+        raise ValueError(
+            f"{second.path} has no labels to show that its rows are in the order of "
+            f"{first.path}; add them, or match the rows with --id COL"
+        )
+    return []
+
+
+def _numbered(first: NDArray[Any], second: NDArray[Any]) -> list[NDArray[np.intp]]:
+    """Equal ids get equal numbers, counted from 0."""
+    if object in (first.dtype, second.dtype):
+        seen: dict[str, int] = {}
+        texts = map(str, [*first.tolist(), *second.tolist()])
+        numbers = np.fromiter((seen.setdefault(text, len(seen)) for text in texts), np.intp)
+    else:
+        numbers = np.unique(np.concatenate([first, second]), return_inverse=True)[1]
+    return np.split(numbers, [len(first)])
+
+
+def _repeats(ids: NDArray[np.intp], counts: NDArray[np.intp]) -> NDArray[np.bool_]:
+    """The rows whose id an earlier row has."""
+    later: NDArray[np.bool_] = counts[ids] > 1
+    rows = np.flatnonzero(later)
+    later[rows[np.unique(ids[rows], return_index=True)[1]]] = False
+    return later

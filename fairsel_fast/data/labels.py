@@ -1,0 +1,84 @@
+"""Columns of classes: numbers, fractions with a cut-off, or words."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairsel_fast.data.fractions import NO_VALUE, at_least
+from fairsel_fast.data.names import loosely, plain
+from fairsel_fast.data.table import Table
+
+_NUMBERED = (
+    "a class, counted from 0 (--positive VALUE or --class NAME reads words, "
+    "and --label-cut X fractions)"
+)
+
+
+@dataclass
+class Classes:
+    """How the cells of labels and predictions become class ids."""
+
+    cut: float | None = None
+    positive: str | None = None
+    names: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if (self.cut is not None) + (self.positive is not None) + bool(self.names) > 1:
+            raise ValueError("give only one of --label-cut, --positive and --class")
+        if self.names and not len(set(map(_key, self.names))) == len(self.names) > 1:
+            raise ValueError("repeat --class with each class's name, once, in class order")
+
+    def labels(self, table: Table, column: str) -> NDArray[Any]:
+        if self.cut is None:
+            return self._ids(table, column, needs_positive=True)
+        [reached] = at_least(table, [column], self.cut)
+        if (missing := reached == NO_VALUE).any():
+            raise table.cell_error(column, int(missing.argmax()), "a number")
+        return reached
+
+    def predictions(self, table: Table, column: str) -> NDArray[Any]:
+        return self._ids(table, column, needs_positive=False)
+
+    def name_of(self, index: int) -> str:
+        return self.names[index] if self.names else str(index)
+
+    def _ids(self, table: Table, column: str, needs_positive: bool) -> NDArray[Any]:
+        if self.positive is None and not self.names:
+            values = table.numbers(column, expected=_NUMBERED)
+            if (bad := ~((values >= 0) & (values == np.floor(values)))).any():
+                raise table.cell_error(column, int(bad.argmax()), _NUMBERED)
+            return values
+        texts, codes = table.categories(column)
+        names = self.names or self._two_names(table, column, texts, codes, needs_positive)
+        index = {_key(name): place for place, name in enumerate(names)}
+        ids: NDArray[np.int32] = np.array([index.get(_key(x), -1) for x in texts], np.int32)[codes]
+        if (ids < 0).any():
+            more = "" if self.positive is None else " (for more classes, repeat --class NAME)"
+            raise table.cell_error(column, int(ids.argmin()), " or ".join(map(repr, names)) + more)
+        return ids
+
+    def _two_names(
+        self, table: Table, column: str, texts: list[str], codes: NDArray[Any], required: bool
+    ) -> Sequence[str]:
+        """The commonest other value is class 0, so that a slip of the pen is not one too."""
+        assert self.positive is not None
+        counts = np.bincount(codes, minlength=len(texts))
+        ordered = [text for _, text in sorted(zip(-counts, texts, strict=True))]
+        others = [text for text in ordered if _key(text) not in (None, _key(self.positive))]
+        if required and _key(self.positive) not in map(_key, texts):
+            listed = ", ".join(repr(text[:40]) for text in ordered[:10])
+            raise ValueError(
+                f"{table.path}: column {column!r} never holds {self.positive!r}, only {listed}"
+            )
+        if not others:
+            return [f"not {self.positive}", self.positive]
+        self.names = [others[0], self.positive]
+        return self.names
+
+
+def _key(text: str) -> str | None:
+    name = plain(text)
+    return None if name is None else loosely(name)
