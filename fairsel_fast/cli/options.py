@@ -68,7 +68,7 @@ GroupLr = Annotated[float | None, _option(_MANY, "The group models' learning rat
 Hidden = Annotated[
     str | None, _option(_MANY, "Hidden layers of fams and snn.", "by data set", metavar="N,N")
 ]
-IrmWeight = Annotated[float | None, _option(_MANY, "The weight of eiil's penalty.", "100")]
+IrmWeight = Annotated[float | None, _option(_MANY, "The weight of eiil's penalty.", "10")]
 
 Data = Annotated[Path | None, _option("Data", "The folder with the data set's files.")]
 Validation = Annotated[bool, _option("Data", "Keep rows aside for validation.", True)]

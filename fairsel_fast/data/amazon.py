@@ -1,6 +1,5 @@
 """Amazon reviews, as WILDS packs them: predict five stars, with each reviewer as a group."""
 
-from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -35,7 +34,7 @@ def load(
         raise ValueError(f"reviewers must be at least 2, not {reviewers}")
     path = find_download("amazon", path, LAYOUTS)
     parts = _read_parts(path.parent / SPLITS)
-    table = _Reviews(path, [REVIEWER, STARS, TEXT])
+    table = Table(path, [REVIEWER, STARS, TEXT])
     if len(table) != len(parts):
         raise ValueError(
             f"{path} has {len(table):,} rows and {SPLITS} has {len(parts):,}; they are matched by "
@@ -51,8 +50,9 @@ def load(
     group_of = np.full(len(names), LEFT_OUT)
     group_of[chosen] = np.arange(len(chosen))
     used = (group_of[ids] != LEFT_OUT) & (parts != LEFT_OUT)
-    labels = (table.codes(STARS, range(1, 6)) == 5).astype(np.int64)[used]
-    groups, parts, texts = group_of[ids[used]], parts[used], table.marked_texts(TEXT, used)
+    table.take(np.flatnonzero(used))  # Of the millions of reviews, only these become strings.
+    labels = (table.codes(STARS, range(1, 6)) == 5).astype(np.int64)
+    groups, parts, texts = group_of[ids[used]], parts[used], table.texts(TEXT)
     table.close()
 
     notes = [f"Drew {len(chosen):,} of the {len(tested):,} reviewers in id_test."]
@@ -74,9 +74,3 @@ def load(
 def _read_parts(path: Path) -> NDArray[np.int64]:
     codes = Table(path, ["split"]).codes("split", CODES)
     return np.select([codes == code for code in PARTS], list(PARTS.values()), LEFT_OUT)
-
-
-class _Reviews(Table):
-    def marked_texts(self, column: str, marks: NDArray[np.bool_]) -> list[str]:
-        """Only these become strings, of the millions in the file."""
-        return [text for (text,) in compress(self._fetch(self._text(column)), marks)]

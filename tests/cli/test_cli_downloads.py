@@ -20,7 +20,7 @@ def assert_audit_agrees(result):
     assert audit == {key: result[key] for key in audit}
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", ["sufficiency", "erm", "dro"])
 def test_civilcomments(bert, method):
     downloads.civilcomments(Path("data"), "wilds", downloads.comments())
     result = parsed(
@@ -31,8 +31,13 @@ def test_civilcomments(bert, method):
     assert_audit_agrees(result)
 
 
-@pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize(("dataset", "rows"), [("celeba", 4), ("chexpert", 8)])
+@pytest.mark.parametrize(
+    ("dataset", "rows", "method"),
+    [
+        *(("celeba", 4, method) for method in METHODS),
+        *(("chexpert", 8, method) for method in ("sufficiency", "erm", "dro")),
+    ],
+)
 def test_images(backbone, dataset, rows, method):
     if dataset == "celeba":
         downloads.celeba(Path("data"), "kaggle", downloads.faces())

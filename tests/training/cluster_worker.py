@@ -17,6 +17,9 @@ CASES = {
     "dro": {"method": "dro"},
     "joint": {},
     "alternating": {"schedule": "alternating"},
+    "fams": {"method": "fams", "hidden": "4", "rounds": 1, "group_steps": 2},
+    "snn": {"method": "snn", "hidden": "4"},
+    "eiil": {"method": "eiil", "reference_epochs": 1},
 }
 
 

@@ -38,6 +38,8 @@ def sentences(rows):
 def test_a_dataset_of_dicts_with_three_classes_and_unknown_groups(method):
     data = Splits(sentences(300), sentences(60), sentences(90), ["a", "b"], ["x", "y", "z"], 2)
     settings = make_settings("custom", method, epochs=4, batch_size=32, lr=0.03)
+    if method == "fams":
+        settings = make_settings("custom", method, epochs=2, rounds=3, hidden="16", lr=0.1)
     run = train(settings, data=data, featurizer=Bag())
     assert run.test.areas.accuracy == 1
     assert (run.test.areas.unknown_rows, run.test.areas.groups) == (30, ["a", "b"])

@@ -63,7 +63,15 @@ def test_a_killed_run_resumes_to_the_result_of_an_unbroken_one(tmp_path):
 @pytest.mark.parametrize("after", [1, 3])
 @pytest.mark.parametrize(
     "changes",
-    [{"method": "erm"}, {"method": "dro"}, {"schedule": "alternating"}, {"precision": "float16"}],
+    [
+        {"method": "erm"},
+        {"method": "dro"},
+        {"schedule": "alternating"},
+        {"precision": "float16"},
+        {"method": "fams", "hidden": "8", "rounds": 2, "sampled_groups": 1, "group_steps": 2},
+        {"method": "snn", "hidden": "8"},
+        {"method": "eiil"},
+    ],
     ids=str,
 )
 def test_all_state_is_in_the_checkpoint(tmp_path, changes, after):

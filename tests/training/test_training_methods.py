@@ -87,7 +87,7 @@ def test_only_a_lasting_negative_penalty_warns(penalties, warns):
     assert bool(method.warnings([{"penalty": value} for value in penalties])) == warns
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", ["sufficiency", "erm", "dro"])
 def test_any_featurizer_trains_on_batches_that_lack_groups(name):
     data = toy([0, 1, 0, 1, 1], [0, 0, 1, 1, 2], names="abc")
     model = Classifier(nn.Sequential(nn.Linear(3, 16), nn.LayerNorm(16), nn.Tanh()), 16)

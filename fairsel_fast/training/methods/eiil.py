@@ -17,7 +17,7 @@ from fairsel_fast.training.model import Classifier, task_loss
 class EIIL(ERM):
     """It never reads the groups. The first model is trained within the first epoch."""
 
-    defaults: ClassVar[dict[str, Any]] = {"irm_weight": 100.0, "warmup": 0.5, "reference_epochs": 5}
+    defaults: ClassVar[dict[str, Any]] = {"irm_weight": 10.0, "warmup": 0.5, "reference_epochs": 5}
 
     def __init__(
         self,

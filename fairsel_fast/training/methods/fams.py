@@ -1,6 +1,6 @@
 """FAMS (Shui et al., 2022): a Gaussian network for each group, and one prior that predicts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 import torch
@@ -8,10 +8,13 @@ from torch import Tensor
 
 from fairsel_fast.data.splits import Batch, Splits
 from fairsel_fast.nn.divergences import DIVERGENCES
-from fairsel_fast.training.methods.base import EpochPlan, Losses, check_count, check_number
+from fairsel_fast.training.methods.base import Epoch, EpochPlan, Losses, check_count, check_number
 from fairsel_fast.training.methods.fams_groups import GroupTrainer
 from fairsel_fast.training.methods.snn import SNN
 from fairsel_fast.training.model import Classifier
+
+# A last loss above this share of a constant prediction's means that next to nothing was learned.
+STUCK_SHARE = 0.95
 
 
 class FAMS(SNN):
@@ -26,7 +29,7 @@ class FAMS(SNN):
         "group_steps": 10,
         "prior_steps": 5,
     }
-    usual_settings: ClassVar[dict[str, Any]] = {"epochs": 20, "batch_size": 50, "lr": 0.005}
+    usual_settings: ClassVar[dict[str, Any]] = {"epochs": 20, "batch_size": 50, "lr": 0.02}
 
     def __init__(
         self,
@@ -48,6 +51,9 @@ class FAMS(SNN):
         groups, self.rows_by_group = data.train.groups.cpu().sort(stable=True)
         self.sizes = groups.unique_consecutive(return_counts=True)[1]
         self.sampled = min(sampled_groups, len(self.sizes))
+        weights = (1 / (len(self.sizes) * self.sizes)).repeat_interleave(self.sizes)
+        mix = data.train.labels.cpu()[self.rows_by_group].bincount(weights)
+        self.constant_loss = float(torch.special.entr(mix).sum())
 
     @classmethod
     def settle_options(cls, options: dict[str, Any]) -> dict[str, Any]:
@@ -68,6 +74,15 @@ class FAMS(SNN):
             centre, loss = self._train_groups(plan)
             for _ in range(self.prior_steps):
                 yield self.trainer.divergence(centre, self.gaussians.gaussian), {"loss": loss}
+
+    def warnings(self, history: Sequence[Epoch]) -> list[str]:
+        if (loss := history[-1]["loss"]) < STUCK_SHARE * self.constant_loss:
+            return []
+        return [
+            f"the group models have hardly learned: their loss is {loss:.3f}, and a constant "
+            f"prediction's is {self.constant_loss:.3f}. If other methods do learn, lower lam "
+            f"(the default for this divergence is {self.trainer.divergence.default_lam})."
+        ]
 
     def draw_round(self, rows: int) -> Tensor:
         """[sampled groups, rows] of training rows. Groups are equally likely, and none repeats."""

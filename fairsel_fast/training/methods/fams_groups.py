@@ -6,6 +6,7 @@ divergence alone, and keep a new tensor for each; benchmarks/fams.py measures th
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,7 +16,7 @@ from fairsel_fast.nn.divergences import Divergence
 from fairsel_fast.nn.gaussian import GaussianNetwork
 from fairsel_fast.training.model import task_loss
 
-ADAGRAD_EPSILON = 1e-10  # torch's own default
+EPSILON = 1e-10  # as in torch.optim.Adagrad
 # Weights and activations in one chunk of groups. A CPU wants them in its cache; a GPU, many.
 CHUNK_VALUES = {"cpu": 2**20, "cuda": 2**26}
 
@@ -55,6 +56,7 @@ class GroupTrainer:
         labels, squared_inputs = labels.repeat(1, draws), inputs.square()
         targets = (labels[:, :, None] if outputs == 1 else one_hot(labels, outputs)).to(inputs)
         start_gradient = self.divergence.gradient(self.prior.gaussian, self.lam)
+        update = fused_adagrad if posteriors.is_cpu else plain_adagrad
         for noise in noises:
             torch.exp(posteriors[:, 1], out=variance)
             start_gradient(posteriors, variance, gradient)
@@ -66,25 +68,19 @@ class GroupTrainer:
             upstream = probs.sub_(targets).div_(labels.shape[1])
             for layer in reversed(layers):
                 upstream = layer.backward(upstream, is_first=layer is layers[0])
-            self._adagrad(posteriors, squares, gradient)
+            update(posteriors, squares, gradient, self.lr)
         return task_loss(logits.flatten(0, 1).squeeze(1), labels.flatten())
 
-    def _adagrad(self, posteriors: Tensor, squares: Tensor, gradient: Tensor) -> None:
-        if posteriors.is_cpu:  # One pass in place of four. Not every torch has it for a GPU.
-            torch._fused_adagrad_(
-                [posteriors],
-                [gradient],
-                [squares],
-                [torch.ones(())],
-                lr=self.lr,
-                lr_decay=0.0,
-                weight_decay=0.0,
-                eps=ADAGRAD_EPSILON,
-                maximize=False,
-            )
-        else:
-            root = squares.addcmul_(gradient, gradient).sqrt().add_(ADAGRAD_EPSILON)
-            posteriors.addcdiv_(gradient, root, value=-self.lr)
+
+def fused_adagrad(weights: Tensor, squares: Tensor, gradient: Tensor, lr: float) -> None:
+    """One pass in place of four. Not every supported torch has it for a GPU."""
+    settings: dict[str, Any] = {"lr_decay": 0.0, "weight_decay": 0.0, "maximize": False}
+    step = [torch.ones(())]
+    torch._fused_adagrad_([weights], [gradient], [squares], step, lr=lr, eps=EPSILON, **settings)
+
+
+def plain_adagrad(weights: Tensor, squares: Tensor, gradient: Tensor, lr: float) -> None:
+    weights.addcdiv_(gradient, squares.addcmul_(gradient, gradient).sqrt().add_(EPSILON), value=-lr)
 
 
 @dataclass
