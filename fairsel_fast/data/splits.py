@@ -159,7 +159,11 @@ class Splits:
     def limited(self, rows: int) -> "Splits":
         """At most `rows` rows of each split."""
         samples: dict[str, Any] = {name: part.sample(rows) for name, part in self.named().items()}
-        return replace(self, **samples)
+        limited = replace(self, **samples)
+        if lost := self._groups_with_rows() - limited._groups_with_rows():
+            name = self.group_names[min(lost)]
+            raise ValueError(f"a limit of {rows} leaves no row of group {name!r}; raise it")
+        return limited
 
     def prepare(self, resources: Resources) -> None:
         """Embed the text, and find the files, of the rows in use. A second call is cheap."""
@@ -187,13 +191,16 @@ class Splits:
         for name, split in self.named().items():
             self._check_split(name, split)
         # A group may be new at test time, but one with no rows at all is a mistake.
-        found = set(torch.cat([split.groups for split in self.named().values()]).unique().tolist())
-        trained = self.group_counts().any()
+        found, trained = self._groups_with_rows(), self.group_counts().any()
         for group, group_name in enumerate(self.group_names):
             if not (trained and group in found):
                 raise ValueError(f"group {group_name!r} has no training rows")
         if len(present := self.train.labels.unique()) < 2:
             raise ValueError(f"every training row has the label {self.class_names[present[0]]!r}")
+
+    def _groups_with_rows(self) -> set[int]:
+        ids = {x for split in self.named().values() for x in split.groups.unique().tolist()}
+        return ids.intersection(range(len(self.group_names)))
 
     def _check_split(self, name: str, split: Split) -> None:
         if len(split) == 0:

@@ -1,13 +1,14 @@
 """A perceptron whose weights are independent Gaussians."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import reduce
 from itertools import pairwise
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import elu, logsigmoid
+from torch.nn.functional import elu, pad
 
 from fairsel_fast.nn.divergences import INITIAL_STD
 
@@ -64,21 +65,22 @@ class GaussianNetwork(nn.Module):
         They are the same networks for every row and call, so a prediction depends on its row
         alone. They come in mirrored pairs, which cancels the first-order error of so few draws.
         """
+        # In logarithms, or confident rows would tie at a probability of 1.
+        total = reduce(torch.logaddexp, self._log_probs(inputs))
+        if self.sizes[-1] == 1:
+            return total.diff().to(inputs.dtype)
+        return (total - math.log(self.prediction_draws)).to(inputs.dtype)
+
+    def _log_probs(self, inputs: Tensor) -> Iterator[Tensor]:
+        """[rows, classes] in float64, from each of the networks that predict."""
         mean, std = self.gaussian[0], (self.gaussian[1] / 2).exp()
-        draws = []
         for draw in range(self.prediction_draws):
             weights = torch.addcmul(mean, std, self.fixed_noise[draw // 2], value=(-1) ** draw)
             values = inputs
             for depth, layer in enumerate(self.layers(weights)):
                 values = _affine(elu(values) if depth else values, *layer)
-            draws.append(values)
-        # In logarithms, or confident rows would tie at a probability of 1.
-        logits = torch.stack(draws).double()
-        if self.sizes[-1] == 1:
-            pooled = logsigmoid(logits).logsumexp(0) - logsigmoid(-logits).logsumexp(0)
-        else:
-            pooled = logits.log_softmax(2).logsumexp(0) - math.log(len(draws))
-        return pooled.to(inputs.dtype)
+            # One logit is that of class 1, against 0 for class 0.
+            yield (pad(values, (1, 0)) if self.sizes[-1] == 1 else values).double().log_softmax(1)
 
 
 def _affine(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:

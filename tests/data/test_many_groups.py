@@ -34,6 +34,11 @@ def test_the_generated_labels_follow_the_true_probabilities():
     assert 0.01 < stats.chi2(200).sf((errors**2 / variances).sum()) < 0.99
 
 
+def test_a_limit_that_loses_a_group_is_named():
+    with pytest.raises(ValueError, match="a limit of 100 leaves no row of group"):
+        many_groups.load().limited(100)
+
+
 def exact_gap(direction):
     """Of the score `direction` · x, by quadrature: it and a group's logit are jointly normal."""
     centres, weights, biases = (x.numpy() for x in many_groups.rules())

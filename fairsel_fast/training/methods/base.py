@@ -97,9 +97,9 @@ class Method(nn.Module, ABC):
         return []
 
 
-def check_count(name: str, value: Any, least: int, most: int = 100_000) -> None:
-    if not (isinstance(value, int) and least <= value <= most):
-        raise ValueError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}")
+def check_count(name: str, value: Any, most: int = 1_000_000) -> None:
+    if not (isinstance(value, int) and 1 <= value <= most):
+        raise ValueError(f"{name} must be a whole number from 1 to {most:,}, not {value!r}")
 
 
 def check_number(name: str, value: float, zero: bool = False) -> None:

@@ -34,7 +34,7 @@ class EIIL(ERM):
     @classmethod
     def check_options(cls, **options: Any) -> None:
         check_number("irm_weight", options["irm_weight"], zero=True)
-        check_count("reference_epochs", options["reference_epochs"], 1)
+        check_count("reference_epochs", options["reference_epochs"])
         if not 0 <= options["warmup"] <= 1:
             raise ValueError(f"warmup must be from 0 to 1, not {options['warmup']}")
 

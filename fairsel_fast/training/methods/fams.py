@@ -1,6 +1,7 @@
 """FAMS (Shui et al., 2022): a Gaussian network for each group, and one prior that predicts."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any, ClassVar
 
 import torch
@@ -15,6 +16,7 @@ from fairsel_fast.training.model import Classifier
 
 # A last loss above this share of a constant prediction's means that next to nothing was learned.
 STUCK_SHARE = 0.95
+MAX_GROUP_STEPS = 1000  # A round keeps the noise of every step.
 
 
 class FAMS(SNN):
@@ -62,8 +64,9 @@ class FAMS(SNN):
         lam = DIVERGENCES[name].default_lam if options["lam"] is None else options["lam"]
         check_number("lam", lam, zero=True)
         check_number("group_lr", options["group_lr"])
-        for count in ("sampled_groups", "rounds", "group_steps", "prior_steps"):
-            check_count(count, options[count], 1)
+        for count in ("sampled_groups", "rounds", "prior_steps"):
+            check_count(count, options[count])
+        check_count("group_steps", options["group_steps"], MAX_GROUP_STEPS)
         return super().settle_options(options) | {"lam": lam}
 
     def optimizer(self, lr: float) -> torch.optim.Optimizer:
@@ -96,27 +99,27 @@ class FAMS(SNN):
         prior = self.gaussians.gaussian.detach()
         noises = [self.gaussians.noise(self.draws, rows) for _ in range(self.group_steps)]
         moments, loss = torch.zeros_like(prior, dtype=torch.float64), prior.new_zeros(())
-        chunk_rows = self.trainer.chunk_size(self.draws, rows) * rows
-        for batch in plan.batches(self.draw_round(rows).flatten(), chunk_rows):
-            posteriors, chunk_loss = self._train_chunk(batch, rows, noises)
+        batches = plan.batches(self.draw_round(rows).flatten())  # one for each group
+        while chunk := list(islice(batches, self.trainer.chunk_size(self.draws, rows))):
+            posteriors, chunk_loss = self._train_chunk(chunk, noises)
             moments += divergence.moments(posteriors).sum(0)
             loss += chunk_loss * len(posteriors)
         return divergence.centre(moments / self.sampled).to(prior.dtype), loss / self.sampled
 
-    def _train_chunk(
-        self, batch: Batch, rows: int, noises: list[list[Tensor]]
-    ) -> tuple[Tensor, Tensor]:
+    def _train_chunk(self, chunk: list[Batch], noises: list[list[Tensor]]) -> tuple[Tensor, Tensor]:
         """A group's Gaussian and Adagrad's sums wait in main memory, and visit the device here."""
         prior = self.gaussians.gaussian.detach()
-        keys = [f"group.{group}" for group in batch.groups[::rows].tolist()]
+        groups = torch.stack([batch.groups[0] for batch in chunk]).tolist()
+        keys = [f"group.{group}" for group in groups]
         state = prior.new_zeros(2, len(keys), *prior.shape)
         for index, key in enumerate(keys):
             if key in self.workspace:
                 state[:, index] = self.workspace[key]
             else:  # A group starts from the prior of the round that first samples it.
                 state[0, index] = prior
-        inputs = self.features(batch).unflatten(0, (-1, rows))
-        loss = self.trainer.train(state[0], state[1], inputs, batch.labels.view(-1, rows), noises)
+        inputs = torch.stack([self.features(batch) for batch in chunk])
+        labels = torch.stack([batch.labels for batch in chunk])
+        loss = self.trainer.train(state[0], state[1], inputs, labels, noises)
         for index, key in enumerate(keys):
             self.workspace[key] = state[:, index].to("cpu", copy=True)
         return state[0], loss

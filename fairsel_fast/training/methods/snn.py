@@ -24,7 +24,7 @@ class SNN(Method):
     @classmethod
     def settle_options(cls, options: dict[str, Any]) -> dict[str, Any]:
         for name in ("draws", "prediction_draws"):
-            check_count(name, options[name], 1, MAX_DRAWS)
+            check_count(name, options[name], MAX_DRAWS)
         return options | {"hidden": ",".join(map(str, _widths(options["hidden"])))}
 
     @classmethod
