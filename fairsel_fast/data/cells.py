@@ -77,6 +77,11 @@ class Cells:
         if self._loaded:
             self._show()
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether it has the file's rows, in the file's order."""
+        return self._taken is None
+
     def has(self, column: str) -> bool:
         return name_key(column) in map(name_key, self.names)
 

@@ -1,5 +1,6 @@
 """Matching the rows of two files by id."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -90,6 +91,40 @@ def match(first: Ids, second: Ids) -> Match:
         unused=sentence(second, our_counts[theirs] == 0, f"whose id is not in {here}"),
         repeated=sentence(first, _repeats(ours, our_counts), "that repeat an id"),
     )
+
+
+class Joined:
+    """A table of scores, and the file that is joined to it."""
+
+    def __init__(self, first: Table, id: str, join: Join, wanted: Sequence[str]) -> None:
+        self._second = Table(join.path, [], optional=[join.id or id, *wanted])
+        self._first, self._id, self._join = first, id, join
+        self.names = [*self._second.names, *first.names]
+        self.notes: list[str] = []
+
+    def tables_of(self, columns: Sequence[str]) -> dict[str, Table]:
+        """Where to read each column: in the joined file if it has it. The tables' rows match."""
+        first, second = self._first, self._second
+        tables = {x: first if first.has(x) and not second.has(x) else second for x in columns}
+        for column, table in tables.items():
+            table.want([column])
+            if table is second and first.has(column):
+                self.notes.append(f"Both files have {column!r}; that of {second.path} is used.")
+        if second not in tables.values():
+            raise ValueError(f"{second.path} has none of the columns of labels, groups or weights")
+
+        found = match(Ids(first, self._id), Ids(second, self._join.id or self._id))
+        if found.unmatched:
+            if not self._join.drop_unmatched:
+                raise ValueError(f"{found.unmatched}. --drop-unmatched measures the others alone")
+            self.notes.append(f"{found.unmatched}. They are left out.")
+            first.take(np.flatnonzero(found.rows != NO_MATCH))
+        if found.repeated:
+            self.notes.append(f"{found.repeated}. Each counts as a row of its own.")
+        if found.unused:
+            self.notes.append(f"{found.unused}. They have no score, and are not used.")
+        second.take(found.rows[found.rows != NO_MATCH])
+        return tables
 
 
 def align(first: Table, second: Table, id: str | None, label: str | None) -> list[str]:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairsel_fast.data.fractions import NO_VALUE, at_least
-from fairsel_fast.data.names import loosely, plain
+from fairsel_fast.data.names import name_or_none
 from fairsel_fast.data.table import Table
 
 _NUMBERED = (
@@ -28,7 +28,7 @@ class Classes:
     def __post_init__(self) -> None:
         if (self.cut is not None) + (self.positive is not None) + bool(self.names) > 1:
             raise ValueError("give only one of --label-cut, --positive and --class")
-        if self.names and not len(set(map(_key, self.names))) == len(self.names) > 1:
+        if self.names and not len(set(map(name_or_none, self.names))) == len(self.names) > 1:
             raise ValueError("repeat --class with each class's name, once, in class order")
 
     def labels(self, table: Table, column: str) -> NDArray[Any]:
@@ -53,8 +53,10 @@ class Classes:
             return values
         texts, codes = table.categories(column)
         names = self.names or self._two_names(table, column, texts, codes, needs_positive)
-        index = {_key(name): place for place, name in enumerate(names)}
-        ids: NDArray[np.int32] = np.array([index.get(_key(x), -1) for x in texts], np.int32)[codes]
+        index = {name_or_none(name): place for place, name in enumerate(names)}
+        ids: NDArray[np.int32] = np.array(
+            [index.get(name_or_none(x), -1) for x in texts], np.int32
+        )[codes]
         if (ids < 0).any():
             more = "" if self.positive is None else " (for more classes, repeat --class NAME)"
             raise table.cell_error(column, int(ids.argmin()), " or ".join(map(repr, names)) + more)
@@ -67,8 +69,12 @@ class Classes:
         assert self.positive is not None
         counts = np.bincount(codes, minlength=len(texts))
         ordered = [text for _, text in sorted(zip(-counts, texts, strict=True))]
-        others = [text for text in ordered if _key(text) not in (None, _key(self.positive))]
-        if required and _key(self.positive) not in map(_key, texts):
+        others = [
+            text
+            for text in ordered
+            if name_or_none(text) not in (None, name_or_none(self.positive))
+        ]
+        if required and name_or_none(self.positive) not in map(name_or_none, texts):
             listed = ", ".join(repr(text[:40]) for text in ordered[:10])
             raise ValueError(
                 f"{table.path}: column {column!r} never holds {self.positive!r}, only {listed}"
@@ -77,8 +83,3 @@ class Classes:
             return [f"not {self.positive}", self.positive]
         self.names = [others[0], self.positive]
         return self.names
-
-
-def _key(text: str) -> str | None:
-    name = plain(text)
-    return None if name is None else loosely(name)

@@ -71,6 +71,22 @@ def loosely(name: object) -> str:
     return unicodedata.normalize("NFKC", str(name)).casefold().rstrip(".")
 
 
+def name_or_none(text: str) -> str | None:
+    """What is left of a name without its letter case and the form of a number."""
+    name = plain(text)
+    return None if name is None else loosely(name)
+
+
+def other_names(first: Table, second: Table, column: str) -> NDArray[np.bool_]:
+    """The rows in which two tables of one length name different things."""
+    seen: dict[str | None, int] = {}
+    ours, theirs = (
+        np.array([seen.setdefault(name_or_none(text), len(seen)) for text in texts])[codes]
+        for texts, codes in (first.categories(column), second.categories(column))
+    )
+    return np.asarray(ours != theirs)
+
+
 def read_parts(table: Table, column: str) -> NDArray[np.int64]:
     """TRAIN, VALIDATION or TEST for each row."""
     texts, codes = table.categories(column)

@@ -1,69 +1,210 @@
-"""A file of predictions, read and measured with errors that point into the file."""
+"""A file of predictions, as the arguments of any metric, with errors that point into the file."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from copy import copy
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fairsel_fast.data.names import read_groups
-from fairsel_fast.data.splits import UNKNOWN
+from fairsel_fast.data import grouping
+from fairsel_fast.data.header import matching
+from fairsel_fast.data.joins import Join, Joined, align
+from fairsel_fast.data.labels import Classes
+from fairsel_fast.data.names import other_names
 from fairsel_fast.data.table import Table
-from fairsel_fast.metrics import CoverageAreas, RowError, coverage_areas
+from fairsel_fast.data.writer import write_with_columns
+from fairsel_fast.metrics import CoverageAreas, Identities, NamedGroups, RowError, coverage_areas
+
+Scores = Mapping[str, Sequence[str]]
 
 
 class Predictions:
-    """Labels, groups and scores from a CSV or Parquet file.
+    """Scores from a file, and whichever of labels, groups and weights are named.
 
-    `scores` maps a keyword of `coverage_areas`, such as `"logits"`, to its column, or to one column
-    for each class. Rows whose group is among `unknown_groups` belong to no group; `""` or `"nan"`
-    there stands for a missing value.
+    `scores` maps a keyword of the metrics, such as `"logits"`, to its column, or to one column for
+    each class. Several `group` columns are intersected. Rows whose group is among `unknown_groups`
+    belong to no group; `""` or `"nan"` there stands for a missing value. docs/files.md explains
+    the other options, under their flags.
+
+    Attributes:
+        labels, groups, weights: as the metrics take them, or None.
+        scores: the keyword arguments that hold the scores, such as `{"logits": array}`.
+        notes: what a user should be told about the reading, as sentences.
     """
 
     def __init__(
         self,
         path: Path,
         *,
-        label: str,
-        group: str,
-        scores: Mapping[str, Sequence[str]],
+        scores: Scores,
+        label: str | None = None,
+        group: str | Sequence[str] | None = None,
         unknown_groups: Collection[str] = (),
+        identities: Sequence[str] = (),
+        identity_cut: float | None = None,
+        by_label: bool = False,
+        weight: str | None = None,
+        cut: float | None = None,
+        classes: Classes | None = None,
+        id: str | None = None,
+        join: Join | None = None,
     ) -> None:
-        self._columns = {"labels": [label], **scores}
-        numeric = [name for names in self._columns.values() for name in names]
-        self._table = Table(path, [*numeric, group])
-        self._arguments: dict[str, Any] = {
-            argument: self._numbers(names) for argument, names in self._columns.items()
-        }
-        self._group_names, groups = read_groups(self._table, group, unknown_groups)
-        self._arguments["groups"] = groups
+        groups = [group] if isinstance(group, str) else list(group or ())
+        if groups and identities:
+            raise ValueError("give --group or --identity, not both")
+        if by_label and (label is None or not (groups or identities)):
+            raise ValueError("--by-label needs labels, and --group or --identity")
+        if join is not None and id is None:
+            raise ValueError("--join needs --id COL, the column that matches the files' rows")
+        self.path, self.cut, self._id, self._label = path, cut, id, label
+        self._classes = classes or Classes()
+        self._named_scores = scores
+        self.notes: list[str] = []
+        self._origins: dict[str, tuple[Table, list[str]]] = {}
+
+        facts = [name for name in (label, *groups, weight) if name is not None]
+        hints = [*facts, *identities, *(part for each in identities for part in each.split(","))]
+        self._table = _open(path, scores, id, hints)
+        joined = None if join is None else Joined(self._table, str(id), join, hints)
+        parts = grouping.identity_columns(identities, (joined or self._table).names)
+        names = [*facts, *(name for each in parts for name in each)]
+        if joined is None:
+            self._table.want(names)
+            home = dict.fromkeys(names, self._table)
+        else:
+            home, self.notes = joined.tables_of(names), joined.notes
+
+        self._own_facts = [x for x in (label, *groups) if x is not None and home[x] is self._table]
+
+        self.labels = None
+        if label is not None:
+            self.labels = self._classes.labels(home[label], label)
+            self._origins["labels"] = home[label], [label]
+        self.scores = self._read_scores(scores)
+        self.weights = None if weight is None else self._read_weights(home[weight], weight)
+        self.groups: NamedGroups | Identities | None = None
+        cells = self._label_cells() if by_label else None
+        if groups:
+            columns = [(home[name], name) for name in groups]
+            self.groups = grouping.named_groups(columns, unknown_groups, cells)
+        elif parts:
+            wanted = [[(home[name], name) for name in each] for each in parts]
+            self.groups = grouping.identities(wanted, identity_cut, cells)
+
+    def __len__(self) -> int:
+        return len(next(iter(self.scores.values())))
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The keyword arguments of a metric. What was not named is left out."""
+        named: dict[str, Any] = {"labels": self.labels, "groups": self.groups, **self.scores}
+        named |= {"cut": self.cut, "weights": self.weights}
+        return {keyword: value for keyword, value in named.items() if value is not None}
+
+    def has_column(self, name: str) -> bool:
+        return all(map(self._table.has, matching(self._table.names, name)))
 
     def areas(
         self, *, cut: float | None = None, min_count: int = 1, positive_class: int = 1
     ) -> CoverageAreas:
-        with self._errors_in_file_terms():
-            areas = coverage_areas(
-                **self._arguments,
-                cut=cut,
-                min_count=min_count,
-                positive_class=positive_class,
-                unknown_group=UNKNOWN,
-            )
-        return replace(areas, groups=self._group_names)
-
-    def _numbers(self, names: Sequence[str]) -> NDArray[np.float64]:
-        columns = [self._table.numbers(name) for name in names]
-        return columns[0] if len(columns) == 1 else np.column_stack(columns)
+        arguments = self.arguments | ({} if cut is None else {"cut": cut})
+        with self.errors_in_file_terms():
+            return coverage_areas(**arguments, min_count=min_count, positive_class=positive_class)
 
     @contextmanager
-    def _errors_in_file_terms(self) -> Iterator[None]:
+    def errors_in_file_terms(self) -> Iterator[None]:
+        """Turns a metric's RowError into a ValueError that names the file, row and column."""
         try:
             yield
         except RowError as error:
-            row = np.atleast_1d(self._arguments[error.argument][error.row])
-            culprit = np.isnan(row) | (row == error.value)
-            column = self._columns[error.argument][int(culprit.argmax())]
-            raise self._table.cell_error(column, error.row, error.expected) from error
+            if error.argument not in self._origins:
+                place = f"{self.path}, {self._table.locate(error.row)}"
+                raise ValueError(
+                    f"{place}: found {error.value!r} among the {error.argument}; "
+                    f"expected {error.expected}"
+                ) from error
+            table, names = self._origins[error.argument]
+            row = np.atleast_1d(self.arguments[error.argument][error.row])
+            culprit = int((np.isnan(row) | (row == error.value)).argmax())
+            column = names[min(culprit, len(names) - 1)]  # One column may hold lists.
+            raise table.cell_error(column, error.row, error.expected) from error
+
+    def against(self, path: Path | None = None, scores: Scores | None = None) -> "Predictions":
+        """The same rows, in this order, with another model's scores.
+
+        They are other columns of this file, or they are in `path`, whose rows are matched by id if
+        one was named, and else by position. Labels and groups that both hold must agree.
+        """
+        scores = scores or self._named_scores
+        other = copy(self)
+        other.notes, other._origins, other._named_scores = [], dict(self._origins), scores
+        if path is not None:
+            other.path, other._table = path, _open(path, scores, self._id, self._own_facts)
+            label = self._label if self._label in self._own_facts else None
+            other.notes = align(self._table, other._table, self._id, label)
+            for column in filter(other._table.has, self._own_facts):
+                self._check_same(other._table, column)
+        other.scores = other._read_scores(scores)
+        return other
+
+    def write(self, out: Path, columns: Mapping[str, Any]) -> list[str]:
+        """Copy the file to `out`, with `columns` added. See `write_with_columns`."""
+        if not self._table.is_whole:
+            raise ValueError(f"a copy of {self.path} needs all its rows, and some were left out")
+        return write_with_columns(self._table, out, columns)
+
+    def _check_same(self, other: Table, column: str) -> None:
+        if column == self._label:
+            differs = self._classes.labels(other, column) != self.labels
+        else:
+            differs = other_names(self._table, other, column)
+        if differs.any():
+            row = int(differs.argmax())
+            advice = "" if self._id else " (--id COL matches rows in any order)"
+            same = f"{self._table.written(column, row)!r}, as in {self.path}{advice}"
+            raise other.cell_error(column, row, same)
+
+    def _read_scores(self, scores: Scores) -> dict[str, NDArray[Any]]:
+        table, read = self._table, {}
+        for keyword, wanted in scores.items():
+            names = _score_names(table, wanted)
+            self._origins[keyword] = table, names
+            if keyword == "predictions":
+                read[keyword] = self._classes.predictions(table, names[0])
+            elif len(names) > 1:
+                read[keyword] = np.column_stack([table.numbers(name) for name in names])
+            else:
+                lists = table.matrix(names[0])
+                read[keyword] = table.numbers(names[0]) if lists is None else lists
+            if self.cut is not None and read[keyword][0].size > 1:
+                raise ValueError("--cut applies to a single logit, probability or score a row")
+        return read
+
+    def _read_weights(self, table: Table, column: str) -> NDArray[np.float64]:
+        self._origins["weights"] = table, [column]
+        weights = table.numbers(column)
+        if not (good := np.isfinite(weights) & (weights >= 0)).all():
+            raise table.cell_error(column, int(good.argmin()), "a finite weight of 0 or more")
+        return weights
+
+    def _label_cells(self) -> grouping.Classed:
+        assert self.labels is not None and self._label is not None
+        values, ids = np.unique(self.labels, return_inverse=True)
+        title = self._origins["labels"][0].spelling(self._label).strip()
+        return [f"{title}={self._classes.name_of(int(value))}" for value in values], ids
+
+
+def _score_names(table: Table, wanted: Sequence[str]) -> list[str]:
+    return [name for each in wanted for name in matching(table.names, each)]
+
+
+def _open(path: Path, scores: Scores, id: str | None, hints: Sequence[str]) -> Table:
+    """The table, with no row read until all its wanted columns are known."""
+    named = [name for names in scores.values() for name in names]
+    ids = [] if id is None else [id]
+    table = Table(path, [], optional=[*named, *ids, *hints])
+    table.want([*_score_names(table, named), *ids])
+    return table

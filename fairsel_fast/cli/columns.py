@@ -1,0 +1,232 @@
+"""The flags that say what a file's columns hold, for every command that reads predictions.
+
+@takes_columns
+def command(file: File, columns: Columns, as_json: JsonFlag = False) -> None:
+    with exit_on_bad_input():
+        predictions = columns.read(file)
+        with errors_in_flags(predictions):
+            result = metric(**predictions.arguments)
+
+New rows are `columns.read(file, labels=False)`, with `.scores`, `.groups` and `.write(out, added)`.
+A second model is `columns.read_against(predictions, against)`.
+"""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from fairsel_fast.cli.output import warn
+
+if TYPE_CHECKING:
+    from fairsel_fast.data.predictions import Predictions
+
+KINDS = (
+    "--logit COL, --prob COL, --score COL with --cut X, or --confidence COL with --prediction COL"
+)
+# The metrics' keywords whose flags are not simply their names.
+_FLAGS = {
+    "logits": "--logit",
+    "probs": "--prob",
+    "scores": "--score",
+    "predictions": "--prediction",
+    "weights": "--weight",
+}
+
+File = Annotated[
+    Path,
+    typer.Argument(
+        metavar="FILE", help="CSV, TSV, JSON Lines, NPZ, or Parquet (also a quoted pattern)."
+    ),
+]
+
+
+def _panel(title: str) -> Callable[..., Any]:
+    def option(metavar: str | None, text: str, *names: str) -> Any:
+        return typer.Option(*names, metavar=metavar, help=text, rich_help_panel=title)
+
+    return option
+
+
+_label, _group, _score = _panel("Labels"), _panel("Groups"), _panel("Scores (name one kind)")
+_rows = _panel("Weights, and a second file")
+
+
+@dataclass(frozen=True)
+class Columns:
+    label: Annotated[str | None, _label("COL", "The true class, counted from 0.")] = None
+    label_cut: Annotated[float | None, _label("X", "The label is 1 from this value up.")] = None
+    positive: Annotated[str | None, _label("VALUE", "Of two words, the one that is class 1.")] = (
+        None
+    )
+    classes: Annotated[
+        list[str] | None, _label("NAME", "A class's word. Repeat in class order.", "--class")
+    ] = None
+
+    group: Annotated[list[str] | None, _group("COL", "The group. Repeat to intersect.")] = None
+    unknown_group: Annotated[
+        list[str] | None,
+        _group("VALUE", 'A group that means "not known"; "" for empty cells. Repeatable.'),
+    ] = None
+    identity: Annotated[
+        list[str] | None,
+        _group("COLS", "Groups that overlap, a column for each: a,b,c or 'is_*' or 'a&b'."),
+    ] = None
+    identity_cut: Annotated[
+        float | None, _group("X", "A row has an identity from this value up.")
+    ] = None
+    by_label: Annotated[bool, _group(None, "Divide each group by label.", "--by-label")] = False
+
+    logit: Annotated[list[str] | None, _score("COL", "Logits. Repeat for each class.")] = None
+    prob: Annotated[list[str] | None, _score("COL", "Probabilities. Repeatable, too.")] = None
+    score: Annotated[str | None, _score("COL", "Scores on any scale; needs --cut.")] = None
+    confidence: Annotated[str | None, _score("COL", "Confidences; needs --prediction.")] = None
+    prediction: Annotated[str | None, _score("COL", "The predicted class.")] = None
+    cut: Annotated[float | None, _score("X", "Predict 1 above this value.")] = None
+
+    weight: Annotated[str | None, _rows("COL", "How much each row counts.")] = None
+    join: Annotated[Path | None, _rows("FILE", "A file with the labels or groups.")] = None
+    id: Annotated[str | None, _rows("COL", "The id that matches rows between files.")] = None
+    join_id: Annotated[str | None, _rows("COL", "Its name in the joined file, if other.")] = None
+    drop_unmatched: Annotated[
+        bool, _rows(None, "Leave out rows that the joined file lacks.", "--drop-unmatched")
+    ] = False
+
+    def read(self, file: Path, *, labels: bool = True, groups: bool = True) -> "Predictions":
+        """The file's scores, with its labels and weights, and its groups, where those are wanted.
+
+        A file that is read without labels holds new rows: all of them are kept, and the joined
+        file serves only for groups that they lack.
+        """
+        scores = self.score_columns()
+        self._check(labels, groups)
+
+        from fairsel_fast.data.joins import Join
+        from fairsel_fast.data.labels import Classes
+        from fairsel_fast.data.predictions import Predictions
+
+        join = None
+        if self.join is not None and (labels or (groups and not self._has_groups(file))):
+            join = Join(self.join, self.join_id, self.drop_unmatched and labels)
+        predictions = Predictions(
+            file,
+            scores=scores,
+            label=self.label if labels else None,
+            group=self.group if groups else None,
+            unknown_groups=self.unknown_group or (),
+            identities=(groups and self.identity) or (),
+            identity_cut=self.identity_cut,
+            by_label=self.by_label and groups,
+            weight=self.weight if labels else None,
+            cut=self.cut,
+            classes=Classes(self.label_cut, self.positive, self.classes or ()),
+            id=self.id if labels or join else None,
+            join=join,
+        )
+        return _with_notes_shown(predictions)
+
+    def read_against(self, predictions: "Predictions", against: Sequence[str]) -> "Predictions":
+        """Another model on the same rows, in their order.
+
+        `against` holds a file, or columns in place of those that the score flags name, or both.
+        """
+        from fairsel_fast.data.formats import is_table
+
+        # A column wins over a file or folder that happens to have its name.
+        files = [x for x in against if not predictions.has_column(x) and is_table(Path(x))]
+        names = [x for x in against if x not in files]
+        if len(files) > 1:
+            raise ValueError(f"--against takes one file, not {' and '.join(files)}")
+        scores = self.score_columns()
+        if names and "confidence" in scores:
+            if len(names) != 2:
+                raise ValueError("give --against twice: the confidence, and then the prediction")
+            scores = {"confidence": names[:1], "predictions": names[1:]}
+        elif names:
+            scores = dict.fromkeys(scores, names)
+        if not files and not predictions.has_column(names[0]) and re.search(r"/|\.\D+$", names[0]):
+            raise ValueError(f"{names[0]} is neither a file nor a column of {predictions.path}")
+        return _with_notes_shown(predictions.against(Path(files[0]) if files else None, scores))
+
+    def score_columns(self) -> dict[str, list[str]]:
+        """The columns behind each keyword of the metrics."""
+        many = {"logits": self.logit, "probs": self.prob}
+        one = {"scores": self.score, "confidence": self.confidence, "predictions": self.prediction}
+        given = {kind: names for kind, names in many.items() if names}
+        given |= {kind: [name] for kind, name in one.items() if name is not None}
+        if list(given) not in (["logits"], ["probs"], ["scores"], ["confidence", "predictions"]):
+            raise ValueError(f"name exactly one kind of score: {KINDS}")
+        if self.score is not None and self.cut is None:
+            raise ValueError("--score needs --cut X, the value above which the prediction is 1")
+        if self.cut is not None and sum(map(len, given.values())) > 1:
+            raise ValueError("--cut applies to a single column of logits, probabilities or scores")
+        return given
+
+    def _check(self, labels: bool, groups: bool) -> None:
+        if labels and self.label is None:
+            raise ValueError("name the column of true classes with --label COL")
+        if groups and not (self.group or self.identity):
+            raise ValueError("name the groups with --group COL, or --identity COLS if they overlap")
+        if self.identity_cut is not None and not self.identity:
+            raise ValueError("--identity-cut needs --identity COLS")
+        if self.unknown_group and self.identity:
+            raise ValueError("--unknown-group is for --group; an identity is unknown where empty")
+        if self.join is None and (self.join_id is not None or self.drop_unmatched):
+            raise ValueError("--join-id and --drop-unmatched need --join FILE")
+
+    def _has_groups(self, file: Path) -> bool:
+        from fairsel_fast.data.grouping import identity_columns
+        from fairsel_fast.data.table import Table
+
+        scores = [name for names in self.score_columns().values() for name in names]
+        table = Table(file, [], optional=[*scores, *(self.group or ())])
+        parts = identity_columns(self.identity or (), table.names)
+        return all(table.has(name) for names in (self.group or (), *parts) for name in names)
+
+
+def takes_columns(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command every flag of `Columns`, gathered in its parameter `columns`."""
+    flags = inspect.signature(Columns).parameters
+    parameters = [
+        each.replace(kind=each.KEYWORD_ONLY)
+        for name, own in inspect.signature(command).parameters.items()
+        for each in (flags.values() if name == "columns" else [own])
+    ]
+
+    @functools.wraps(command)
+    def with_flags(**given: Any) -> None:
+        columns = Columns(**{name: given.pop(name) for name in flags})
+        command(columns=columns, **given)
+
+    with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    with_flags.__annotations__ = {each.name: each.annotation for each in parameters}
+    return with_flags
+
+
+@contextmanager
+def errors_in_flags(predictions: "Predictions") -> Iterator[None]:
+    """Restates a metric's errors: a bad value by its file, row and column, a keyword as a flag."""
+    try:
+        with predictions.errors_in_file_terms():
+            yield
+    except ValueError as error:
+        # Only the advice at the end: what comes before it quotes the user's own text.
+        found, expected, advice = str(error).rpartition("; expected ")
+        advice = re.sub(r"(?<![^\s(])([a-z_]+)=(?![^\s,;.)])", _flag, advice)
+        raise ValueError(found + expected + advice) from error
+
+
+def _flag(keyword: re.Match[str]) -> str:
+    return _FLAGS.get(keyword[1], f"--{keyword[1].replace('_', '-')}")
+
+
+def _with_notes_shown(predictions: "Predictions") -> "Predictions":
+    for note in predictions.notes:
+        warn(note)
+    return predictions

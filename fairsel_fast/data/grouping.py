@@ -1,0 +1,78 @@
+"""The groups of a file's rows: a column, an intersection of columns, or overlapping identities."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairsel_fast.data.fractions import NO_VALUE, at_least
+from fairsel_fast.data.header import matching, name_key
+from fairsel_fast.data.names import read_groups
+from fairsel_fast.data.splits import UNKNOWN
+from fairsel_fast.data.table import Table
+from fairsel_fast.metrics import Identities, NamedGroups, intersect
+from fairsel_fast.metrics.intersections import JOINER
+
+BOTH = "&"
+# The names of the classes, and each row's index into them.
+Classed = tuple[list[str], NDArray[np.intp]]
+
+
+def named_groups(
+    columns: Sequence[tuple[Table, str]], unknown: Collection[str], by: Classed | None
+) -> NamedGroups:
+    """The intersection of the columns, and of `by`. A row unknown in any is unknown."""
+    parts = []
+    for table, column in columns:
+        names, ids = read_groups(table, column, unknown)
+        # Beside another, a bare 0 or true would not say whose it is.
+        if (len(columns) > 1 or by is not None) and not any(map(_speaks_for_itself, names)):
+            names = [f"{table.spelling(column).strip()}={name}" for name in names]
+        parts.append(NamedGroups(np.where(ids == UNKNOWN, -1, ids), names))
+    parts += [] if by is None else [NamedGroups(by[1], by[0])]
+    return parts[0] if len(parts) == 1 else intersect(*parts)
+
+
+def _speaks_for_itself(name: object) -> bool:
+    return isinstance(name, str) and name.casefold() not in ("true", "false", "yes", "no")
+
+
+def identity_columns(wanted: Sequence[str], names: Sequence[str]) -> list[list[str]]:
+    """The columns behind each identity: one, or several for an intersection such as `a&b`."""
+    keys = set(map(name_key, names))
+    found = dict.fromkeys(name for each in wanted for name in matching(names, each))
+    return [
+        [name] if name_key(name) in keys else [part.strip() for part in name.split(BOTH)]
+        for name in found
+    ]
+
+
+def identities(
+    wanted: Sequence[Sequence[tuple[Table, str]]],
+    cut: float | None,
+    by: Classed | None,
+) -> Identities:
+    """One identity for each list of columns, or one for each list and class."""
+    spelled = [[(table, table.spelling(name)) for table, name in parts] for parts in wanted]
+    read: dict[tuple[Table, str], NDArray[np.uint8]] = {}
+    places = list(dict.fromkeys(place for parts in spelled for place in parts))
+    for table in dict.fromkeys(table for table, _ in places):
+        own = [place for place in places if place[0] is table]
+        read.update(zip(own, at_least(table, [name for _, name in own], cut), strict=True))
+
+    classes = {} if by is None else {name: by[1] == i for i, name in enumerate(by[0])}
+    members: dict[str, Any] = {}
+    rated: dict[str, Any] = {}
+    for first, *others in spelled:
+        member, known = read[first] == 1, read[first] != NO_VALUE
+        for other in others:
+            member &= read[other] == 1
+            known &= read[other] != NO_VALUE
+        title = JOINER.join(name.strip() for _, name in (first, *others))
+        if by is None:
+            members[title], rated[title] = member, known
+        for name, rows in classes.items():
+            cell = f"{title}{JOINER}{name}"
+            members[cell], rated[cell] = member & rows, known
+    return Identities(members, rated=rated)
