@@ -14,7 +14,7 @@ from torch import Tensor
 from fairsel_fast.decisions.calibration_maps import MAPS, Array, Map, Tally
 from fairsel_fast.decisions.storage import load_json, number_from_json, number_to_json, save_json
 from fairsel_fast.metrics.columns import Column, class_ids, common_device, score_values
-from fairsel_fast.metrics.groups import GroupName, UnknownGroup, read_groups
+from fairsel_fast.metrics.groups import GroupName, NamedGroups, UnknownGroup, read_groups
 from fairsel_fast.metrics.scores import given_kind, scores_named
 from fairsel_fast.ops.checks import MAX_ROWS, check_ids, check_scores, whole_number
 
@@ -57,7 +57,7 @@ class GroupCalibrator:
     def fit(
         self,
         labels: Column,
-        groups: Column,
+        groups: Column | NamedGroups,
         *,
         logits: Column | None = None,
         probs: Column | None = None,
@@ -87,7 +87,7 @@ class GroupCalibrator:
 
     def transform(
         self,
-        groups: Column,
+        groups: Column | NamedGroups,
         *,
         logits: Column | None = None,
         probs: Column | None = None,
@@ -198,10 +198,12 @@ def _limits(values: Array, huge: float) -> tuple[float, float]:
     )
 
 
-def _members(groups: Column, rows: int, unknown: UnknownGroup) -> Iterator[tuple[GroupName, Array]]:
+def _members(
+    groups: Column | NamedGroups, rows: int, unknown: UnknownGroup
+) -> Iterator[tuple[GroupName, Array]]:
     """Each known group, with the positions of its rows."""
     coded = read_groups(groups, rows, CPU, unknown)
-    indices = (coded.ids.long() - coded.first).numpy()
+    indices = coded.indices().numpy()
     sizes = np.bincount(indices, minlength=len(coded.names))
     # NumPy sorts narrow integers by radix.
     order = indices.astype(np.min_scalar_type(len(sizes))).argsort(kind="stable")

@@ -30,7 +30,7 @@ def equal_mass(scores: Tensor, labels: Tensor, groups: Groups, logits: bool, bin
     check_between("bins", bins, 1, MAX_GROUPS // num_groups)
     if scores.element_size() < 4:
         scores = scores.float()
-    scores, indices = scores.contiguous(), groups.ids.long() - groups.first
+    scores, indices = scores.contiguous(), groups.indices()
     lowest = _lowest_scores(
         scores if groups.unknown < 0 else scores[indices != groups.unknown], bins
     )

@@ -19,7 +19,7 @@ from fairsel_fast.metrics.gap_estimators import (
     deviations,
     interpolated,
 )
-from fairsel_fast.metrics.groups import GroupName, UnknownGroup, read_groups
+from fairsel_fast.metrics.groups import GroupName, NamedGroups, UnknownGroup, read_groups
 from fairsel_fast.metrics.result import Result
 from fairsel_fast.metrics.scores import given_kind, scores_named
 from fairsel_fast.ops.checks import whole_number
@@ -62,7 +62,7 @@ class ScoreGaps(Result):
 
 def score_gaps(
     labels: Column,
-    groups: Column,
+    groups: Column | NamedGroups,
     *,
     probs: Column | None = None,
     logits: Column | None = None,
@@ -115,8 +115,8 @@ def score_gaps(
         group_rows=torch.from_numpy(group_rows),
         bin_edges=edges,
         **_sufficiency(*table, make_estimator, permutations, seed),
-        **_reliability(*table, prefix="group_"),
-        **_reliability(*(each.sum(0) for each in table), prefix=""),
+        **_reliability("group_", *table),
+        **_reliability("", *(each.sum(0) for each in table)),
     )
 
 
@@ -142,7 +142,7 @@ def _sufficiency(
     return {name: _public(value) for name, value in found.items()}
 
 
-def _reliability(rows: Array, sums: Array, positives: Array, prefix: str) -> dict[str, Any]:
+def _reliability(prefix: str, rows: Array, sums: Array, positives: Array) -> dict[str, Any]:
     with np.errstate(invalid="ignore"):
         found = {
             "calibration_error": np.abs(positives - sums).sum(-1) / rows.sum(-1),

@@ -1,0 +1,148 @@
+"""`fairsel calibrate`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from fairsel_fast.cli.columns import Columns, File, errors_in_flags, takes_columns
+from fairsel_fast.cli.output import JsonFlag, exit_on_bad_input, print_json, show, warn
+from fairsel_fast.cli.progress import reporting
+
+if TYPE_CHECKING:
+    from fairsel_fast.data.predictions import Predictions
+    from fairsel_fast.decisions.calibration_effect import Effect
+    from fairsel_fast.decisions.calibrator import GroupCalibrator
+
+
+def _path(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text)
+
+
+@takes_columns
+def calibrate(
+    file: File,
+    columns: Columns,
+    apply: Annotated[Path | None, _path("OTHER_FILE", "Other rows to calibrate.")] = None,
+    out: Annotated[Path | None, _path("NEW_FILE", "For those rows, with their new scores.")] = None,
+    save: Annotated[Path | None, _path("NEW.json", "Keep the maps for later.")] = None,
+    load: Annotated[Path | None, _path("MAPS.json", "Apply saved maps to FILE; fit none.")] = None,
+    method: Annotated[
+        str | None, typer.Option(help="platt or isotonic.", show_default="platt")
+    ] = None,
+    min_group_size: Annotated[
+        int | None, typer.Option(help="Smaller groups take the pooled map.", show_default="50")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Fit a map from score to probability for each group, and show the decisions that change.
+
+    FILE holds labelled rows like those met in use, which the model was not trained on. The maps
+    need each row's group at prediction time.
+    """
+    given: dict[str, Any] = {"method": method, "min_group_size": min_group_size}
+    settings = {name: value for name, value in given.items() if value is not None}
+    with exit_on_bad_input(), reporting():
+        _check_columns(columns)
+        if load and (apply or save or settings):
+            raise ValueError("--load takes no --apply, --save, --method or --min-group-size")
+        target = file if load else apply
+        _check_outputs(target, out, save)
+
+        from fairsel_fast.decisions.calibrator import GroupCalibrator
+        from fairsel_fast.report.calibration import CONDITIONS, cautions, effect_report
+
+        calibrator = GroupCalibrator.load(load) if load else GroupCalibrator(**settings)
+        fitted = None if load else _fit(calibrator, columns.read(file))
+        applied, added = _apply(calibrator, columns, target, out) if target else (None, [])
+        if save:
+            calibrator.save(save)
+
+    for caution in cautions(calibrator, [each for each in (fitted, applied) if each]):
+        warn(caution)
+    if as_json:
+        print_json(
+            {
+                "calibrator": calibrator.to_dict(),
+                "fitted": fitted and fitted.to_dict(),
+                "applied": applied and applied.to_dict(),
+                "columns": added,
+                "notes": [CONDITIONS],
+            }
+        )
+        return
+    if fitted:
+        show(effect_report(f"{file}: the maps were fitted here, so these figures flatter", fitted))
+    if applied:
+        show(effect_report(f"{target}, under {calibrator.method} maps", applied))
+    show(CONDITIONS)
+    if out:
+        typer.echo(f"Wrote {out}, with the columns {', '.join(added)}")
+    if save:
+        typer.echo(f"Saved the maps in {save}")
+    if not (out or save):
+        typer.echo("Nothing was written: --out keeps the new scores, and --save the maps.")
+
+
+def _check_columns(columns: Columns) -> None:
+    refusals = {
+        "--identity: a row needs one group to have one map; use --group": columns.identity,
+        "--by-label: new rows have no label to choose their map by": columns.by_label,
+        "--weight: every row counts once": columns.weight,
+        "--confidence: it needs a score for label 1; use --logit, --prob or --score": (
+            columns.confidence or columns.prediction
+        ),
+    }
+    for reason, given in refusals.items():
+        if given:
+            raise ValueError(f"calibrate takes no {reason}")
+
+
+def _check_outputs(target: Path | None, out: Path | None, save: Path | None) -> None:
+    from fairsel_fast.data.writer import check_new_file
+
+    if out and not target:
+        raise ValueError("--out needs --apply OTHER_FILE, the rows to write with their new scores")
+    if out:
+        check_new_file(out)
+    if save and (save.exists() or (out and save.resolve() == out.resolve())):
+        raise ValueError(f"{save} is taken, and is never overwritten; name a new file for --save")
+
+
+def _fit(calibrator: "GroupCalibrator", rows: "Predictions") -> "Effect":
+    arguments = _arguments(rows)
+    with errors_in_flags(rows):
+        calibrator.fit(**{name: value for name, value in arguments.items() if name != "cut"})
+    return _effect(calibrator, rows)
+
+
+def _apply(
+    calibrator: "GroupCalibrator", columns: Columns, file: Path, out: Path | None
+) -> tuple["Effect", list[str]]:
+    """The effect, with confusion counts if the file has labels, and the new columns' names."""
+    rows = columns.read(file, labels=False)
+    shown = effect = _effect(calibrator, rows)
+    if columns.label is not None and rows.has_column(columns.label):
+        try:
+            shown = _effect(calibrator, columns.read(file))
+        except ValueError as error:  # New rows may be unlabelled in part, and still need scores.
+            warn(f"no confusion counts for these rows: {error}")
+    added = {
+        "calibrated_probability": effect.logits.sigmoid(),
+        "calibrated_logit": effect.logits,
+        "calibrated_prediction": effect.predictions,
+    }
+    return shown, rows.write(out, added) if out else []
+
+
+def _effect(calibrator: "GroupCalibrator", rows: "Predictions") -> "Effect":
+    from fairsel_fast.decisions.calibration_effect import calibration_effect
+
+    with errors_in_flags(rows):
+        return calibration_effect(calibrator, **_arguments(rows))
+
+
+def _arguments(rows: "Predictions") -> dict[str, Any]:
+    if any(scores.ndim > 1 for scores in rows.scores.values()):
+        raise ValueError("calibrate is for two classes; name one column, with the score of class 1")
+    return rows.arguments

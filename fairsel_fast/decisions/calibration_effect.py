@@ -1,0 +1,142 @@
+"""What a calibrator does to the decisions on some rows, and to their figures."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from scipy.special import logit
+from torch import Tensor
+
+from fairsel_fast.decisions.calibrator import CPU, GroupCalibrator
+from fairsel_fast.metrics import coverage_areas, score_gaps
+from fairsel_fast.metrics.columns import Column, class_ids, score_values
+from fairsel_fast.metrics.groups import GroupName, NamedGroups, read_groups
+from fairsel_fast.metrics.scores import given_kind
+
+# Indexed by 2 * label + prediction.
+OUTCOMES = ("true_negatives", "false_positives", "false_negatives", "true_positives")
+
+
+@dataclass(frozen=True)
+class Changes:
+    """`before` and `after` are confusion counts, and None without labels."""
+
+    rows: int
+    now_positive: int
+    now_negative: int
+    before: dict[str, int] | None
+    after: dict[str, int] | None
+
+    @classmethod
+    def of(cls, counts: Any, labelled: bool) -> "Changes":
+        """From counts [label, prediction before, prediction after]."""
+        before, after = (
+            dict(zip(OUTCOMES, counts.sum(other).ravel().tolist(), strict=True))
+            if labelled
+            else None
+            for other in (2, 1)
+        )
+        moved = counts.sum(0).tolist()
+        return cls(int(counts.sum()), moved[0][1], moved[1][0], before, after)
+
+
+@dataclass(frozen=True)
+class Effect:
+    logits: Tensor  # Calibrated, as are the predictions.
+    predictions: Tensor
+    overall: Changes  # With the rows of unknown group.
+    groups: dict[GroupName, Changes]
+    maps: dict[GroupName, str]  # "own", "pooled" or "unseen", which takes the pooled map too.
+    figures: dict[str, tuple[float, float]]  # Before and after.
+
+    def to_dict(self) -> dict[str, Any]:
+        figures = {
+            name: {"before": _or_none(before), "after": _or_none(after)}
+            for name, (before, after) in self.figures.items()
+        }
+        groups = [
+            {"name": name, "map": self.maps[name], **vars(changes)}
+            for name, changes in self.groups.items()
+        ]
+        return {**vars(self.overall), **figures, "groups": groups}
+
+
+def calibration_effect(
+    calibrator: GroupCalibrator,
+    groups: NamedGroups,
+    labels: Column | None = None,
+    cut: float | None = None,
+    **scores: Column,
+) -> Effect:
+    """Applies the calibrator to a file's rows, whose groups are matched to its own by their text.
+
+    A cut on logits or probabilities stands for the costs of errors, so it also holds afterwards.
+    One on other scores belongs to their scale, and gives way to a probability of one half.
+    """
+    kind, column = given_kind(**scores)
+    if cut is not None and not (0 < cut < 1 if kind == "probs" else math.isfinite(cut)):
+        bounds = "between 0 and 1" if kind == "probs" else "finite"
+        raise ValueError(f"the cut must be {bounds}, not {cut}")
+    values = score_values(kind, column, CPU)
+    coded, fitted = read_groups(groups, len(values), CPU, None), list(calibrator.groups)
+    places = _places_among(fitted, coded.names)
+    matched = NamedGroups(torch.tensor(places)[coded.indices()], fitted)
+    given: dict[str, Any] = {kind: values}
+    logits = calibrator.transform(matched, as_logits=True, **given)
+
+    old_cut = (0.5 if kind == "probs" else 0.0) if cut is None else cut
+    new_cut = {"logits": old_cut, "probs": float(logit(old_cut)), "scores": 0.0}[kind]
+    before, after = values.double() > old_cut, logits > new_cut
+    cells, figures = 2 * before + after, {}
+    if labels is not None:
+        old, new = (
+            _figures(labels, groups, given, cut),
+            _figures(labels, groups, {"logits": logits}, new_cut),
+        )
+        figures = {name: (old[name], new[name]) for name in new}
+        cells += 4 * class_ids("labels", labels, len(values), CPU)
+
+    counts = coded.count(cells, 8).view(-1, 2, 2, 2).numpy()
+    by_group = {
+        coded.names[index]: Changes.of(counts[index], labels is not None)
+        for index in coded.known(counts.sum((1, 2, 3))).tolist()
+    }
+    kinds = ["own" if fit.map else "pooled" for fit in calibrator.groups.values()]
+    maps = {
+        name: "unseen" if place < 0 else kinds[place]
+        for name, place in zip(coded.names, places, strict=True)
+        if name in by_group
+    }
+    overall = Changes.of(counts.sum(0), labels is not None)
+    return Effect(logits, after.to(torch.uint8), overall, by_group, maps, figures)
+
+
+def _places_among(fitted: Sequence[GroupName], names: Sequence[GroupName | None]) -> list[int]:
+    """A file has no types: its 1 is a number in one file, and a word beside "other" in the next."""
+    places: dict[str, int] = {}
+    for place, name in enumerate(fitted):
+        text = str(name)
+        spellings = [text.lower(), text.upper(), str(int(name))] if type(name) is bool else []
+        places |= dict.fromkeys([text, *spellings], place)
+    return [-1 if name is None else places.get(str(name), -1) for name in names]
+
+
+def _figures(
+    labels: Column, groups: NamedGroups, scores: dict[str, Any], cut: float | None
+) -> dict[str, float]:
+    areas = coverage_areas(labels, groups, **scores, cut=cut)
+    gaps = None if "scores" in scores else score_gaps(labels, groups, **scores)
+    return {
+        "accuracy": areas.accuracy,
+        "accuracy_area": areas.accuracy_area,
+        "precision_gap_area": areas.precision_gap_area,
+        "precision_gap_coverage": areas.precision_gap_coverage,
+        "sufficiency_gap": gaps.sufficiency if gaps else math.nan,
+        "calibration_error": gaps.calibration_error if gaps else math.nan,
+    }
+
+
+def _or_none(value: float) -> float | None:
+    return None if math.isnan(value) else value
