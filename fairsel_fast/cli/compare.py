@@ -12,6 +12,7 @@ from fairsel_fast.cli.progress import reporting
 
 if TYPE_CHECKING:
     from fairsel_fast.training import Settings
+    from fairsel_fast.training.comparison_calibrated import Calibrated
 
 # Every other parameter of the command is a keyword of make_settings.
 OWN = ("dataset", "methods", "seeds", "out", "as_json")
@@ -26,10 +27,15 @@ def _sweep(text: str, default: str) -> Any:
 def compare(
     dataset: options.Dataset,
     methods: Annotated[
-        str, typer.Option(metavar="M,M", help="The methods to train.")
-    ] = "erm,dro,sufficiency",
+        str,
+        typer.Option(
+            metavar="M,M",
+            help="erm, dro, sufficiency, snn, eiil, fams, or all. With +platt or +isotonic, as in "
+            "erm+platt, the method is calibrated by group on the validation rows.",
+        ),
+    ] = "all",
     seeds: Annotated[int, typer.Option(help="How many seeds, counting from 0.")] = 3,
-    lam: Annotated[str | None, _sweep("Weights of the penalty.", "0.7")] = None,
+    lam: Annotated[str | None, _sweep("Weights λ, for sufficiency and fams.", "by method")] = None,
     balance: Annotated[str | None, _sweep("Strengths of balancing, 0 to 1.", "by data set")] = None,
     out: Annotated[
         Path | None,
@@ -43,12 +49,19 @@ def compare(
     device: options.Device = None,
     precision: options.Precision = None,
     workers: options.Workers = None,
+    divergence: options.Divergence = None,
+    sampled_groups: options.SampledGroups = None,
+    rounds: options.Rounds = None,
+    group_lr: options.GroupLr = None,
+    hidden: options.Hidden = None,
+    irm_weight: options.IrmWeight = None,
     data: options.Data = None,
     validation: options.Validation = True,
     limit: options.Limit = None,
     encoder: options.Encoder = None,
     image_size: options.ImageSize = None,
     unknown: options.Unknown = None,
+    reviewers: options.Reviewers = None,
     label: options.Label = None,
     group: options.Group = None,
     features: options.Features = None,
@@ -65,13 +78,18 @@ def compare(
 
     from fairsel_fast import training
     from fairsel_fast.report.comparison import comparison_report
-    from fairsel_fast.report.comparison_files import PICTURES, check_folder, save_comparison
+    from fairsel_fast.report.comparison_files import (
+        PICTURES,
+        check_folder,
+        save_comparison,
+        summary_of,
+    )
     from fairsel_fast.training.cluster import is_leader
     from fairsel_fast.training.folder import RUNS
 
     with exit_on_bad_input(), reporting(quiet=not is_leader()) as reporter:
-        rows = _rows(dataset, [name.strip() for name in methods.split(",")], flags)
-        out = out or RUNS / f"compare-{rows[0].name}"
+        rows = _rows(dataset, methods, flags)
+        out = out or RUNS / f"compare-{training.make_settings(dataset).name}"
         check_folder(out)
         comparison = training.compare(rows, out=out, seeds=seeds, on_progress=reporter.advance)
         if not is_leader():
@@ -80,24 +98,35 @@ def compare(
 
     if as_json:
         figures = {name: str(out / file) for name, file in PICTURES.items()}
-        print_json({**comparison.to_dict(), "figures": figures})
+        print_json({**summary_of(comparison), "figures": figures})
     else:
         show(comparison_report(comparison))
         typer.echo(f"Saved in {out}, with {', '.join(PICTURES.values())}")
 
 
-def _rows(dataset: str, methods: list[str], flags: dict[str, Any]) -> list["Settings"]:
+def _rows(dataset: str, listed: str, flags: dict[str, Any]) -> list["Settings | Calibrated"]:
     """Each method with the flags that apply to it, once for each mix of the swept values."""
     from fairsel_fast.training import make_settings
+    from fairsel_fast.training.comparison import usual_methods
+    from fairsel_fast.training.comparison_calibrated import Calibrated
+
+    named: list[tuple[str, str | None]] = []
+    for item in listed.split(","):
+        name, plus, calibration = map(str.strip, item.partition("+"))
+        for method in usual_methods(dataset) if name == "all" else [name]:
+            named.append((method, calibration if plus else None))
+    methods = list(dict.fromkeys(method for method, _ in named))
+    taken = dict(zip(methods, options.applicable(dataset, methods, flags), strict=True))
 
     lists = {name: _numbers(name, flags[name]) for name in SWEPT if flags[name] is not None}
-    rows = []
-    for method, given in zip(methods, options.applicable(dataset, methods, flags), strict=True):
+    rows: list[Settings | Calibrated] = []
+    for method, maps in named:
         # λ changes fastest, so that the rows of one sweep stand together.
-        swept = [name for name in reversed(lists) if name in given]
+        swept = [name for name in reversed(lists) if name in taken[method]]
         for values in product(*(lists[name] for name in swept)):
             chosen = dict(zip(swept, values, strict=True))
-            rows.append(make_settings(dataset, method, **(given | chosen)))
+            settings = make_settings(dataset, method, **(taken[method] | chosen))
+            rows.append(settings if maps is None else Calibrated(settings, maps))
     return rows
 
 

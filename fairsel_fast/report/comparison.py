@@ -11,9 +11,10 @@ from fairsel_fast.report.tables import printable
 from fairsel_fast.training.comparison_results import Comparison, Row, Spread, option_texts
 
 AREAS = {"accuracy_area": "Accuracy\narea", "precision_gap_area": "Precision\ngap area"}
+SCORES = {"accuracy": "Accuracy", "sufficiency_gap": "Sufficiency\ngap"}
 # With fewer predicted positives, one more error moves a precision by over 0.03.
 FEW_POSITIVES = 30
-LISTED_GROUPS = 10
+LISTED_GROUPS = 5
 
 
 def comparison_report(comparison: Comparison) -> Group:
@@ -21,11 +22,11 @@ def comparison_report(comparison: Comparison) -> Group:
     rows, seeds = comparison.rows, len(comparison.seeds)
     over = "one seed" if seeds == 1 else f"mean ± standard deviation over {seeds} seeds"
     parts: list[RenderableType] = []
-    if "validation" in comparison.splits and len({row.method for row in rows}) < len(rows):
+    if "validation" in comparison.splits and _offers_a_choice(rows):
         parts += [Text("Validation split: choose settings here", style="bold")]
-        parts += [*_section(rows, "validation"), Text()]
+        parts += [*_section(rows, "validation"), _scores(comparison, "validation")]
     parts += [Text(f"Test split of {printable(comparison.dataset)}: {over}", style="bold")]
-    parts += _section(rows, "test")
+    parts += [*_section(rows, "test"), _scores(comparison, "test")]
     if rows[0].trials[0].measured("reweighted"):
         title = "Test split, reweighted to the training rows' mix of labels and groups"
         parts += [Text(title, style="bold"), _reweighted(rows)]
@@ -33,9 +34,16 @@ def comparison_report(comparison: Comparison) -> Group:
     return Group(*parts, *map(Text, _legend(rows)))
 
 
+def _offers_a_choice(rows: Sequence[Row]) -> bool:
+    """Between a method's settings, or between calibrators."""
+    calibrated = [row.method for row in rows if row.calibration]
+    kinds = [row.kind for row in rows]
+    return any(len(set(names)) < len(names) for names in (calibrated, kinds))
+
+
 def _section(rows: Sequence[Row], split: str) -> list[RenderableType]:
     quoted = split == "test" and any(row.paper for row in rows)
-    table = _table("Fewest\npos.", *(["Paper's\nareas"] if quoted else []))
+    table = _table(*AREAS.values(), "Fewest\npos.", *(["Paper's\nareas"] if quoted else []))
     flagged: dict[str, list[str]] = {}
     for row in rows:
         cells = [_spread(row.spread(area, split)) for area in AREAS]
@@ -50,17 +58,28 @@ def _section(rows: Sequence[Row], split: str) -> list[RenderableType]:
     return [table, *(Text(note, style="yellow") for note in notes)]
 
 
+def _scores(comparison: Comparison, split: str) -> Table:
+    """Only the test split's predictions are saved, so only it has a baseline."""
+    table = _table(*SCORES.values(), *(["By\nchance"] if split == "test" else []))
+    for row, gaps in zip(comparison.rows, comparison.gaps, strict=True):
+        cells = [_spread(row.spread(figure, split)) for figure in SCORES]
+        if split == "test":
+            cells.append(_spread(Spread([gaps.spreads()["null_sufficiency_gap"].mean])))
+        table.add_row(Text(row.name), *cells)
+    return table
+
+
 def _reweighted(rows: Sequence[Row]) -> Table:
-    table = _table()
+    table = _table(*AREAS.values())
     for row in rows:
         table.add_row(Text(row.name), *(_spread(row.spread(area, "reweighted")) for area in AREAS))
     return table
 
 
-def _table(*more_titles: str) -> Table:
+def _table(*titles: str) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     table.add_column("Method", overflow="fold")
-    for title in [*AREAS.values(), *more_titles]:
+    for title in titles:
         table.add_column(title, justify="right", no_wrap=True)
     return table
 
@@ -93,6 +112,16 @@ def _warnings(row: Row) -> Iterator[str]:
 
 def _legend(rows: Sequence[Row]) -> Iterator[str]:
     yield "Fewest pos.: the fewest rows predicted positive in any group and seed."
+    yield "By chance: the sufficiency gap left when the groups are shuffled within each score bin."
+    if calibrated := [row for row in rows if row.calibration]:
+        suffixes = ", ".join(dict.fromkeys(f"+{row.calibration}" for row in calibrated))
+        metrics = calibrated[0].trials[0].metrics  # The rows alone decide which groups are pooled.
+        pooled, groups = len(metrics["pooled_groups"]), len(metrics["groups"])
+        yield (
+            f"{suffixes}: calibrated by group on the validation rows, so it needs the "
+            "group at prediction time."
+            + (f" {pooled} of {groups} groups take the pooled map." if pooled else "")
+        )
     if any(row.paper for row in rows):
         yield "Paper's areas: quoted from Table 2 of Lee, Bu et al. (2021), not measured here."
     if any(row.options.get("balance") for row in rows):

@@ -2,27 +2,35 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 from fairsel_fast.data.files import atomic
 from fairsel_fast.training.comparison_results import FORMAT, Comparison
 
 SUMMARY = "comparison.json"
-PICTURES = {name: f"{name}.png" for name in ("accuracy", "precision", "margins", "tradeoff")}
+# A summary that does not list its pictures came with these.
+_UNLISTED = ("accuracy", "precision", "margins", "tradeoff")
+PICTURES = {name: f"{name}.png" for name in (*_UNLISTED, "sufficiency", "subgroups", "reliability")}
 DPI = 130
 
 
 def check_folder(folder: Path) -> None:
     """Only an earlier comparison's files may be replaced, since its runs can make them again."""
     taken = [name for name in (SUMMARY, *PICTURES.values()) if (folder / name).exists()]
-    if taken and not _is_summary(folder / SUMMARY):
+    own = _own_files(folder / SUMMARY)
+    if taken := [name for name in taken if name not in own]:
         raise ValueError(
             f"{folder / taken[0]} would be replaced, and no comparison of this release wrote it; "
             "name another folder"
         )
 
 
+def summary_of(comparison: Comparison) -> dict[str, Any]:
+    return comparison.to_dict() | {"pictures": list(PICTURES.values())}
+
+
 def save_comparison(comparison: Comparison, folder: Path | str) -> None:
-    """Write the summary and the four figures."""
+    """Write the summary and the figures."""
     from fairsel_fast.report.figures import comparison_figures  # Matplotlib is slow to import.
 
     folder = Path(folder)
@@ -31,16 +39,20 @@ def save_comparison(comparison: Comparison, folder: Path | str) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     # First, since it is what marks the pictures as a comparison's own.
     with atomic(folder / SUMMARY) as partial:
-        text = json.dumps(comparison.to_dict(), indent=2, allow_nan=False)
+        text = json.dumps(summary_of(comparison), indent=2, allow_nan=False)
         partial.write_text(text + "\n", encoding="utf-8")
     for name, file in PICTURES.items():
         with atomic(folder / file) as partial:
             figures[name].savefig(partial, format="png", dpi=DPI)
 
 
-def _is_summary(path: Path) -> bool:
+def _own_files(path: Path) -> list[str]:
+    """The files that the summary at `path` vouches for, if it is one."""
     try:
         summary = json.loads(path.read_bytes())
     except (OSError, ValueError):
-        return False
-    return isinstance(summary, dict) and summary.get("format") == FORMAT and "results" in summary
+        return []
+    if not (isinstance(summary, dict) and summary.get("format") == FORMAT and "results" in summary):
+        return []
+    listed = summary.get("pictures")
+    return [SUMMARY, *(listed if isinstance(listed, list) else (PICTURES[x] for x in _UNLISTED))]

@@ -3,16 +3,19 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import count
+from itertools import count, product
 from pathlib import Path
 from typing import Any
 
 from fairsel_fast.data.sources import Progress, no_progress
+from fairsel_fast.training.backbone import fine_tuned
 from fairsel_fast.training.cluster import Cluster, choose_device, is_leader
+from fairsel_fast.training.comparison_calibrated import Calibrated
 from fairsel_fast.training.comparison_paper import published
-from fairsel_fast.training.comparison_results import Comparison, Row, Trial, plain_value, row_name
+from fairsel_fast.training.comparison_results import Comparison, Row, Trial, plain_value
 from fairsel_fast.training.methods import METHODS
-from fairsel_fast.training.recipes import load_data
+from fairsel_fast.training.methods.snn import SNN
+from fairsel_fast.training.recipes import load_data, make_settings, recipe_of
 from fairsel_fast.training.run import train
 from fairsel_fast.training.saved import is_finished, read_description, read_run
 from fairsel_fast.training.settings import CUSTOM, Settings
@@ -23,8 +26,17 @@ SAME_DATA = ("dataset", "data", "data_options", "validation", "limit")
 MAY_DIFFER = ("epochs", "batch_size", "lr", "precision")
 
 
+def usual_methods(dataset: str | Path) -> list[str]:
+    """The methods that compare fairly on this data set, baselines first."""
+    order = ["erm", "dro", "sufficiency", "snn", "eiil", "fams"]
+    if recipe_of(make_settings(dataset, "erm")).model is not fine_tuned:
+        return order
+    log.info("Leaving out snn and fams, which freeze the backbone that the others fine-tune.")
+    return [name for name in order if not issubclass(METHODS[name], SNN)]
+
+
 def compare(
-    rows: Sequence[Settings],
+    rows: Sequence[Settings | Calibrated],
     *,
     out: Path | str,
     seeds: int = 3,
@@ -33,57 +45,75 @@ def compare(
     """Train each of `rows` with the seeds 0 to `seeds - 1`, each run in a folder under `out`.
 
     A run already there with the same settings and data is reused, or resumed if it is unfinished.
-    Under torchrun every process makes this call, and gets the same result.
+    A `Calibrated` row shares its runs with the plain one. Under torchrun every process makes this
+    call, and gets the same result.
     """
-    _check(rows, seeds)
-    shown = [_distinguishing(row, rows) for row in rows]
-    cluster = Cluster.join(choose_device(rows[0].device))
-    data = load_data(rows[0])
+    results = _empty_rows(rows)
+    _check(rows, results, seeds)
+    first = _trained(rows[0])
+    cluster = Cluster.join(choose_device(first.device))
+    data = load_data(first)
     for note in data.notes:
         log.info(note)
     data.check()
+    for row in rows:
+        if isinstance(row, Calibrated):
+            row.check(data)
     shelf = _Shelf(Path(out), data.fingerprint()) if is_leader() else None
 
-    trials: list[list[Trial]] = [[] for _ in rows]
     # Seed by seed, so that a comparison that is cut short is whole for fewer seeds.
-    for seed in range(seeds):
-        for index, row in enumerate(rows):
-            settings = replace(row, seed=seed)
-            title = f"{row_name(row.method, shown[index])}, seed {seed}"
-            place = shelf.place(settings, shown[index]) if shelf else (Path(), False)
-            folder, reused = cluster.from_leader(place)
-            number = f"{seed * len(rows) + index + 1}/{seeds * len(rows)}"
-            log.info("Run %s: %s%s", number, title, " (reused)" if reused else "")
+    for number, (seed, index) in enumerate(product(range(seeds), range(len(rows))), 1):
+        row, result = rows[index], results[index]
+        settings, title = replace(_trained(row), seed=seed), f"{result.name}, seed {seed}"
+        place = shelf.place(settings, result.shown) if shelf else (Path(), False)
+        folder, reused = cluster.from_leader(place)
+        log.info("Run %d/%d: %s%s", number, seeds * len(rows), title, " (reused)" if reused else "")
+        trial = None
+        try:
             if not reused:
-                try:
-                    train(settings, data=data, out=folder, resume=True, on_progress=on_progress)
-                except ValueError as error:
-                    raise ValueError(f"{title}: {error}") from error
-            saved = cluster.from_leader(read_run(folder) if shelf else None)
-            assert saved is not None
-            trials[index].append(Trial(seed, folder, saved.metrics, saved.predictions, reused))
+                train(settings, data=data, out=folder, resume=True, on_progress=on_progress)
+            if shelf:
+                saved = read_run(folder)
+                trial = Trial(seed, folder, saved.metrics, saved.predictions, reused)
+                if isinstance(row, Calibrated):
+                    trial = row.trial(trial, data, on_progress)
+        except ValueError as error:
+            raise ValueError(f"{title}: {error}") from error
+        trial = cluster.from_leader(trial)
+        assert trial is not None
+        result.trials.append(trial)
+    return Comparison(first.name, data.group_names, data.positive_class, results, data.notes)
 
-    results = [
-        Row(row.method, row.method_options, own, found, published(row))
-        for row, own, found in zip(rows, shown, trials, strict=True)
-    ]
-    return Comparison(rows[0].name, data.group_names, data.positive_class, results, data.notes)
+
+def _trained(row: Settings | Calibrated) -> Settings:
+    return row.settings if isinstance(row, Calibrated) else row
 
 
-def _check(rows: Sequence[Settings], seeds: int) -> None:
+def _empty_rows(rows: Sequence[Settings | Calibrated]) -> list[Row]:
+    trained, results = list(map(_trained, rows)), []
+    for row, settings in zip(rows, trained, strict=True):
+        calibration = row.method if isinstance(row, Calibrated) else None
+        paper = None if calibration else published(settings)
+        shown = _distinguishing(settings, trained)
+        results.append(Row(settings.method, settings.method_options, shown, [], paper, calibration))
+    return results
+
+
+def _check(rows: Sequence[Settings | Calibrated], results: Sequence[Row], seeds: int) -> None:
     if seeds < 1:
         raise ValueError(f"seeds must be at least 1, not {seeds}")
     if not rows:
         raise ValueError("there is nothing to compare; name a method")
-    if rows[0].dataset == CUSTOM:
+    trained = [replace(_trained(row), seed=0) for row in rows]
+    if trained[0].dataset == CUSTOM:
         raise ValueError("compare needs a named data set or a table; train custom runs one by one")
     for name in SAME_DATA:
-        if any(getattr(row, name) != getattr(rows[0], name) for row in rows):
+        if any(getattr(row, name) != getattr(trained[0], name) for row in trained):
             raise ValueError(f"the rows of a comparison must share their data, but {name} differs")
-    unseeded = [replace(row, seed=0) for row in rows]
-    for row in unseeded:
-        if unseeded.count(row) > 1:
-            raise ValueError(f"{row_name(row.method, _distinguishing(row, rows))} is named twice")
+    keys = [(row, result.calibration) for row, result in zip(trained, results, strict=True)]
+    for key, result in zip(keys, results, strict=True):
+        if keys.count(key) > 1:
+            raise ValueError(f"{result.name} is named twice")
 
 
 def _distinguishing(row: Settings, rows: Sequence[Settings]) -> dict[str, Any]:
@@ -125,4 +155,6 @@ class _Shelf:
         options = (f"{name}{plain_value(value)}" for name, value in shown.items())
         name = "-".join([settings.method, *options, f"seed{settings.seed}"])
         paths = (self.folder / (name if number == 1 else f"{name}-{number}") for number in count(1))
-        return next(path for path in paths if not path.exists()), False
+        free = next(path for path in paths if not path.exists())
+        self.runs.append((settings, free))
+        return free, False

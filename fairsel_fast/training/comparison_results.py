@@ -1,14 +1,18 @@
 """What a comparison found: a row for each method and setting, and in it a trial for each seed."""
 
+import math
 import statistics
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
-from fairsel_fast.data.splits import Names
+from fairsel_fast.data.splits import UNKNOWN, Names
+from fairsel_fast.metrics import ScoreGaps, score_gaps
 
 # Raised only when a key of `Comparison.to_dict` changes its meaning.
 FORMAT = 1
@@ -19,6 +23,7 @@ FIGURES = (
     "accuracy",
     "sufficiency_gap",
 )
+PERMUTATIONS = 100
 
 
 class Published(NamedTuple):
@@ -58,6 +63,7 @@ class Trial:
     metrics: dict[str, Any]
     predictions: Callable[[], tuple[Tensor, Tensor, Tensor]]
     reused: bool = False
+    calibrator: Path | None = None
 
     def measured(self, split: str) -> dict[str, Any]:
         """The metrics of "test", "validation" or "reweighted"; empty if they were not taken."""
@@ -66,6 +72,9 @@ class Trial:
     def to_dict(self) -> dict[str, Any]:
         keys = ("undefined_groups", "train_seconds", "warnings")
         own = {"seed": self.seed, "run": str(self.folder), "reused": self.reused}
+        if self.calibrator:
+            own["calibrator"] = str(self.calibrator)
+            own["pooled_groups"] = self.metrics["pooled_groups"]
         return own | {key: self.metrics[key] for key in keys}
 
 
@@ -78,10 +87,16 @@ class Row:
     shown: dict[str, Any]
     trials: list[Trial]
     paper: Published | None = None
+    calibration: str | None = None
+
+    @property
+    def kind(self) -> str:
+        """Such as "erm" or "erm+platt"."""
+        return f"{self.method}+{self.calibration}" if self.calibration else self.method
 
     @property
     def name(self) -> str:
-        return row_name(self.method, self.shown)
+        return row_name(self.kind, self.shown)
 
     def spread(self, figure: str, split: str = "test") -> Spread:
         return Spread([trial.measured(split).get(figure) for trial in self.trials])
@@ -106,6 +121,7 @@ class Row:
             "name": self.name,
             "method": self.method,
             "options": self.options,
+            "calibration": self.calibration,
             **self._summary("test"),
             "validation": self._summary("validation") if measured("validation") else None,
             "reweighted": reweighted or None,
@@ -118,6 +134,48 @@ class Row:
             "fewest_predicted_positives": self.fewest_positives(split),
             "undefined_groups": list(self.undefined_groups(split)),
         }
+
+
+@dataclass(frozen=True)
+class RowGaps:
+    """A row's `score_gaps` on the test split, for each seed. Their groups are ids."""
+
+    binned: list[ScoreGaps]  # with a permutation baseline
+    interpolated: list[ScoreGaps]
+
+    @classmethod
+    def of(cls, row: Row, positive: int) -> "RowGaps":
+        gaps = cls([], [])
+        for trial in row.trials:
+            labels, groups, logits = trial.predictions()
+            logits = logits.double()
+            probs = logits.sigmoid() if logits.dim() == 1 else logits.softmax(1)[:, positive]
+            labels = labels == (1 if logits.dim() == 1 else positive)  # One logit is class 1's.
+            measure = partial(score_gaps, labels, groups, probs=probs, unknown_group=UNKNOWN)
+            gaps.binned.append(measure(permutations=PERMUTATIONS))
+            gaps.interpolated.append(measure(estimator="interpolated"))
+        return gaps
+
+    def spreads(self) -> dict[str, Spread]:
+        figures: dict[str, list[Any]] = {
+            "null_sufficiency_gap": [each.null_gap for each in self.binned],
+            "interpolated_sufficiency_gap": [each.sufficiency for each in self.interpolated],
+            "calibration_error": [each.calibration_error for each in self.binned],
+        }
+        return {
+            name: Spread([None if math.isnan(value) else value for value in values])
+            for name, values in figures.items()
+        }
+
+    def by_seed(self, field: str) -> Tensor:
+        """A field of `ScoreGaps`, stacked. Every seed has the same test rows, and so groups."""
+        return torch.stack([getattr(each, field) for each in self.binned])
+
+    def to_dict(self, num_groups: int) -> dict[str, Any]:
+        means = self.by_seed("group_sufficiency").mean(0).tolist()
+        by_id = dict(zip(self.binned[0].groups, means, strict=True))
+        figures = {name: spread.to_dict() for name, spread in self.spreads().items()}
+        return figures | {"group_sufficiency_gap": list(map(by_id.get, range(num_groups)))}
 
 
 @dataclass(frozen=True)
@@ -139,13 +197,19 @@ class Comparison:
         """Those that were measured."""
         return [name for name in ("validation", "test") if self.rows[0].trials[0].measured(name)]
 
+    @cached_property
+    def gaps(self) -> list[RowGaps]:
+        """One for each row, from the saved predictions."""
+        return [RowGaps.of(row, self.positive_class) for row in self.rows]
+
     def to_dict(self) -> dict[str, Any]:
+        gaps = (each.to_dict(len(self.group_names)) for each in self.gaps)
         return {
             "format": FORMAT,
             "dataset": self.dataset,
             "groups": self.group_names,
             "seeds": self.seeds,
-            "results": [row.to_dict() for row in self.rows],
+            "results": [row.to_dict() | own for row, own in zip(self.rows, gaps, strict=True)],
             "notes": self.notes,
         }
 

@@ -2,6 +2,7 @@ import inspect
 import json
 import os
 import random
+import shutil
 import socket
 import subprocess
 import sys
@@ -16,6 +17,9 @@ from fairsel_fast.cli.compare import compare
 from fairsel_fast.cli.train import train
 
 QUICK = "compare spurious --epochs 1 --limit 300 --seeds 1"
+# Written by release 0.1.0, but for its four pictures.
+RELEASED = Path(__file__).with_name("released_comparison")
+AGAIN = "compare table.csv --label y --group g --seeds 1 --epochs 2 --lr 0.02 --out out"
 
 
 @pytest.fixture(autouse=True)
@@ -23,18 +27,26 @@ def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture
+def no_pictures(monkeypatch):
+    """Rendering takes most of a small comparison's time."""
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, path, **__: path.touch())
+
+
 def fairsel(command):
     return CliRunner().invoke(app, command.split())
 
 
 def test_json_names_every_run_and_figure_and_a_second_call_trains_nothing():
-    first = fairsel(f"{QUICK} --seeds 2 --lam 0.7,3 --balance 0 --json")
+    flags = "--methods erm,dro,sufficiency --seeds 2 --lam 0.7,3 --balance 0"
+    first = fairsel(f"{QUICK} {flags} --json")
     assert (first.exit_code, "Warning" in first.stderr) == (0, False), first.output
     result = json.loads(first.stdout, parse_constant=pytest.fail)
     names = [row["name"] for row in result["results"]]
     assert names == ["erm", "dro", "sufficiency λ=0.7", "sufficiency λ=3"]
     figures = result.pop("figures")
-    assert list(figures) == ["accuracy", "precision", "margins", "tradeoff"]
+    assert list(figures)[:4] == ["accuracy", "precision", "margins", "tradeoff"]
+    assert list(figures)[4:] == ["sufficiency", "subgroups", "reliability"]
     assert all(imread(path).std() > 0 for path in figures.values())
     assert json.loads(Path("runs/compare-spurious/comparison.json").read_text()) == result
 
@@ -48,7 +60,7 @@ def test_json_names_every_run_and_figure_and_a_second_call_trains_nothing():
         assert "{mean:.3f} ± {std:.3f}".format(**row["accuracy_area"]) in text
 
 
-def test_adult_stands_beside_the_paper():
+def test_adult_stands_beside_the_paper(no_pictures):
     result = fairsel("compare adult --epochs 1 --limit 500 --seeds 1 --methods erm,sufficiency")
     assert result.exit_code == 0, result.output
     text = " ".join(result.stdout.split())
@@ -68,6 +80,40 @@ def test_a_table_of_three_classes_with_unknown_groups_and_no_validation():
         ["a", "b"],
         [None],
     )
+    refused = fairsel(f"compare mine.csv {flags} --methods erm+platt")
+    assert (refused.exit_code, "needs two classes" in refused.stderr) == (2, True)
+
+
+def test_all_six_methods_run_by_default_each_with_its_own_flags(no_pictures):
+    result = fairsel(f"{QUICK} --hidden 4 --rounds 1 --divergence kl --irm-weight 3 --json")
+    assert (result.exit_code, "Warning" in result.stderr) == (0, False), result.output
+    rows = {row["method"]: row["options"] for row in json.loads(result.stdout)["results"]}
+    assert list(rows) == ["erm", "dro", "sufficiency", "snn", "eiil", "fams"]
+    assert (rows["snn"]["hidden"], rows["eiil"]["irm_weight"]) == ("4", 3)
+    assert (rows["fams"]["hidden"], rows["fams"]["divergence"]) == ("4", "kl")
+
+
+def test_a_released_folder_is_reused_whole_and_can_be_calibrated(no_pictures):
+    shutil.copytree(RELEASED, ".", dirs_exist_ok=True)
+    Path("out/tradeoff.png").touch()
+    stored = {path: path.read_bytes() for path in Path("out").glob("*/*")}
+    before = json.loads(Path("out/comparison.json").read_text())
+    result = fairsel(f"{AGAIN} --methods erm,sufficiency,erm+platt --json")
+    assert result.stderr.count("(reused)") == 3, result.output
+    after = json.loads(result.stdout)
+    for old, new in zip(before.pop("results"), after["results"], strict=False):
+        old["runs"][0]["reused"] = True
+        assert {key: new[key] for key in old} == old
+    assert {key: after[key] for key in before} == before
+    assert {path: path.read_bytes() for path in stored} == stored
+    assert fairsel(f"{AGAIN} --methods erm").exit_code == 0
+
+
+def test_a_released_folder_does_not_vouch_for_a_picture_that_it_never_had():
+    shutil.copytree(RELEASED, ".", dirs_exist_ok=True)
+    Path("out/reliability.png").write_text("mine")
+    result = fairsel(f"{AGAIN} --methods erm")
+    assert (result.exit_code, "reliability.png would be replaced" in result.stderr) == (2, True)
 
 
 @pytest.mark.parametrize(
@@ -75,6 +121,10 @@ def test_a_table_of_three_classes_with_unknown_groups_and_no_validation():
     [
         ("--methods erm,svm", "no method 'svm'"),
         ("--methods erm,erm", "erm is named twice"),
+        ("--methods all,fams", "is named twice"),
+        ("--methods erm+beta", "no calibration 'beta'"),
+        ("--methods erm+platt,erm+platt", "erm+platt is named twice"),
+        ("--methods erm,erm+platt --no-validation", "there are none"),
         ("--lam 3,3.0", "is named twice"),
         ("--lam 0.7,-1", "lam must be"),
         ("--lam 0.7;3", "numbers separated by commas"),
@@ -113,12 +163,12 @@ def test_help_loads_neither_torch_nor_matplotlib():
     assert imported & {"typer", "torch", "matplotlib"} == {"typer"}
 
 
-def test_two_processes_make_one_comparison():
+def test_two_processes_make_one_comparison(no_pictures):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     torchrun = f"--nproc-per-node=2 --master-addr=127.0.0.1 --master-port={port} -m fairsel_fast"
-    command = f"{QUICK} --methods erm,sufficiency --json --out"
+    command = f"{QUICK} --methods erm+platt,sufficiency --json --out"
     assert fairsel(f"{QUICK} --methods erm --out both").exit_code == 0
     result = subprocess.run(
         [sys.executable, "-m", "torch.distributed.run", *f"{torchrun} {command} both".split()],

@@ -151,4 +151,52 @@ def test_of_many_groups_the_largest_are_named():
     comparison = made(torch.randn(465), names=range(30), labels=[1] * 465, groups=groups)
     figure = comparison_figures(comparison)["precision"]
     shown = [text.get_text() for text in figure.legends[0].get_texts()]
-    assert (shown, len(figure.axes[0].lines)) == ([*map(str, range(23, 30)), "23 smaller"], 30)
+    assert (shown, len(figure.axes[0].lines)) == (["27", "28", "29", "27 others"], 30)
+
+
+# Two bins of ten rows. Group a has 1 and 4 positives of 5 in them, and group b has 3 and 4.
+TWO_BINS = {
+    "labels": [1, 0, 0, 0, 0, 1, 1, 1, 0, 0] + [1, 1, 1, 1, 0] * 2,
+    "groups": ([0] * 5 + [1] * 5) * 2,
+}
+QUARTERS = [-math.log(3)] * 10 + [math.log(3)] * 10
+
+
+def test_the_sufficiency_gap_is_printed_and_drawn_beside_chance():
+    comparison = made(QUARTERS, QUARTERS, **TWO_BINS)
+    null = comparison.to_dict()["results"][0]["null_sufficiency_gap"]["mean"]
+    assert f"m 0.700 ± 0.000 0.100 ± 0.000 {null:.3f}" in printed(comparison)
+    figures = comparison_figures(comparison)
+    *_, point, stem, _ = figures["sufficiency"].axes[0].lines
+    np.testing.assert_allclose(point.get_xydata(), [[0.7, 0.1]])
+    np.testing.assert_allclose(stem.get_ydata(), [null, 0.1])
+
+    (panel,) = figures["subgroups"].axes
+    assert [tick.get_text() for tick in panel.get_yticklabels()] == ["a (10)", "b (10)"]
+    np.testing.assert_allclose(panel.lines[1].get_xydata(), [[0.1, 0], [0.1, 1]], atol=1e-12)
+
+    _, *curves = (line.get_xydata() for line in figures["reliability"].axes[0].lines)
+    expected = [[[0.25, low], [0.75, 0.8]] for low in (0.2, 0.6, 0.4)]
+    np.testing.assert_allclose(curves, expected, atol=1e-7)
+
+
+def test_of_200_groups_the_unfair_one_is_named():
+    groups, logits = torch.arange(30_000) % 200, torch.randn(30_000)
+    labels = torch.rand(30_000) < (logits + 3 * (groups == 150)).sigmoid()
+    names = [f"r{group}" for group in range(200)]
+    comparison = made(logits, names=names, labels=labels.long().tolist(), groups=groups.tolist())
+    figures = comparison_figures(comparison)
+    (panel,) = figures["subgroups"].axes
+    assert [len(line.get_xdata()) for line in panel.lines[:2]] == [199, 1]
+    assert [text.get_text() for text in panel.texts] == ["group r150"]
+    reliability = figures["reliability"]
+    assert reliability.legends[0].get_texts()[0].get_text() == "r150"
+    assert (len(reliability.axes[0].lines), len(reliability.axes[0].collections)) == (5, 1)
+
+
+@pytest.mark.filterwarnings("error")
+def test_test_rows_with_no_known_group_are_still_drawn():
+    comparison = made(LOGITS, groups=[UNKNOWN] * 6)
+    assert comparison.to_dict()["results"][0]["group_sufficiency_gap"] == [None, None]
+    assert "m 0.667 undefined undefined" in printed(comparison)
+    comparison_figures(comparison)["subgroups"].draw_without_rendering()

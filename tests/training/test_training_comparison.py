@@ -6,9 +6,13 @@ import statistics
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import fairsel_fast as fs
 from fairsel_fast.training import compare, make_settings, train
+from fairsel_fast.training.comparison import usual_methods
+from fairsel_fast.training.comparison_calibrated import Calibrated
 from fairsel_fast.training.comparison_paper import published
 
 
@@ -119,6 +123,42 @@ def test_names_tell_the_rows_apart(settings):
     ]
     result = json.loads(json.dumps(comparison.to_dict(), allow_nan=False))["results"][0]
     assert (result["accuracy_area"]["std"], result["paper"]) == (None, None)
+
+
+@pytest.mark.parametrize("method", ["platt", "isotonic"])
+def test_a_calibrated_row_is_the_plain_run_under_maps_of_the_validation_rows(tmp_path, method):
+    plain = make_settings("adult", "erm", epochs=1, limit=600)
+    comparison = compare([Calibrated(plain, method), plain], out=tmp_path, seeds=1)
+    assert [path.name for path in tmp_path.iterdir()] == ["erm-seed0"]
+    found, erm = comparison.to_dict()["results"]
+    assert (found["name"], found["paper"], erm["calibration"]) == (f"erm+{method}", None, None)
+
+    run = train(plain)
+    held, test, names = run.validation, run.test, np.array(run.data.group_names)
+    maps = fs.GroupCalibrator(method).fit(held.labels, names[held.groups], logits=held.logits)
+    assert fs.GroupCalibrator.load(found["runs"][0]["calibrator"]).to_dict() == maps.to_dict()
+    rows = {"labels": test.labels, "groups": test.groups}
+    rows["logits"] = maps.transform(names[test.groups], logits=test.logits)
+    gaps = fs.score_gaps(**rows, permutations=100)
+    expected = {
+        "precision_gap_area": fs.coverage_areas(**rows).precision_gap_area,
+        "sufficiency_gap": gaps.sufficiency,
+        "null_sufficiency_gap": gaps.null_gap,
+        "calibration_error": gaps.calibration_error,
+        "interpolated_sufficiency_gap": fs.score_gaps(**rows, estimator="interpolated").sufficiency,
+    }
+    assert {name: found[name]["mean"] for name in expected} == pytest.approx(expected, abs=1e-12)
+    assert found["group_sufficiency_gap"] == pytest.approx(gaps.group_sufficiency.tolist())
+
+    # Maps flatter the rows that they saw, and the validation figures must not.
+    seen = maps.transform(names[held.groups], logits=held.logits)
+    flattered = fs.coverage_areas(held.labels, held.groups, logits=seen).accuracy_area
+    assert flattered - 0.05 < found["validation"]["accuracy_area"]["mean"] < flattered
+
+
+def test_frozen_backbones_are_not_compared_with_fine_tuned_ones():
+    assert usual_methods("celeba") == ["erm", "dro", "sufficiency", "eiil"]
+    assert len(usual_methods("civilcomments")) == 6
 
 
 def test_rows_that_do_not_compare_are_refused(settings):
