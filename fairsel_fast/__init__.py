@@ -5,13 +5,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fairsel_fast.decisions.budget import budget_threshold
+    from fairsel_fast.decisions.calibrator import GroupCalibrator
+    from fairsel_fast.decisions.certify import certify_threshold
+    from fairsel_fast.decisions.rule import ThresholdRule
     from fairsel_fast.metrics import (
         CoverageAreas,
         CoverageCurves,
+        DecisionCounts,
+        Identities,
+        NamedGroups,
         RowError,
         ScoreGaps,
         coverage_areas,
         coverage_curves,
+        intersect,
         score_gaps,
     )
     from fairsel_fast.nn import SufficiencyRegularizer, sufficiency_loss
@@ -22,15 +30,31 @@ __version__ = "0.1.0"
 __all__ = [
     "CoverageAreas",
     "CoverageCurves",
+    "DecisionCounts",
+    "GroupCalibrator",
+    "Identities",
+    "NamedGroups",
     "RowError",
     "ScoreGaps",
     "SufficiencyRegularizer",
+    "ThresholdRule",
     "backend_info",
+    "budget_threshold",
+    "certify_threshold",
     "coverage_areas",
     "coverage_curves",
+    "intersect",
     "score_gaps",
     "sufficiency_loss",
 ]
+
+# These need SciPy, which most programs can do without.
+_DECISIONS = {
+    "GroupCalibrator": "calibrator",
+    "ThresholdRule": "rule",
+    "budget_threshold": "budget",
+    "certify_threshold": "certify",
+}
 
 
 def _load() -> None:
@@ -44,6 +68,8 @@ def _load() -> None:
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name in _DECISIONS:
+        return getattr(import_module(f"{__name__}.decisions.{_DECISIONS[name]}"), name)
     _load()
     return globals()[name]
 

@@ -1,5 +1,6 @@
 """Columns of numbers, from any container, as tensors. Nothing is copied that need not be."""
 
+import math
 import numbers
 from decimal import Decimal
 from types import SimpleNamespace
@@ -15,8 +16,10 @@ from fairsel_fast.ops.core import FLOAT_DTYPES, INTEGER_DTYPES, limit_threads_af
 
 Column: TypeAlias = Tensor | ArrayLike
 
+MAX_WEIGHT = 1e100  # So that products of two sums of weights stay within float64.
 
-def common_device(*columns: Column | None) -> torch.device:
+
+def common_device(*columns: object) -> torch.device:
     """The first accelerator that holds a column. Apple's has no float64, so its rows are copied."""
     devices = (column.device for column in columns if isinstance(column, Tensor))
     return next((d for d in devices if d.type not in ("cpu", "mps")), torch.device("cpu"))
@@ -91,6 +94,42 @@ def as_integers(argument: str, tensor: Tensor) -> Tensor:
 
 def class_ids(argument: str, column: Column, rows: int, device: torch.device) -> Tensor:
     return as_integers(argument, as_tensor(argument, as_vector(argument, column, rows), device))
+
+
+def read_labels(column: Column, rows: int, device: torch.device, cut: float | None) -> Tensor:
+    """Class ids. With a cut, the class is 1 where the label is at least that."""
+    if cut is None:
+        return class_ids("labels", column, rows, device)
+    values = as_tensor("labels", as_vector("labels", column, rows), device)
+    check_rows("labels", values, ~values.isnan(), "a number")
+    return at_least(values, finite_number("label_cut", cut)).view(torch.uint8)
+
+
+def at_least(values: Tensor, cut: float) -> Tensor:
+    """Floats are compared in their own type, so a float32 0.7 reaches a cut of 0.7."""
+    return (values if values.is_floating_point() else values.double()) >= cut
+
+
+def read_weights(column: Column | None, rows: int, device: torch.device) -> Tensor | None:
+    if column is None:
+        return None
+    weights = as_tensor("weights", as_vector("weights", column, rows), device).double()
+    good = (weights == 0) | ((weights >= 1 / MAX_WEIGHT) & (weights <= MAX_WEIGHT))
+    check_rows("weights", weights, good, f"0, or a weight from {1 / MAX_WEIGHT} to {MAX_WEIGHT}")
+    return weights
+
+
+def number(argument: str, value: object) -> float:
+    value = value.item() if isinstance(value, Tensor) and value.numel() == 1 else value
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{argument} must be a number, not {value!r}")
+    return float(value)
+
+
+def finite_number(argument: str, value: object) -> float:
+    if not math.isfinite(found := number(argument, value)):
+        raise ValueError(f"{argument} must be finite, not {found}")
+    return found
 
 
 def score_values(argument: str, column: Column, device: torch.device) -> Tensor:

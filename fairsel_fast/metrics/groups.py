@@ -1,7 +1,7 @@
 """Groups of any kind, as a range of integer ids with a name for each."""
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -10,13 +10,28 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fairsel_fast.metrics.columns import Column, as_integers, as_tensor, as_vector, is_missing
-from fairsel_fast.ops.checks import MAX_GROUPS, RowError, check_between
+from fairsel_fast.metrics.columns import (
+    Column,
+    as_integers,
+    as_tensor,
+    as_vector,
+    class_ids,
+    is_missing,
+)
+from fairsel_fast.ops.checks import MAX_GROUPS, RowError, check_between, check_ids
 
 GroupName: TypeAlias = int | bool | str
 UnknownGroup: TypeAlias = GroupName | float | None
 
 _NOT_MISSING = "a group; unknown_group=float('nan') keeps rows without one in the overall figures"
+
+
+@dataclass(frozen=True, eq=False)
+class NamedGroups:
+    """Groups that are coded already: `ids` index `names`, and -1 marks an unknown group."""
+
+    ids: Column
+    names: Sequence[GroupName]
 
 
 @dataclass(frozen=True)
@@ -25,6 +40,14 @@ class Groups:
     first: int  # The id of names[0]. Some ids in the range may have no rows.
     names: Sequence[Any]
     unknown: int  # The index among the names of the unknown group, or -1.
+
+    def indices(self) -> Tensor:
+        return self.ids.long() - self.first
+
+    def count(self, cells: Tensor, num_cells: int, weights: Tensor | None = None) -> Tensor:
+        """[names, num_cells]: the rows, or their weight, of each group in each cell."""
+        size = len(self.names) * num_cells
+        return (self.indices() * num_cells + cells).bincount(weights, size).view(-1, num_cells)
 
     def known(self, rows_by_index: NDArray[np.int64]) -> NDArray[np.intp]:
         """The indices of the groups to report: those with rows, but for the unknown one."""
@@ -36,9 +59,15 @@ class Groups:
 
 
 def read_groups(
-    column: Column, rows: int, device: torch.device, unknown: UnknownGroup, cells_each: int = 1
+    column: Column | NamedGroups,
+    rows: int,
+    device: torch.device,
+    unknown: UnknownGroup,
+    cells_each: int = 1,
 ) -> Groups:
     """`cells_each` is the size of the op's output for each id, which unused ids would waste."""
+    if isinstance(column, NamedGroups):
+        return _from_named(column, rows, device, unknown)
     array = as_vector("groups", column, rows)
     if isinstance(unknown, np.generic | Tensor):
         unknown = unknown.item()
@@ -70,6 +99,31 @@ def read_groups(
     elif array.dtype is torch.bool or array.dtype is np.dtype(bool):
         names = [bool(name) for name in names]
     return Groups(ids, first, names, _index_of(unknown, names))
+
+
+def _from_named(
+    named: NamedGroups, rows: int, device: torch.device, unknown: UnknownGroup
+) -> Groups:
+    names = checked_names(named.names, MAX_GROUPS - 1)
+    ids = class_ids("groups", named.ids, rows, device)
+    first, last = map(int, ids.aminmax()) if rows else (-1, -1)
+    if first < -1 or last >= len(names):
+        check_ids("groups", ids, len(names) + 1, -1)
+    if (unknown_index := _index_of(unknown, names)) >= 0:
+        ids, first = ids.long().masked_fill(ids.long() == unknown_index, -1), -1
+    return Groups(ids, -1, [None, *names], 0) if first < 0 else Groups(ids, 0, names, -1)
+
+
+def checked_names(given: Iterable[object], most: int) -> list[GroupName]:
+    names: dict[GroupName, None] = {}
+    for value in given:
+        if (name := _name(value)) is None:
+            raise TypeError(f"a group's name is an integer, a boolean or a string, not {value!r}")
+        if name in names:
+            raise ValueError(f"two groups are named {name!r}")
+        names[name] = None
+    check_between("the number of groups", len(names), 0, most)
+    return list(names)
 
 
 def _marks_missing(unknown: UnknownGroup) -> bool:

@@ -11,12 +11,16 @@ from torch import Tensor
 class Result:
     def to_dict(self) -> dict[str, Any]:
         """The fields as strict JSON holds them: lists for tensors, None for NaN and infinity."""
-        return {field.name: _plain(getattr(self, field.name)) for field in fields(self)}
+        return {field.name: plain(getattr(self, field.name)) for field in fields(self)}
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     if isinstance(value, Tensor):
         value = value.tolist()
-    if isinstance(value, list):
-        return [_plain(item) for item in value]
+    if isinstance(value, Result):
+        return value.to_dict()
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,7 +1,6 @@
 """The kinds of score: which was given, and how it ranks rows and reports thresholds."""
 
 import math
-import numbers
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fairsel_fast.metrics.columns import Column, class_ids, score_values
+from fairsel_fast.metrics.columns import Column, class_ids, number, score_values
 from fairsel_fast.metrics.groups import Groups
 from fairsel_fast.ops.checks import MAX_CLASSES, RowError, check_scores, whole_number
 from fairsel_fast.ops.class_confidence import class_confidence
@@ -87,7 +86,7 @@ def read_ranking(
         return Ranking(values, "confidence", _unchanged, 0.0, predicted, MAX_CLASSES)
     if values.dim() == 2:
         return _rank_classes(kind, values)
-    return _rank_binary(kind, values, None if cut is None else _number("cut", cut))
+    return _rank_binary(kind, values, None if cut is None else number("cut", cut))
 
 
 def _rank_binary(kind: str, values: Tensor, cut: float | None) -> Ranking:
@@ -114,13 +113,6 @@ def _rank_classes(kind: str, values: Tensor) -> Ranking:
     return Ranking(
         top, "confidence", lambda top: _half_log_odds(top) + offset, 0.0, predictions, classes
     )
-
-
-def _number(argument: str, value: object) -> float:
-    value = value.item() if isinstance(value, Tensor) and value.numel() == 1 else value
-    if not isinstance(value, numbers.Real):
-        raise TypeError(f"{argument} must be a number, not {value!r}")
-    return float(value)
 
 
 def _unchanged(confidence: Tensor) -> Tensor:
