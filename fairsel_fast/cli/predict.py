@@ -12,9 +12,13 @@ from fairsel_fast.cli.progress import reporting
 def predict(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a finished run.")],
     file: Annotated[Path, typer.Argument(metavar="FILE", help="New rows, as CSV or Parquet.")],
-    out: Annotated[Path, typer.Option(metavar="NEW_FILE", help="The CSV file to write.")],
+    out: Annotated[Path, typer.Option(metavar="NEW_FILE", help="A CSV or Parquet file to write.")],
     threshold: Annotated[
         float | None, typer.Option(help="Abstain on rows whose confidence is below this.")
+    ] = None,
+    rule: Annotated[
+        Path | None,
+        typer.Option(metavar="RULE.json", help="Decide by a rule from `fairsel threshold --save`."),
     ] = None,
     encoder: Annotated[
         str | None, typer.Option(help="Where the run's pretrained model is, if it has moved.")
@@ -25,6 +29,7 @@ def predict(
     as_json: JsonFlag = False,
 ) -> None:
     """Apply a saved run to new rows."""
+    from fairsel_fast.report.rules import decided_line
     from fairsel_fast.training import predict_file
 
     with exit_on_bad_input(), reporting() as reporter:
@@ -33,6 +38,7 @@ def predict(
             file,
             out,
             threshold=threshold,
+            rule=rule,
             encoder=encoder,
             device=device,
             on_progress=reporter.advance,
@@ -40,6 +46,7 @@ def predict(
     if as_json:
         print_json({**counts, "out": str(out)})
         return
-    typer.echo(f"Wrote {counts['rows']:,} rows to {out}")
+    decided = "" if rule is None else f": {decided_line(counts)}"
+    typer.echo(f"Wrote {counts['rows']:,} rows to {out}{decided}")
     if threshold is not None:
         typer.echo(f"Accepted {counts['accepted']:,}, a coverage of {counts['coverage']:.4f}")

@@ -1,22 +1,22 @@
 """Applying a saved run to new rows."""
 
-import csv
 import logging
-import math
-from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from fairsel_fast.data.files import atomic, inert
-from fairsel_fast.data.header import name_key
 from fairsel_fast.data.new_rows import open_table, read_inputs
 from fairsel_fast.data.sources import LazyInputs, Progress, Resources, no_progress
 from fairsel_fast.data.splits import Split
 from fairsel_fast.data.table import Table
+from fairsel_fast.data.writer import check_new_file, write_with_columns
+from fairsel_fast.decisions.rule import ThresholdRule, name_decisions, tally_decisions
+from fairsel_fast.metrics.decisions import DECISIONS
 from fairsel_fast.ops.class_confidence import class_confidence
 from fairsel_fast.training.cluster import choose_device, default_device
 from fairsel_fast.training.engine import Engine
@@ -32,31 +32,35 @@ def predict_file(
     out: Path | str,
     *,
     threshold: float | None = None,
+    rule: ThresholdRule | Path | str | None = None,
     encoder: str | None = None,
     device: str | None = None,
     on_progress: Progress = no_progress,
 ) -> dict[str, Any]:
-    """Copy the table `file` to the new CSV file `out`, with the predictions of the folder `run`.
+    """Copy the table `file` to the new table `out`, with the predictions of the folder `run`.
 
     A row is accepted when its confidence is at least `threshold`, which is in the units of
-    `coverage_curves`. `encoder` says where the run's pretrained model is, if it has moved.
+    `coverage_curves`, or else as `rule` says: a rule on this run's logits or probabilities, or
+    the path of one. `encoder` says where the run's pretrained model is, if it has moved.
 
-    Returns the counts of `rows` and of those `accepted`, and the `coverage`.
+    Returns the counts of `rows` and of those `accepted`, and the `coverage`; with a rule, also
+    the counts of those `flagged`, `cleared` and `deferred`.
     """
     out = Path(out)
     if threshold is not None and not threshold >= 0:
         raise ValueError(f"threshold must be at least 0, not {threshold}")
-    if out.exists():
-        raise ValueError(f"{out} exists, and is never overwritten; name a new file")
-    if out.suffix.lower() in (".parquet", ".gz", ".xlsx", ".json"):
-        raise ValueError(f"the predictions are plain CSV; name a .csv file, not {out.name}")
+    if threshold is not None and rule is not None:
+        raise ValueError("give a threshold or a rule, not both")
+    check_new_file(out)
     saved = read_run(run)
+    if rule is not None:
+        rule = rule if isinstance(rule, ThresholdRule) else ThresholdRule.load(rule)
+        _check_fit(rule, saved)
     for kind in ("text", "image"):
         if encoder is not None and kind in saved.preprocessing:
             saved.preprocessing[kind]["encoder"] = encoder
     model = saved.model()
     table = open_table(Path(file), saved.preprocessing)
-    out.parent.mkdir(parents=True, exist_ok=True)
 
     resources = Resources(choose_device(device or default_device()), 0, on_progress)
     # New rows are seldom seen twice, so their vectors are not kept.
@@ -71,51 +75,53 @@ def predict_file(
         engine = Engine(model.to(resources.device), progress=on_progress)
         logits = predict(model, rows, saved.settings.batch_size, engine)
 
-    columns = _columns(saved, table, logits)
-    accepted = [value >= (threshold or 0) for value in columns["confidence"]]
-    if threshold is not None:
-        columns["accepted"] = ["true" if each else "false" for each in accepted]
-    _write(out, table, columns)
-    count = sum(accepted)
-    return {"rows": len(accepted), "accepted": count, "coverage": count / len(accepted)}
+    logits = logits.cpu().double()
+    probs = logits.sigmoid() if logits.dim() == 1 else logits.softmax(1)
+    columns = _columns(saved, table, logits, probs)
+    accepted, counts = columns["confidence"] >= (threshold or 0), {}
+    if rule is not None:
+        scored = rule.read(**{rule.kind: logits if rule.kind == "logits" else probs})
+        decisions = rule.decide_on(scored)
+        columns["prediction"] = _named(saved, scored.predictions)  # The rule may move the cut.
+        columns["decision"], counts = name_decisions(decisions), tally_decisions(decisions)
+        accepted = decisions != DECISIONS.index("deferred")
+    if rule is not None or threshold is not None:
+        columns["accepted"] = accepted
+    write_with_columns(table, out, columns)
+    count = int(accepted.sum())
+    return {"rows": len(accepted), "accepted": count, "coverage": count / len(accepted), **counts}
 
 
-def _columns(saved: SavedRun, table: Table, logits: Tensor) -> dict[str, list[Any]]:
-    logits = logits.double()
-    for row, total in enumerate(logits.reshape(len(logits), -1).sum(1).tolist()):
-        if not math.isfinite(total):
-            raise ValueError(f"{table.path}, row {row + 1}: its numbers are too large to score")
+def _check_fit(rule: ThresholdRule, saved: SavedRun) -> None:
+    if rule.kind not in ("logits", "probs"):
+        raise ValueError(
+            f"the rule is in units of {rule.kind}, and a run gives logits and probabilities; "
+            "choose the rule on those"
+        )
+    classes = len(saved.class_names)
+    if (wanted := rule.classes or 1) != (given := 1 if classes == 2 else classes):
+        raise ValueError(f"the rule takes {wanted} {rule.kind} a row, and the run gives {given}")
+    if rule.positive_class != saved.positive_class:
+        flagged, own = (saved.class_names[each.positive_class] for each in (rule, saved))
+        log.info("The rule flags %r, though the run's positive class is %r.", flagged, own)
+
+
+def _columns(saved: SavedRun, table: Table, logits: Tensor, probs: Tensor) -> dict[str, Any]:
+    if not (finite := logits.reshape(len(logits), -1).isfinite().all(1)).all():
+        row = int(finite.byte().argmin())
+        raise ValueError(f"{table.path}, row {row + 1}: its numbers are too large to score")
     if logits.dim() == 1:
         confidence, predicted = logits.abs() / 2, (logits > 0).long()
-        scores = {"probability": logits.sigmoid(), "logit": logits}
+        scores = {"probability": probs, "logit": logits}
     else:
         confidence, predicted = class_confidence(logits)
         scores = {
             f"{kind}_{name}": column
-            for kind, matrix in (("probability", logits.softmax(1)), ("logit", logits))
+            for kind, matrix in (("probability", probs), ("logit", logits))
             for name, column in zip(saved.class_names, matrix.T, strict=True)
         }
-    names = list(map(inert, saved.class_names))
-    return {
-        "prediction": [names[index] for index in predicted.tolist()],
-        "confidence": confidence.tolist(),
-        **{title: column.tolist() for title, column in scores.items()},
-    }
+    return {"prediction": _named(saved, predicted), "confidence": confidence, **scores}
 
 
-def _write(out: Path, table: Table, columns: dict[str, list[Any]]) -> None:
-    titles = [_unused(title, table.names) for title in columns]
-    with atomic(out) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(map(inert, [*table.names, *titles]))
-        for cells, *added in zip(table.rows(), *columns.values(), strict=True):
-            writer.writerow([*map(inert, cells), *added])
-
-
-def _unused(title: str, names: Sequence[str]) -> str:
-    free = title
-    while name_key(free) in map(name_key, names):
-        free = f"new_{free}"
-    if free != title:
-        log.info("The file has a column %r already, so the new one is %r.", title, free)
-    return free
+def _named(saved: SavedRun, predicted: Tensor) -> NDArray[np.object_]:
+    return np.array(list(map(str, saved.class_names)), dtype=object)[predicted.numpy()]

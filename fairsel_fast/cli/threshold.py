@@ -1,0 +1,205 @@
+"""`fairsel threshold`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from fairsel_fast.cli.columns import Columns, File, errors_in_flags, takes_columns
+from fairsel_fast.cli.output import JsonFlag, exit_on_bad_input, print_json, show
+from fairsel_fast.cli.progress import reporting
+
+if TYPE_CHECKING:
+    from fairsel_fast.decisions.rule import ThresholdRule
+
+# The ways to get a rule, each with the options that go with it.
+WAYS = {
+    "max_risk": ("delta", "risk", "min_group_size", "separate", "positive_class", "save"),
+    "review_budget": ("flag_share", "separate", "positive_class", "save"),
+    "rule": (),
+}
+_SCORE_FLAGS = {"logits": "logit", "probs": "prob", "scores": "score", "confidence": "confidence"}
+
+
+def _choice(metavar: str | None, text: str, *names: str, default: str | bool = False) -> Any:
+    return typer.Option(
+        *names, metavar=metavar, help=text, show_default=default, rich_help_panel="The rule"
+    )
+
+
+def _file(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel="Saving and applying it")
+
+
+@takes_columns
+def threshold(
+    file: File,
+    max_risk: Annotated[
+        float | None, _choice("R", "Certify that every group's risk is at most this, as 0.05.")
+    ] = None,
+    delta: Annotated[
+        float | None, _choice("D", "The chance that a certificate is wrong.", default="0.05")
+    ] = None,
+    risk: Annotated[
+        str | None, _choice("NAME", "error, fdr (1 − precision), fnr or fpr.", default="error")
+    ] = None,
+    min_group_size: Annotated[
+        int | None, _choice("N", "Set aside groups with fewer rows, as uncertified.")
+    ] = None,
+    review_budget: Annotated[
+        float | None, _choice("B", "Or defer at most this share of the rows, as 0.05.")
+    ] = None,
+    separate: Annotated[
+        bool, _choice(None, "Choose the cut-offs for flagging and clearing apart.", "--separate")
+    ] = False,
+    flag_share: Annotated[
+        float | None, _choice("S", "The share of the budget for rows that would be flagged.")
+    ] = None,
+    positive_class: Annotated[
+        int | None, _choice("K", "The class that is flagged.", default="1")
+    ] = None,
+    rule: Annotated[Path | None, _choice("RULE.json", "Or use a saved rule on FILE.")] = None,
+    columns: Columns = Columns(),  # noqa: B008
+    save: Annotated[Path | None, _file("RULE.json", "Save the rule in this new file.")] = None,
+    out: Annotated[
+        Path | None, _file("NEW_FILE", "Copy FILE to here, with each row's decision.")
+    ] = None,
+    apply: Annotated[
+        Path | None, _file("OTHER_FILE", "Copy this file to --out instead; it needs no labels.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Choose which rows to flag, clear and send to review, or apply a saved rule."""
+    options = {
+        "max_risk": max_risk,
+        "review_budget": review_budget,
+        "rule": rule,
+        "delta": delta,
+        "risk": risk,
+        "min_group_size": min_group_size,
+        "separate": separate or None,
+        "flag_share": flag_share,
+        "positive_class": positive_class,
+        "save": save,
+    }
+    given = {name: value for name, value in options.items() if value is not None}
+    with exit_on_bad_input(), reporting():
+        _check_options(given, columns, out, apply)
+        given.pop("save", None)
+
+        from fairsel_fast.data.writer import check_new_file
+        from fairsel_fast.decisions.rule import ThresholdRule
+        from fairsel_fast.report.rules import counts_report, decided_line, rule_report
+
+        if out is not None:
+            check_new_file(out)
+        if rule is None:
+            chosen = _choose(file, columns, given)
+            result, report = chosen.to_dict(), rule_report(chosen)
+        else:
+            chosen = ThresholdRule.load(rule)
+            columns = _columns_for(chosen, columns)
+            # What the saved file says of other rows would be taken for a finding about these.
+            chosen = replace(chosen, counts=None, certificate=None, review=None)
+            chosen = chosen if columns.label is None else _counted(chosen, file, columns)
+            result, report = chosen.to_dict(), counts_report(chosen)
+
+        is_usable = chosen.certificate is None or chosen.certificate.certified
+        decided = None
+        if is_usable and out is not None:
+            decided = _write_decisions(chosen, apply or file, columns, out)
+        if is_usable and save is not None:
+            chosen.save(save)
+
+    saved = str(save) if save and is_usable else None
+    if as_json:
+        print_json({**result, "saved": saved, "applied": decided and {**decided, "out": str(out)}})
+    else:
+        show(report)
+        if decided is not None:
+            typer.echo(f"Wrote {decided['rows']:,} rows to {out}: {decided_line(decided)}")
+        if saved is not None:
+            typer.echo(f"Saved the rule to {saved}")
+    if not is_usable and (save or out):
+        typer.echo("Nothing was written, since no rule was certified.", err=True)
+        raise typer.Exit(1)
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _check_options(
+    given: dict[str, Any], columns: Columns, out: Path | None, apply: Path | None
+) -> None:
+    ways = [way for way in WAYS if way in given]
+    if len(ways) != 1:
+        raise ValueError("give exactly one of --max-risk R, --review-budget B and --rule RULE.json")
+    if stray := [name for name in given if name not in (*ways, *WAYS[ways[0]])]:
+        raise ValueError(f"{_flag(stray[0])} does not go with {_flag(ways[0])}")
+    if apply is not None and out is None:
+        raise ValueError("--apply needs --out NEW_FILE")
+    if "rule" in given and out is None and columns.label is None:
+        raise ValueError("--rule needs --out NEW_FILE, or --label and --group to count decisions")
+    if out is not None and out.suffix.lower() == ".json":
+        raise ValueError("--out is a table of decisions; --save RULE.json saves the rule")
+    if (save := given.get("save")) is not None:
+        if save.exists():
+            raise ValueError(f"{save} exists, and is never overwritten; name a new file")
+        if out is not None and save.resolve() == out.resolve():
+            raise ValueError("--save and --out name the same file")
+
+
+def _choose(file: Path, columns: Columns, options: dict[str, Any]) -> "ThresholdRule":
+    from fairsel_fast.decisions.budget import budget_threshold
+    from fairsel_fast.decisions.certify import certify_threshold
+
+    choose = certify_threshold if "max_risk" in options else budget_threshold
+    predictions = columns.read(file)
+    try:
+        with errors_in_flags(predictions):
+            rule = choose(**predictions.arguments, **options)
+    except ValueError as error:
+        subject, _, rest = str(error).partition(" must ")
+        if subject in options:
+            raise ValueError(f"{_flag(subject)} must {rest}") from error
+        raise
+    return replace(rule, columns=columns.score_columns())
+
+
+def _columns_for(rule: "ThresholdRule", columns: Columns) -> Columns:
+    """The score flags that the user gave, or else those that the rule was made with."""
+    flag = _SCORE_FLAGS[rule.kind]
+    named = [name for name in _SCORE_FLAGS.values() if getattr(columns, name)]
+    saved = rule.columns or {}
+    if named != [flag] and (named or rule.kind not in saved):
+        raise ValueError(f"the rule is in units of {rule.kind}; name their column with --{flag}")
+    filled: dict[str, Any] = {}
+    if not named:
+        filled[flag] = list(saved[rule.kind]) if flag in ("logit", "prob") else saved[rule.kind][0]
+    if columns.prediction is None and "predictions" in saved:
+        filled["prediction"] = saved["predictions"][0]
+    if columns.cut is None and rule.kind == "scores":
+        filled["cut"] = rule.cut
+    return replace(columns, **filled)
+
+
+def _counted(rule: "ThresholdRule", file: Path, columns: Columns) -> "ThresholdRule":
+    predictions = columns.read(file)
+    with errors_in_flags(predictions):
+        return replace(rule, counts=rule.count(**predictions.arguments))
+
+
+def _write_decisions(
+    rule: "ThresholdRule", file: Path, columns: Columns, out: Path
+) -> dict[str, int]:
+    from fairsel_fast.decisions.rule import name_decisions, tally_decisions
+
+    predictions = columns.read(file, labels=False, groups=False)
+    with errors_in_flags(predictions):
+        rows = rule.read(**predictions.arguments)
+    decisions = rule.decide_on(rows)
+    added = {} if rule.classes is None else {"prediction": rows.predictions}
+    predictions.write(out, {**added, "decision": name_decisions(decisions)})
+    return {"rows": len(decisions), **tally_decisions(decisions)}

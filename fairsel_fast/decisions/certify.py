@@ -1,0 +1,188 @@
+"""The rule with the most coverage whose risk is within a limit for every group."""
+
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import rel_entr
+
+from fairsel_fast.decisions.candidates import (
+    STEPS,
+    Candidates,
+    buckets,
+    separate_candidates,
+    shared_candidates,
+)
+from fairsel_fast.decisions.certificate import Certificate, GroupTest
+from fairsel_fast.decisions.risks import BAD, GOOD, STATES, Risk, p_values, risk_named, rows_to_pass
+from fairsel_fast.decisions.rule import ThresholdRule
+from fairsel_fast.decisions.sample import Sample, read_sample
+from fairsel_fast.decisions.scale import read_scored
+from fairsel_fast.metrics.columns import Column, common_device, number
+from fairsel_fast.metrics.groups import GroupName, UnknownGroup
+from fairsel_fast.metrics.identities import AnyGroups
+from fairsel_fast.metrics.scores import given_kind
+from fairsel_fast.ops.checks import MAX_ROWS, check_between, whole_number
+
+MAX_GROUPS = 20_000
+NO_WEIGHTS = (
+    "a certificate counts rows, and does not hold with weights; "
+    "certify on an unweighted sample of the rows met in use"
+)
+_CELLS_EACH = (2 * STEPS + 1) * 2 * STATES
+_GROUPS_AT_ONCE = 128
+
+
+def certify_threshold(
+    labels: Column,
+    groups: AnyGroups,
+    *,
+    max_risk: float,
+    delta: float = 0.05,
+    risk: Literal["error", "fdr", "fnr", "fpr"] = "error",
+    separate: bool = False,
+    min_group_size: int = 0,
+    logits: Column | None = None,
+    probs: Column | None = None,
+    scores: Column | None = None,
+    confidence: Column | None = None,
+    predictions: Column | None = None,
+    cut: float | None = None,
+    positive_class: int = 1,
+    label_cut: float | None = None,
+    unknown_group: UnknownGroup = None,
+    weights: None = None,
+) -> ThresholdRule:
+    """The rule with the most coverage at which every group's risk is at most `max_risk`.
+
+    The chance of returning a rule that breaks the limit for some group is at most `delta`, if the
+    rows are independent, like those met in use, and unused in fitting the model. When nothing
+    passes, the rule defers every row, its `threshold` is None, and its `certificate` says why.
+
+    Args:
+        risk: among a group's accepted rows, the error rate, 1 - precision (``"fdr"``), or the
+            false negative or false positive rate.
+        separate: choose the cut-offs for flagging and for clearing apart. More candidates are
+            tested, so each needs stronger evidence.
+        min_group_size: groups with fewer rows are set aside, and listed as uncertified.
+        weights: refused, since the test is not valid with them.
+
+    The other arguments are those of :func:`coverage_areas`.
+    """
+    if weights is not None:
+        raise ValueError(NO_WEIGHTS)
+    max_risk, delta = _probability("max_risk", max_risk), _probability("delta", delta)
+    min_group_size = whole_number("min_group_size", min_group_size, 0, MAX_ROWS)
+    chosen_risk = risk_named(risk)
+    kind, column = given_kind(logits=logits, probs=probs, scores=scores, confidence=confidence)
+    device = common_device(column, labels, groups, predictions)
+    rows = read_scored(kind, column, predictions, cut, positive_class, device)
+    sample = read_sample(rows, labels, groups, None, label_cut, unknown_group, _CELLS_EACH)
+    check_between("the number of groups", len(sample.groups.names), 0, MAX_GROUPS)
+
+    candidates = separate_candidates(rows, risk == "fdr") if separate else shared_candidates(rows)
+    tally = _Tally(sample, candidates, chosen_risk)
+    level = delta / len(candidates)
+    is_tested = tally.group_rows >= min_group_size
+    best, passes = _choose(tally, np.flatnonzero(is_tested), max_risk, level)
+
+    tested, mistakes = (counts[:, 0] for counts in tally.counts(slice(None), [best]))
+    tests = tuple(
+        _group_test(name, *counts, max_risk, level)
+        for name, counts in zip(
+            tally.names,
+            np.stack([is_tested, tally.group_rows, tested, mistakes], 1).tolist(),
+            strict=True,
+        )
+    )
+    coverage = float(tally.accepted[best]) / max(len(rows.values), 1)
+    certificate = Certificate(
+        passes, risk, max_risk, delta, len(candidates), min_group_size, coverage, tests
+    )
+    rule = ThresholdRule.on(rows.scale, *(candidates[best] if passes else (None, None)))
+    return replace(rule, counts=sample.count(rule.accept_on(rows)), certificate=certificate)
+
+
+class _Tally:
+    """The rows counted once, from which every candidate's counts follow."""
+
+    def __init__(self, sample: Sample, candidates: Candidates, risk: Risk) -> None:
+        bucket, accepts = buckets(sample.rows, candidates)
+        self._accepts, self._pairs = accepts.astype(np.float64), candidates.pairs
+        shape = (accepts.shape[2], 2, STATES)
+        flagged = sample.rows.flagged
+        states = risk.states(sample.wrong, sample.positive, flagged)
+        cells = bucket.mul_(2 * STATES).add_(flagged.byte() * STATES + states)
+        size = int(np.prod(shape))
+
+        table = sample.groups.count(cells, size).cpu().numpy()
+        known = sample.groups.known(table.sum(1))
+        self.names = sample.groups.names_of(known)
+        self.group_rows: NDArray[np.int64] = table[known].sum(1)
+        self._table = table[known].reshape(-1, *shape)
+        everyone = cells.bincount(minlength=size).cpu().numpy().reshape(1, *shape)
+        self.accepted = self._accepted(everyone.sum(3), slice(None))[0]
+
+    def counts(
+        self, groups: NDArray[np.intp] | slice, candidates: list[int] | slice = slice(None)
+    ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """The tested rows and the mistakes, each as [groups, candidates]."""
+        table = self._table[groups]
+        good, bad = (self._accepted(table[..., state], candidates) for state in (GOOD, BAD))
+        return good + bad, bad
+
+    def _accepted(
+        self, table: NDArray[np.int64], candidates: list[int] | slice
+    ) -> NDArray[np.int64]:
+        # Counts are below 2**53, so products in float64 are exact, and much the quickest.
+        cleared, flagged = (
+            (table[:, :, side] @ self._accepts[side].T)[:, self._pairs[side, candidates]]
+            for side in (0, 1)
+        )
+        return np.asarray(cleared + flagged, dtype=np.int64)
+
+
+def _choose(
+    tally: _Tally, groups: NDArray[np.intp], max_risk: float, level: float
+) -> tuple[int, bool]:
+    """The passing candidate with the most coverage, or else the one that came closest."""
+    failing, unseen, hopeless, excess, shortage = np.zeros((5, len(tally.accepted)))
+    for start in range(0, len(groups), _GROUPS_AT_ONCE):
+        tested, mistakes = tally.counts(groups[start : start + _GROUPS_AT_ONCE])
+        fails = ~(p_values(mistakes, tested, max_risk) <= level)
+        rate = mistakes / np.maximum(tested, 1)
+        curable = fails & (tested > 0) & (rate < max_risk)
+        # The log of a p-value grows about as this does, so it ranks the rows still needed.
+        evidence = tested * (rel_entr(rate, max_risk) + rel_entr(1 - rate, 1 - max_risk))
+        failing += fails.sum(0)
+        unseen += (tested == 0).sum(0)
+        hopeless += (fails & ~curable).sum(0)
+        excess += np.maximum(rate - max_risk, 0).sum(0)
+        shortage += (curable / np.maximum(evidence, 1e-300)).sum(0)
+    order = np.lexsort((-tally.accepted, shortage, excess, unseen, hopeless, failing))
+    return int(order[0]), len(groups) > 0 and not failing[order[0]]
+
+
+def _group_test(
+    name: GroupName,
+    is_tested: int,
+    rows: int,
+    tested: int,
+    mistakes: int,
+    max_risk: float,
+    level: float,
+) -> GroupTest:
+    p_value = float(p_values(mistakes, tested, max_risk))
+    if not is_tested or p_value <= level:
+        status: Literal["passes", "set aside"] = "passes" if is_tested else "set aside"
+        return GroupTest(name, status, rows, tested, mistakes, p_value, None)
+    needed = rows_to_pass(mistakes / tested, max_risk, level) if tested else None
+    rows_needed = None if needed is None else max(-(-needed * rows // tested), rows + 1)
+    return GroupTest(name, "blocks", rows, tested, mistakes, p_value, rows_needed)
+
+
+def _probability(argument: str, value: object) -> float:
+    if not 0 < (found := number(argument, value)) < 1:
+        raise ValueError(f"{argument} must lie between 0 and 1, such as 0.05 for 5%, not {value}")
+    return found

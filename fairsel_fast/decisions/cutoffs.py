@@ -1,0 +1,129 @@
+"""Round cut-offs, which put a score on the same side whichever way it is stored.
+
+A float32 score reaches a rule as itself, widened to float64, or printed and read back, and the
+printed number differs a little from the other two: float32's 0.9 is 0.89999998. Rules compare
+exactly, so a cut-off must not fall between the two.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from decimal import Decimal
+from itertools import islice
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import torch
+
+from fairsel_fast.decisions.scale import Scale
+
+T = TypeVar("T")
+SIDES = (False, True)  # Whether flagged. Pairs are in this order: clear, then flag.
+_TRIES = 100
+
+
+class Window(NamedTuple):
+    """Where one side's cut-off may lie: past the value `deferred`, and at most at `limit`."""
+
+    sign: int
+    deferred: float
+    limit: float
+
+    def holds(self, value: float) -> bool:
+        is_past = self.sign * value > self.sign * self.deferred
+        return value == self.limit or (is_past and self.sign * value < self.sign * self.limit)
+
+    def within(self, other: "Window") -> "Window":
+        """The part in `other`, or the nearest value in it if rounding has left no part."""
+        sign = self.sign
+        first = math.nextafter(sign * other.deferred, math.inf)
+        limit = min(max(sign * self.limit, first), sign * other.limit)
+        return Window(sign, sign * max(sign * self.deferred, sign * other.deferred), sign * limit)
+
+    def round_numbers(self) -> Iterator[float]:
+        """Those in the window, the roundest first, and last of all the limit."""
+        ends = self.sign * self.deferred, self.sign * self.limit
+        for number in islice(_round_numbers(*ends), _TRIES):
+            yield self.sign * number + 0.0  # The addition turns -0 into 0.
+        yield self.limit + 0.0
+
+
+def level_window(scale: Scale, flagged: bool, deferred: float, limit: float) -> Window:
+    return Window(scale.sign(flagged), scale.value(deferred, flagged), scale.value(limit, flagged))
+
+
+def cutoff(window: Window, dtype: torch.dtype) -> float:
+    """The roundest safe number in a window, for scores that came as `dtype`."""
+    return _safest(window.round_numbers(), lambda number: flaws(number, window.sign, dtype))
+
+
+def mirrored_cutoffs(
+    scale: Scale, clear: Window, flag: Window, dtype: torch.dtype
+) -> tuple[float, float]:
+    """Cut-offs for clearing and flagging that stand for one confidence, if the windows allow."""
+    # The side below the cut leads, since probabilities are finer near 0 than near 1.
+    flag_leads = flag.sign < 0
+    leader, follower = (flag, clear) if flag_leads else (clear, flag)
+
+    def pairs() -> Iterator[tuple[float, float]]:
+        for number in leader.round_numbers():
+            image = scale.value(float(scale.level(number)), not flag_leads)
+            image = round(image, _places(number) + 4) + 0.0
+            if follower.holds(image):
+                yield (image, number) if flag_leads else (number, image)
+
+    def both_flaws(pair: tuple[float, float]) -> int:
+        return flaws(pair[0], clear.sign, dtype) + flaws(pair[1], flag.sign, dtype)
+
+    if next(pairs(), None) is None:
+        return cutoff(clear, dtype), cutoff(flag, dtype)
+    return _safest(pairs(), both_flaws)
+
+
+def flaws(number: float, sign: int, dtype: torch.dtype) -> int:
+    """0 for a cut-off that is safe. A score that changes side in print counts for most."""
+
+    def accepts(score: object) -> bool:
+        return sign * float(score) >= sign * number  # type: ignore[arg-type]
+
+    with np.errstate(over="ignore"):
+        single = np.float32(number)
+        nearest = (single, np.float16(number)) if dtype is torch.float16 else (single,)
+    changes_side = sum(accepts(score) != accepts(str(score)) for score in nearest)
+    # NumPy and torch round a cut-off to float32 before they compare it with float32 scores.
+    return 3 * changes_side + (not accepts(single))
+
+
+def whole(number: float, sign: int) -> float:
+    """The cut-off that treats whole numbers as `number` does."""
+    return sign * float(np.ceil(sign * number)) + 0.0
+
+
+def _safest(choices: Iterable[T], count_flaws: Callable[[T], int]) -> T:
+    seen = []
+    for choice in choices:
+        if (found := count_flaws(choice)) == 0:
+            return choice
+        seen.append((found, choice))
+    return min(seen, key=lambda entry: entry[0])[1]
+
+
+def _round_numbers(low: float, high: float) -> Iterator[float]:
+    """The decimals in (low, high], from the shortest on. Those that end in 5 come early."""
+    if not -math.inf < low < high < math.inf:
+        return
+    largest = Decimal(max(abs(low), abs(high))).adjusted()
+    seen = set()
+    for exponent in range(largest + 1, largest - 17, -1):
+        for step in (5, 1):
+            digits = math.floor(Decimal(low).scaleb(-exponent) / step) * step
+            for more in range(step, step * _TRIES, step):
+                if (number := float(f"{digits + more}e{exponent}")) > high:
+                    break
+                if number > low and number not in seen:
+                    seen.add(number)
+                    yield number
+
+
+def _places(number: float) -> int:
+    exponent = Decimal(repr(number)).as_tuple().exponent
+    return max(-exponent, 0) if isinstance(exponent, int) else 0

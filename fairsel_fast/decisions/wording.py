@@ -1,0 +1,39 @@
+"""Numbers and names in sentences. Nothing is rounded in a way that could mislead."""
+
+import math
+from collections.abc import Sequence
+from decimal import Decimal
+
+
+def exact(number: float) -> str:
+    """The shortest text that reads back as the same float64."""
+    return repr(number).removesuffix(".0")
+
+
+def percent(setting: float, complement: bool = False) -> str:
+    """A share that the user set, with all its digits."""
+    fraction = Decimal(repr(setting))
+    return f"{((1 - fraction if complement else fraction) * 100).normalize():f}%"
+
+
+def share(fraction: float, limit: float | None = None) -> str:
+    """A measured share, with the digits that it takes to tell it from 0, 1 and `limit`."""
+    if math.isnan(fraction):
+        return "undefined"
+    marks = [mark for mark in (0.0, 1.0, limit) if mark is not None and mark != fraction]
+    for places in range(1, 16):
+        shown = round(Decimal(fraction) * 100, places)
+        gaps = ((shown - Decimal(repr(mark)) * 100, fraction - mark) for mark in marks)
+        if all(float(in_print) * in_fact > 0 for in_print, in_fact in gaps):
+            break
+    return f"{shown:f}%"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Sequence[object], most: int = 20) -> str:
+    """Quoted, so that control characters are spelled out."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + more
