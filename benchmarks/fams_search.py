@@ -13,8 +13,8 @@ from fairsel_fast.training import load_data, make_settings, train
 VARIANTS = {
     "erm": [{}],
     "fams": [
-        {},
         {"lr": 0.005},
+        {"lr": 0.02},
         {"lam": 0.1},
         {"lam": 2},
         {"divergence": "kl"},

@@ -67,16 +67,19 @@ def _only_in_python(*_: object) -> Any:
 _SMALL = {"device": "cpu"}
 # Chosen on validation rows. It is no general default, as it can widen a gap: see docs/results.md.
 _BALANCED = {"sufficiency": {"balance": 0.5}}
+_ADULT = {"fams": {"lr": 0.02}}  # Also chosen on validation rows, and too fast for text.
 _IMAGES = {"epochs": 10, "lr": 1e-4}
 _DEEP = {"fams": {"hidden": "400,200,100"}, "snn": {"hidden": "400,200,100"}}
 
 RECIPES = {
-    "adult": Recipe(adult.load, _one_layer, _SMALL | {"epochs": 20}, _BALANCED),
+    "adult": Recipe(adult.load, _one_layer, _SMALL | {"epochs": 20}, _BALANCED | _ADULT),
     "spurious": Recipe(spurious.load, _one_layer, _SMALL | {"epochs": 10}, _BALANCED),
     "civilcomments": Recipe(civilcomments.load, _one_layer, {"epochs": 20}),
     "celeba": Recipe(celeba.load, fine_tuned, _IMAGES | {"batch_size": 128}),
     "chexpert": Recipe(chexpert.load, fine_tuned, _IMAGES | {"batch_size": 32}),
-    "adult-race-sex": Recipe(adult_race_sex.load, _layers(100, 50), _SMALL | {"epochs": 10}),
+    "adult-race-sex": Recipe(
+        adult_race_sex.load, _layers(100, 50), _SMALL | {"epochs": 10}, _ADULT
+    ),
     "many-groups": Recipe(many_groups.load, _layers(100, 50), _SMALL | {"epochs": 10}),
     "toxic-race": Recipe(toxic_race.load, _layers(400, 200, 100), {"epochs": 10}, _DEEP),
     "amazon": Recipe(amazon.load, _layers(400, 200, 100), {"epochs": 10}, _DEEP),

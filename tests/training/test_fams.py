@@ -176,4 +176,4 @@ def test_kl_learns_at_its_own_lam_and_not_at_the_others(adult):
 
     usual, stuck = run(), run(lam=0.4)
     assert usual.test.areas.accuracy > 0.81 > 0.78 > stuck.test.areas.accuracy
-    assert (usual.warnings, "lower lam" in stuck.warnings[0]) == ([], True)
+    assert (usual.warnings, "hardly learned" in stuck.warnings[0]) == ([], True)

@@ -31,7 +31,7 @@ class FAMS(SNN):
         "group_steps": 10,
         "prior_steps": 5,
     }
-    usual_settings: ClassVar[dict[str, Any]] = {"epochs": 20, "batch_size": 50, "lr": 0.02}
+    usual_settings: ClassVar[dict[str, Any]] = {"epochs": 20, "batch_size": 50, "lr": 0.005}
 
     def __init__(
         self,
@@ -83,8 +83,8 @@ class FAMS(SNN):
             return []
         return [
             f"the group models have hardly learned: their loss is {loss:.3f}, and a constant "
-            f"prediction's is {self.constant_loss:.3f}. If other methods do learn, lower lam "
-            f"(the default for this divergence is {self.trainer.divergence.default_lam})."
+            f"prediction's is {self.constant_loss:.3f}. If other methods do learn, lower group_lr "
+            f"or lam (the default for this divergence is {self.trainer.divergence.default_lam})."
         ]
 
     def draw_round(self, rows: int) -> Tensor:
