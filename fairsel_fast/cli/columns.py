@@ -148,6 +148,8 @@ class Columns:
             if len(names) != 2:
                 raise ValueError("give --against twice: the confidence, and then the prediction")
             scores = {"confidence": names[:1], "predictions": names[1:]}
+        elif len(names) > 1 and "scores" in scores:
+            raise ValueError("--against takes one column, as --score does")
         elif names:
             scores = dict.fromkeys(scores, names)
         if not files and not predictions.has_column(names[0]) and re.search(r"/|\.\D+$", names[0]):

@@ -42,6 +42,16 @@ class Classes:
     def predictions(self, table: Table, column: str) -> NDArray[Any]:
         return self._ids(table, column, needs_positive=False)
 
+    def check_count(self, score_columns: int) -> None:
+        """Scores with a column for each class must have as many as there are classes."""
+        is_binary = self.cut is not None or self.positive is not None
+        count = 2 if is_binary else len(self.names)
+        if count and count != max(score_columns, 2):
+            raise ValueError(
+                f"the labels have {count} classes, but the scores are for {max(score_columns, 2)}; "
+                "give one column of scores, and one --class NAME, for each class"
+            )
+
     def name_of(self, index: int) -> str:
         return self.names[index] if self.names else str(index)
 

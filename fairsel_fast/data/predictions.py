@@ -19,6 +19,7 @@ from fairsel_fast.data.writer import write_with_columns
 from fairsel_fast.metrics import CoverageAreas, Identities, NamedGroups, RowError, coverage_areas
 
 Scores = Mapping[str, Sequence[str]]
+_BY_CLASS = ("logits", "probs")
 
 
 class Predictions:
@@ -169,22 +170,31 @@ class Predictions:
 
     def _read_scores(self, scores: Scores) -> dict[str, NDArray[Any]]:
         table, read = self._table, {}
-        for keyword, wanted in scores.items():
-            names = _score_names(table, wanted)
+        for keyword, names in _score_names(table, scores).items():
             self._origins[keyword] = table, names
             if keyword == "predictions":
                 read[keyword] = self._classes.predictions(table, names[0])
-            elif len(names) > 1:
-                read[keyword] = np.column_stack([table.numbers(name) for name in names])
+            elif keyword in _BY_CLASS:
+                read[keyword] = self._read_by_class(names)
+                if len(names) > 1 and any("*" in x and x not in names for x in scores[keyword]):
+                    self.notes.append(f"The classes' columns are, in order: {names}.")
             else:
-                lists = table.matrix(names[0])
-                read[keyword] = table.numbers(names[0]) if lists is None else lists
-            if self.cut is not None and read[keyword][0].size > 1:
-                raise ValueError("--cut applies to a single logit, probability or score a row")
+                table.check_thousands_points(names[0])
+                read[keyword] = table.numbers(names[0])
         return read
+
+    def _read_by_class(self, names: Sequence[str]) -> NDArray[np.float64]:
+        table = self._table
+        if len(names) > 1 or (values := table.matrix(names[0])) is None:
+            values = np.column_stack([table.numbers(name) for name in names])
+        self._classes.check_count(values.shape[1])
+        if values.shape[1] > 1 and self.cut is not None:
+            raise ValueError("--cut applies to a single logit, probability or score for each row")
+        return values[:, 0] if values.shape[1] == 1 else values
 
     def _read_weights(self, table: Table, column: str) -> NDArray[np.float64]:
         self._origins["weights"] = table, [column]
+        table.check_thousands_points(column)
         weights = table.numbers(column)
         if not (good := np.isfinite(weights) & (weights >= 0)).all():
             raise table.cell_error(column, int(good.argmin()), "a finite weight of 0 or more")
@@ -197,8 +207,13 @@ class Predictions:
         return [f"{title}={self._classes.name_of(int(value))}" for value in values], ids
 
 
-def _score_names(table: Table, wanted: Sequence[str]) -> list[str]:
-    return [name for each in wanted for name in matching(table.names, each)]
+def _score_names(table: Table, scores: Scores) -> dict[str, list[str]]:
+    return {
+        keyword: [name for each in wanted for name in matching(table.names, each)]
+        if keyword in _BY_CLASS
+        else list(wanted)
+        for keyword, wanted in scores.items()
+    }
 
 
 def _open(path: Path, scores: Scores, id: str | None, hints: Sequence[str]) -> Table:
@@ -206,5 +221,6 @@ def _open(path: Path, scores: Scores, id: str | None, hints: Sequence[str]) -> T
     named = [name for names in scores.values() for name in names]
     ids = [] if id is None else [id]
     table = Table(path, [], optional=[*named, *ids, *hints])
-    table.want([*_score_names(table, named), *ids])
+    for names in (*_score_names(table, scores).values(), ids):
+        table.want(names)
     return table

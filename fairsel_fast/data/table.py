@@ -7,7 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairsel_fast.data.cells import Cells
+from fairsel_fast.data.formats.delimited import Delimited
 
+_A_NUMBER = "a number"
 _MAYBE_THOUSANDS = r"[+-]?[1-9]\d{0,2},\d{3}"
 _MISSING = "('', '?', 'na', 'n/a', '#n/a', 'nan', 'null', 'none')"
 
@@ -23,7 +25,7 @@ class Profile(NamedTuple):
 
 class Table(Cells):
     def numbers(
-        self, column: str, *, allow_missing: bool = False, expected: str = "a number"
+        self, column: str, *, allow_missing: bool = False, expected: str = _A_NUMBER
     ) -> NDArray[np.float64]:
         """The column as float64. True and yes read as 1, false and no as 0, and missing as NaN."""
         text = self.text(column)
@@ -43,8 +45,21 @@ class Table(Cells):
                          ELSE TRY_CAST(translate({text}, ',\N{MINUS SIGN}', '.-') AS DOUBLE) END"""
             )
         if np.ma.is_masked(values):
-            raise self.cell_error(column, int(values.mask.argmax()), expected)
+            row = int(values.mask.argmax())
+            if expected == _A_NUMBER and any(map(str.isdigit, self.written(column, row))):
+                expected += ", such as -1234.5, with no unit or thousands separator"
+            raise self.cell_error(column, row, expected)
         return np.asarray(values)
+
+    def check_thousands_points(self, column: str) -> None:
+        """Refuse `1.234` among whole numbers in a file with semicolons, where it is often 1234."""
+        if isinstance(self._source, Delimited) and self._source.separator == ";":
+            text = self.text(column)
+            point = f"contains({text}, '.')"
+            thousands = f"regexp_full_match(replace({text}, '.', ','), '{_MAYBE_THOUSANDS}')"
+            if self._one(f"SELECT bool_and({thousands}) FILTER ({point}) FROM cells"):
+                expected = "no thousands separator; if this is a fraction, write a fourth decimal"
+                raise self.cell_error(column, int(self.array(point).argmax()), expected)
 
     def matrix(self, column: str) -> NDArray[np.float64] | None:
         """[rows, width], if the column holds a list of numbers in each cell."""
@@ -55,8 +70,8 @@ class Table(Cells):
         if (odd := (widths != widths[0]) | (widths == 0)).any():
             expected = "a list of numbers between commas, as long as the first row's"
             raise self.cell_error(column, int(odd.argmax()), expected)
-        items = [f"coalesce({lists}[{i + 1}], 'NaN'::DOUBLE)" for i in range(widths[0])]
-        return np.column_stack(self.arrays(items))
+        items = np.ma.filled(self.array(f"unnest({lists})"), np.nan)
+        return np.asarray(items).reshape(len(widths), -1)
 
     def codes(
         self, column: str, allowed: Sequence[int], missing: int | None = None

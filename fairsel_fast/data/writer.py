@@ -3,19 +3,23 @@
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fairsel_fast.data.files import FORMULA_STARTS, SIGNED_NUMBER, atomic, content_suffix, inert
+from fairsel_fast.data.formats.source import Database
 from fairsel_fast.data.header import name_key
 from fairsel_fast.data.table import Table
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyRelation
 
 log = logging.getLogger(__name__)
 
 _UNWRITTEN = {".json", ".jsonl", ".ndjson", ".npz", ".npy", ".xlsx", ".xls", ".ods", ".feather"}
-_UNPACKED = {".bz2", ".xz", ".zip", ".zst"}
+_OTHER_PACKINGS = {".bz2", ".xz", ".zip", ".zst"}
 
 
 def check_new_file(out: Path) -> None:
@@ -24,7 +28,7 @@ def check_new_file(out: Path) -> None:
         raise ValueError(f"{out} exists, and is never overwritten; name a new file")
     packed = out.suffix.lower() == ".gz"
     unwritten = _UNWRITTEN | {".parquet"} if packed else _UNWRITTEN
-    if content_suffix(out) in unwritten or out.suffix.lower() in _UNPACKED:
+    if content_suffix(out) in unwritten or out.suffix.lower() in _OTHER_PACKINGS:
         raise ValueError(f"name a .csv, .tsv, .csv.gz or .parquet file, not {out.name}")
 
 
@@ -53,12 +57,19 @@ def write_with_columns(table: Table, out: Path, columns: Mapping[str, Any]) -> l
     db.execute("CREATE OR REPLACE VIEW whole AS FROM cells POSITIONAL JOIN added")
     types = {name: kind for name, kind, *_ in db.execute("DESCRIBE whole").fetchall()}
     types = {name: types[name] for name in (*cells, *added)}
-    is_parquet = content_suffix(out) == ".parquet"
-    query, parameters = _parquet(types, titles) if is_parquet else _delimited(types, titles, out)
     out.parent.mkdir(parents=True, exist_ok=True)
     with atomic(out) as partial:
         try:
-            db.execute(query, {**parameters, "path": str(partial.absolute())})
+            if content_suffix(out) == ".parquet":
+                _named(db, types, titles).write_parquet(str(partial.absolute()))
+            else:
+                _as_text(db, types, titles).write_csv(
+                    str(partial.absolute()),
+                    sep="\t" if content_suffix(out) == ".tsv" else ",",
+                    header=False,
+                    compression="gzip" if out.suffix.lower() == ".gz" else "none",
+                    use_tmp_file=False,
+                )
         except duckdb.Error as error:
             raise ValueError(f"cannot write {out}: {str(error).splitlines()[0]}") from error
     return titles[len(cells) :]
@@ -82,18 +93,12 @@ def _unused(title: str, names: Sequence[str]) -> str:
     return free
 
 
-def _delimited(
-    types: Mapping[str, str], titles: list[str], out: Path
-) -> tuple[str, dict[str, Any]]:
+def _as_text(db: Database, types: Mapping[str, str], titles: list[str]) -> "DuckDBPyRelation":
     # The header is a row like the others, so that names are bound, and may repeat or be empty.
-    header = ", ".join(f"nullif($titles[{index + 1}], '')" for index in range(len(titles)))
-    separator = "\t" if content_suffix(out) == ".tsv" else ","
-    packing = "gzip" if out.suffix.lower() == ".gz" else "none"
-    query = f"""COPY (SELECT {header} UNION ALL
-                      SELECT {", ".join(map(_inert_text, types, types.values()))} FROM whole)
-                TO $path (FORMAT csv, HEADER false, DELIMITER '{separator}',
-                          COMPRESSION {packing}, USE_TMP_FILE false)"""
-    return query, {"titles": list(map(inert, titles))}
+    db.execute("SET VARIABLE titles = $titles", {"titles": list(map(inert, titles))})
+    header = (f"nullif(getvariable('titles')[{index + 1}], '')" for index in range(len(titles)))
+    cells = map(_inert_text, types, types.values())
+    return db.sql(f"SELECT {', '.join(header)} UNION ALL SELECT {', '.join(cells)} FROM whole")
 
 
 def _inert_text(cell: str, kind: str) -> str:
@@ -106,10 +111,11 @@ def _inert_text(cell: str, kind: str) -> str:
     return f"CASE WHEN {runs} THEN '''' || {text} ELSE nullif({text}, '') END"
 
 
-def _parquet(types: Mapping[str, str], titles: list[str]) -> tuple[str, dict[str, Any]]:
+def _named(db: Database, types: Mapping[str, str], titles: list[str]) -> "DuckDBPyRelation":
+    import duckdb
+
     if len({title.lower() for title in titles}) < len(titles) or not all(titles):
         raise ValueError("Parquet needs a name of its own for each column; write a .csv file")
-    # The one place where a user's text is part of a query, since a column's name cannot be bound.
-    quoted = ('"' + title.replace('"', '""') + '"' for title in titles)
-    named = ", ".join(f"whole.{cell} AS {name}" for cell, name in zip(types, quoted, strict=True))
-    return f"COPY (SELECT {named} FROM whole) TO $path (FORMAT parquet, USE_TMP_FILE false)", {}
+    # As aliases of expressions, the names are never parsed.
+    named = zip(map(duckdb.ColumnExpression, types), titles, strict=True)
+    return db.view("whole").select(*(cell.alias(title) for cell, title in named))

@@ -236,6 +236,8 @@ def test_another_model_on_other_rows_is_refused(flags, second, message):
         (f"{USUAL} --positive x", {"y": SEX}, "never holds 'x'"),
         (f"{USUAL} --positive f", {"y": changed(SEX, 5, "ff")}, "row 6 (line 7)"),
         (f"{USUAL} --positive 1 --label-cut 1", {}, "only one of"),
+        (f"{USUAL} --class 0 --class 1 --class 2", {}, "3 classes, but the scores are for 2"),
+        (f"{USUAL} --weight w", {"w": changed(AGE, 1, "1 200")}, "thousands separator"),
         (f"{USUAL} --weight w", {"w": changed(AGE, 1, "-1")}, "'w' holds '-1'"),
         (f"{USUAL} --join s.csv", {}, "--id COL"),
         (f"{USUAL} --join s.csv --id id", {"id": changed(range(ROWS), 1, "")}, "expected an id"),
@@ -253,6 +255,18 @@ def test_names_stay_text_in_queries(name):
     flags = ["--label", names[0], "--logit", names[1], "--identity-cut", "1"]
     result = measured(name, [*flags, "--identity", names[2], "--identity", names[3]])
     assert_groups_are(result, dict(zip(names[2:], SHARES[:2] == 1, strict=True)))
+
+
+def test_a_point_that_may_separate_thousands_is_refused():
+    Path("s.csv").write_text("y;sex;z;w\n1;f;0,5;980\n0;m;1,5;1.050\n")
+    assert "'w' holds '1.050'" in refusal("s.csv", f"{USUAL} --weight w")
+    assert "'w' holds '1.050'" in refusal("s.csv", "--label y --group sex --score w --cut 1000")
+
+
+def test_a_pattern_says_in_what_order_it_found_the_classes():
+    result = run(write(z_10=Z, z_9=Z * 0), "--label y --group sex --logit z_*")
+    assert json.loads(result.stdout) == expected(logits=np.column_stack([Z * 0, Z]))
+    assert "['z_9', 'z_10']" in result.stderr
 
 
 def test_new_rows_need_no_labels_and_are_copied_whole():

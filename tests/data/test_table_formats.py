@@ -58,6 +58,7 @@ SAVED = {
     "windows.jsonl": b"\xef\xbb\xbf" + LINES.replace(b"\n", b"\r\n\r\n"),
     "other keys.jsonl": LINES.replace(b'{"label": 0', b'{"a/b": {"label": 5}, "label": false'),
     "lines.json": LINES,
+    "misnamed.jsonl": json.dumps(ROWS).encode(),
     "list.json": json.dumps(ROWS, indent=2).encode(),
     "s.npz": npz(),
     "packed.npz": npz(np.savez_compressed, classes=["no", "yes"], seed=0),

@@ -21,7 +21,7 @@ class Delimited:
     def __init__(self, path: Path, wanted: Sequence[str], keep_empty: bool) -> None:
         self._path, self._keep_empty = path, keep_empty
         self._header = find_header(path, wanted)
-        self.names = self._header.names
+        self.names, self.separator = self._header.names, self._header.separator
 
     def load(self, db: Database, columns: Sequence[int]) -> None:
         from duckdb import InvalidInputException

@@ -16,11 +16,14 @@ class JsonLines:
     def __init__(self, db: Database, path: Path) -> None:
         from duckdb import InvalidInputException
 
-        self._path, self._has_lines = path, content_suffix(path) != ".json"
+        self._path = path
         # Whole objects, since types guessed from the first rows could round or refuse later ones.
         query = "CREATE TABLE objects AS SELECT json FROM read_json_objects($path, format = $form)"
-        form = "newline_delimited" if self._has_lines else "auto"
         with unpacked(path, drop_mark=True) as plain:
+            with plain.open("rb") as file:
+                is_list = file.read(4096).lstrip().startswith(b"[")
+            self._has_lines = not is_list and content_suffix(path) != ".json"
+            form = "newline_delimited" if self._has_lines else "auto"
             try:
                 db.execute(query, {"path": literal(plain), "form": form})
             except InvalidInputException:
