@@ -65,13 +65,18 @@ class Table(Cells):
         """[rows, width], if the column holds a list of numbers in each cell."""
         if not self.written(column, 0).startswith("["):
             return None
-        lists = f"TRY_CAST({self.cell(column)} AS DOUBLE[])"
-        widths = np.ma.filled(self.array(f"len({lists})"), 0)
-        if (odd := (widths != widths[0]) | (widths == 0)).any():
-            expected = "a list of numbers between commas, as long as the first row's"
+        cell = self.cell(column)
+        if self.types()[cell] == "VARCHAR":  # NumPy prints an array with no commas.
+            spaced = rf"regexp_replace(trim({cell}, '[] '), '\s+', ',', 'g')"
+            cell = f"CASE WHEN contains({cell}, ',') THEN {cell} ELSE '[' || {spaced} || ']' END"
+        lists = f"TRY_CAST({cell} AS DOUBLE[])"
+        # `list_count` leaves out the items that are no numbers.
+        found = self.arrays([f"len({lists})", f"list_count({lists})"])
+        widths, numbers = (np.ma.filled(each, 0) for each in found)
+        if (odd := (widths != widths[0]) | (numbers != widths) | (widths == 0)).any():
+            expected = "a list of numbers, of one length in every row"
             raise self.cell_error(column, int(odd.argmax()), expected)
-        items = np.ma.filled(self.array(f"unnest({lists})"), np.nan)
-        return np.asarray(items).reshape(len(widths), -1)
+        return np.asarray(self.array(f"unnest({lists})")).reshape(len(widths), -1)
 
     def codes(
         self, column: str, allowed: Sequence[int], missing: int | None = None

@@ -113,6 +113,14 @@ def test_a_matrix_is_columns_in_order(tmp_path):
     np.testing.assert_array_equal(np.column_stack(found), matrix)
 
 
+def test_lists_as_python_and_numpy_print_them(tmp_path):
+    content = b'z\n"[1, 2.5, -3]"\n"[ 1.   2.5\n -3. ]"\n'
+    assert opened(tmp_path, "s.csv", content, "z").matrix("z").tolist() == [[1, 2.5, -3]] * 2
+    for odd in (b"[1 ... 3]", b'"[1,5 2,5]"', b"[1 2]"):
+        with pytest.raises(ValueError, match=r"row 3 .* a list of numbers"):
+            opened(tmp_path, "s.csv", content + odd, "z").matrix("z")
+
+
 @pytest.fixture
 def parts(tmp_path):
     """The second part has its columns in another order, and only the third has fractions."""
