@@ -26,7 +26,10 @@ class Divergence(ABC):
 
     @abstractmethod
     def gradient(self, prior: Tensor, lam: float) -> Gradient:
-        """That of `lam` times the divergence from a fixed `prior`. It allocates nothing."""
+        """That of `lam` times the divergence from a fixed `prior`. It allocates nothing.
+
+        It must be exactly 0 at the prior, since Adagrad would make a full step of any rounding.
+        """
 
     @abstractmethod
     def moments(self, posterior: Tensor) -> Tensor:
@@ -51,12 +54,13 @@ class KL(Divergence):
         return (shift.square() * (-prior[1]).exp() + log_ratio.expm1() - log_ratio).sum(-1) / 2
 
     def gradient(self, prior: Tensor, lam: float) -> Gradient:
-        pull = lam * (-prior[1]).exp()
-        half_pull, offset = pull / 2, prior.new_tensor(-lam / 2)
+        prior_variance = prior[1].exp()
+        pull = torch.stack([lam / prior_variance, lam / 2 / prior_variance])
 
         def write(posterior: Tensor, variance: Tensor, out: Tensor) -> None:
-            torch.sub(posterior[..., 0, :], prior[0], out=out[..., 0, :]).mul_(pull)
-            torch.addcmul(offset, variance, half_pull, out=out[..., 1, :])
+            torch.sub(posterior[..., 0, :], prior[0], out=out[..., 0, :])
+            torch.sub(variance, prior_variance, out=out[..., 1, :])
+            out.mul_(pull)
 
         return write
 
@@ -78,12 +82,12 @@ class Wasserstein(Divergence):
         return ((posterior[..., 0, :] - prior[0]).square() + spread.square()).sum(-1)
 
     def gradient(self, prior: Tensor, lam: float) -> Gradient:
-        prior_std = _std(prior)
+        prior_std = prior[1].exp().sqrt()
 
         def write(posterior: Tensor, variance: Tensor, out: Tensor) -> None:
-            torch.sub(posterior[..., 0, :], prior[0], out=out[..., 0, :]).mul_(2 * lam)
-            std = torch.sqrt(variance, out=out[..., 1, :])
-            torch.addcmul(variance, std, prior_std, value=-1, out=std).mul_(lam / INITIAL_STD**2)
+            std = torch.sqrt(variance, out=out[..., 0, :])  # until the means need their place
+            torch.sub(std, prior_std, out=out[..., 1, :]).mul_(std).mul_(lam / INITIAL_STD**2)
+            torch.sub(posterior[..., 0, :], prior[0], out=std).mul_(2 * lam)
 
         return write
 

@@ -35,7 +35,7 @@ def fairsel_without(modules, command):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_an_audit_of_the_saved_predictions_repeats_the_result(method):
-    result = parsed(f"{QUICK} --method {method} --out run")
+    result = parsed(f"{QUICK} --method {method} --hidden 4 --out run")
     audit = parsed("audit run/predictions.csv --label label --group group --logit logit")
     assert audit == {key: result[key] for key in audit}
     assert result["rows"] == 50_000

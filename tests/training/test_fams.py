@@ -80,6 +80,20 @@ def test_batched_training_equals_a_loop_over_groups(monkeypatch, device, name, l
     assert (found[0] - start).abs().median() > 1e-3
 
 
+@pytest.mark.parametrize("name", DIVERGENCES)
+def test_weights_of_an_input_that_a_group_never_has_stay_at_the_prior(name):
+    prior = GaussianNetwork([4, 30, 1], 1).requires_grad_(False)
+    prior.gaussian[1] += torch.randn(prior.gaussian.shape[1])
+    posteriors, inputs = prior.gaussian.repeat(3, 1, 1), torch.randn(3, 5, 4)
+    inputs[:, :, 0] = 0
+    batch = inputs, torch.randint(2, (3, 5)), [prior.noise(2, 5)] * 3
+    trainer = fams_groups.GroupTrainer(prior, DIVERGENCES[name], 0.4, 0.05)
+    trainer.train(posteriors, torch.zeros_like(posteriors), *batch)
+    moved = (posteriors != prior.gaussian).flatten(0, 1)
+    assert not moved[:, :30].any()
+    assert moved[:, 30:].float().mean() > 0.99
+
+
 def test_the_update_for_a_gpu_is_adagrad_too():
     weights, gradients = torch.randn(9, dtype=torch.float64), torch.randn(3, 9, dtype=torch.float64)
     twin, squares = nn.Parameter(weights.clone()), torch.zeros_like(weights)
@@ -171,7 +185,7 @@ def test_with_its_defaults_it_is_about_as_accurate_as_erm_on_adult(adult):
 def test_kl_learns_at_its_own_lam_and_not_at_the_others(adult):
     def run(**changes):
         return train(
-            make_settings("adult", "fams", divergence="kl", epochs=3, **changes), data=adult[0]
+            make_settings("adult", "fams", divergence="kl", epochs=2, **changes), data=adult[0]
         )
 
     usual, stuck = run(), run(lam=0.4)

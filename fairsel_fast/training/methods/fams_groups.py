@@ -110,22 +110,14 @@ class _Layer:
             for_mean, for_std = upstream, (by_draw * noise).flatten(1, 2)
         for_variance = for_std.div_(std)  # Twice the gradient: the half comes in below.
 
-        for total, part in zip(
-            self.mean_gradient, _affine_gradients(inputs, for_mean), strict=True
-        ):
-            total.add_(part)
-        parts = _affine_gradients(squared, for_variance)
-        for total, part, value in zip(
-            self.log_variance_gradient, parts, self.variance, strict=True
-        ):
-            total.addcmul_(part, value, value=0.5)
+        self.mean_gradient[0].add_(inputs.mT @ for_mean)
+        self.mean_gradient[1].add_(for_mean.sum(1, keepdim=True))
+        for_weights, for_bias = self.log_variance_gradient
+        for_weights.addcmul_(squared.mT @ for_variance, self.variance[0], value=0.5)
+        for_bias.addcmul_(for_variance.sum(1, keepdim=True), self.variance[1], value=0.5)
         if is_first:
             return upstream
         for_inputs = (for_variance @ self.variance[0].mT).mul_(inputs)
         for_inputs.baddbmm_(for_mean, self.mean[0].mT)
         below: Tensor = torch.ops.aten.elu_backward(for_inputs, 1, 1, 1, True, inputs)
         return below
-
-
-def _affine_gradients(inputs: Tensor, upstream: Tensor) -> tuple[Tensor, Tensor]:
-    return inputs.mT @ upstream, upstream.sum(1, keepdim=True)
