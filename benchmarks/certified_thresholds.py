@@ -125,12 +125,12 @@ OVERLAPPING = (Kind(0.3, "a"), Kind(0.3, "b"), Kind(0.2, "ab", overconfident), K
 RISKY = (Kind(1.0, "a", just_too_risky),)
 SETTINGS = {
     "Calibrated": Setting(EQUAL),
-    "One overconfident group": Setting(UNEQUAL),
+    "One overconfident group": Setting(UNEQUAL, max_risk=0.1),
     "Overlapping groups": Setting(OVERLAPPING),
     "Whole-number scores": Setting(EQUAL, whole_scores=True),
     "Separate cut-offs": Setting(EQUAL, separate=True),
     "1 − precision, overconfident": Setting(UNEQUAL, "fdr", 0.2),
-    "False negatives, overconfident": Setting(UNEQUAL, "fnr", 0.25),
+    "False negatives, overconfident": Setting(UNEQUAL, "fnr", 0.35),
     "False negatives, separate": Setting(UNEQUAL, "fnr", 0.1, separate=True),
     "False positives, overconfident": Setting(UNEQUAL, "fpr", 0.05),
     "Every rule just too risky": Setting(RISKY),
@@ -168,7 +168,9 @@ def print_guarantees(trials):
         found = simulate(setting, trials)
         counts = [f"{round(found[key] * trials):,}" for key in list(found)[:3]]
         coverages = f"{found['coverage']:.3f}", f"{setting.best_coverage():.3f}"
-        print("", name, f"{setting.max_risk:.0%}", *counts, *coverages, "", sep=" | ", flush=True)
+        print(
+            "|", " | ".join([name, f"{setting.max_risk:.0%}", *counts, *coverages]), "|", flush=True
+        )
 
 
 def print_speed(rows):

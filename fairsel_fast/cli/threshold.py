@@ -35,6 +35,7 @@ def _file(metavar: str, text: str) -> Any:
 @takes_columns
 def threshold(
     file: File,
+    *,
     max_risk: Annotated[
         float | None, _choice("R", "Certify that every group's risk is at most this, as 0.05.")
     ] = None,
@@ -60,7 +61,7 @@ def threshold(
         int | None, _choice("K", "The class that is flagged.", default="1")
     ] = None,
     rule: Annotated[Path | None, _choice("RULE.json", "Or use a saved rule on FILE.")] = None,
-    columns: Columns = Columns(),  # noqa: B008
+    columns: Columns,
     save: Annotated[Path | None, _file("RULE.json", "Save the rule in this new file.")] = None,
     out: Annotated[
         Path | None, _file("NEW_FILE", "Copy FILE to here, with each row's decision.")

@@ -26,7 +26,8 @@ from fairsel_fast.metrics.groups import UnknownGroup
 from fairsel_fast.metrics.identities import AnyGroups
 from fairsel_fast.metrics.scores import given_kind
 
-Floats, Mask = NDArray[np.float64], NDArray[np.bool_]
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 Cutoffs = tuple[float | None, ...]
 
 
@@ -187,7 +188,7 @@ def _separate_cutoffs(
     clear: _Side, flag: _Side, allowed: Fraction, flag_share: float | None, dtype: torch.dtype
 ) -> Cutoffs:
     if flag_share is None:
-        flags = np.arange(flag.most_within(float(allowed)) + 1)
+        flags = np.arange(int(flag.most_within(float(allowed))) + 1)
     else:
         flags = flag.most_within(float(allowed * Fraction(repr(flag_share)))).reshape(1)
     clears = clear.most_within(float(allowed) - flag.spent[flags])

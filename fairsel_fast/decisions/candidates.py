@@ -26,7 +26,7 @@ class Candidates:
     pairs: NDArray[np.intp]  # [2, candidates]: an index into each list. Fixed before any row.
 
     def __len__(self) -> int:
-        return self.pairs.shape[1]
+        return len(self.pairs[0])
 
     def __getitem__(self, index: int) -> tuple[float | None, float | None]:
         clear, flag = self.pairs[:, index]

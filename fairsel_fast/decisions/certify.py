@@ -84,17 +84,14 @@ def certify_threshold(
     candidates = separate_candidates(rows, risk == "fdr") if separate else shared_candidates(rows)
     tally = _Tally(sample, candidates, chosen_risk)
     level = delta / len(candidates)
-    is_tested = tally.group_rows >= min_group_size
-    best, passes = _choose(tally, np.flatnonzero(is_tested), max_risk, level)
+    large_enough = np.flatnonzero(tally.group_rows >= min_group_size)
+    best, passes = _choose(tally, large_enough, max_risk, level)
 
     tested, mistakes = (counts[:, 0] for counts in tally.counts(slice(None), [best]))
+    counts = np.stack([tally.group_rows, tested, mistakes], 1).tolist()
     tests = tuple(
-        _group_test(name, *counts, max_risk, level)
-        for name, counts in zip(
-            tally.names,
-            np.stack([is_tested, tally.group_rows, tested, mistakes], 1).tolist(),
-            strict=True,
-        )
+        _group_test(name, own, min_group_size, max_risk, level)
+        for name, own in zip(tally.names, counts, strict=True)
     )
     coverage = float(tally.accepted[best]) / max(len(rows.values), 1)
     certificate = Certificate(
@@ -165,18 +162,14 @@ def _choose(
 
 
 def _group_test(
-    name: GroupName,
-    is_tested: int,
-    rows: int,
-    tested: int,
-    mistakes: int,
-    max_risk: float,
-    level: float,
+    name: GroupName, counts: list[int], min_group_size: int, max_risk: float, level: float
 ) -> GroupTest:
+    rows, tested, mistakes = counts
     p_value = float(p_values(mistakes, tested, max_risk))
-    if not is_tested or p_value <= level:
-        status: Literal["passes", "set aside"] = "passes" if is_tested else "set aside"
-        return GroupTest(name, status, rows, tested, mistakes, p_value, None)
+    if rows < min_group_size:
+        return GroupTest(name, "set aside", rows, tested, mistakes, p_value, None)
+    if p_value <= level:
+        return GroupTest(name, "passes", rows, tested, mistakes, p_value, None)
     needed = rows_to_pass(mistakes / tested, max_risk, level) if tested else None
     rows_needed = None if needed is None else max(-(-needed * rows // tested), rows + 1)
     return GroupTest(name, "blocks", rows, tested, mistakes, p_value, rows_needed)

@@ -208,7 +208,7 @@ class ThresholdRule:
 
 
 def name_decisions(decisions: Tensor) -> NDArray[np.object_]:
-    return np.array(DECISIONS, dtype=object)[decisions.cpu().numpy()]
+    return np.asarray(np.array(DECISIONS, dtype=object)[decisions.cpu().numpy()])
 
 
 def tally_decisions(decisions: Tensor) -> dict[str, int]:

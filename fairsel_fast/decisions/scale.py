@@ -118,7 +118,7 @@ class Scale:
         """A value's confidence as the curves report it: kappa for logits and probabilities."""
         if self.kind == "probs" and self.classes is not None:
             return max(float(logit(value)) + math.log(self.classes - 1), 0.0) / 2
-        if self.kind == "probs":
+        if self.kind == "probs" and self.cut is not None:
             return abs(float(logit(value) - logit(self.cut))) / 2
         halved = self.kind == "logits" and self.classes is None
         return float(self.level(value)) / (2 if halved else 1)

@@ -20,6 +20,8 @@ def share(fraction: float, limit: float | None = None) -> str:
     """A measured share, with the digits that it takes to tell it from 0, 1 and `limit`."""
     if math.isnan(fraction):
         return "undefined"
+    if fraction == limit:
+        return percent(fraction)
     marks = [mark for mark in (0.0, 1.0, limit) if mark is not None and mark != fraction]
     for places in range(1, 16):
         shown = round(Decimal(fraction) * 100, places)

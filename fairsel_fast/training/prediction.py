@@ -80,7 +80,7 @@ def predict_file(
     columns = _columns(saved, table, logits, probs)
     accepted, counts = columns["confidence"] >= (threshold or 0), {}
     if rule is not None:
-        scored = rule.read(**{rule.kind: logits if rule.kind == "logits" else probs})
+        scored = rule.read(logits=logits) if rule.kind == "logits" else rule.read(probs=probs)
         decisions = rule.decide_on(scored)
         columns["prediction"] = _named(saved, scored.predictions)  # The rule may move the cut.
         columns["decision"], counts = name_decisions(decisions), tally_decisions(decisions)
@@ -124,4 +124,4 @@ def _columns(saved: SavedRun, table: Table, logits: Tensor, probs: Tensor) -> di
 
 
 def _named(saved: SavedRun, predicted: Tensor) -> NDArray[np.object_]:
-    return np.array(list(map(str, saved.class_names)), dtype=object)[predicted.numpy()]
+    return np.asarray(np.array(list(map(str, saved.class_names)), object)[predicted.numpy()])

@@ -112,7 +112,7 @@ def test_users_text_stays_text():
         ("age,income,job\nold,1,a\n", "run new.csv --out out.csv", "(line 2): column 'age'"),
         ("mine", "run people.csv --out new.csv", "never overwritten"),
         ("", ". people.csv --out out.csv", "not a run's folder"),
-        ("", "run people.csv --out out.parquet", "plain CSV"),
+        ("", "run people.csv --out out.xlsx", "name a .csv"),
         ("", "run people.csv --out out.csv --threshold nan", "threshold must be"),
     ],
 )

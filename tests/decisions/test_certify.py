@@ -1,0 +1,259 @@
+"""`certify_threshold`, against tests done one candidate and one group at a time."""
+
+import importlib.util
+import math
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy.special import expit, softmax
+from scipy.stats import binom
+
+import fairsel_fast as fs
+from fairsel_fast.decisions.candidates import separate_candidates, shared_candidates
+from fairsel_fast.decisions.scale import read_scored
+
+CPU = torch.device("cpu")
+
+
+def rows(size=4000, seed=0):
+    rng = np.random.default_rng(seed)
+    logits = rng.normal(-0.5, 4, size)
+    return (rng.random(size) < expit(logits)).astype(int), rng.integers(2, size=size), logits
+
+
+def of_kind(kind, logits):
+    """The arguments, each row's prediction, and the value that cut-offs are compared with."""
+    three = np.stack([np.zeros_like(logits), logits, np.cos(logits * 50) - 4], 1)
+    ordered = np.sort(three, 1)
+    kappa = (ordered[:, 2] - np.logaddexp(ordered[:, 0], ordered[:, 1]) + math.log(2)) / 2
+    p, deciles, sure = expit(logits), np.ceil(expit(logits / 3) * 10), -np.exp(-abs(logits))
+    return {
+        "logits": ({"logits": logits}, logits > 0, logits),
+        "logits, cut": ({"logits": logits, "cut": 0.3}, logits > 0.3, logits),
+        "probs": ({"probs": p}, p > 0.5, p),
+        "probs, cut": ({"probs": p, "cut": 0.3}, p > 0.3, p),
+        "rounded probs": ({"probs": p.round(2)}, p.round(2) > 0.5, p.round(2)),
+        "deciles": ({"scores": deciles, "cut": 5}, deciles > 5, deciles),
+        "confidence": ({"confidence": sure, "predictions": logits > 0}, logits > 0, sure),
+        "class logits": ({"logits": three}, three.argmax(1), kappa),
+        "class probs": ({"probs": softmax(three, 1)}, three.argmax(1), softmax(three, 1).max(1)),
+    }[kind]
+
+
+KINDS = [
+    *("logits", "logits, cut", "probs", "probs, cut", "rounded probs", "deciles"),
+    *("confidence", "class logits", "class probs"),
+]
+
+
+def accepted_by(clear, flag, values, predicted, positive_class, two_sided):
+    def reach(cutoff, upward):
+        return np.zeros(len(values), bool) if cutoff is None else upward(values, cutoff)
+
+    low = np.less_equal if two_sided else np.greater_equal
+    ways = (low, np.greater_equal) if positive_class == 1 else (np.greater_equal, low)
+    return np.where(predicted == positive_class, reach(flag, ways[1]), reach(clear, ways[0]))
+
+
+def risk_counts(risk, labels, predicted, positive_class, accepted):
+    positive, flagged = labels == positive_class, predicted == positive_class
+    among, mistake = {
+        "error": (True, labels != predicted),
+        "fdr": (flagged, ~positive),
+        "fnr": (positive, ~flagged),
+        "fpr": (~positive, flagged),
+    }[risk]
+    return (accepted & among & mistake).sum(), (accepted & among).sum()
+
+
+@pytest.mark.parametrize(
+    ("kind", "risk", "positive_class"),
+    [
+        *((kind, "error", 1) for kind in KINDS),
+        *(
+            (kind, *risk)
+            for kind in ("probs", "class logits")
+            for risk in (("fdr", 0), ("fnr", 1), ("fpr", 1))
+        ),
+    ],
+)
+def test_the_rule_is_the_passing_candidate_with_most_coverage(kind, risk, positive_class):
+    labels, groups, logits = rows()
+    arguments, predicted, values = of_kind(kind, logits)
+    rule = fs.certify_threshold(
+        labels, groups, **arguments, max_risk=0.1, risk=risk, positive_class=positive_class
+    )
+    candidates = shared_candidates(rule.read(**arguments))
+    assert len(candidates) == rule.certificate.candidates == 100
+    best = np.zeros(len(labels), bool)
+    for index in range(100):
+        ways = values, predicted, positive_class, rule.cut is not None
+        accepted = accepted_by(*candidates[index], *ways)
+        counts = [
+            risk_counts(risk, labels, predicted, positive_class, accepted & (groups == group))
+            for group in (0, 1)
+        ]
+        p_values = binom.cdf(*np.transpose(counts), 0.1)
+        if p_values.max() <= 0.05 / 100 and accepted.sum() > best.sum():
+            best, best_counts, best_p_values = accepted, counts, p_values
+    assert 0.2 < best.mean() == rule.coverage < 1
+    assert (np.asarray(rule.accept(**arguments)) == best).all()
+    assert [(test.mistakes, test.tested) for test in rule.certificate.tests] == best_counts
+    assert [test.p_value for test in rule.certificate.tests] == pytest.approx(best_p_values)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_rule_is_a_point_of_the_curves(kind):
+    labels, groups, logits = rows()
+    arguments = of_kind(kind, logits)[0]
+    rule = fs.certify_threshold(labels, groups, **arguments, max_risk=0.05)
+    curves = fs.coverage_curves(labels, groups, **arguments, points=None)
+    assert curves.coverage[curves.threshold >= rule.threshold][-1] == rule.coverage
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_candidate_depends_on_a_row_that_it_accepts(kind):
+    """That is what makes the binomial test exact."""
+    logits = rows(1000)[2]
+
+    def read(logits):
+        arguments = dict(of_kind(kind, logits)[0])
+        predictions, cut = arguments.pop("predictions", None), arguments.pop("cut", None)
+        return read_scored(*arguments.popitem(), predictions, cut, 1, CPU)
+
+    scored = read(logits)
+    for make in (shared_candidates, lambda scored: separate_candidates(scored, False)):
+        candidates = make(scored)
+        index = 30 if len(candidates) == 100 else 1520
+        accepted = fs.ThresholdRule.on(scored.scale, *candidates[index]).accept_on(scored).numpy()
+        assert 0.3 < accepted.mean() < 0.75
+        moved = np.where(accepted, np.where(np.arange(1000) % 3, 20.0, -20.0), logits)
+        assert make(read(moved))[index] == candidates[index]
+
+
+def test_separate_cutoffs_pay_for_their_search_and_can_win():
+    labels, groups, logits = rows(8000)
+    options = {"logits": logits, "risk": "fnr", "max_risk": 0.04}
+    shared = fs.certify_threshold(labels, groups, **options)
+    rule = fs.certify_threshold(labels, groups, **options, separate=True)
+    assert rule.coverage > shared.coverage + 0.1
+    assert (rule.flag, rule.certificate.candidates) == (0, 5149)
+    accepted = (logits <= rule.clear) | (logits > 0)
+    for group in (0, 1):
+        counts = risk_counts("fnr", labels, logits > 0, 1, accepted & (groups == group))
+        assert binom.cdf(*counts, 0.04) <= 0.05 / 5149
+
+
+def faultless(sizes):
+    groups = np.repeat(list(sizes), list(sizes.values()))
+    return np.ones(len(groups), int), groups, np.full(len(groups), 3.0)
+
+
+def test_a_small_group_blocks_until_it_has_the_rows_that_it_was_told():
+    labels, groups, logits = faultless({"large": 1000, "small": 20})
+    rule = fs.certify_threshold(labels, groups, logits=logits, max_risk=0.05)
+    assert (rule.threshold, rule.coverage, rule.accept(logits=logits).any()) == (None, 0, False)
+    assert rule.certificate.blocking_groups == ["small"]
+    needed = rule.certificate.tests[1].rows_needed
+    assert needed == math.ceil(math.log(0.05 / 100) / math.log(0.95)) == 149
+    assert "'small' blocks it" in (said := " ".join(rule.certificate.explain()))
+    assert "needs about 149 rows, and it has 20" in said
+    for size, threshold in ((needed - 1, None), (needed, 0)):
+        labels, groups, logits = faultless({"large": 1000, "small": size})
+        rule = fs.certify_threshold(labels, groups, logits=logits, max_risk=0.05)
+        assert rule.threshold == threshold
+
+
+def test_small_groups_are_set_aside_and_listed():
+    labels, groups, logits = faultless({"large": 1000, "small": 20})
+    options = {"logits": logits, "max_risk": 0.05}
+    rule = fs.certify_threshold(labels, groups, **options, min_group_size=21)
+    assert (rule.coverage, rule.certificate.uncertified_groups) == (1, ["small"])
+    assert fs.certify_threshold(labels, groups, **options, min_group_size=20).threshold is None
+    assert fs.certify_threshold(labels, groups, **options, min_group_size=1001).threshold is None
+    assert fs.certify_threshold(labels, groups, **options, unknown_group="small").coverage == 1
+    assert fs.certify_threshold([], [], logits=[], max_risk=0.05).threshold is None
+
+
+def test_a_group_with_no_tested_rows_or_too_much_risk_blocks():
+    labels, groups, logits = faultless({"a": 1000, "b": 1000})
+    logits[1000:], labels[1000:] = -3, np.arange(1000) % 5 == 0
+    for risk, cause in (("fdr", "no flagged rows among its 1,000"), ("error", "would not help")):
+        rule = fs.certify_threshold(labels, groups, logits=logits, max_risk=0.05, risk=risk)
+        assert rule.certificate.blocking_groups == ["b"]
+        assert rule.certificate.tests[1].rows_needed is None
+        assert cause in " ".join(rule.certificate.explain())
+
+
+def test_overlapping_groups_must_each_pass():
+    labels, groups, logits = rows()
+    members = {"a": groups == 0, "all": groups >= 0, "early": np.arange(4000) < 1000}
+    options = {"logits": logits, "max_risk": 0.08}
+    rule = fs.certify_threshold(labels, fs.Identities(members), **options)
+    alone = [
+        fs.certify_threshold(labels, member, **options, unknown_group=False).threshold
+        for member in members.values()
+    ]
+    assert rule.threshold == max(alone) > min(alone)
+    assert [test.rows for test in rule.certificate.tests] == [m.sum() for m in members.values()]
+
+
+def test_containers_order_and_device_make_no_difference(device):
+    labels, groups, logits = rows(2000)
+    logits = logits.astype(np.float32)
+    expected = fs.certify_threshold(labels, groups, logits=logits, max_risk=0.1).to_dict()
+    for convert in (
+        pd.Series,
+        np.ndarray.tolist,
+        np.flip,
+        lambda x: torch.tensor(x, device=device),
+    ):
+        rule = fs.certify_threshold(
+            convert(labels), convert(groups), logits=convert(logits), max_risk=0.1
+        )
+        assert rule.to_dict() == expected
+    assert rule.accept(logits=convert(logits)).device.type == device.type
+    options = {"logits": logits, "max_risk": 0.1, "label_cut": 0.5}
+    assert fs.certify_threshold(labels * 0.6, groups, **options).to_dict() == expected
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"weights": [1, 1]}, "does not hold with weights"),
+        ({"max_risk": 5}, "such as 0.05 for 5%, not 5"),
+        ({"delta": 0}, "delta must lie"),
+        ({"risk": "recall"}, "risk must be one of"),
+        ({"logits": [1, math.nan]}, "logits has nan at row 1"),
+        ({"logits": [[1, 2], [math.nan, 0]]}, "logits has nan at row 1"),
+        ({"logits": None, "probs": [0.5, 1.39]}, "probs has 1.39 at row 1"),
+        ({"logits": None, "probs": [0.5, 1], "cut": 1}, "strictly between"),
+        ({"labels": [0, 2]}, "labels has 2 at row 1"),
+        ({"positive_class": 2}, "positive_class must be"),
+    ],
+)
+def test_bad_input_is_refused(change, message):
+    arguments = {"labels": [0, 1], "groups": [0, 1], "logits": [1, 2], "max_risk": 0.1}
+    with pytest.raises(ValueError, match=message):
+        fs.certify_threshold(**arguments | change)
+
+
+@pytest.fixture(scope="module")
+def study():
+    path = Path(__file__).parents[2] / "benchmarks" / "certified_thresholds.py"
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module
+
+
+@pytest.mark.parametrize(
+    ("name", "coverage"),
+    [("Calibrated", 0.33), ("One overconfident group", 0.2), ("Every rule just too risky", 0)],
+)
+def test_in_simulation_certified_rules_keep_the_limit_and_others_do_not(study, name, coverage):
+    found = study.simulate(study.SETTINGS[name], trials=40)
+    assert found["failed"] <= 0.05 < found["failed_by_eye"]
+    assert found["coverage"] >= coverage
