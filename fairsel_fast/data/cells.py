@@ -31,7 +31,8 @@ class Cells:
     are all with `every_column`; any other costs another pass over the file when it is first used.
     `keep_empty` keeps a row that has all its cells, each empty.
 
-    Queries find the rows in the view `cells`, with each column under its `cell` name.
+    Queries find the rows in the view `cells`, with each column under its `cell` name. The view is
+    always in file order: after `take`, results are reordered, which costs far less than the cells.
     """
 
     def __init__(
@@ -56,12 +57,14 @@ class Cells:
             self._wanted.update(range(len(self.names)))
         self._loaded: set[int] = set()
         self._file_rows: int | None = None
-        self._taken: NDArray[np.intp] | None = None
+        self._taken: NDArray[np.intp] | None = None  # The rows in use, as rows of the file,
+        self._order: NDArray[np.intp] | None = None  # and as rows of the view.
         if columns or every_column:
             self._load()
 
     def __len__(self) -> int:
-        return int(self._one("SELECT count(*) FROM cells"))
+        self._load()
+        return (self._file_rows or 0) if self._taken is None else len(self._taken)
 
     def close(self) -> None:
         """Free the cells, which for a large file take gigabytes."""
@@ -98,7 +101,10 @@ class Cells:
         )
 
     def written(self, column: str, row: int) -> str:
-        return str(self._one(f"SELECT {self.text(column)} FROM cells LIMIT 1 OFFSET {int(row)}"))
+        text = self.text(column)
+        self._load()
+        place = int(row if self._order is None else self._order[row])
+        return str(self._one(f"SELECT {text} FROM cells LIMIT 1 OFFSET {place}"))
 
     def locate(self, row: int) -> str:
         return self._source.locate(int(row if self._taken is None else self._taken[row]))
@@ -127,7 +133,8 @@ class Cells:
         """One array for each expression, masked where it is null."""
         selected = ", ".join(f"{each} AS value{index}" for index, each in enumerate(expressions))
         with self._reading():
-            return list(self.execute(f"SELECT {selected} FROM cells").fetchnumpy().values())
+            found = self.execute(f"SELECT {selected} FROM cells").fetchnumpy().values()
+        return list(map(self._in_order, found))
 
     def execute(self, query: str, **parameters: object) -> Database:
         self._load()
@@ -139,6 +146,9 @@ class Cells:
         """The connection, with the columns in use loaded."""
         self._load()
         return self._db
+
+    def _in_order(self, rows: Any) -> Any:
+        return rows if self._order is None else rows[self._order]
 
     def _load(self) -> None:
         columns = sorted(self._wanted or range(len(self.names)))
@@ -158,17 +168,16 @@ class Cells:
         self._file_rows = rows
 
     def _show(self) -> None:
-        if self._taken is None:
-            self._db.execute("CREATE OR REPLACE VIEW cells AS FROM file")
-            return
-        self._db.register("places", {"origin": self._taken, "place": np.arange(len(self._taken))})
-        with self._reading():
-            self._db.execute(
-                f"""CREATE OR REPLACE TABLE taken AS SELECT {query_names(sorted(self._loaded))}
-                    FROM (SELECT *, row_number() OVER () - 1 AS origin FROM file)
-                    JOIN places USING (origin) ORDER BY place;
-                    CREATE OR REPLACE VIEW cells AS FROM taken"""
-            )
+        used = np.full(self._file_rows or 0, self._taken is None)
+        if self._taken is not None:
+            used[self._taken] = True
+            self._order = np.cumsum(used)[self._taken] - 1
+        shown = "file"
+        if not used.all():
+            self._db.register("uses", {"used": used})
+            shown = "file POSITIONAL JOIN uses WHERE used"
+        columns = query_names(sorted(self._loaded))
+        self._db.execute(f"CREATE OR REPLACE VIEW cells AS SELECT {columns} FROM {shown}")
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -186,6 +195,8 @@ class Cells:
         # In pieces, or two million comments would be held once more while they are converted.
         result = self.execute(f"SELECT {expressions} FROM cells")
         with self._reading():
+            if self._order is not None:
+                yield from map(result.fetchall().__getitem__, self._order.tolist())
             while rows := result.fetchmany(_FETCHED_ROWS):
                 yield from rows
 

@@ -35,18 +35,24 @@ class Ids:
 
     def read(self) -> NDArray[Any]:
         """Integers, which sort fastest, or else text. `7.0` is `7`; `007` is not."""
+        table, cell = self.table, self.table.cell(self.column)
+        if table.types()[cell] in ("INTEGER", "UINTEGER", "BIGINT"):
+            ids = table.array(f"{cell}::BIGINT")
+        else:
+            ids = self._from_text()
+        if np.ma.is_masked(ids):
+            raise table.cell_error(self.column, int(ids.mask.argmax()), "an id")
+        return np.asarray(ids)
+
+    def _from_text(self) -> Any:
         text = self.table.text(self.column)
-        tidy = rf"regexp_replace({text}, '^(-?(?:0|[1-9]\d*))[.,]0{{1,2}}$', '\1')"
-        number = f"TRY_CAST({text} AS BIGINT)"
-        whole = (
-            f"CASE WHEN {number}::VARCHAR = {text} OR {number}::VARCHAR = {tidy} THEN {number} END"
-        )
-        if not np.ma.is_masked(ids := self.table.array(whole)):
-            return np.asarray(ids)
-        missing = self.table.array(f"lower({text}) IN ('', 'nan', '#n/a')")
-        if missing.any():
-            raise self.table.cell_error(self.column, int(missing.argmax()), "an id")
-        return np.asarray(self.table.array(tidy))
+        tidy = rf"""CASE WHEN lower({text}) IN ('', 'nan', '#n/a') THEN NULL
+                    WHEN NOT contains({text}, '.0') AND NOT contains({text}, ',0') THEN {text}
+                    ELSE regexp_replace({text}, '^(-?(?:0|[1-9]\d*))[.,]00?$', '\1') END"""
+        query = f"""SELECT 1 FROM (SELECT {tidy} AS id FROM cells)
+                    WHERE TRY_CAST(id AS BIGINT)::VARCHAR IS DISTINCT FROM id LIMIT 1"""
+        has_words = self.table.execute(query).fetchall()
+        return self.table.array(tidy if has_words else f"({tidy})::BIGINT")
 
     def describe(self, chosen: NDArray[np.bool_]) -> str:
         """How many rows are chosen, with the first few."""

@@ -153,8 +153,6 @@ class Predictions:
 
     def write(self, out: Path, columns: Mapping[str, Any]) -> list[str]:
         """Copy the file to `out`, with `columns` added. See `write_with_columns`."""
-        if not self._table.is_whole:
-            raise ValueError(f"a copy of {self.path} needs all its rows, and some were left out")
         return write_with_columns(self._table, out, columns)
 
     def _check_same(self, other: Table, column: str) -> None:

@@ -76,7 +76,8 @@ class Table(Cells):
         if (odd := (widths != widths[0]) | (numbers != widths) | (widths == 0)).any():
             expected = "a list of numbers, of one length in every row"
             raise self.cell_error(column, int(odd.argmax()), expected)
-        return np.asarray(self.array(f"unnest({lists})")).reshape(len(widths), -1)
+        items = self.execute(f"SELECT unnest({lists}) AS item FROM cells").fetchnumpy()["item"]
+        return np.asarray(self._in_order(np.reshape(items, (-1, widths[0]))))
 
     def codes(
         self, column: str, allowed: Sequence[int], missing: int | None = None

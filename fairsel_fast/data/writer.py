@@ -42,6 +42,8 @@ def write_with_columns(table: Table, out: Path, columns: Mapping[str, Any]) -> l
     import duckdb
 
     check_new_file(out)
+    if not table.is_whole:
+        raise ValueError(f"a copy of {table.path} needs all its rows, and some were left out")
     cells = table.every_cell()
     added = {f"added{index}": _vector(values) for index, values in enumerate(columns.values())}
     rows = len(table)

@@ -163,6 +163,11 @@ def test_labels_and_groups_from_a_second_file(ours, theirs):
     assert (json.loads(result.stdout), result.stderr) == (expected(), "")
 
 
+def test_a_code_is_not_the_number_that_it_looks_like():
+    write("truth.csv", ["y", "sex"], id=changed(range(ROWS), 7, "007"))
+    assert "not in truth.csv: 1 of 240 ('7'" in refusal(write("s.parquet", ["id", "z"]), JOINED)
+
+
 def test_unmatched_rows_are_refused_or_counted():
     write("truth.csv", ["id", "y", "sex"], ORDER[ORDER != 4])
     write("s.csv", ["id", "z"])

@@ -166,11 +166,12 @@ def test_a_cut_reads_every_type_alike(tmp_path):
 
 
 def test_rows_are_taken_in_order_from_a_long_file(tmp_path):
-    rows = np.random.default_rng(0).permutation(300_000)
-    frame = polars.DataFrame({"x": np.arange(len(rows)), "y": -np.arange(len(rows))})
+    rows, x = np.random.default_rng(0).integers(300_000, size=200_000), np.arange(300_000)
+    frame = polars.DataFrame({"x": x, "y": np.column_stack([x, -x])})
     frame.write_parquet(tmp_path / "s.parquet", row_group_size=20_000)
     table = Table(tmp_path / "s.parquet", ["x"])
     table.take(rows)
     np.testing.assert_array_equal(table.numbers("x"), rows)
-    np.testing.assert_array_equal(table.numbers("y"), -rows)
+    np.testing.assert_array_equal(table.matrix("y"), np.column_stack([rows, -rows]))
+    assert table.texts("x") == list(map(str, rows))
     assert f"row {rows[7] + 1}: column 'x' holds '{rows[7]}'" in str(table.cell_error("x", 7, ""))
