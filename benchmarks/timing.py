@@ -27,12 +27,16 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
 
 
 def time_together(
-    contenders: Contenders, device: str = "cpu", rounds: int = 9, seconds: float = 0.02
+    contenders: Contenders,
+    device: str = "cpu",
+    rounds: int = 9,
+    seconds: float = 0.02,
+    warm_up: bool = True,
 ) -> dict[str, dict[str, float]]:
     """Milliseconds for a call of each contender: the quartiles, and the best, over the rounds.
 
     Contenders take turns, so that a change in the machine's load reaches them all. A turn repeats
-    a quick call for about `seconds`.
+    a quick call for about `seconds`. Slow calls can do without `warm_up`, which finds how often.
     """
 
     def turn(run: Callable[[], object], calls: int) -> float:
@@ -45,7 +49,7 @@ def time_together(
         return (time.perf_counter() - start) / calls
 
     calls = {
-        name: max(int(seconds / min(turn(run, 1), turn(run, 1))), 1)
+        name: max(int(seconds / min(turn(run, 1), turn(run, 1))), 1) if warm_up else 1
         for name, run in contenders.items()
     }
     times: dict[str, list[float]] = {name: [] for name in contenders}

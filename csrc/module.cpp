@@ -22,6 +22,7 @@ using ContextArgs = std::tuple<int, int, Address, py::handle>;
 // Each of these lists the fields of its struct, in order.
 using ScoredArgs = std::tuple<int64_t, ArrayArgs, ArrayArgs, ArrayArgs, GroupArgs, int64_t, int,
                               double, int64_t, int64_t>;
+using RankedArgs = std::tuple<int64_t, Address, Address, int64_t, int64_t, Address>;
 using BatchArgs = std::tuple<int64_t, int64_t, int64_t, int64_t, ArrayArgs, Address, Address,
                              Address, Address, Address, Address, int64_t, int>;
 
@@ -60,6 +61,11 @@ ScoredRows scored_rows(const ScoredArgs& args) {
           positive};
 }
 
+RankedRows ranked_rows(const RankedArgs& args) {
+  const auto& [size, flags, groups, words, num_groups, weights] = args;
+  return {size, at<uint8_t>(flags), at<int32_t>(groups), words, num_groups, at<double>(weights)};
+}
+
 SufficiencyBatch sufficiency_batch(const BatchArgs& args) {
   const auto& [rows, width, num_groups, classes, features, weight, bias, labels, groups, others,
                probs, ignore_index, reduction] = args;
@@ -96,6 +102,24 @@ void bind_backend(py::module_ module) {
       const auto [confidence, counts] = allocate(found).cast<std::pair<Address, Address>>();
       return CurvesOutput{at<double>(confidence), at<int64_t>(counts)};
     });
+  });
+  bind("rank_rows", [](ContextArgs call, ScoredArgs rows, Address order, Address confidence,
+                       Address flags) {
+    return Kernels::rank_rows(context(call), scored_rows(rows),
+                              {at<int32_t>(order), at<double>(confidence), at<uint8_t>(flags)});
+  });
+  bind("scan_ranked",
+       [](ContextArgs call, RankedArgs rows, double min_count, Address levels, Address order,
+          uint64_t seed, int64_t first_draw, Address sources, int64_t draws, Address totals) {
+         Kernels::scan_ranked(context(call),
+                              {ranked_rows(rows), min_count, at<double>(levels), at<int32_t>(order),
+                               seed, first_draw, at<int32_t>(sources), draws},
+                              at<double>(totals));
+       });
+  bind("shuffle_blocks", [](ContextArgs call, int64_t rows, int64_t blocks, Address starts,
+                            uint64_t seed, int64_t first_draw, int64_t draws, Address sources) {
+    Kernels::shuffle_blocks(context(call), {rows, blocks, at<int64_t>(starts), seed, first_draw,
+                                            draws, at<int32_t>(sources)});
   });
   bind("class_confidence", [](ContextArgs call, ArrayArgs logits, int64_t rows, int64_t classes,
                               Address confidence, Address predictions) {

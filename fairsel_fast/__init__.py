@@ -10,11 +10,17 @@ if TYPE_CHECKING:
     from fairsel_fast.decisions.certify import certify_threshold
     from fairsel_fast.decisions.rule import ThresholdRule
     from fairsel_fast.metrics import (
+        Audit,
+        BiasAUCs,
         CoverageAreas,
         CoverageCurves,
         DecisionCounts,
         Identities,
+        Margins,
+        ModelDifference,
         NamedGroups,
+        OwnCoverageGap,
+        RiskAreas,
         RowError,
         ScoreGaps,
         coverage_areas,
@@ -28,12 +34,18 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "Audit",
+    "BiasAUCs",
     "CoverageAreas",
     "CoverageCurves",
     "DecisionCounts",
     "GroupCalibrator",
     "Identities",
+    "Margins",
+    "ModelDifference",
     "NamedGroups",
+    "OwnCoverageGap",
+    "RiskAreas",
     "RowError",
     "ScoreGaps",
     "SufficiencyRegularizer",

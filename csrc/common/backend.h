@@ -5,6 +5,7 @@
 #include "common/class_confidence.h"
 #include "common/context.h"
 #include "common/coverage.h"
+#include "common/scan_ranked.h"
 #include "common/score_bins.h"
 #include "common/sufficiency.h"
 
@@ -24,6 +25,9 @@ struct Backend {
   // `points` of 0 asks for every distinct threshold.
   static bool coverage_curves(const Context&, const ScoredRows&, int64_t points,
                               const AllocateCurves&);
+  static bool rank_rows(const Context&, const ScoredRows&, RankOutput);
+  static void scan_ranked(const Context&, const ScanInput&, double* totals);
+  static void shuffle_blocks(const Context&, const BlockShuffle&);
   static void class_confidence(const Context&, const ClassLogits&, ClassOutput);
   static bool score_bins(const Context&, const BinnedRows&, BinsOutput);
   // On CUDA a bad id makes the losses NaN and the result is still true: finding out needs a sync.

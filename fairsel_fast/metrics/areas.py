@@ -1,20 +1,34 @@
 """The areas under the accuracy and precision-gap curves."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fairsel_fast.metrics.columns import Column, common_device
-from fairsel_fast.metrics.groups import GroupName, UnknownGroup, read_groups
-from fairsel_fast.metrics.result import Result
-from fairsel_fast.metrics.scores import given_kind, read_ranking, scores_named
+from fairsel_fast.metrics.bootstrap import (
+    Figure,
+    Intervals,
+    checked_level,
+    intervals_of,
+    reported,
+    resample,
+)
+from fairsel_fast.metrics.columns import Column
+from fairsel_fast.metrics.draws import checked_draws
+from fairsel_fast.metrics.groups import GroupName, UnknownGroup
+from fairsel_fast.metrics.identities import AnyGroups, Members
+from fairsel_fast.metrics.inputs import Inputs, read_inputs
+from fairsel_fast.metrics.permutation import permutation_test
+from fairsel_fast.metrics.result import Result, plain
+from fairsel_fast.metrics.scores import scores_named
+from fairsel_fast.metrics.totals import figures_of
 from fairsel_fast.ops import coverage
 from fairsel_fast.ops.checks import MAX_ROWS, whole_number
-from fairsel_fast.ops.ranking import POSITIVE, RIGHT
+from fairsel_fast.ops.ranking import POSITIVE, RIGHT, ScoredRows
+from fairsel_fast.ops.shuffle_blocks import MAX_SEED
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +40,7 @@ class CoverageAreas(Result):
     precision_gap_coverage: float  # which is this much.
     rows: int
     unknown_rows: int
-    accuracy: float  # At full coverage, as are the last three fields.
+    accuracy: float  # At full coverage, as are group_accuracy and the next two.
     groups: list[GroupName]
     group_accuracy_area: Tensor
     group_precision_coverage: Tensor
@@ -35,6 +49,41 @@ class CoverageAreas(Result):
     group_precision: Tensor
     group_predicted_positives: Tensor
 
+    # With resamples=: (low, high) by the name of a figure, and how many resamples lacked it.
+    resamples: int = 0
+    level: float | None = None
+    intervals: Intervals = field(default_factory=dict)
+    undefined_resamples: dict[str, Figure] = field(default_factory=dict)
+
+    # With permutations=:
+    permutations: int = 0
+    null_gap: float | None = None  # The gap area that chance alone would give.
+    p_value: float | None = None
+    group_precision_lead: Tensor | None = None  # Own minus pooled precision; below 0 is hurt.
+    group_p_value: Tensor | None = None  # Against trailing, corrected for the number of groups.
+
+    @property
+    def aurc(self) -> float:
+        return 1 - self.accuracy_area
+
+    @property
+    def worst_group_accuracy(self) -> float:
+        """At full coverage."""
+        return float(np.fmin.reduce(self.group_accuracy.numpy(), initial=math.nan))
+
+    @property
+    def excess_gap(self) -> float | None:
+        """How far the gap area is above what chance alone would give."""
+        return None if self.null_gap is None else self.precision_gap_area - self.null_gap
+
+    def hurt_groups(self, alpha: float = 0.05) -> list[GroupName]:
+        """The groups whose precision trails by more than chance, the worst first."""
+        if self.group_p_value is None or self.group_precision_lead is None:
+            raise ValueError("naming the groups that are hurt needs permutations=")
+        leads, p_values = self.group_precision_lead.tolist(), self.group_p_value.tolist()
+        hurt = [at for at, p_value in enumerate(p_values) if p_value <= alpha and leads[at] < 0]
+        return [self.groups[at] for at in sorted(hurt, key=leads.__getitem__)]
+
     @property
     def undefined_groups(self) -> list[GroupName]:
         """The groups whose precision is never defined. The gap says nothing about them."""
@@ -42,12 +91,13 @@ class CoverageAreas(Result):
         return [name for name, share in zip(self.groups, coverages, strict=True) if share == 0]
 
     def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"undefined_groups": self.undefined_groups}
+        derived = "undefined_groups", "aurc", "worst_group_accuracy", "excess_gap"
+        return super().to_dict() | {name: plain(getattr(self, name)) for name in derived}
 
 
 def coverage_areas(
     labels: Column,
-    groups: Column,
+    groups: AnyGroups,
     *,
     logits: Column | None = None,
     probs: Column | None = None,
@@ -58,6 +108,12 @@ def coverage_areas(
     min_count: int = 1,
     positive_class: int = 1,
     unknown_group: UnknownGroup = None,
+    weights: Column | None = None,
+    label_cut: float | None = None,
+    resamples: int = 0,
+    level: float = 0.95,
+    permutations: int = 0,
+    seed: int = 0,
 ) -> CoverageAreas:
     """Accuracy, and the gap in precision between groups, averaged over every level of abstention.
 
@@ -66,7 +122,8 @@ def coverage_areas(
 
     Args:
         labels: [n] class ids.
-        groups: [n] integers, booleans or strings.
+        groups: [n] integers, booleans or strings; an :func:`intersect` of columns; or
+            overlapping :class:`Identities`.
         logits: [n] for a binary label, or [n, classes].
         probs: [n] probabilities of class 1, or [n, classes].
         scores: [n] on any scale, with `cut`.
@@ -77,15 +134,76 @@ def coverage_areas(
         positive_class: the class whose precision is compared.
         unknown_group: the value that marks rows of no known group, or NaN for missing values.
             Such rows count in the overall figures and in no group's.
+        weights: [n], 0 or more. A row of weight 2 counts as two tied rows, except in counts of
+            rows and for `min_count`. A row of weight 0 is left out.
+        label_cut: for fractional labels: the class is 1 where the label is at least this.
+        resamples: the number of bootstrap resamples behind `intervals`.
+        level: of those intervals.
+        permutations: the number of shuffles behind `null_gap` and the p-values.
+        seed: for both.
     """
-    kind, column = given_kind(logits=logits, probs=probs, scores=scores, confidence=confidence)
-    device = common_device(column, labels, groups, predictions)
+    inputs = read_inputs(
+        labels,
+        groups,
+        logits=logits,
+        probs=probs,
+        scores=scores,
+        confidence=confidence,
+        predictions=predictions,
+        cut=cut,
+        positive_class=positive_class,
+        unknown_group=unknown_group,
+        weights=weights,
+        label_cut=label_cut,
+    )
+    return areas_of(inputs, min_count, resamples, level, permutations, seed)
+
+
+def areas_of(
+    inputs: Inputs, min_count: int, resamples: int, level: float, permutations: int, seed: int
+) -> CoverageAreas:
     min_count = whole_number("min_count", min_count, 1, MAX_ROWS)
-    with scores_named(kind):
-        ranking = read_ranking(kind, column, predictions, cut, device)
-        rows = len(ranking.values)
-        coded = read_groups(groups, rows, device, unknown_group)
-        outputs = coverage.coverage_areas(*ranking.rows(labels, coded, positive_class), min_count)
+    resamples = checked_draws("resamples", resamples, len(inputs.groups.names))
+    permutations = checked_draws("permutations", permutations, len(inputs.groups.names))
+    level, seed = checked_level(level), whole_number("seed", seed, 0, MAX_SEED)
+    fused = inputs.fused()
+    found = _fused_areas(inputs, fused, min_count) if fused else _ranked_areas(inputs, min_count)
+    if resamples:
+        resampled = resample(inputs.ranked, min_count, resamples, seed)
+        found["intervals"], found["undefined_resamples"] = intervals_of(resampled, level)
+        found |= {"resamples": resamples, "level": level}
+    if permutations:
+        found |= permutation_test(inputs, min_count, permutations, seed)
+    return CoverageAreas(**found)
+
+
+def _ranked_areas(inputs: Inputs, min_count: int) -> dict[str, Any]:
+    ranked = inputs.ranked
+    totals = ranked.scan(min_count)
+    figures = figures_of(totals, min_count)
+    del figures["worst_group_accuracy"], figures["group_precision_lead"]
+    if ranked.weights is None:
+        group_rows = torch.from_numpy(totals.seen[0, :-1]).long()
+    else:
+        group_rows = ranked.count(torch.zeros_like(ranked.flags), 1)[:-1, 0].cpu()
+    known_rows = len(ranked)
+    if not isinstance(inputs.groups, Members):
+        known_rows = int(group_rows.sum())
+    elif (rated := inputs.groups.rated_for_any()) is not None:
+        known_rows = int((rated if ranked.weights is None else rated[ranked.order]).sum())
+    return {name: reported(values[0]) for name, values in figures.items()} | {
+        "rows": len(ranked),
+        "unknown_rows": len(ranked) - known_rows,
+        "groups": ranked.names,
+        "group_rows": group_rows,
+        "group_predicted_positives": torch.from_numpy(totals.positive_rows[0, :-1]).long(),
+    }
+
+
+def _fused_areas(inputs: Inputs, fused: ScoredRows, min_count: int) -> dict[str, Any]:
+    coded, rows = inputs.groups, len(fused.scores)
+    with scores_named(inputs.kind):
+        outputs = coverage.coverage_areas(*fused, min_count)
     areas, counts = (output.cpu().numpy() for output in outputs)
 
     known = coded.known(counts.sum(1))
@@ -97,18 +215,18 @@ def coverage_areas(
     # Once defined, a precision stays so; the gap is defined from where the second one is.
     gap_coverage = float(np.sort(coverages)[-2]) if len(known) > 1 else 0.0
     precision = true_positives / np.where(positives >= min_count, positives, np.nan)
-    return CoverageAreas(
-        accuracy_area=accuracy_area,
-        precision_gap_area=gap_integral / (gap_coverage or math.nan),
-        precision_gap_coverage=gap_coverage,
-        rows=rows,
-        unknown_rows=rows - int(group_rows.sum()),
-        accuracy=all_right / (rows or math.nan),
-        groups=coded.names_of(known),
-        group_accuracy_area=torch.from_numpy(accuracy_areas.copy()),
-        group_precision_coverage=torch.from_numpy(coverages.copy()),
-        group_rows=torch.from_numpy(group_rows),
-        group_accuracy=torch.from_numpy((counts[:, RIGHT] + true_positives) / group_rows),
-        group_precision=torch.from_numpy(precision),
-        group_predicted_positives=torch.from_numpy(positives),
-    )
+    return {
+        "accuracy_area": accuracy_area,
+        "precision_gap_area": gap_integral / (gap_coverage or math.nan),
+        "precision_gap_coverage": gap_coverage,
+        "rows": rows,
+        "unknown_rows": rows - int(group_rows.sum()),
+        "accuracy": all_right / (rows or math.nan),
+        "groups": coded.names_of(known),
+        "group_accuracy_area": torch.from_numpy(accuracy_areas.copy()),
+        "group_precision_coverage": torch.from_numpy(coverages.copy()),
+        "group_rows": torch.from_numpy(group_rows),
+        "group_accuracy": torch.from_numpy((counts[:, RIGHT] + true_positives) / group_rows),
+        "group_precision": torch.from_numpy(precision),
+        "group_predicted_positives": torch.from_numpy(positives),
+    }

@@ -1,18 +1,25 @@
 """Accuracy and precision against coverage, overall and by group."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from statistics import NormalDist
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from fairsel_fast.metrics.columns import Column, common_device
-from fairsel_fast.metrics.groups import GroupName, UnknownGroup, read_groups
-from fairsel_fast.metrics.result import Result
-from fairsel_fast.metrics.scores import given_kind, read_ranking, scores_named
-from fairsel_fast.ops import coverage
+from fairsel_fast.metrics.bootstrap import checked_level
+from fairsel_fast.metrics.columns import Column
+from fairsel_fast.metrics.curve_counts import checked_points, count_at_points
+from fairsel_fast.metrics.groups import GroupName, UnknownGroup
+from fairsel_fast.metrics.identities import AnyGroups
+from fairsel_fast.metrics.inputs import Inputs, read_inputs
+from fairsel_fast.metrics.result import Result, plain
 from fairsel_fast.ops.checks import MAX_ROWS, whole_number
-from fairsel_fast.ops.ranking import MAX_CURVE_CELLS, POSITIVE, RIGHT
+
+
+def _nothing() -> Tensor:
+    return torch.empty(0, dtype=torch.float64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,11 +36,28 @@ class CoverageCurves(Result):
     group_precision: Tensor
     group_accepted: Tensor
     group_predicted_positives: Tensor
+    precision: Tensor = field(default_factory=_nothing)  # [points], of all rows.
+    recall: Tensor = field(default_factory=_nothing)  # Among the accepted rows.
+    group_recall: Tensor = field(default_factory=_nothing)
+    # What the groups' accuracy would be if abstention ignored them (Jones et al., 2021).
+    group_agnostic_accuracy: Tensor = field(default_factory=_nothing)
+    # With level=: (low, high) at each point, for accuracy and precision, overall and by group.
+    bands: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)
+
+    @property
+    def worst_group_accuracy(self) -> Tensor:
+        """[points]: the lowest among the groups that have accepted rows."""
+        padded = torch.nn.functional.pad(self.group_accuracy, (0, 0, 0, 1), value=math.nan)
+        worst = padded.nan_to_num(math.inf).amin(0)
+        return worst.masked_fill(worst.isinf(), math.nan)
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"worst_group_accuracy": plain(self.worst_group_accuracy)}
 
 
 def coverage_curves(
     labels: Column,
-    groups: Column,
+    groups: AnyGroups,
     *,
     logits: Column | None = None,
     probs: Column | None = None,
@@ -45,45 +69,87 @@ def coverage_curves(
     min_count: int = 1,
     positive_class: int = 1,
     unknown_group: UnknownGroup = None,
+    weights: Column | None = None,
+    label_cut: float | None = None,
+    level: float | None = None,
 ) -> CoverageCurves:
     """What one confidence threshold, shared by all groups, does to each as it is lowered.
 
     Point j, from 1, is the highest threshold that accepts at least ceil(j * n / points) rows, so
-    points repeat where scores tie. ``points=None`` gives every distinct threshold. The other
-    arguments are those of :func:`coverage_areas`.
+    points repeat where scores tie. ``points=None`` gives every distinct threshold. A `level`,
+    such as 0.95, adds `bands`. The other arguments are those of :func:`coverage_areas`.
     """
-    kind, column = given_kind(logits=logits, probs=probs, scores=scores, confidence=confidence)
-    device = common_device(column, labels, groups, predictions)
-    min_count = whole_number("min_count", min_count, 1, MAX_ROWS)
-    points = 0 if points is None else whole_number("points", points, 1, MAX_CURVE_CELLS)
-    with scores_named(kind):
-        ranking = read_ranking(kind, column, predictions, cut, device)
-        rows = len(ranking.values)
-        coded = read_groups(groups, rows, device, unknown_group, cells_each=points or rows)
-        sure, counts = coverage.coverage_curves(
-            *ranking.rows(labels, coded, positive_class), points
-        )
+    inputs = read_inputs(
+        labels,
+        groups,
+        logits=logits,
+        probs=probs,
+        scores=scores,
+        confidence=confidence,
+        predictions=predictions,
+        cut=cut,
+        positive_class=positive_class,
+        unknown_group=unknown_group,
+        weights=weights,
+        label_cut=label_cut,
+        points=checked_points(points),
+    )
+    return curves_of(inputs, points, min_count, level)
 
-    known = coded.known(counts[:, :, -1:].sum((1, 2)).cpu().numpy())
-    positives = counts[:, POSITIVE] + counts[:, POSITIVE | RIGHT]
-    accepted = counts[:, 0] + counts[:, RIGHT] + positives
-    right = (counts[:, RIGHT] + counts[:, POSITIVE | RIGHT]).double()
-    precision = counts[:, POSITIVE | RIGHT].double() / positives
-    all_accepted, all_right = accepted.sum(0), right.sum(0)
-    if len(known) < len(counts):
-        chosen = torch.from_numpy(known).to(device)
-        positives, accepted, right, precision = (
-            values[chosen] for values in (positives, accepted, right, precision)
+
+def curves_of(
+    inputs: Inputs, points: int | None, min_count: int, level: float | None
+) -> CoverageCurves:
+    min_count = whole_number("min_count", min_count, 1, MAX_ROWS)
+    level = None if level is None else checked_level(level)
+    counted = count_at_points(inputs, checked_points(points), with_squares=level is not None)
+    rows, mass = counted.rows, counted.weight
+    accepted, right = mass.accepted.double(), mass.right.double()
+    accuracy, coverage = right / accepted, accepted / accepted[:, -1:]
+    precision = mass.true_positives.double() / mass.positives
+    precision[:-1].masked_fill_(rows.positives[:-1] < min_count, math.nan)
+    recall = mass.true_positives.double() / mass.actual_positives
+
+    bands = {}
+    if level is not None:
+        squares = counted.squares
+        around_accuracy = _wilson(accuracy, accepted**2 / squares.accepted, level)
+        around_precision = _wilson(
+            precision, mass.positives.double() ** 2 / squares.positives, level
         )
+        for name, (low, high) in ("accuracy", around_accuracy), ("precision", around_precision):
+            bands |= {name: (low[-1], high[-1]), f"group_{name}": (low[:-1], high[:-1])}
     return CoverageCurves(
-        groups=coded.names_of(known),
-        threshold=ranking.to_threshold(sure),
-        coverage=all_accepted.double() / all_accepted[-1:],
-        accuracy=all_right / all_accepted,
-        accepted=all_accepted,
-        group_coverage=accepted.double() / accepted[:, -1:],
-        group_accuracy=right / accepted,
-        group_precision=precision.masked_fill_(positives < min_count, math.nan),
-        group_accepted=accepted,
-        group_predicted_positives=positives,
+        groups=counted.names,
+        threshold=inputs.ranking.to_threshold(counted.confidence),
+        coverage=coverage[-1],
+        accuracy=accuracy[-1],
+        accepted=rows.accepted[-1],
+        group_coverage=coverage[:-1],
+        group_accuracy=accuracy[:-1],
+        group_precision=precision[:-1],
+        group_accepted=rows.accepted[:-1],
+        group_predicted_positives=rows.positives[:-1],
+        precision=precision[-1],
+        recall=recall[-1],
+        group_recall=recall[:-1],
+        group_agnostic_accuracy=_agnostic_accuracy(right, accepted - right),
+        bands=bands,
+    )
+
+
+def _agnostic_accuracy(right: Tensor, wrong: Tensor) -> Tensor:
+    """Each group's accuracy if its right and wrong rows were accepted at the overall rates."""
+    kept_right, kept_wrong = (
+        counts[:-1, -1:] * (counts[-1] / counts[-1, -1:]).nan_to_num() for counts in (right, wrong)
+    )
+    return kept_right / (kept_right + kept_wrong)
+
+
+def _wilson(share: Tensor, rows: Tensor, level: float) -> tuple[Tensor, Tensor]:
+    """Wilson's score interval. For weights, `rows` is Kish's effective number."""
+    pull = NormalDist().inv_cdf((1 + level) / 2) ** 2 / rows
+    centre, reach = share + pull / 2, (pull * (share * (1 - share) + pull / 4)).sqrt()
+    return ((centre - reach) / (1 + pull)).clamp(min=0), ((centre + reach) / (1 + pull)).clamp(
+        max=1
     )

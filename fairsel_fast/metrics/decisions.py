@@ -39,6 +39,11 @@ class DecisionCounts(Result):
         return {"decisions": list(DECISIONS), **super().to_dict(), **plain(shares)}
 
 
+def decision_cells(is_positive: Tensor, predicted_positive: Tensor, accepted: Tensor) -> Tensor:
+    """Each row's index in a flat table of labels by decisions."""
+    return is_positive.long() * 3 + torch.where(accepted, (~predicted_positive).long(), 2)
+
+
 def count_decisions(
     is_positive: Tensor,
     predicted_positive: Tensor,
@@ -47,7 +52,7 @@ def count_decisions(
     weights: Tensor | None = None,
 ) -> DecisionCounts:
     """The first three are booleans, one for each row."""
-    cells = is_positive.long() * 3 + torch.where(accepted, (~predicted_positive).long(), 2)
+    cells = decision_cells(is_positive, predicted_positive, accepted)
     by_group = groups.count(cells, 6, weights).cpu()
     known = groups.known((by_group > 0).sum(1).numpy())
     counts = cells.bincount(weights, 6).view(2, 3).cpu()

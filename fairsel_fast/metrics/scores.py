@@ -9,10 +9,8 @@ import torch
 from torch import Tensor
 
 from fairsel_fast.metrics.columns import Column, class_ids, number, score_values
-from fairsel_fast.metrics.groups import Groups
-from fairsel_fast.ops.checks import MAX_CLASSES, RowError, check_scores, whole_number
+from fairsel_fast.ops.checks import MAX_CLASSES, RowError, check_scores
 from fairsel_fast.ops.class_confidence import class_confidence
-from fairsel_fast.ops.ranking import ScoredRows
 
 OTHER_KINDS = (
     "other kinds of score go in logits=, scores= with cut=, or confidence= with predictions="
@@ -51,21 +49,6 @@ class Ranking:
     cut: float = 0.0
     predictions: Tensor | None = None
     num_classes: int = 2
-
-    def rows(self, labels: Column, groups: Groups, positive_class: int) -> ScoredRows:
-        return ScoredRows(
-            self.values,
-            class_ids("labels", labels, len(self.values), self.values.device),
-            groups.ids,
-            self.predictions,
-            self.rule,
-            self.cut,
-            self.num_classes,
-            whole_number("positive_class", positive_class, 0, self.num_classes - 1),
-            groups.first,
-            len(groups.names),
-            groups.unknown,
-        )
 
 
 def read_ranking(

@@ -24,21 +24,21 @@ def _decide(rows: ScoredRows) -> tuple[Tensor, Tensor]:
     return ((scores / (1 - scores)).log() - (cut / (1 - cut)).log()).abs(), scores > cut
 
 
-def _sort(rows: ScoredRows) -> tuple[Tensor, Tensor, Tensor]:
+def sort_rows(rows: ScoredRows) -> tuple[Tensor, Tensor, Tensor]:
     """Confidences from the highest down, the rows' tags, and the rows each threshold accepts."""
     rows.check_values()
     confidence, predictions = _decide(rows)
     predictions = predictions.long()
     tags = (rows.groups.long() - rows.first_group) * OUTCOMES
     tags += (predictions == rows.positive_class) * POSITIVE + (predictions == rows.labels) * RIGHT
-    confidence, order = (confidence + 0.0).sort(descending=True)
+    confidence, order = (confidence + 0.0).sort(descending=True, stable=True)
     accepted = torch.unique_consecutive(confidence, return_counts=True)[1].cumsum(0)
     return confidence, tags[order], accepted
 
 
 def coverage_areas(*arguments: Any) -> tuple[Tensor, Tensor]:
     rows, min_count = ScoredRows(*arguments[:-1]).checked(), arguments[-1]
-    _, tags, accepted = _sort(rows)
+    _, tags, accepted = sort_rows(rows)
     groups, right, positive = tags // OUTCOMES, tags & RIGHT > 0, tags & POSITIVE > 0
 
     def count(chosen: Tensor) -> Tensor:
@@ -65,7 +65,7 @@ def coverage_areas(*arguments: Any) -> tuple[Tensor, Tensor]:
 
 def coverage_curves(*arguments: Any) -> tuple[Tensor, Tensor]:
     rows, points = ScoredRows(*arguments[:-1]).checked(), arguments[-1]
-    confidence, tags, accepted = _sort(rows)
+    confidence, tags, accepted = sort_rows(rows)
     size, shape = len(tags), (rows.num_groups, OUTCOMES, points or len(accepted))
     check_curve_size(rows.num_groups, shape[-1])
     if size == 0:

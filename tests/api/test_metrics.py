@@ -226,7 +226,7 @@ INSTEAD = {"logits": None}
         ({"labels": [0, 1]}, ValueError, "labels has 2 rows, but the scores have 3"),
         ({"groups": [0, 0.5, 1]}, ValueError, "groups has 0.5 at row 1"),
         ({"groups": ["1", "2", 1]}, ValueError, "groups has 1 at row 2; expected text"),
-        ({"groups": np.ones((3, 2))}, ValueError, r"groups must have shape \[3\]"),
+        ({"groups": np.ones((3, 2, 2))}, ValueError, "groups must hold one entry for each row"),
         ({"unknown_group": "?"}, TypeError, "the groups are numbers"),
         ({"min_count": 0}, ValueError, "min_count must be from 1"),
         ({"min_count": 1.5}, TypeError, "min_count must be an integer"),

@@ -44,6 +44,13 @@ def test_opcheck_metrics(device):
     torch.library.opcheck(OPS.coverage_curves.default, (*arguments, 0))
     torch.library.opcheck(OPS.score_bins.default, (*arguments[:3], True, 0, 3, 4))
     torch.library.opcheck(OPS.class_confidence.default, (torch.randn(9, 4, device=device),))
+    ranked = (*arguments[:2], *arguments[3:8])
+    torch.library.opcheck(OPS.rank_rows.default, ranked)
+    order, _, flags = OPS.rank_rows(*ranked)
+    scan = flags, arguments[2].int(), 3, None, 1, None, order, 0, 0, None, 2
+    torch.library.opcheck(OPS.scan_ranked.default, scan)
+    starts = torch.tensor([0, 4, 9], device=device)
+    torch.library.opcheck(OPS.shuffle_blocks.default, (starts, 9, 0, 0, 2))
 
 
 @pytest.mark.parametrize("exact", [False, True])

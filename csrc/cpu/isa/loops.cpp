@@ -6,6 +6,7 @@ void add_loops(Loops& loops) {
   add_encode_loops(loops);
   add_sort_loops(loops);
   add_scan_loops(loops);
+  add_ranked_loops(loops);
   add_sufficiency_forward_loops(loops);
   add_sufficiency_backward_loops(loops);
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/coverage.h"
+#include "common/scan_ranked.h"
 #include "common/sufficiency.h"
 
 namespace fairsel::cpu {
@@ -82,9 +83,15 @@ struct SufficiencyLoops {
                         void* workspace, void* weight, void* bias);
 };
 
+struct DrawLoops {
+  int count;  // Of lanes.
+  void (*run)(const ScanPlan&, ScanStep, int64_t item);
+};
+
 struct Loops {
   CoverageLoops<NarrowRecord> narrow;
   CoverageLoops<WideRecord> wide;
+  DrawLoops draws;
   SufficiencyLoops sufficiency;
 };
 
@@ -93,6 +100,7 @@ namespace FAIRSEL_ISA {
 void add_encode_loops(Loops&);
 void add_sort_loops(Loops&);
 void add_scan_loops(Loops&);
+void add_ranked_loops(Loops&);
 void add_sufficiency_forward_loops(Loops&);
 void add_sufficiency_backward_loops(Loops&);
 }  // namespace FAIRSEL_ISA

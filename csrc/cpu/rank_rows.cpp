@@ -1,0 +1,51 @@
+// The one sort, carrying each row's index where it otherwise carries its group.
+#include <algorithm>
+
+#include "common/backend.h"
+#include "cpu/parallel.h"
+#include "cpu/sort_rows.h"
+
+namespace fairsel {
+namespace cpu {
+namespace {
+
+// The sort nearly always leaves tied rows in their own order, but does not promise to.
+void restore_ties(RowRange rows, RankOutput out) {
+  for (int64_t begin = rows.begin, row = begin, disorder = 0; row < rows.end; ++row) {
+    if (!(out.flags[row] & kEndsRun)) {
+      disorder |= out.order[row + 1] < out.order[row];
+      continue;
+    }
+    if (disorder) {
+      uint32_t* tags = reinterpret_cast<uint32_t*>(out.order);
+      for (int64_t i = begin; i <= row; ++i)
+        tags[i] = tags[i] * kOutcomes + out.flags[i] % kOutcomes;
+      std::sort(tags + begin, tags + row + 1);
+      for (int64_t i = begin; i <= row; ++i) {
+        out.flags[i] = tags[i] % kOutcomes + (i == row) * kEndsRun;
+        tags[i] /= kOutcomes;
+      }
+    }
+    begin = row + 1;
+    disorder = 0;
+  }
+}
+
+}  // namespace
+}  // namespace cpu
+
+template <>
+bool Backend<Cpu>::rank_rows(const Context& context, const ScoredRows& rows, RankOutput out) {
+  using namespace cpu;
+  return with_sorted_rows(context, rows, [&](const auto* sorted) {
+    const int threads = threads_for(context, rows.size, kParallelRows);
+    parallel_for(threads, threads, [&](int64_t part, int) {
+      const auto [begin, end] = part_of(rows.size, part, threads);
+      const RowRange runs{run_start(sorted, begin), end < rows.size ? run_start(sorted, end) : end};
+      for (int64_t row = runs.begin; row < runs.end; ++row) write_rank(sorted, row, rows.size, out);
+      restore_ties(runs, out);
+    });
+  });
+}
+
+}  // namespace fairsel

@@ -1,0 +1,43 @@
+"""How confidence is spread over each group's right and wrong predictions."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fairsel_fast.metrics.groups import GroupName
+from fairsel_fast.metrics.inputs import Inputs
+from fairsel_fast.metrics.result import Result
+from fairsel_fast.ops.checks import whole_number
+from fairsel_fast.ops.ranking import MAX_CURVE_CELLS
+
+
+@dataclass(frozen=True, eq=False)
+class Margins(Result):
+    """Histograms, on the CPU, of +confidence for right rows and -confidence for wrong ones."""
+
+    edges: Tensor  # [bins + 1], symmetric about 0. The outer bins also take all beyond them.
+    counts: Tensor  # [bins]: rows, or their weight.
+    groups: list[GroupName]
+    group_counts: Tensor
+
+
+def margins(inputs: Inputs, bins: int) -> Margins:
+    ranked = inputs.ranked
+    bins = whole_number("bins", bins, 2, MAX_CURVE_CELLS // (len(ranked.names) + 1))
+    if bins % 2:
+        raise ValueError(f"bins must be even, so that none mixes right and wrong rows, not {bins}")
+    sure = inputs.ranking.to_threshold(ranked.confidence)
+    finite = sure[sure.isfinite()]
+    lowest = widest = 0.0
+    if len(finite):
+        lowest = min(float(finite[-1]), 0.0)  # A caller's own confidence may be negative.
+        widest = (
+            float(finite[len(finite) // 200]) - lowest
+        )  # A few stray rows must not set the scale.
+    half, widest = bins // 2, widest or 1.0
+    steps = ((sure - lowest) * (half / widest)).clamp(0, half - 1).long()
+    cells = torch.where(ranked.right, half + steps, half - 1 - steps)
+    counts = ranked.count(cells, bins, ranked.weights).cpu()
+    edges = torch.linspace(-widest, widest, bins + 1, dtype=torch.float64)
+    return Margins(edges, counts[-1], ranked.names, counts[:-1])

@@ -1,0 +1,149 @@
+"""Rows in order of confidence, with their groups and weights: what one sort leaves for all else."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fairsel_fast.metrics.groups import GroupName, Groups
+from fairsel_fast.metrics.identities import Members, rows_of_each
+from fairsel_fast.metrics.scores import Ranking
+from fairsel_fast.ops.rank_rows import ENDS_RUN, rank_rows
+from fairsel_fast.ops.ranking import OUTCOMES, POSITIVE, RIGHT
+from fairsel_fast.ops.scan_input import ScanInput, Totals
+from fairsel_fast.ops.scan_ranked import scan_ranked
+
+
+@dataclass(frozen=True)
+class Ranked:
+    order: Tensor  # The caller's row at each place. Rows of weight 0 have none.
+    confidence: Tensor
+    flags: Tensor
+    groups: Tensor  # As ScanInput has them, for the groups that are reported.
+    names: list[GroupName]
+    weights: Tensor | None
+
+    def __len__(self) -> int:
+        return len(self.order)
+
+    @property
+    def right(self) -> Tensor:
+        return self.flags & RIGHT > 0
+
+    @property
+    def positive(self) -> Tensor:
+        return self.flags & POSITIVE > 0
+
+    def weighted(self, values: Tensor) -> Tensor:
+        return values.double() if self.weights is None else values * self.weights
+
+    def at(self, places: Tensor) -> "Ranked":
+        """Some of the rows; `places` must keep tied ones together."""
+        confidence = self.confidence[places]
+        flags = with_run_ends(self.flags[places], confidence)
+        weights = None if self.weights is None else self.weights[places]
+        return Ranked(
+            self.order[places], confidence, flags, self.groups[places], self.names, weights
+        )
+
+    @cached_property
+    def run_ends(self) -> Tensor:
+        """The number of rows that each distinct threshold accepts."""
+        return (self.flags & ENDS_RUN).nonzero()[:, 0] + 1
+
+    @cached_property
+    def coverage(self) -> Tensor:
+        """At each distinct threshold. A quotient, so that 55 rows of 100 equal 0.55 exactly."""
+        ends = self.run_ends
+        accepted = ends.double() if self.weights is None else self.weights.cumsum(0)[ends - 1]
+        return accepted / accepted[-1:]
+
+    @cached_property
+    def members(self) -> tuple[Tensor, Tensor]:
+        """A group and a place for each time that a row is in a group, by group and then place."""
+        if self.groups.dim() == 1:
+            places = (self.groups >= 0).nonzero()[:, 0]
+            groups, order = self.groups[places].sort(stable=True)
+            return groups.long(), places[order]
+        each = list(rows_of_each(self.groups, len(self.names)))
+        sizes = torch.tensor([len(places) for places in each], device=self.groups.device)
+        return torch.repeat_interleave(sizes), torch.cat(each)
+
+    def count(self, cells: Tensor, num_cells: int, weights: Tensor | None = None) -> Tensor:
+        """[groups + 1, num_cells]: the rows, or their `weights`, by group and then overall."""
+        size = (len(self.names) + 1) * num_cells
+        if self.groups.dim() == 1:  # The rows of no group pass through the last entry.
+            index, chosen = self.groups.long() % (len(self.names) + 1) * num_cells + cells, weights
+        else:
+            groups, places = self.members
+            index = groups * num_cells + cells[places]
+            chosen = None if weights is None else weights[places]
+        table = index.bincount(chosen, size).view(len(self.names) + 1, num_cells)
+        table = table if weights is None else table.double()  # bincount of nothing gives integers.
+        table[-1] = cells.bincount(weights, num_cells)
+        return table
+
+    def scan(self, min_count: int, **draws: Any) -> Totals[NDArray[np.float64]]:
+        """Arrays [draws, groups + 1]. The keywords are further fields of ScanInput."""
+        count = len(self.names)
+        rows = ScanInput(self.flags, self.groups, max(count, 1), self.weights, min_count, **draws)
+        totals = scan_ranked(*rows).cpu().numpy()[:, -count - 1 :]
+        return Totals(*np.moveaxis(totals, 2, 0))
+
+
+def rank(
+    ranking: Ranking,
+    labels: Tensor,
+    positive_class: int,
+    groups: Groups | Members,
+    weights: Tensor | None,
+) -> Ranked:
+    settings = ranking.rule, ranking.cut, ranking.num_classes, positive_class
+    order, confidence, flags = rank_rows(ranking.values, labels, ranking.predictions, *settings)
+    if weights is not None and not weights.all():
+        kept = weights[order] > 0
+        order, confidence = order[kept], confidence[kept]
+        flags = with_run_ends(flags[kept], confidence)
+    if isinstance(groups, Members):
+        ordered, names = groups.bits.index_select(0, order), list(groups.names)
+    else:
+        ordered, names = _renumbered(replace(groups, ids=groups.ids.index_select(0, order)))
+    weights = None if weights is None else weights.index_select(0, order)
+    return Ranked(order, confidence, flags, ordered, names, weights)
+
+
+def _renumbered(groups: Groups) -> tuple[Tensor, list[GroupName]]:
+    indices = groups.indices()
+    known = groups.known(indices.bincount(minlength=len(groups.names)).cpu().numpy())
+    numbers = np.full(len(groups.names), -1, np.int32)
+    numbers[known] = np.arange(len(known))
+    ordered = torch.from_numpy(numbers).to(indices.device).index_select(0, indices)
+    return ordered, groups.names_of(known)
+
+
+def with_run_ends(flags: Tensor, keys: Tensor) -> Tensor:
+    """The flags, with a run ending wherever the key changes."""
+    ends = torch.ones_like(flags)
+    ends[:-1] = keys[1:] != keys[:-1]
+    return flags % OUTCOMES + ends * ENDS_RUN
+
+
+def sums_around_runs(values: Tensor, starts_run: Tensor) -> tuple[Tensor, Tensor]:
+    """For each entry, the sum of the values before its run, and the sum through its run."""
+    running = torch.nn.functional.pad(values.cumsum(0), (1, 0))
+    at_bounds = running[torch.nn.functional.pad(starts_run, (0, 1), value=True)]
+    run = starts_run.cumsum(0)
+    return at_bounds[run - 1], at_bounds[run]
+
+
+def changes(*keys: Tensor) -> Tensor:
+    """True for the first entry, and for each that differs in some key from the one before."""
+    starts = torch.zeros_like(keys[0], dtype=torch.bool)
+    starts[:1] = True
+    for key in keys:
+        starts[1:] |= key[1:] != key[:-1]
+    return starts

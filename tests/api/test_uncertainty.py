@@ -1,0 +1,122 @@
+"""Intervals, the permutation test and model comparisons. benchmarks/ has the long simulations."""
+
+import math
+import signal
+import time
+
+import numpy as np
+import pytest
+import torch
+from generated import on, predictions
+
+import fairsel_fast as fs
+from fairsel_fast.metrics import draws
+
+
+def test_a_seed_fixes_the_result_whatever_the_threads_chunks_and_device(
+    device, set_threads, monkeypatch
+):
+    labels, groups, logits = predictions(3000, distinct=50)
+
+    def run(device, seed):
+        columns = on(device, {"labels": labels, "groups": groups, "logits": logits})
+        areas = fs.coverage_areas(**columns, resamples=40, permutations=40, seed=seed)
+        return [*areas.intervals["accuracy_area"], areas.null_gap, areas.p_value]
+
+    expected = run("cpu", 1)
+    set_threads(1)
+    monkeypatch.setattr(draws, "_CPU_CHUNK", 1)
+    np.testing.assert_allclose(run(device, 1), expected, rtol=1e-12)
+    assert run(device, 2)[:3] != pytest.approx(expected[:3], rel=1e-6)
+
+
+def test_an_interval_for_accuracy_is_as_wide_as_the_binomial_one():
+    labels, groups, logits = predictions(4000)
+    areas = fs.coverage_areas(labels, groups, logits=logits, resamples=2000, level=0.9)
+    reach = 1.645 * math.sqrt(areas.accuracy * (1 - areas.accuracy) / 4000)
+    ends = areas.accuracy - reach, areas.accuracy + reach
+    assert areas.intervals["accuracy"] == pytest.approx(ends, abs=reach / 8)
+    assert areas.accuracy_area == fs.coverage_areas(labels, groups, logits=logits).accuracy_area
+
+
+def test_a_group_that_resamples_lose_gets_nan_and_the_count_that_explains_it():
+    areas = fs.coverage_areas([1] * 11, ["a"] * 10 + ["b"], logits=np.arange(1, 12), resamples=500)
+    low, _ = areas.intervals["group_accuracy_area"]
+    assert low[0] == 1 and low[1].isnan()
+    assert areas.undefined_resamples["group_accuracy_area"][1] / 500 == pytest.approx(
+        0.37, abs=0.06
+    )
+
+
+def test_the_null_gap_is_that_of_shuffled_groups():
+    labels, groups, logits = predictions(3000, 12)
+    areas = fs.coverage_areas(labels, groups, logits=logits, permutations=300)
+    positives = (logits > 0).nonzero()[:, 0]
+    blocks = positives[logits[positives].argsort()].split(32)
+    gaps = []
+    for _ in range(300):
+        for block in blocks:
+            groups[block] = groups[block[torch.randperm(len(block))]]
+        gaps.append(fs.coverage_areas(labels, groups, logits=logits).precision_gap_area)
+    assert areas.null_gap == pytest.approx(np.mean(gaps), rel=0.06)
+
+
+@pytest.mark.parametrize("count", [2, 40])
+def test_a_fair_model_rarely_raises_an_alarm_though_groups_differ_in_confidence(count):
+    p_values, alarms = [], 0
+    for seed in range(100):
+        groups = torch.randint(count, (1500,))
+        logits = torch.randn(1500) * 2 + groups % 2 * 2 - 1
+        areas = fs.coverage_areas(
+            logits.sigmoid().bernoulli(), groups, logits=logits, permutations=39, seed=seed
+        )
+        p_values.append(areas.p_value)
+        alarms += bool(areas.hurt_groups())
+    assert alarms <= 10 and np.mean(np.array(p_values) <= 0.05) <= 0.1
+    assert 0.4 < np.mean(p_values) < 0.62
+
+
+def test_the_hurt_identity_is_named_and_rows_not_rated_take_no_part():
+    member = (torch.rand(8000, 6) < 0.1).float()
+    labels = torch.where(member[:, 4] == 1, 0.45, 0.7).bernoulli()
+    member[5000:], labels[5000:] = math.nan, 1
+    areas = fs.coverage_areas(labels, member, logits=torch.rand(8000), permutations=199)
+    assert areas.hurt_groups() == [4] and areas.group_p_value[4] == 1 / 200
+    assert areas.group_precision_lead[4] == pytest.approx(-0.225, abs=0.08)
+    assert areas.p_value <= 0.01 and areas.excess_gap > 0.1
+
+
+def test_tied_rows_are_shuffled_together_even_in_a_file_sorted_by_group():
+    labels, groups = [1] * 200 + [0] * 200, [0] * 200 + [1] * 200
+    areas = fs.coverage_areas(labels, groups, logits=[1] * 400, permutations=99)
+    assert (areas.precision_gap_area, areas.p_value) == (1, 0.01) and areas.null_gap < 0.06
+
+
+def test_shared_resamples_resolve_a_small_difference():
+    labels, groups, logits = predictions(4000)
+    worse = logits + 0.5 * torch.randn(4000)
+    first, second = (fs.Audit(labels, groups, logits=each) for each in (logits, worse))
+    found = first.against(second, resamples=300)
+    low, high = found.intervals["accuracy_area"]
+    assert 0 < low < found.differences["accuracy_area"] < high
+    own_low, own_high = first.areas(resamples=300).intervals["accuracy_area"]
+    assert high - low < (own_high - own_low) / 2
+    assert first.against(first, resamples=20).intervals["precision_gap_area"] == (0, 0)
+    with pytest.raises(ValueError, match="differ in labels"):
+        first.against(fs.Audit(1 - labels, groups, logits=logits))
+    with pytest.raises(ValueError, match="differ in groups"):
+        first.against(fs.Audit(labels, groups.flip(0), logits=logits))
+
+
+@pytest.mark.parametrize("kind", ["resamples", "permutations"])
+def test_ctrl_c_stops_a_run_that_would_take_minutes(kind):
+    labels, groups, logits = predictions(200_000)
+    audit, before = fs.Audit(labels, groups, logits=logits), time.monotonic()
+    usual = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_REAL, 0.2)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            audit.areas(**{kind: 10**6})
+    finally:
+        signal.signal(signal.SIGALRM, usual)
+    assert time.monotonic() - before < 30  # A hang, not a speed.
