@@ -115,7 +115,8 @@ def calibration_effect(
 
 def _places_among(fitted: Sequence[GroupName], names: Sequence[GroupName | None]) -> list[int]:
     """A file has no types: its 1 is a number in one file, and a word beside "other" in the next."""
-    places: dict[str, int] = {}
+    # The commands write a name such as @home after an apostrophe, lest a spreadsheet run it.
+    places = {f"'{name}": place for place, name in enumerate(fitted)}
     for place, name in enumerate(fitted):
         text = str(name)
         spellings = [text.lower(), text.upper(), str(int(name))] if type(name) is bool else []

@@ -102,7 +102,12 @@ def test_rows_labelled_in_part_still_get_their_scores():
 
 @pytest.mark.parametrize(
     ("fitted", "written"),
-    [(["1", "x"], [1, 1]), ([1, 2], ["1", "x"]), ([True, False], ["TRUE"] * 2)],
+    [
+        (["1", "x"], [1, 1]),
+        ([1, 2], ["1", "x"]),
+        ([True, False], ["TRUE"] * 2),
+        (["@a", "b"], ["'@a"] * 2),
+    ],
 )
 def test_a_group_keeps_its_map_whatever_type_its_file_gives_it(fitted, written):
     fit = generated(0)
