@@ -67,7 +67,7 @@ def test_adult_stands_beside_the_paper(no_pictures):
     assert all(part in text for part in (".931/.220", ".887/.021", "quoted", "balance=0.5"))
 
 
-def test_a_table_of_three_classes_with_unknown_groups_and_no_validation():
+def test_a_table_of_three_classes_with_unknown_groups_and_no_validation(no_pictures):
     draw = random.Random(0)
     rows = [f"{'uvw'[i % 3]},{'ab?a'[i % 4]},{draw.gauss(i % 3, 1)}" for i in range(240)]
     Path("mine.csv").write_text("\n".join(["y,g,x", *rows]))

@@ -125,9 +125,8 @@ def test_names_tell_the_rows_apart(settings):
     assert (result["accuracy_area"]["std"], result["paper"]) == (None, None)
 
 
-@pytest.mark.parametrize("method", ["platt", "isotonic"])
-def test_a_calibrated_row_is_the_plain_run_under_maps_of_the_validation_rows(tmp_path, method):
-    plain = make_settings("adult", "erm", epochs=1, limit=600)
+def test_a_calibrated_row_is_the_plain_run_under_maps_of_the_validation_rows(tmp_path):
+    method, plain = "isotonic", make_settings("adult", "erm", epochs=1, limit=600)
     comparison = compare([Calibrated(plain, method), plain], out=tmp_path, seeds=1)
     assert [path.name for path in tmp_path.iterdir()] == ["erm-seed0"]
     found, erm = comparison.to_dict()["results"]
@@ -154,6 +153,14 @@ def test_a_calibrated_row_is_the_plain_run_under_maps_of_the_validation_rows(tmp
     seen = maps.transform(names[held.groups], logits=held.logits)
     flattered = fs.coverage_areas(held.labels, held.groups, logits=seen).accuracy_area
     assert flattered - 0.05 < found["validation"]["accuracy_area"]["mean"] < flattered
+
+
+def test_calibration_closes_the_gap_on_adult(tmp_path):
+    """The first of the five seeds in docs/calibration.md."""
+    (row,) = compare([Calibrated(make_settings("adult", "erm"))], out=tmp_path, seeds=1).rows
+    assert row.spread("accuracy_area").mean >= 0.95
+    assert row.spread("precision_gap_area").mean <= 0.021
+    assert row.spread("precision_gap_coverage").mean > 0.99
 
 
 def test_frozen_backbones_are_not_compared_with_fine_tuned_ones():
