@@ -68,6 +68,7 @@ def expected(y=Y, groups=SEX, **scores):
 
 def assert_groups_are(result, subsets):
     """Against the definition: the mean accuracy of the k most confident rows of each subset."""
+    subsets = dict(sorted(subsets.items()))
     assert result["groups"] == list(subsets)
     assert result["group_rows"] == [rows.sum() for rows in subsets.values()]
     for found, rows in zip(result["group_accuracy_area"], subsets.values(), strict=True):
