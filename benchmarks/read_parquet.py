@@ -23,7 +23,7 @@ ROUND = """
 import json, sys, time
 start = time.perf_counter()
 import torch
-imported = time.perf_counter()
+imported, import_cpu = time.perf_counter(), time.process_time()
 torch.set_num_threads(int(sys.argv[2]))
 from pathlib import Path
 from fairsel_fast.data.labels import Classes
@@ -36,7 +36,8 @@ read = time.perf_counter()
 areas = predictions.areas()
 done = time.perf_counter()
 seconds = {"import torch": imported - start, "read": read - imported, "areas": done - read}
-print(json.dumps([seconds | {"read and areas": done - imported}, areas.to_dict()]))
+seconds["read and areas"] = done - imported
+print(json.dumps([seconds, time.process_time() / import_cpu - 1, areas.to_dict()]))
 """
 
 
@@ -67,13 +68,15 @@ def main() -> None:
         frame = generated(rows, rated_share)
         expected = in_memory(frame)
         milliseconds: dict[str, list[float]] = {}
+        cpu_shares = []  # Summed over the threads: the ratio that one core would give.
         with TemporaryDirectory() as folder:
             path = Path(folder, "predictions.parquet")
             frame.write_parquet(path)
             command = [sys.executable, "-c", ROUND, str(path), str(options.threads)]
             for _ in range(rounds):
-                seconds, areas = json.loads(subprocess.check_output(command))
+                seconds, cpu_share, areas = json.loads(subprocess.check_output(command))
                 assert areas == expected, "the file gave other areas than the columns in memory"
+                cpu_shares.append(cpu_share)
                 for name, value in seconds.items():
                     milliseconds.setdefault(name, []).append(value * 1e3)
         times = {
@@ -83,7 +86,7 @@ def main() -> None:
         }
         ratio = times["read and areas"]["median"] / times["import torch"]["median"]
         case = f"{rows:,} generated rows, {IDENTITIES} identities, {rated_share:.0%} rated"
-        report.add(case, times, share_of_import=ratio)
+        report.add(case, times, share_of_import=ratio, cpu_share=statistics.median(cpu_shares))
 
 
 if __name__ == "__main__":

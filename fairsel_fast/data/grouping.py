@@ -75,4 +75,7 @@ def identities(
         for name, rows in classes.items():
             cell = f"{title}{JOINER}{name}"
             members[cell], rated[cell] = member & rows, known
-    return Identities(members, rated=rated)
+    # Usually a row is rated for every identity or for none, and one column says it all.
+    one, *rest = rated.values()
+    is_shared = all(np.array_equal(one, other) for other in rest)
+    return Identities(members, rated=one if is_shared else rated)

@@ -89,6 +89,13 @@ def test_identities_from_rater_fractions(name, wanted):
     assert result["unknown_rows"] == np.isnan(SHARES).all(0).sum()
 
 
+def test_rows_rated_for_no_identity_are_unknown():
+    write(a=SHARES[0], b=1 - SHARES[0])
+    result = measured("s.csv", "--label y --logit z --identity a,b --identity-cut 0.5")
+    assert_groups_are(result, {"a": SHARES[0] >= 0.5, "b": SHARES[0] <= 0.5})
+    assert result["unknown_rows"] == np.isnan(SHARES[0]).sum()
+
+
 def test_identities_intersect_and_divide_by_label():
     flags = "--label y --logit z --identity is_a&is_b --identity is_c --identity-cut .25 --by-label"
     a, b, c = SHARES >= 0.25
