@@ -1,0 +1,217 @@
+"""The coverage metrics as a torchmetrics Metric, exact over any batches and ranks."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from fairsel_fast.data.extras import require
+from fairsel_fast.integrations.figures import FIGURES, checked_figure
+from fairsel_fast.integrations.kept_rows import KeptRows, check_same_facts, joined, looks_padded
+from fairsel_fast.metrics import Audit, NamedGroups, coverage_areas
+from fairsel_fast.metrics.columns import Column, as_array, class_ids, finite_number
+from fairsel_fast.metrics.groups import UnknownGroup
+from fairsel_fast.metrics.identities import AnyGroups
+from fairsel_fast.metrics.inputs import read_inputs
+from fairsel_fast.ops.checks import MAX_ROWS, whole_number
+
+require("torchmetrics", "torchmetrics")
+
+from torchmetrics import Metric  # noqa: E402
+from torchmetrics.utilities.distributed import gather_all_tensors  # noqa: E402
+from torchmetrics.utilities.exceptions import TorchMetricsUserError  # noqa: E402
+
+KINDS = ("logits", "probs", "scores", "confidence")
+# A chunk's header outweighs a small batch, so a run of small chunks is joined into one.
+RUN_OF_CHUNKS, SMALL_CHUNK_BYTES = 32, 2**18
+
+
+class CoverageMetric(Metric):
+    """Keeps a few bytes of each row, and gives what :func:`coverage_areas` gives for them all.
+
+    Args:
+        kind: what `preds` holds: logits, probs, scores (with `cut`) or confidence (with
+            `predictions`).
+        figure: the one figure to return, as Lightning's ``self.log(name, metric)`` needs.
+            Without it the result is a dict of them all.
+        sync_on_compute: matters with several ranks. If True, every rank must ask for the result,
+            and gets that of all rows. If False, a rank that has not called ``sync()`` gets that
+            of its own rows, under keys that start with ``local_``. If left out, such a rank
+            gets an error.
+
+    The other arguments are those of :func:`coverage_areas` and of ``torchmetrics.Metric``.
+    """
+
+    is_differentiable = False
+    full_state_update = False
+    chunks: list[Tensor]  # Packed KeptRows, in host memory.
+
+    def __init__(
+        self,
+        kind: Literal["logits", "probs", "scores", "confidence"],
+        *,
+        figure: str | None = None,
+        cut: float | None = None,
+        min_count: int = 1,
+        positive_class: int = 1,
+        unknown_group: UnknownGroup = None,
+        label_cut: float | None = None,
+        sync_on_compute: bool | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(sync_on_compute=sync_on_compute or False, **kwargs)
+        if kind not in KINDS:
+            raise ValueError(f"kind must be one of {', '.join(KINDS)}, not {kind!r}")
+        self.kind, self.cut, self.positive_class = kind, cut, positive_class
+        self.figure = None if figure is None else checked_figure(figure)
+        self.min_count = whole_number("min_count", min_count, 1, MAX_ROWS)
+        self.unknown_group = unknown_group
+        self.label_cut = None if label_cut is None else finite_number("label_cut", label_cut)
+        self.allows_local = sync_on_compute is False
+        vars(self)["higher_is_better"] = FIGURES.get(figure or "")  # Metric refuses to set it.
+        self._facts: dict[str, Any] = {}
+        self.add_state("chunks", [], dist_reduce_fx="cat")
+
+    def update(
+        self,
+        preds: Column,
+        target: Column,
+        groups: AnyGroups | None = None,
+        *,
+        predictions: Column | None = None,
+        weights: Column | None = None,
+        ids: Column | None = None,
+    ) -> None:
+        """Checks a batch and keeps a copy. One that is refused leaves no rows behind.
+
+        `ids` are integers that name the rows, such as their indices in the data set. A row then
+        counts once, even if a sampler repeats it to even out the ranks.
+        """
+        if self._is_synced:
+            raise TorchMetricsUserError("call unsync() or reset() before adding rows")
+        named = isinstance(groups, NamedGroups)
+        if groups is None:
+            groups = NamedGroups(torch.full((len(as_array("labels", target)),), -1), [])
+        inputs = read_inputs(
+            target,
+            groups,
+            predictions=predictions,
+            cut=self.cut,
+            positive_class=self.positive_class,
+            unknown_group=self.unknown_group,
+            weights=weights,
+            label_cut=self.label_cut,
+            points=1,
+            **{self.kind: preds},
+        )
+        size, device = len(inputs.labels), inputs.labels.device
+        row_ids = None if ids is None else class_ids("ids", ids, size, device)
+        # These also stop a MetricCollection from sharing rows between metrics that read unalike.
+        reading = {"label_cut": self.label_cut, "unknown_group": str(self.unknown_group)}
+        rows = KeptRows.of(inputs, row_ids, named, **reading)
+        if len(rows):
+            check_same_facts(self._facts, rows.facts)
+            self._facts = rows.facts
+        last = self.chunks[-RUN_OF_CHUNKS:]
+        if len(last) == RUN_OF_CHUNKS and max(map(len, last)) < SMALL_CHUNK_BYTES:
+            self.chunks[-RUN_OF_CHUNKS:] = [_rows_of(last).packed()]
+        self.chunks.append(rows.packed())
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Adds a batch as `update` does, and returns the result for that batch alone."""
+        self.update(*args, **kwargs)
+        rows = _rows_of(self.chunks[-1:])
+        result = self._result(self._gathered(rows) if self.dist_sync_on_step else rows)
+        self._forward_cache: Any = result
+        return result
+
+    def compute(self) -> Tensor | dict[str, Tensor]:
+        """Scalars in float64, and the number of `rows` behind them. Undefined values are NaN."""
+        return self._result(self._all_rows(), "local_" if self._is_local() else "")
+
+    def audit(self) -> Audit:
+        """For the figures by group, curves, intervals and tests. It syncs as `compute` does."""
+        return Audit(**self._arguments(self._all_rows()))
+
+    def reset(self) -> None:
+        super().reset()
+        self._facts = {}
+
+    def _result(self, rows: KeptRows, prefix: str = "") -> Tensor | dict[str, Tensor]:
+        areas = coverage_areas(**self._arguments(rows))
+        figures = {
+            name: torch.tensor(getattr(areas, name), dtype=torch.float64, device=self._workplace())
+            for name in (*FIGURES, "rows")
+        }
+        if self.figure is not None:
+            return figures[self.figure]
+        return {prefix + name: value for name, value in figures.items()}
+
+    def _arguments(self, rows: KeptRows) -> dict[str, Any]:
+        if not rows.columns:
+            return {"labels": [], "groups": [], "logits": []}
+        rows = rows.each_once()
+        # A score for each class was cut down to a confidence and a prediction.
+        kind = "confidence" if "predictions" in rows.columns else rows.facts["kind"]
+        return {
+            kind: rows.columns["scores"].to(self._workplace()),
+            **{name: rows.columns.get(name) for name in ("labels", "predictions", "weights")},
+            "groups": rows.groups(),
+            "cut": self.cut,
+            "min_count": self.min_count,
+            "positive_class": self.positive_class,
+        }
+
+    def _workplace(self) -> torch.device:
+        return self.device if self.device.type == "cuda" else torch.device("cpu")
+
+    def _is_spread(self) -> bool:
+        """Whether other ranks may hold rows that this one lacks."""
+        if self._is_synced or not self.distributed_available_fn():
+            return False
+        return not dist.is_initialized() or dist.get_world_size(self.process_group) > 1
+
+    def _is_local(self) -> bool:
+        return self._is_spread() and not self.sync_on_compute
+
+    def _all_rows(self) -> KeptRows:
+        if self._is_local() and not self.allows_local:
+            raise TorchMetricsUserError(
+                "this rank holds only its own rows. For the result of all ranks, call sync() on "
+                "every rank first, or pass sync_on_compute=True and ask on every rank. For this "
+                "rank's alone, pass sync_on_compute=False."
+            )
+        rows = _rows_of(self.chunks)
+        return self._gathered(rows) if self.sync_on_compute else rows
+
+    def _gathered(self, rows: KeptRows, gather: Any = None, group: Any = None) -> KeptRows:
+        if gather is None and not self._is_spread():
+            return rows
+        gather = gather or self.dist_sync_fn or gather_all_tensors
+        sent = gather(rows.packed().to(self.device), group=group or self.process_group)
+        shards = [KeptRows.unpacked(packed) for packed in sent]
+        rows = joined(shards)  # If the ranks disagree, all of them raise, so none waits.
+        if looks_padded(rows, [len(shard) for shard in shards]):
+            warnings.warn(
+                "the last rank ends on another's first row, as when DistributedSampler pads a data "
+                "set. Such rows count twice, unless update() gets their indices as ids=.",
+                stacklevel=2,
+            )
+        return rows
+
+    def _sync_dist(self, dist_sync_fn: Any = None, process_group: Any = None) -> None:
+        self.chunks = [self._gathered(_rows_of(self.chunks), dist_sync_fn, process_group).packed()]
+
+    def _wrap_compute(self, compute: Callable[..., Any]) -> Callable[..., Any]:
+        # Metric's wrapper caches. A rank with no new rows would then skip the others' collective.
+        return compute
+
+    def _apply(self, fn: Callable[..., Any], exclude_state: Sequence[str] = "") -> nn.Module:
+        return super()._apply(fn, exclude_state=["chunks"])
+
+
+def _rows_of(chunks: Sequence[Tensor]) -> KeptRows:
+    return joined([KeptRows.unpacked(chunk) for chunk in chunks])
