@@ -42,8 +42,11 @@ class Scale:
             whole_number("classes", self.classes, 2, MAX_CLASSES)
             if self.kind not in USUAL_CUTS:
                 raise ValueError("only logits and probabilities have a column for each class")
-        if (self.cut is None) != (self.kind == "confidence" or self.classes is not None):
-            raise ValueError("a cut goes with one logit, probability or score a row, and only so")
+        has_one_score = self.kind != "confidence" and self.classes is None
+        if has_one_score and self.cut is None:
+            raise ValueError("scores need a cut, the value above which a row is predicted 1")
+        if self.cut is not None and not has_one_score:
+            raise ValueError("a cut applies only to one logit, probability or score for each row")
         if self.cut is not None and not math.isfinite(self.cut):
             raise ValueError(f"cut must be finite, not {self.cut}")
         if self.cut is not None and self.kind == "probs" and not 0 < self.cut < 1:

@@ -57,10 +57,15 @@ def _certificate(certificate: Certificate, counts: DecisionCounts) -> list[Rende
             notes.append("The rule decides their rows too, with no guarantee.")
         if counts.counts.sum() > counts.group_counts.sum():
             notes.append("Some rows are in no group, and the guarantee does not cover them.")
-        if certificate.risk == "fdr":
-            notes.append("The guarantee says nothing about the rows that are cleared.")
+        if certificate.risk != "error":
+            other = (
+                "negatives that are flagged"
+                if certificate.risk == "fnr"
+                else "positives that are cleared"
+            )
+            notes.append(f"The guarantee puts no limit on the {other}.")
     elif certificate.blocking_groups:
-        notes.append("Try a higher --max-risk, --separate, or --min-group-size for small groups.")
+        notes.append("A higher --max-risk may pass, and --min-group-size sets small groups aside.")
     notes_shown = (Text(note, style="yellow") for note in notes)
     return [Text(claim), _tests(certificate), *notes_shown]
 
