@@ -111,7 +111,7 @@ class Predictions:
     def areas(
         self, *, cut: float | None = None, min_count: int = 1, positive_class: int = 1
     ) -> CoverageAreas:
-        arguments = self.arguments | ({} if cut is None else {"cut": cut})
+        arguments: dict[str, Any] = self.arguments | ({} if cut is None else {"cut": cut})
         with self.errors_in_file_terms():
             return coverage_areas(**arguments, min_count=min_count, positive_class=positive_class)
 
