@@ -1,0 +1,52 @@
+"""Classes and sensitive features, as scikit-learn's users pass them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fairsel_fast.data.splits import UNKNOWN, listed
+from fairsel_fast.metrics import Identities, NamedGroups, intersect
+from fairsel_fast.metrics.columns import as_array
+from fairsel_fast.metrics.groups import UnknownGroup, read_groups
+
+
+def positive_class(classes: NDArray[Any], pos_label: Any) -> int:
+    names: list[Any] = classes.tolist()
+    if pos_label is not None and pos_label not in names:
+        raise ValueError(f"pos_label must be one of {listed(names)}, not {pos_label!r}")
+    return 1 if pos_label is None else names.index(pos_label)
+
+
+def intersected(features: Any, unknown: UnknownGroup) -> NamedGroups | None:
+    """The intersection of several columns; None for anything else."""
+    if features is None or isinstance(features, NamedGroups | Identities):
+        return None
+    if hasattr(features, "columns") or isinstance(features, Mapping):
+        columns = [features[name] for name in getattr(features, "columns", features)]
+    else:
+        array = as_array("sensitive_features", features)
+        columns = list(array.T) if array.ndim == 2 else []
+    return intersect(*columns, unknown_group=unknown) if len(columns) > 1 else None
+
+
+def group_ids(features: Any, rows: int, unknown: UnknownGroup) -> tuple[Tensor, list[Any]]:
+    """Ids as the training loop takes them, and their names."""
+    if features is None:
+        return torch.zeros(rows, dtype=torch.int64), ["all"]
+    crossed = intersected(features, unknown)
+    features, unknown = (features, unknown) if crossed is None else (crossed, None)
+    ids = features.ids if isinstance(features, NamedGroups) else features
+    if (found := len(as_array("sensitive_features", ids))) != rows:
+        raise ValueError(f"sensitive_features has {found:,} rows, but X has {rows:,}")
+    groups = read_groups(features, rows, torch.device("cpu"), unknown)
+    indices = groups.indices()
+    known = groups.known(np.bincount(indices.numpy(), minlength=len(groups.names)))
+    if not len(known):
+        raise ValueError("no row of sensitive_features has a known group")
+    id_of = torch.full((len(groups.names),), UNKNOWN)
+    id_of[known] = torch.arange(len(known))
+    return id_of[indices], groups.names_of(known)

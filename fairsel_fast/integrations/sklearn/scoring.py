@@ -1,0 +1,76 @@
+"""The coverage metrics of a fitted classifier, for an audit or a model search."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.pipeline import Pipeline
+from sklearn.utils import column_or_1d
+from sklearn.utils.metadata_routing import MetadataRequest
+
+from fairsel_fast.data.splits import listed
+from fairsel_fast.integrations.figures import FIGURES, checked_figure
+from fairsel_fast.integrations.sklearn.columns import intersected, positive_class
+from fairsel_fast.metrics import Audit, RowError
+
+
+def audit(
+    estimator: Any, X: ArrayLike, y: ArrayLike, sensitive_features: Any = None, **options: Any
+) -> Audit:
+    """Audits any fitted classifier or Pipeline on these rows.
+
+    Several columns of `sensitive_features` are intersected, unless wrapped in :class:`Identities`.
+    `options` are those of :class:`Audit`, and `pos_label`. That and `unknown_group` default to the
+    classifier's own.
+    """
+    last = getattr(estimator, "best_estimator_", estimator)
+    last = last[-1] if isinstance(last, Pipeline) else last
+    pos_label = options.pop("pos_label", getattr(last, "pos_label", None))
+    unknown = options.pop("unknown_group", getattr(last, "unknown_group", None))
+    # Probabilities tie at 0 and 1. With more classes, a decision function need not be logits.
+    if hasattr(estimator, "decision_function") and len(estimator.classes_) == 2:
+        options["logits"] = estimator.decision_function(X)
+    else:
+        options["probs"] = estimator.predict_proba(X)
+
+    classes = estimator.classes_
+    index_of = {name: index for index, name in enumerate(classes.tolist())}
+    names = column_or_1d(y).tolist()
+    labels = np.array([index_of.get(name, -1) for name in names])
+    if (strange := np.flatnonzero(labels < 0)).size:
+        row = int(strange[0])
+        raise RowError("y", row, names[row], f"one of {listed(list(index_of))}")
+    options["positive_class"] = positive_class(classes, pos_label)
+    if (crossed := intersected(sensitive_features, unknown)) is not None:
+        return Audit(labels, crossed, **options)
+    return Audit(labels, sensitive_features, unknown_group=unknown, **options)
+
+
+class CoverageScorer:
+    """One figure of :func:`audit`, for ``scoring=``. The gap is negated, so higher is better.
+
+    It gets `sensitive_features` through metadata routing.
+    """
+
+    def __init__(self, figure: str = "accuracy_area", **options: Any) -> None:
+        self.figure, self.options = checked_figure(figure), options
+
+    def __call__(
+        self, estimator: Any, X: ArrayLike, y: ArrayLike, sensitive_features: Any = None
+    ) -> float:
+        if sensitive_features is None and self.figure not in ("accuracy", "accuracy_area"):
+            raise ValueError(
+                f"{self.figure} needs sensitive_features; pass them with "
+                "sklearn.set_config(enable_metadata_routing=True)"
+            )
+        areas = audit(estimator, X, y, sensitive_features, **self.options).areas()
+        value: float = getattr(areas, self.figure)
+        return value if FIGURES[self.figure] else -value
+
+    def __repr__(self) -> str:
+        return f"CoverageScorer({self.figure!r})"
+
+    def get_metadata_routing(self) -> Any:
+        request = MetadataRequest(owner=repr(self))
+        request.score.add_request(param="sensitive_features", alias=True)
+        return request
