@@ -3,9 +3,11 @@
 import typer
 
 from fairsel_fast.cli.audit import audit
+from fairsel_fast.cli.calibrate import calibrate
 from fairsel_fast.cli.compare import compare
 from fairsel_fast.cli.info import info
 from fairsel_fast.cli.predict import predict
+from fairsel_fast.cli.threshold import threshold
 from fairsel_fast.cli.train import train
 
 __all__ = ["main"]
@@ -18,6 +20,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(audit)
+app.command()(threshold)
+app.command()(calibrate)
 app.command()(train)
 app.command()(compare)
 app.command()(predict)
