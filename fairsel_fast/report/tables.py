@@ -20,8 +20,8 @@ def areas_report(areas: CoverageAreas, extra: Mapping[str, float] | None = None)
         "Precision gap coverage": areas.precision_gap_coverage,
         **(extra or {}),
     }
-    overall = {"Rows": f"{areas.rows:,}"} | {name: _figure(x) for name, x in figures.items()}
-    parts: list[RenderableType] = [pairs(overall), _by_group(areas)]
+    overall = {"Rows": f"{areas.rows:,}"} | {name: figure(x) for name, x in figures.items()}
+    parts: list[RenderableType] = [pairs(overall), areas_table(areas)]
     return Group(*parts, *(Text(note, style="yellow") for note in _notes(areas)))
 
 
@@ -35,14 +35,14 @@ def pairs(values: Mapping[str, object]) -> Table:
     return table
 
 
-def _by_group(areas: CoverageAreas) -> Table:
+def areas_table(areas: CoverageAreas) -> Table:
     columns = {
         "Rows": [f"{count:,}" for count in areas.group_rows.tolist()],
-        "Accuracy": list(map(_figure, areas.group_accuracy.tolist())),
-        "Accuracy\narea": list(map(_figure, areas.group_accuracy_area.tolist())),
+        "Accuracy": list(map(figure, areas.group_accuracy.tolist())),
+        "Accuracy\narea": list(map(figure, areas.group_accuracy_area.tolist())),
         "Predicted\npositive": [f"{count:,}" for count in areas.group_predicted_positives.tolist()],
-        "Precision": list(map(_figure, areas.group_precision.tolist())),
-        "Precision\ncoverage": list(map(_figure, areas.group_precision_coverage.tolist())),
+        "Precision": list(map(figure, areas.group_precision.tolist())),
+        "Precision\ncoverage": list(map(figure, areas.group_precision_coverage.tolist())),
     }
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     table.add_column("Group", overflow="fold")
@@ -63,6 +63,11 @@ def _notes(areas: CoverageAreas) -> list[str]:
         )
     if math.isnan(areas.precision_gap_area):
         notes.append("The gap is undefined: it needs two groups whose precision is defined.")
+    return notes + grouping_notes(areas)
+
+
+def grouping_notes(areas: CoverageAreas) -> list[str]:
+    notes = []
     if areas.unknown_rows:
         notes.append(
             f"Rows of unknown group: {areas.unknown_rows:,}. They count in no group's figures."
@@ -85,5 +90,5 @@ def printable(group: object) -> str:
     return name if name.isprintable() else repr(name)
 
 
-def _figure(value: float) -> str:
+def figure(value: float) -> str:
     return "undefined" if math.isnan(value) else f"{value:.4f}"

@@ -66,10 +66,8 @@ def test_flags_reach_the_metric(audit):
     expected = coverage_areas(
         y, g, logits=z, cut=0.3, min_count=5, positive_class=0, unknown_group=3
     )
-    assert parsed(audit(*flags.split(), y=y, g=g, z=z)) == {
-        **expected.to_dict(),
-        "undefined_groups": [],
-    }
+    flags += " --resamples 0 --permutations 0"
+    assert parsed(audit(*flags.split(), y=y, g=g, z=z)).items() >= expected.to_dict().items()
 
 
 def test_parquet_equals_csv(audit, tmp_path):
@@ -104,7 +102,7 @@ def test_group_names(audit, cells, unknown, names, rows):
 def test_a_group_with_no_precision_is_named(audit):
     groups = ["a"] * 5 + ["[/red]:smile:"]
     text = audit("--logit", "z", g=groups).stdout
-    assert "never defined for: [/red]:smile:" in text
+    assert 'never defined for "[/red]:smile:"' in text
     assert "The gap is undefined" in text
     result = parsed(audit("--logit", "z", "--json", g=groups))
     assert (result["precision_gap_area"], result["undefined_groups"]) == (None, groups[-1:])
@@ -112,7 +110,7 @@ def test_a_group_with_no_precision_is_named(audit):
 
 def test_the_table_shows_each_group(audit):
     lines = [line.split() for line in audit("--logit", "z").stdout.splitlines()]
-    assert ["Accuracy", "area", "0.7222"] in lines
+    assert ["Accuracy", "area", "0.7222"] in [line[:3] for line in lines]
     assert ["a", "3", "0.6667", "0.7222", "3", "0.6667", "1.0000"] in lines
 
 

@@ -1,0 +1,80 @@
+"""Which groups get worse as coverage falls, and whether by more than chance.
+
+A group's accepted rows are less often right than all its rows exactly when they are less often
+right than its deferred ones. Those two sets share no row, so Fisher's exact test applies.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairsel_fast.metrics.curves import CoverageCurves
+from fairsel_fast.metrics.groups import GroupName
+from fairsel_fast.metrics.result import Result
+from fairsel_fast.metrics.totals import Array
+
+FIGURES = ("accuracy", "precision")
+_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class Fall(Result):
+    group: GroupName
+    figure: str
+    full: float  # The figure at full coverage,
+    value: float  # and at this
+    coverage: float  # coverage of all rows,
+    rows: int  # where it rests on this many of the group's.
+    p_value: float  # Corrected for every group, figure and threshold. NaN if not tested.
+
+
+def clearest_falls(curves: CoverageCurves, *, tested: bool = True) -> list[Fall]:
+    """One for each group that is anywhere below its figure at full coverage, the clearest first.
+
+    The test counts rows, so `tested` must be False for curves of weighted rows.
+    """
+    distinct = np.unique(curves.accepted.cpu().numpy(), return_index=True)[1]
+    shares, rows = (
+        np.stack([each.cpu().numpy()[:, distinct] for each in pair], 1).astype(float)
+        for pair in (
+            (curves.group_accuracy, curves.group_precision),
+            (curves.group_accepted, curves.group_predicted_positives),
+        )
+    )
+    full, all_rows = (np.broadcast_to(each[..., -1:], each.shape) for each in (shares, rows))
+    compared = ~np.isnan(shares) & (rows < all_rows)
+    falls = compared & (shares < full - _ROUNDING)
+
+    with np.errstate(all="ignore"):
+        error = np.sqrt(full * (1 - full) / rows * (all_rows - rows) / (all_rows - 1))
+        standard = np.where(falls, (full - shares) / error, -np.inf)
+    p_values = np.ones_like(shares)
+    # A fall within one standard error is given p = 1, which spares most audits the test.
+    if tested and (chosen := standard > 1).any():
+        exact = _fisher(shares[chosen], rows[chosen], full[chosen], all_rows[chosen])
+        p_values[chosen] = np.minimum(exact * compared.sum(), 1)
+
+    found: dict[int, Fall] = {}
+    cells, coverages = np.argwhere(falls), curves.coverage.cpu().numpy()[distinct]
+    for group, figure, point in cells[np.lexsort((-standard[falls], p_values[falls]))].tolist():
+        if group not in found:
+            at = group, figure, point
+            found[group] = Fall(
+                curves.groups[group],
+                FIGURES[figure],
+                float(full[at]),
+                float(shares[at]),
+                float(coverages[point]),
+                int(rows[at]),
+                float(p_values[at]) if tested else math.nan,
+            )
+    return list(found.values())
+
+
+def _fisher(share: Array, rows: Array, full: Array, all_rows: Array) -> Array:
+    """The chance of this many errors or more, among as many of the group's rows drawn blindly."""
+    from scipy.stats import hypergeom
+
+    wrong, all_wrong = np.rint((1 - share) * rows), np.rint((1 - full) * all_rows)
+    return np.asarray(hypergeom.sf(wrong - 1, all_rows, all_wrong, rows))

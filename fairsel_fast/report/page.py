@@ -1,0 +1,85 @@
+"""An audit as one HTML page, with no script and nothing to fetch."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fairsel_fast.data.files import atomic
+from fairsel_fast.decisions.wording import counted, percent, share
+from fairsel_fast.report import phrases
+from fairsel_fast.report.findings import findings_of
+from fairsel_fast.report.gate import Gate
+from fairsel_fast.report.page_charts import Charts
+from fairsel_fast.report.summary_tables import (
+    RIVAL_COLUMNS,
+    group_columns,
+    interval_notes,
+    overall_lines,
+    rival_rows,
+)
+from fairsel_fast.report.tables import figure, grouping_notes, printable
+
+if TYPE_CHECKING:
+    from fairsel_fast.report.summary import AuditSummary
+
+COLUMNS = {
+    "precision": (
+        *("predicted", "precision", "precision.interval", "precision_at"),
+        *("precision_coverage", "lead", "p"),
+    ),
+    "accuracy": (
+        *("rows", "accuracy", "accuracy.interval", "accuracy_area", "accuracy_area.interval"),
+        *("accuracy_at", "agnostic_at"),
+    ),
+    "recall": ("positives", "recall", "recall_at", "subgroup", "bpsn", "bnsp"),
+}
+
+
+def check_page_name(path: Path) -> None:
+    """A page replaces the file of its name, so it must not be given a table's by mistake."""
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise ValueError(f"the report is a web page; name a file that ends in .html, not {path}")
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder; name a file for the report")
+    if not path.parent.is_dir():
+        raise ValueError(f"cannot write {path}: there is no folder {path.parent}")
+
+
+def write_page(summary: "AuditSummary", path: Path, gate: Gate | None) -> None:
+    from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+    check_page_name(path)
+    templates = Environment(
+        loader=FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    words = counted, percent, share, figure, printable, phrases.amount, phrases.coverage
+    templates.filters |= {word.__name__: word for word in words}
+    page = templates.get_template("audit.html").render(_content(summary), gate=gate)
+    with atomic(path) as partial:
+        partial.write_text(page, encoding="utf-8")
+
+
+def _isolated(name: object) -> str:
+    """So that a right-to-left name does not reorder the sentence around it."""
+    return f"“\u2068{phrases.short(name)}\u2069”" if isinstance(name, str) else phrases.quoted(name)
+
+
+def _content(summary: "AuditSummary") -> dict[str, Any]:
+    rival = summary.rival
+    columns = COLUMNS | ({} if rival is None else {"rival": RIVAL_COLUMNS})
+    return {
+        "summary": summary,
+        "areas": summary.areas,
+        "names": [printable(group) for group in summary.areas.groups],
+        "marked": {*summary.hurt_groups, *summary.falling_groups},
+        "findings": findings_of(summary, _isolated),
+        "notes": grouping_notes(summary.areas),
+        "interval_notes": interval_notes(summary),
+        "lines": overall_lines(summary),
+        "rival_rows": rival and rival_rows(summary, rival),
+        "tables": {name: group_columns(summary, keys) for name, keys in columns.items()},
+        "charts": Charts(summary) if summary.areas.rows else None,
+    }

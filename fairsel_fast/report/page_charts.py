@@ -1,0 +1,116 @@
+"""The page's charts, as SVG paths in a square that the browser stretches to fit.
+
+Their words are HTML, so names in any script wrap and print as all other text does.
+"""
+
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from fairsel_fast.metrics.totals import Array, ratio
+
+if TYPE_CHECKING:
+    from fairsel_fast.report.summary import AuditSummary
+
+SIDE = 1000
+MOST_COLOURED, MOST_DRAWN = 5, 240
+FIGURES = ("precision", "accuracy", "recall", "coverage")
+
+
+class Axis(NamedTuple):
+    """Of shares, from `low` to `high`."""
+
+    low: float
+    high: float
+    step: float
+
+    @property
+    def ticks(self) -> list[str]:
+        count = round((self.high - self.low) / self.step)
+        return [f"{100 * (self.high - self.step * at):.4g}%" for at in range(count + 1)]
+
+    def places(self, values: Array) -> Array:
+        places: Array = ((self.high - values) / (self.high - self.low)).clip(0, 1) * SIDE
+        return places
+
+
+def axis_for(values: Array) -> Axis:
+    """The finest round steps of which at most five hold all the values."""
+    defined = values[~np.isnan(values)]
+    for step in (0.005, 0.01, 0.02, 0.05, 0.1, 0.2) if len(defined) else ():
+        low, high = math.floor(defined.min() / step), math.ceil(defined.max() / step - 1e-9)
+        if 2 <= high - low <= 5 and (high - low) * step < 0.9:
+            return Axis(low * step, high * step, step)
+    return Axis(0, 1, 0.25)
+
+
+class Charts:
+    """Methods take a figure of FIGURES and a group's index, where -1 stands for all rows."""
+
+    def __init__(self, summary: "AuditSummary") -> None:
+        audit, order = summary.audit, summary.worst_first
+        curves = audit.curves(100 if len(order) <= 30 else 50, level=summary.level)
+        self.drawn = order[:MOST_DRAWN]
+        named = len({*summary.hurt_groups, *summary.falling_groups})
+        # Among many groups, colour only what the tests name, or else the first in line.
+        coloured = len(order) if len(order) <= MOST_COLOURED else min(named or 1, MOST_COLOURED)
+        self.coloured = order[:coloured]
+        self.marker = round(summary.point.coverage * SIDE)
+
+        def with_overall(groups: Tensor, overall: Tensor) -> Array:
+            return np.vstack([groups.cpu().numpy(), overall.cpu().numpy()])
+
+        self._x = curves.coverage.cpu().numpy() * SIDE
+        self._values = {
+            name: with_overall(getattr(curves, f"group_{name}"), getattr(curves, name))
+            for name in FIGURES
+        }
+        self._bands = {
+            name: list(map(with_overall, curves.bands[f"group_{name}"], curves.bands[name]))
+            for name in ("precision", "accuracy")
+        }
+        self._agnostic = curves.group_agnostic_accuracy.cpu().numpy()
+        self.axes = {name: axis_for(each[[*self.drawn, -1]]) for name, each in self._values.items()}
+
+        margins = audit.margins(40)
+        counts = with_overall(margins.group_counts, margins.counts)
+        self._margins = ratio(counts, counts.max(1, keepdims=True))
+        self.widest_margin = f"{float(margins.edges[-1]):.3g}"
+
+    def line(self, figure: str, group: int) -> str:
+        return self._path(self.axes[figure].places(self._values[figure][group]))
+
+    def agnostic(self, group: int) -> str:
+        return self._path(self.axes["accuracy"].places(self._agnostic[group]))
+
+    def band(self, figure: str, group: int) -> str:
+        if figure not in self._bands:
+            return ""
+        low, high = (self.axes[figure].places(end[group]) for end in self._bands[figure])
+        return _through(np.r_[self._x, self._x[::-1]], np.r_[low, high[::-1]])
+
+    def margins(self, group: int) -> tuple[str, str]:
+        """The histogram's outline for the wrong rows, and for the right ones."""
+        heights = self._margins[group]
+        # A bin with any rows at all stays visible, since confident errors matter most.
+        tops = SIDE * (1 - np.where(heights > 0, heights.clip(0.015), 0))
+        wrong, right = (
+            _through(
+                np.linspace(start, start + SIDE / 2, len(half) + 1).repeat(2),
+                np.r_[SIDE, half.repeat(2), SIDE],
+            )
+            for start, half in zip((0, SIDE / 2), np.split(tops, 2), strict=True)
+        )
+        return wrong, right
+
+    def _path(self, y: Array) -> str:
+        path = _through(self._x, y)
+        return path and f"{path}h0"  # Leaves a dot where the line has one point.
+
+
+def _through(x: Array, y: Array) -> str:
+    """Once defined, a figure stays so: there is no hole to leave in a line."""
+    points = " ".join(f"{a:.0f},{b:.0f}" for a, b in zip(x, y, strict=True) if not math.isnan(b))
+    return points and f"M{points}"

@@ -1,0 +1,157 @@
+"""The summary's figures against brute force, and what its findings do and do not claim."""
+
+import math
+
+import numpy as np
+import pytest
+
+from fairsel_fast import Audit, intersect
+from fairsel_fast.metrics.falls import clearest_falls
+from fairsel_fast.report.summary import default_draws, summarize
+
+
+def generated(rows=3000, groups=3, seed=0, backfires=False):
+    """Calibrated logits; if it backfires, group 0 is wrong the more often, the surer the model."""
+    rng = np.random.default_rng(seed)
+    z, g = rng.normal(0, 2, rows), rng.integers(groups, size=rows)
+    right = np.where(backfires & (g == 0), 1 / (1 + abs(z) / 2), 1 / (1 + np.exp(-abs(z))))
+    return ((rng.random(rows) < right) == (z > 0)).astype(int), g, z
+
+
+def summary_of(y, g, z, weights=None, **options):
+    audit = Audit(y, g, logits=z, weights=weights)
+    return summarize(audit, **{"resamples": 0, "permutations": 99} | options)
+
+
+def finding(summary, topic):
+    return next(each for each in summary.findings if each.topic == topic)
+
+
+@pytest.mark.parametrize(("coverage", "kept"), [(0.55, 1650), (2 / 3, 2000), (0.995, 2985)])
+def test_the_figures_at_a_coverage_are_those_of_the_surest_rows(coverage, kept):
+    y, g, z = generated()
+    point = summary_of(y, g, z, at_coverage=coverage).point
+    accepted, right = abs(z) >= np.sort(abs(z))[-kept], (z > 0) == y
+    assert point.coverage == kept / len(z)
+    for group in range(3):
+        own, rows = g == group, accepted & (g == group)
+        kept_right, kept_wrong = (accepted[x].mean() * x[own].sum() for x in (right, ~right))
+        expected = [right[x].mean() for x in (rows, rows & (z > 0), rows & (y == 1))]
+        found = point.group_accuracy, point.group_precision, point.group_recall
+        assert [float(each[group]) for each in found] == pytest.approx(expected, rel=1e-12)
+        agnostic = float(point.group_agnostic_accuracy[group])
+        assert agnostic == pytest.approx(kept_right / (kept_right + kept_wrong), rel=1e-12)
+
+
+def test_a_fall_has_the_hypergeometric_p_value_times_the_comparisons():
+    # The surer 10 of 20 rows hold 8 of the 9 errors. Nothing is predicted positive.
+    y = [1] * 8 + [0] * 11 + [1]
+    (fall,) = clearest_falls(Audit(y, ["a"] * 20, logits=np.arange(-20.0, 0)).curves(2))
+    tail = sum(math.comb(9, k) * math.comb(11, 10 - k) for k in (8, 9)) / math.comb(20, 10)
+    assert (fall.figure, fall.coverage, fall.rows) == ("accuracy", 0.5, 10)
+    assert (fall.full, fall.value, fall.p_value) == pytest.approx((0.55, 0.2, tail))
+
+    twice = Audit(y * 2, ["a"] * 20 + ["b"] * 20, logits=np.tile(np.arange(-20.0, 0), 2))
+    assert [each.p_value for each in clearest_falls(twice.curves(2))] == pytest.approx(
+        [2 * tail] * 2
+    )
+
+
+def test_confidence_that_is_noise_seldom_gives_a_fall_beyond_chance():
+    rng, alarms = np.random.default_rng(0), 0
+    for _ in range(200):
+        z = rng.normal(size=1000)
+        y = (z > 0) == (rng.random(1000) < 0.7)
+        falls = clearest_falls(Audit(y, rng.integers(5, size=1000), logits=z).curves(10))
+        alarms += any(fall.p_value <= 0.05 for fall in falls)
+    assert alarms <= 10
+
+
+def test_the_group_for_which_abstention_backfires_leads_the_findings():
+    summary = summary_of(*generated(backfires=True))
+    first = summary.findings[0]
+    assert (first.kind, first.headline) == (
+        "beyond chance",
+        "Group 0 gets worse as coverage falls.",
+    )
+    assert (summary.falling_groups, summary.worst_first[0]) == ([0], 0)
+
+
+def test_a_fair_model_is_neither_accused_nor_declared_fair():
+    summary = summary_of(*generated())
+    assert "beyond chance" not in {each.kind for each in summary.findings}
+    assert "no proof" in finding(summary, "gap").detail
+
+
+def test_weighted_falls_are_not_called_tested():
+    y, g, z = generated(backfires=True)
+    summary = summary_of(y, g, z, weights=np.full(len(y), 1000))
+    assert finding(summary, "falling").kind == "observed"
+    assert summary.to_dict()["falling_groups"] is None
+
+
+def test_too_few_shuffles_for_the_level_clear_nobody():
+    summary = summary_of(*generated(backfires=True), level=0.999)
+    assert finding(summary, "gap").headline == "The precision gap was not tested."
+    assert "trailing" not in {each.topic for each in summary.findings}
+
+
+def test_a_model_that_never_predicts_positive_is_not_flattered():
+    _, g, z = generated()
+    y = (np.arange(len(z)) % 100 == 0).astype(int)
+    summary = summary_of(y, g, -abs(z))
+    assert summary.areas.accuracy_area > 0.98
+    assert summary.findings[0].headline == "The model never predicts positive."
+    assert "0.0% of the positives are flagged" in finding(summary, "positives").headline
+    assert not summary.gate(1)
+
+
+def test_the_groups_that_are_most_missed_and_most_deferred_are_named():
+    y, g, z = generated()
+    z = np.where(g == 1, z - 4, np.where(g == 2, z / 10, z))
+    summary = summary_of(y, g, z)
+    accepted = abs(z) >= np.sort(abs(z))[-2400]
+    missed, deferred = finding(summary, "missed"), finding(summary, "deferred")
+    assert missed.headline.endswith("group 1.") and deferred.headline.startswith("Group 2 ")
+    assert f"is {(accepted & (z < 0))[(g == 1) & (y == 1)].mean():.1%} of" in missed.detail
+    assert f"is {1 - accepted[g == 2].mean():.1%} of" in deferred.detail
+
+
+def test_a_tiny_group_does_not_take_the_headline():
+    y, g, z = generated()
+    g[abs(z).argmin()] = 9
+    headline = finding(summary_of(y, g, z), "deferred").headline
+    assert headline.startswith("Among groups with 100 rows or more") and "9" not in headline
+
+
+def test_cells_of_label_and_group_raise_no_alarm_about_precision():
+    y, g, z = generated()
+    summary = summarize(Audit(y, intersect(g, y), logits=z), resamples=0)
+    assert finding(summary, "gap").headline == "The precision gap means nothing here."
+    assert summary.hurt_groups == []
+    assert not summary.gate(1)
+
+
+def test_tied_rows_are_not_said_to_fare_well_under_abstention():
+    y, g, z = generated()
+    assert finding(summary_of(y, g, np.sign(z)), "falling").kind == "caution"
+
+
+def test_a_gate_that_passes_still_names_a_hurt_group():
+    summary = summary_of(*generated(backfires=True))
+    excess = summary.areas.excess_gap
+    assert not summary.gate(math.nextafter(excess, 0))
+    assert summary.gate(excess) and "precision trails for group 0" in str(summary.gate(excess))
+
+
+def test_a_model_does_not_differ_from_itself_and_a_rival_is_not_flattered():
+    y, g, z = generated()
+    same = summary_of(y, g, z, against=Audit(y, g, logits=z), resamples=50)
+    assert [each.kind for each in same.findings[:2]] == ["within chance"] * 2
+    silent = summary_of(y, g, z, against=Audit(y, g, logits=-abs(z)), resamples=50)
+    assert 'With "the other model": The model never predicts positive.' in repr(silent)
+
+
+def test_large_audits_take_fewer_draws():
+    sizes = (250_000, 200), (2_000_000, 24), (10_000, 5000), (10**6, 10**6)
+    assert [default_draws(*size) for size in sizes] == [1000, 200, 200, 0]
