@@ -73,6 +73,7 @@ class CoverageMetric(Metric):
         self.allows_local = sync_on_compute is False
         vars(self)["higher_is_better"] = FIGURES.get(figure or "")  # Metric refuses to set it.
         self._facts: dict[str, Any] = {}
+        self._synced: list[Tensor] = []
         self.add_state("chunks", [], dist_reduce_fx="cat")
 
     def update(
@@ -138,7 +139,11 @@ class CoverageMetric(Metric):
 
     def reset(self) -> None:
         super().reset()
-        self._facts = {}
+        self._facts, self._synced = {}, []
+
+    def unsync(self, should_unsync: bool = True) -> None:
+        super().unsync(should_unsync)
+        self._synced = self._synced if self._is_synced else []
 
     def _result(self, rows: KeptRows, prefix: str = "") -> Tensor | dict[str, Tensor]:
         areas = coverage_areas(**self._arguments(rows))
@@ -184,7 +189,7 @@ class CoverageMetric(Metric):
                 "every rank first, or pass sync_on_compute=True and ask on every rank. For this "
                 "rank's alone, pass sync_on_compute=False."
             )
-        rows = _rows_of(self.chunks)
+        rows = _rows_of(self._synced if self._is_synced else self.chunks)
         return self._gathered(rows) if self.sync_on_compute else rows
 
     def _gathered(self, rows: KeptRows, gather: Any = None, group: Any = None) -> KeptRows:
@@ -203,7 +208,9 @@ class CoverageMetric(Metric):
         return rows
 
     def _sync_dist(self, dist_sync_fn: Any = None, process_group: Any = None) -> None:
-        self.chunks = [self._gathered(_rows_of(self.chunks), dist_sync_fn, process_group).packed()]
+        rows = self._gathered(_rows_of(self.chunks), dist_sync_fn, process_group)
+        # Also held apart, since a MetricCollection may put another metric's rows in `chunks`.
+        self.chunks = self._synced = [rows.packed()]
 
     def _wrap_compute(self, compute: Callable[..., Any]) -> Callable[..., Any]:
         # Metric's wrapper caches. A rank with no new rows would then skip the others' collective.

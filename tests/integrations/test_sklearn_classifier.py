@@ -61,7 +61,7 @@ def test_every_method_learns_and_leaves_the_random_state_alone(method):
 
 
 def test_the_groups_narrow_the_gap_on_generated_spurious_data():
-    data = load_data(make_settings("spurious"))
+    data = load_data(make_settings("spurious", limit=10_000))
     train, test = ((rows.inputs, rows.labels, rows.groups) for rows in (data.train, data.test))
     fair = {"method": "sufficiency", "method_options": {"balance": 0.5}}
     erm, regularized = (
@@ -117,7 +117,7 @@ def test_columns_are_intersected_and_unknown_groups_kept_out():
     assert areas.groups == model.groups_ == ["a × False", "a × True", "b × False", "b × True"]
     assert areas.unknown_rows == 10
     assert areas.group_predicted_positives.sum() == (model.predict(X[10:]) == "fine").sum()
-    assert quick(unknown_group="b").fit(X, Y, pd.DataFrame({"race": G})).groups_ == ["a"]
+    assert quick(unknown_group="b").fit(X, Y, {"race": G}).groups_ == ["a"]
     with pytest.raises(ValueError, match="missing value at row 0"):
         quick().fit(X, Y, frame)
 

@@ -42,7 +42,7 @@ class FairSelectiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[m
         lam: the weight of the method's penalty, if not its usual one.
         method_options: the method's other options, such as ``{"balance": 0.5}``.
         hidden_layer_sizes: the hidden layers' widths.
-        epochs, batch_size, lr: left out, the method's usual ones.
+        batch_size, lr: left out, the method's usual ones.
         review_budget: abstain on about this share of rows, as :func:`budget_threshold` does.
         max_risk, delta: or abstain so that every group's error is at most `max_risk`, as
             :func:`certify_threshold` does.
@@ -90,7 +90,7 @@ class FairSelectiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[m
 
     def fit(self, X: ArrayLike, y: ArrayLike, sensitive_features: Any = None) -> Self:
         """`sensitive_features` is a column of groups, or several columns to intersect."""
-        vars(self).pop("model_", None)  # A fit that fails must not leave the last one half undone.
+        self.__dict__.pop("model_", None)  # If this fit fails, the last one must not seem whole.
         random = check_random_state(self.random_state)
         settings = self._settings(seed=int(random.randint(2**31)))
         inputs, y = validate_data(self, X, y, dtype=np.float32)
@@ -104,7 +104,7 @@ class FairSelectiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[m
                 f"fit got no sensitive_features, so {self.method!r} has no groups to be fair to",
                 stacklevel=2,
             )
-        groups, self.groups_ = group_ids(sensitive_features, len(y), self.unknown_group)
+        groups, self.groups_ = group_ids(sensitive_features, len(inputs), self.unknown_group)
         rows = Split(torch.tensor(inputs).contiguous(), torch.from_numpy(labels).long(), groups)
         if self.review_budget is None and self.max_risk is None:
             training, held_out = rows, None
@@ -196,7 +196,8 @@ class FairSelectiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[m
         data.check()
         device, kind = choose_device(settings.device), METHODS[settings.method]
         # The loop seeds torch's generators, which belong to the caller.
-        gpus = range(torch.cuda.device_count()) if device.type == "cuda" else []
+        on_gpu = device.type == "cuda" or torch.cuda.is_initialized()
+        gpus = range(torch.cuda.device_count() if on_gpu else 0)
         with torch.random.fork_rng(gpus), torch.enable_grad():
             loop.seed_stage(settings.seed, 0)
             usual = perceptron(self.n_features_in_, self._widths(), data.num_classes)

@@ -21,24 +21,25 @@ def positive_class(classes: NDArray[Any], pos_label: Any) -> int:
     return 1 if pos_label is None else names.index(pos_label)
 
 
-def intersected(features: Any, unknown: UnknownGroup) -> NamedGroups | None:
-    """The intersection of several columns; None for anything else."""
+def as_groups(features: Any, unknown: UnknownGroup) -> tuple[Any, UnknownGroup]:
+    """`groups` and `unknown_group` for the metrics. Several columns become their intersection."""
     if features is None or isinstance(features, NamedGroups | Identities):
-        return None
+        return features, unknown
     if hasattr(features, "columns") or isinstance(features, Mapping):
         columns = [features[name] for name in getattr(features, "columns", features)]
     else:
         array = as_array("sensitive_features", features)
-        columns = list(array.T) if array.ndim == 2 else []
-    return intersect(*columns, unknown_group=unknown) if len(columns) > 1 else None
+        columns = [array] if array.ndim == 1 else list(array.T)
+    if len(columns) == 1:
+        return columns[0], unknown
+    return intersect(*columns, unknown_group=unknown), None
 
 
 def group_ids(features: Any, rows: int, unknown: UnknownGroup) -> tuple[Tensor, list[Any]]:
     """Ids as the training loop takes them, and their names."""
     if features is None:
         return torch.zeros(rows, dtype=torch.int64), ["all"]
-    crossed = intersected(features, unknown)
-    features, unknown = (features, unknown) if crossed is None else (crossed, None)
+    features, unknown = as_groups(features, unknown)
     ids = features.ids if isinstance(features, NamedGroups) else features
     if (found := len(as_array("sensitive_features", ids))) != rows:
         raise ValueError(f"sensitive_features has {found:,} rows, but X has {rows:,}")

@@ -10,7 +10,7 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from fairsel_fast.data.splits import listed
 from fairsel_fast.integrations.figures import FIGURES, checked_figure
-from fairsel_fast.integrations.sklearn.columns import intersected, positive_class
+from fairsel_fast.integrations.sklearn.columns import as_groups, positive_class
 from fairsel_fast.metrics import Audit, RowError
 
 
@@ -41,9 +41,8 @@ def audit(
         row = int(strange[0])
         raise RowError("y", row, names[row], f"one of {listed(list(index_of))}")
     options["positive_class"] = positive_class(classes, pos_label)
-    if (crossed := intersected(sensitive_features, unknown)) is not None:
-        return Audit(labels, crossed, **options)
-    return Audit(labels, sensitive_features, unknown_group=unknown, **options)
+    groups, unknown = as_groups(sensitive_features, unknown)
+    return Audit(labels, groups, unknown_group=unknown, **options)
 
 
 class CoverageScorer:

@@ -1,0 +1,71 @@
+"""The regularizer and the metric in Lightning, with gradient accumulation, autocast and DDP.
+
+python examples/with_lightning.py
+torchrun --nproc-per-node 2 examples/with_lightning.py
+"""
+
+import os
+
+import lightning
+import torch
+from generated_rows import FEATURES, GROUP_PROBS, generate
+from torch import nn
+from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.utils.data import DataLoader
+
+import fairsel_fast as fs
+from fairsel_fast.integrations.torchmetrics import CoverageMetric
+
+WIDTH = 32
+
+
+class FairModule(lightning.LightningModule):
+    def __init__(self) -> None:
+        super().__init__()
+        self.featurizer = nn.Sequential(nn.Linear(FEATURES, WIDTH), nn.SELU())
+        self.output = nn.Linear(WIDTH, 1)
+        # As a submodule, the heads are synced by DDP and saved in checkpoints. In the exact form,
+        # with given frequencies, small batches add up to the gradient of a large one.
+        self.regularizer = fs.SufficiencyRegularizer(WIDTH, 2, group_probs=GROUP_PROBS, exact=True)
+        self.areas = CoverageMetric("logits", sync_on_compute=True)
+
+    def training_step(self, batch):
+        features = self.featurizer(batch["inputs"])
+        logits = self.output(features)[:, 0]
+        loss = binary_cross_entropy_with_logits(logits, batch["labels"].float())
+        penalty, head_loss = self.regularizer(features, batch["labels"], batch["groups"])
+        return loss + 0.7 * penalty + head_loss
+
+    def validation_step(self, batch):
+        with torch.autocast(self.device.type, enabled=False):  # Logits of 16 bits would tie.
+            logits = self.output(self.featurizer(batch["inputs"]))
+        # With the ids, rows that the sampler repeats to even out the ranks count once.
+        self.areas.update(logits, batch["labels"], batch["groups"], ids=batch["ids"])
+
+    def on_validation_epoch_end(self):
+        self.log_dict(self.areas.compute(), sync_dist=True)  # Every rank runs this hook.
+        self.areas.reset()
+
+    def configure_optimizers(self):
+        network = {"params": [*self.featurizer.parameters(), *self.output.parameters()]}
+        return torch.optim.Adam([network, self.regularizer.param_group()], lr=3e-3)
+
+
+def main() -> lightning.Trainer:
+    lightning.seed_everything(0)
+    trainer = lightning.Trainer(
+        devices=int(os.environ.get("LOCAL_WORLD_SIZE", 1)),
+        precision="bf16-mixed",
+        accumulate_grad_batches=2,
+        max_epochs=2,
+        logger=False,
+        enable_checkpointing=False,
+    )
+    training = DataLoader(generate(4000, seed=1), batch_size=32, shuffle=True)
+    trainer.fit(FairModule(), training, DataLoader(generate(1001, seed=2), batch_size=256))
+    trainer.print({name: round(x.item(), 4) for name, x in trainer.callback_metrics.items()})
+    return trainer
+
+
+if __name__ == "__main__":
+    main()
