@@ -7,7 +7,7 @@ and under torch.compile. The features are generated.
 import statistics
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from timing import Report, argument_parser, keep_freed_memory, medians, time_together
@@ -15,6 +15,8 @@ from torch import Tensor
 from torch.nn.functional import linear, logsigmoid
 
 import fairsel_fast as fs
+from fairsel_fast.ops.sufficiency import run_backward, run_forward
+from fairsel_fast.ops.sufficiency_batch import Batch
 
 SHAPES = [
     (128, 80, 2),
@@ -104,6 +106,29 @@ def step(
     return value, *torch.autograd.grad(value, leaves)
 
 
+class Nothing(torch.autograd.Function):
+    """The least that an op with its backward written in Python can cost."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        ctx.x = x
+        return x.new_empty(())
+
+    @staticmethod
+    def backward(ctx: Any, _: Tensor) -> Tensor:
+        return torch.empty_like(ctx.x)
+
+
+def floors(inputs: list[Tensor]) -> dict[str, Callable[[], object]]:
+    """Where our time goes, for one logit in the sampled form."""
+    batch, x = Batch(*inputs, None, -100, "mean", False), inputs[:1]
+    one, gradient = x[0].new_ones(()), torch.empty_like(x[0])
+    return {
+        "kernels": lambda: run_backward(batch, one, None, *run_forward(batch, 2)[2:], gradient, []),
+        "empty function": partial(step, super(torch.autograd.Function, Nothing).apply, x, x),
+    }
+
+
 def measure(
     report: Report, name: str, shape: tuple[int, int, int], device: str, compiled: bool
 ) -> float:
@@ -130,7 +155,9 @@ def measure(
             assert (found - expected).float().norm() < tolerance * expected.float().norm(), key
 
     copy = partial(torch.empty_like(inputs[0]).copy_, inputs[0].detach())
-    times = time_together(steps | {"copy": copy}, device)
+    times = time_together(
+        steps | {"copy": copy} | (floors(inputs) if case == Case() else {}), device
+    )
     took = medians(times)
     speedup = min(took[key] for key in rivals) / took["ours"]
     # A copy reads and writes the features once, which is the least that the two passes can do.

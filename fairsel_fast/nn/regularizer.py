@@ -8,8 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from fairsel_fast.nn.functional import Reduction, as_floats, as_ids, run_sufficiency
-from fairsel_fast.ops.checks import MAX_CLASSES, MAX_GROUPS, whole_number
-from fairsel_fast.ops.sufficiency_batch import REDUCTIONS, check_probabilities, compute_dtype
+from fairsel_fast.ops.checks import MAX_CLASSES, MAX_GROUPS, check_between, whole_number
+from fairsel_fast.ops.sufficiency_batch import (
+    MAX_OUTPUTS,
+    REDUCTIONS,
+    check_probabilities,
+    compute_dtype,
+)
 
 
 class SufficiencyRegularizer(nn.Module):
@@ -57,6 +62,7 @@ class SufficiencyRegularizer(nn.Module):
         self.exact, self.reduction, self.check = exact, reduction, check
 
         logits = 1 if num_classes == 2 else num_classes
+        check_between("groups times classes", num_groups * logits, 1, MAX_OUTPUTS)
         self.weight = nn.Parameter(torch.empty(num_groups, logits, in_features))
         self.bias = nn.Parameter(torch.empty(num_groups, logits))
         self.register_buffer("group_counts", torch.empty(num_groups, dtype=torch.int64))

@@ -6,12 +6,13 @@ reduction applied, and the residuals. Note [Slots] in csrc/common/sufficiency.h 
 the bias's if wanted.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from fairsel_fast.ops import sufficiency_twin
+from fairsel_fast.ops import sufficiency_products, sufficiency_twin
 from fairsel_fast.ops.checks import checked, explain_refusal
 from fairsel_fast.ops.core import address, launch
 from fairsel_fast.ops.registry import define_op
@@ -35,21 +36,43 @@ def _forward_fake(*arguments: Any) -> Outputs:
 
 
 def run_forward(batch: Batch, slots: int) -> Outputs:
-    penalty, head_loss, scale, residuals = outputs = _empty_outputs(batch, slots)
+    by_products = slots > 0 and sufficiency_products.pays(batch)
+    penalty, head_loss, scale, residuals = _empty_outputs(batch, 0 if by_products else slots)
+    if by_products:
+        residuals = sufficiency_products.logits(batch)
     if batch.features.shape[0] == 0:
         return penalty.zero_(), head_loss.zero_(), scale.fill_(1), residuals
     losses = penalty.data_ptr(), head_loss.data_ptr(), scale.data_ptr()
     kept = residuals.data_ptr() if slots else 0
-    if not launch("sufficiency", batch.features, batch.for_kernel(), *losses, kept):
+    if not launch("sufficiency", batch.features, batch.for_kernel(), *losses, kept, by_products):
         explain_refusal(batch.check_ids)
-    return outputs
+    return penalty, head_loss, scale, residuals
 
 
 def _forward_kernel(*arguments: Any) -> Outputs:
     batch = Batch(*arguments).checked()
     if batch.features.is_cpu:
         batch.check_group_probs()
-    return run_forward(batch, batch.kept_slots())
+    slots = batch.kept_slots()
+    if slots or not sufficiency_products.pays(batch) or len(batch.features) == 0:
+        return run_forward(batch, slots)
+    batch.check_ids()  # Now, as a chunk would count rows from its own start.
+    chunks = _chunks(batch._replace(reduction="none"))
+    by_row = zip(*(run_forward(chunk, chunk.slots())[:2] for _, chunk in chunks), strict=True)
+    penalty, head_loss, scale, residuals = _empty_outputs(batch, 0)
+    kept = int((batch.groups != batch.ignore_index).sum()) if batch.reduction == "mean" else 1
+    for loss, parts in zip((penalty, head_loss), map(torch.cat, by_row), strict=True):
+        loss.copy_(parts if loss.dim() else parts.double().sum() / max(kept, 1))
+    return penalty, head_loss, scale.fill_(1 / max(kept, 1)), residuals
+
+
+def _chunks(batch: Batch) -> Iterator[tuple[slice, Batch]]:
+    """For the exact form with many groups, whose residuals would fill an [n, G, C] tensor."""
+    size = max(CHUNK_RESIDUALS // batch.bias.numel(), 1)
+    for begin in range(0, len(batch.features), size):
+        rows = slice(begin, begin + size)
+        features, labels, groups = batch.features[rows], batch.labels[rows], batch.groups[rows]
+        yield rows, batch._replace(features=features, labels=labels, groups=groups)
 
 
 def _empty_gradients(batch: Batch, want_features: bool, want_heads: bool) -> list[Tensor]:
@@ -96,6 +119,9 @@ def run_backward(
     features: Tensor | None,
     heads: list[Tensor],
 ) -> None:
+    if sufficiency_products.pays(batch):
+        upstream = grad_penalty, grad_head_loss, scale
+        return sufficiency_products.backward(batch, *upstream, residuals, features, heads)
     launch(
         "sufficiency_backward",
         batch.features,
@@ -118,21 +144,15 @@ def _run_backward_in_chunks(
     features: Tensor | None,
     heads: list[Tensor],
 ) -> None:
-    """For the exact form with many groups, whose residuals would fill an [n, G, C] tensor."""
-    size = max(CHUNK_RESIDUALS // batch.bias.numel(), 1)
-    for begin in range(0, len(batch.features), size):
-        rows = slice(begin, begin + size)
-        chunk = batch._replace(
-            features=batch.features[rows], labels=batch.labels[rows], groups=batch.groups[rows]
-        )
+    for rows, chunk in _chunks(batch):
         penalty, head_loss, chunk_features = (
             tensor[rows] if tensor is not None and tensor.dim() else tensor
             for tensor in (grad_penalty, grad_head_loss, features)
         )
         residuals = run_forward(chunk, chunk.slots())[3]
-        shares = [torch.empty_like(total) for total in heads] if begin else heads
+        shares = [torch.empty_like(total) for total in heads] if rows.start else heads
         run_backward(chunk, penalty, head_loss, scale, residuals, chunk_features, shares)
-        for total, share in zip(heads, shares, strict=True) if begin else ():
+        for total, share in zip(heads, shares, strict=True) if rows.start else ():
             total += share
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 import torch
@@ -17,12 +18,18 @@ SCHEMA = (
     "Tensor? other_groups, Tensor? group_probs, int ignore_index, str reduction, bool routed"
 )
 
+MAX_OUTPUTS = 2**30  # Groups times classes.
+
 _INT64 = (torch.int64,)
+_DEVICE = attrgetter("device")
 
 
 def compute_dtype(dtype: torch.dtype) -> torch.dtype:
     """The type of the heads, the arithmetic and the losses, for features of this type."""
     return dtype if dtype is torch.float64 else torch.float32
+
+
+_REALS = {dtype: compute_dtype(dtype) for dtype in FLOAT_DTYPES}
 
 
 def check_probabilities(probs: Sequence[float]) -> None:
@@ -45,9 +52,29 @@ class Batch(NamedTuple):
     group_probs: Tensor | None  # Divides the head loss in either form.
     ignore_index: int
     reduction: str
-    routed: (
-        bool  # The penalty's gradient reaches only the features, the head loss's only the heads.
-    )
+    # Whether the penalty's gradient reaches only the features, and the head loss's only the heads.
+    routed: bool
+
+    def is_sound(self) -> bool:
+        """Whether `checked` would change nothing, in a fraction of its time."""
+        features, weight, bias, labels, groups, others, probs, _, reduction, _ = self
+        ids = groups if others is None else others
+        if features.dim() != 2 or weight.dim() != 3 or (others is None and probs is None):
+            return False
+        (rows, width), (num_groups, classes, head_width) = features.shape, weight.shape
+        tensors = (features, weight, bias, labels, groups, ids, bias if probs is None else probs)
+        return (
+            width == head_width > 0
+            and 0 < num_groups * classes <= MAX_OUTPUTS
+            and bias.shape == (num_groups, classes)
+            and labels.shape == groups.shape == ids.shape == (rows,)
+            and (probs is None or probs.shape == (num_groups,))
+            and labels.dtype is groups.dtype is ids.dtype is torch.int64
+            and _REALS.get(features.dtype) is weight.dtype is bias.dtype is tensors[-1].dtype
+            and reduction in REDUCTIONS
+            and len(set(map(_DEVICE, tensors))) == 1
+            and all(map(Tensor.is_contiguous, tensors))
+        )
 
     def checked(self) -> "Batch":
         """The same batch, contiguous, once its shapes and types are found sound."""
@@ -61,7 +88,7 @@ class Batch(NamedTuple):
         if others is None and probs is None:
             raise ValueError("other_groups or group_probs must be given")
         (rows, width), (num_groups, classes, _) = features.shape, weight.shape
-        checks.check_between("groups times classes", num_groups * classes, 1, 2**30)
+        checks.check_between("groups times classes", num_groups * classes, 1, MAX_OUTPUTS)
         device, real, check = features.device, (compute_dtype(features.dtype),), checks.checked
         return Batch(
             check("features", features, (rows, width), FLOAT_DTYPES, device),
@@ -98,9 +125,9 @@ class Batch(NamedTuple):
         return self.weight.shape[0] if self.other_groups is None else 2
 
     def kept_slots(self) -> int:
-        """The slots whose residuals forward keeps. Past two, backward recomputes them."""
-        slots = self.slots()
-        return slots if slots <= 2 else 0
+        """The slots whose residuals forward keeps: all, unless they outgrow the features."""
+        slots, (_, classes, width) = self.slots(), self.weight.shape
+        return slots if slots <= 2 or slots * classes <= width else 0
 
     def for_kernel(self) -> tuple[object, ...]:
         features, weight, bias, labels, groups, others, probs, ignore_index, reduction, _ = self

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from fairsel_fast.ops import sufficiency_products
 from fairsel_fast.ops.checks import explain_refusal
 from fairsel_fast.ops.core import address, cuda_problem, launch
 from fairsel_fast.ops.sufficiency import sufficiency
@@ -47,7 +48,7 @@ class _Sufficiency(torch.autograd.Function):
             losses += (weight.new_empty(()),)
             head_loss = losses[1].data_ptr()
             ctx.set_materialize_grads(False)
-        outputs = losses[0].data_ptr(), head_loss, scale, scale + 2 * size
+        outputs = losses[0].data_ptr(), head_loss, scale, scale + 2 * size, False
         if not launch("sufficiency", features, described, *outputs):
             explain_refusal(batch.check_ids)
         ctx.save_for_backward(*batch[:7], kept)
@@ -90,9 +91,11 @@ def sufficiency_losses(arguments: tuple[Any, ...]) -> tuple[Tensor, ...]:
         and (features.is_cpu or (features.is_cuda and not cuda_problem(features.get_device())))
         and not _watched()
     ):
-        batch = Batch._make(arguments).checked()
-        if batch.reduction != "none" and batch.slots() == 2 and features.numel():
-            if features.is_cpu:
+        batch = Batch._make(arguments)
+        batch = batch if batch.is_sound() else batch.checked()
+        usual = batch.reduction != "none" and batch.slots() == 2 and features.numel()
+        if usual and not sufficiency_products.pays(batch):
+            if batch.group_probs is not None and features.is_cpu:
                 batch.check_group_probs()
             return _apply(*batch[:3], batch)
     losses: tuple[Tensor, ...] = sufficiency(*arguments)[: 2 if arguments[-1] else 1]

@@ -9,7 +9,8 @@ from generated import FLOATS, batch, on, relative_error
 
 import fairsel_fast as fs
 from fairsel_fast.ops import sufficiency as ops
-from fairsel_fast.ops import sufficiency_twin
+from fairsel_fast.ops import sufficiency_products, sufficiency_twin
+from fairsel_fast.ops.sufficiency_batch import Batch
 from fairsel_fast.ops.sufficiency_eager import sufficiency_losses
 
 LEAVES = ("features", "weight", "bias")
@@ -104,7 +105,26 @@ def test_reductions_and_routing(device, exact, run, reduction, routed, classes):
 @pytest.mark.parametrize("reduction", ["mean", "none"])
 def test_exact_backward_in_chunks(device, monkeypatch, reduction):
     monkeypatch.setattr(ops, "CHUNK_RESIDUALS", 7 * 5 * 2)
-    check(device, batch(30, 12, 5, 2, exact=True, ignored=0.2), reduction)
+    check(device, batch(30, 8, 5, 2, exact=True, ignored=0.2), reduction)
+
+
+@pytest.mark.native_only
+@pytest.mark.parametrize(
+    ("exact", "groups", "classes"), [(True, 13, 1), (True, 31, 2), (True, 2, 9), (False, 5, 7)]
+)
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+@pytest.mark.parametrize(("routed", "dtype"), [(False, torch.bfloat16), (True, torch.float64)])
+def test_matrix_products(monkeypatch, exact, groups, classes, reduction, routed, dtype):
+    monkeypatch.setattr(ops, "CHUNK_RESIDUALS", 1200)
+    tensors = batch(50, 24, groups, classes, dtype, exact, ignored=0.2)
+    assert sufficiency_products.pays(Batch(*tensors.values(), -100, reduction, routed))
+
+    def under_autocast_with_nan_where_ignored(arguments, upstream):
+        arguments[0] = arguments[0].masked_fill(arguments[4][:, None] == -100, math.nan)
+        with torch.autocast("cpu"):
+            return through_kernels(arguments, upstream)
+
+    check("cpu", tensors, reduction, routed, under_autocast_with_nan_where_ignored)
 
 
 @pytest.mark.native_only

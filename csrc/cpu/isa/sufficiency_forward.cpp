@@ -76,6 +76,15 @@ void pair_logits(const SufficiencyBatch& batch, const Tile<Real>& tile, const in
   }
 }
 
+// The same from logits[count][slots][classes] that are known already.
+template <typename Real>
+void copy_logits(const Real* known, int count, int64_t row_size, int64_t wanted, Real* logits) {
+  for (int r = 0; r < kTileRows; ++r) {
+    const Real* row = known + (r < count ? r : 0) * row_size;
+    for (int64_t i = 0; i < wanted; ++i) logits[i * kTileRows + r] = row[i];
+  }
+}
+
 // Turns values[classes][kTileRows] from logits into residuals.
 template <typename Real>
 void likelihoods(const int32_t* __restrict labels, int64_t classes, Real* __restrict values,
@@ -123,7 +132,12 @@ void forward_tile(const SufficiencyBatch& batch, const SufficiencyLosses& out,
   Real penalties[kTileRows] = {}, head_losses[kTileRows] = {};
   for (int32_t pair = 0; pair < slots; pair += 2) {
     const int32_t paired[2] = {pair, lesser(pair + 1, slots - 1)};
-    pair_logits<kExact, kBinary>(batch, tile, paired, logits);
+    if (out.has_logits) {
+      copy_logits(static_cast<const Real*>(out.residuals) + (first * slots + pair) * classes, count,
+                  slots * classes, (paired[1] - pair + 1) * classes, logits);
+    } else {
+      pair_logits<kExact, kBinary>(batch, tile, paired, logits);
+    }
     for (int32_t k = pair; k <= paired[1]; ++k) {
       Real* values = logits + (k - pair) * classes * kTileRows;
       Real log_likelihoods[kTileRows];
@@ -175,7 +189,8 @@ bool forward_rows(const T* features, SufficiencyBatch batch, const SufficiencyLo
                     : (binary ? forward_tile<false, true, Real> : forward_tile<false, false, Real>);
   for (int64_t first = rows.begin; first < rows.end; first += kTileRows) {
     const int count = lesser<int64_t>(kTileRows, rows.end - first);
-    const Real* reals = as_reals(features + first * batch.width, count * batch.width, widened);
+    const int64_t needed = out.has_logits ? 0 : count * batch.width;
+    const Real* reals = as_reals(features + first * batch.width, needed, widened);
     Tile<Real> tile;
     for (int r = 0; r < kTileRows; ++r) {
       const int row = r < count ? r : 0;
