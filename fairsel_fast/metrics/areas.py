@@ -155,6 +155,7 @@ def coverage_areas(
         unknown_group=unknown_group,
         weights=weights,
         label_cut=label_cut,
+        will_rank=bool(resamples or permutations),
     )
     return areas_of(inputs, min_count, resamples, level, permutations, seed)
 

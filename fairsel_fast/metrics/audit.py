@@ -44,7 +44,7 @@ class Audit:
         label_cut: float | None = None,
     ) -> None:
         if groups is None:
-            nobody = torch.full((len(as_array("labels", labels)),), -1, dtype=torch.int8)
+            nobody = torch.tensor(-1, dtype=torch.int8).expand(len(as_array("labels", labels)))
             groups = NamedGroups(nobody, [])
         self.min_count = whole_number("min_count", min_count, 1, MAX_ROWS)
         self._inputs = read_inputs(
@@ -60,6 +60,7 @@ class Audit:
             unknown_group=unknown_group,
             weights=weights,
             label_cut=label_cut,
+            will_rank=True,
         )
         self._ranked = self._inputs.ranked
 

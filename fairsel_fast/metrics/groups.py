@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,6 +18,7 @@ from fairsel_fast.metrics.columns import (
     class_ids,
     is_missing,
 )
+from fairsel_fast.metrics.factorize import factorize
 from fairsel_fast.ops.checks import MAX_GROUPS, RowError, check_between, check_ids
 
 GroupName: TypeAlias = int | bool | str
@@ -68,13 +69,16 @@ def read_groups(
     """`cells_each` is the size of the op's output for each id, which unused ids would waste."""
     if isinstance(column, NamedGroups):
         return _from_named(column, rows, device, unknown)
-    array = as_vector("groups", column, rows)
+    factors = factorize(column) if rows else None
+    array = as_vector("groups", column if factors is None else factors[1], rows)
     if isinstance(unknown, np.generic | Tensor):
         unknown = unknown.item()
     if not isinstance(unknown, numbers.Real | str | None) and not is_missing(unknown):
         raise TypeError(f"unknown_group must be one group's name, not {unknown!r}")
     if rows == 0:
         return Groups(torch.empty(0, dtype=torch.uint8, device=device), 0, [None], -1)
+    if factors is not None:
+        return _from_factors(*factors, device, unknown)
     if isinstance(array, np.ndarray) and (array.dtype.kind in "OUST" or array.dtype == np.uint64):
         return _from_objects(array, device, unknown)
     if isinstance(unknown, str):
@@ -133,6 +137,17 @@ def _marks_missing(unknown: UnknownGroup) -> bool:
 def _index_of(unknown: UnknownGroup, names: Sequence[Any]) -> int:
     given = unknown is not None and not is_missing(unknown)
     return names.index(unknown) if given and unknown in names else -1
+
+
+def _from_factors(
+    distinct: NDArray[Any], codes: NDArray[Any], device: torch.device, unknown: UnknownGroup
+) -> Groups:
+    try:
+        coded = _from_objects(distinct, torch.device("cpu"), unknown)
+    except RowError as error:
+        row = int((codes == error.row).argmax())
+        raise RowError(error.argument, row, error.value, error.expected) from None
+    return replace(coded, ids=torch.from_numpy(coded.ids.numpy()[codes]).to(device))
 
 
 def _from_objects(array: NDArray[Any], device: torch.device, unknown: UnknownGroup) -> Groups:

@@ -26,7 +26,7 @@ from fairsel_fast.metrics.groups import (
     checked_names,
     read_groups,
 )
-from fairsel_fast.ops.checks import check_rows
+from fairsel_fast.ops.checks import check_between, check_rows
 
 MAX_IDENTITIES = 4096
 
@@ -171,5 +171,8 @@ def _split_columns(table: Any) -> tuple[Sequence[Any], list[Column]]:
         names = list(getattr(table, "columns", table))
         return names, [table[name] for name in names]
     matrix = as_array("groups", table)
-    columns = [matrix] if matrix.ndim == 1 else [matrix[:, j] for j in range(matrix.shape[1])]
-    return range(len(columns)), list(columns)
+    if matrix.ndim == 1:
+        return [0], [matrix]
+    check_between("the number of identities", matrix.shape[1], 0, MAX_IDENTITIES)
+    columns = [matrix[:, j] for j in range(matrix.shape[1])]
+    return range(len(columns)), [*columns]

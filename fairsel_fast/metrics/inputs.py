@@ -7,10 +7,17 @@ from torch import Tensor
 
 from fairsel_fast.metrics.columns import Column, common_device, read_labels, read_weights
 from fairsel_fast.metrics.groups import Groups, NamedGroups, UnknownGroup
-from fairsel_fast.metrics.identities import AnyGroups, Identities, Members, read_any_groups
+from fairsel_fast.metrics.identities import (
+    AnyGroups,
+    Identities,
+    Members,
+    may_overlap,
+    read_any_groups,
+)
 from fairsel_fast.metrics.ranked import Ranked, rank
 from fairsel_fast.metrics.scores import Ranking, given_kind, read_ranking, scores_named
-from fairsel_fast.ops.checks import whole_number
+from fairsel_fast.ops.checks import check_between, whole_number
+from fairsel_fast.ops.rank_rows import MAX_RANKED_ROWS
 from fairsel_fast.ops.ranking import ScoredRows
 
 
@@ -60,6 +67,7 @@ def read_inputs(
     unknown_group: UnknownGroup,
     weights: Column | None,
     label_cut: float | None,
+    will_rank: bool = False,
     points: int | None = 1,
     **kinds: Column | None,
 ) -> Inputs:
@@ -71,6 +79,8 @@ def read_inputs(
     with scores_named(kind):
         ranking = read_ranking(kind, column, predictions, cut, device)
     rows = len(ranking.values)
+    if will_rank or weights is not None or may_overlap(groups):
+        check_between("the number of rows", rows, 0, MAX_RANKED_ROWS)
     coded = read_any_groups(groups, rows, device, unknown_group, points or rows)
     return Inputs(
         kind,

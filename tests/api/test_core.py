@@ -5,10 +5,12 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import torch
 from generated import predictions
 
 import fairsel_fast as fs
@@ -42,21 +44,77 @@ def test_a_core_built_from_other_sources_is_refused(tmp_path):
         core.refuse_stale_core(sources)
 
 
-def area_of(labels, groups, logits):
-    return fs.coverage_areas(labels, groups, logits=logits).accuracy_area
+def figures_of(labels, groups, logits):
+    """Something from each kernel."""
+    areas = fs.coverage_areas(labels, groups, logits=logits, resamples=9, permutations=9)
+    labels, groups, logits = map(torch.as_tensor, (labels, groups, logits))
+    features = logits.view(-1, 100).clone().requires_grad_()
+    heads = torch.arange(300.0).view(3, 1, 100) / 300, torch.zeros(3, 1)
+    ids = labels[: len(features)], groups[: len(features)]
+    fs.sufficiency_loss(features, *heads, *ids, group_probs=[0.2, 0.3, 0.5]).backward()
+    gap = fs.score_gaps(labels, groups, logits=logits).sufficiency
+    return (
+        areas.accuracy_area,
+        areas.intervals["accuracy"],
+        areas.null_gap,
+        gap,
+        features.grad[0].tolist(),
+    )
 
 
 def test_python_threads_do_not_disturb_each_other():
     inputs = [predictions(60_000) for _ in range(6)]
     with ThreadPoolExecutor(3) as threads:
-        found = list(threads.map(area_of, *zip(*inputs, strict=True)))
-    assert found == [area_of(*columns) for columns in inputs]
+        found = list(threads.map(figures_of, *zip(*inputs, strict=True)))
+    assert found == [figures_of(*columns) for columns in inputs]
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_forked_child_does_not_hang(set_threads):
     set_threads(2)
     columns = [column.numpy() for column in predictions(100_000)]
-    expected = area_of(*columns)
+    expected = figures_of(*columns)
     with multiprocessing.get_context("fork").Pool(1) as child:
-        assert child.apply_async(area_of, columns).get(timeout=30) == expected
+        assert child.apply_async(figures_of, columns).get(timeout=30) == expected
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_forked_data_loader_workers(set_threads):
+    set_threads(2)
+    inputs = [predictions(60_000) for _ in range(2)]
+    expected = [figures_of(*columns) for columns in inputs]
+    loader = torch.utils.data.DataLoader(
+        inputs,
+        batch_size=None,
+        collate_fn=lambda columns: figures_of(*columns),
+        num_workers=2,
+        multiprocessing_context="fork",
+        timeout=60,
+    )
+    assert list(loader) == expected
+
+
+def test_other_threads_run_during_a_kernel():
+    labels, groups, logits = predictions(100_000)
+    order, _, flags = torch.ops.fairsel_fast.rank_rows(logits, labels, None, "margin", 0.0, 2, 1)
+    groups, totals = groups.int(), torch.full((200, 4, 10), -1, dtype=torch.float64)
+    rows = len(flags), flags.data_ptr(), groups.data_ptr(), 0, 3, 0
+    allocated, scratch, seen = threading.Event(), [], []
+
+    def allocate(size):
+        scratch.append(torch.empty(size, dtype=torch.uint8))
+        allocated.set()
+        return scratch[0].data_ptr()
+
+    # The kernel writes its output last, so a watcher that finds none has run in the meantime.
+    output, usual = totals.numpy(), sys.getswitchinterval()
+    watcher = threading.Thread(target=lambda: seen.append(allocated.wait() and output[0, 0, 0]))
+    watcher.start()
+    sys.setswitchinterval(60)
+    try:
+        scan = 1, 0, order.data_ptr(), 0, 0, 0, 200, totals.data_ptr()
+        core._core.cpu.scan_ranked((1, 0, 0, allocate), rows, *scan)
+    finally:
+        sys.setswitchinterval(usual)
+    watcher.join()
+    assert seen == [-1] and output[0, 0, 0] > 0

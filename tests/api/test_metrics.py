@@ -263,3 +263,13 @@ def test_bad_options_are_named(metric, options, message):
 def test_a_row_error_crosses_process_boundaries():
     error = pickle.loads(pickle.dumps(fs.RowError("labels", 3, 2, "0 or 1")))
     assert (str(error), error.row) == ("labels has 2 at row 3; expected 0 or 1", 3)
+
+
+@pytest.mark.parametrize("container", [np.array, pd.Series, pd.Categorical, pl.Series])
+def test_text_groups_that_a_sample_would_miss(container):
+    names = ["m", "f"] * 5000
+    names[1], names[4001], names[9999] = "a", "g", "zebra"
+    labels, logits = torch.randint(2, (10_000,)), torch.randn(10_000)
+    found = fs.coverage_areas(labels, container(names), logits=logits)
+    assert found.to_dict() == fs.coverage_areas(labels, names, logits=logits).to_dict()
+    assert found.groups == ["a", "f", "g", "m", "zebra"]

@@ -125,6 +125,33 @@ def test_shuffles_stay_in_their_blocks_and_are_uniform(device):
     assert not torch.equal(shuffle_blocks(starts, 50, 2, 0, 3).cpu(), sources[:3])
 
 
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("classes", [2, 4])
+def test_plain_groups_with_some_unknown(device, weighted, classes):
+    labels, groups = torch.randint(classes, (150,)), torch.randint(4, (150,))
+    logits = (torch.randn(150, classes) + torch.eye(classes)[labels]).round(decimals=1)
+    logits = logits[:, 1] - logits[:, 0] if classes == 2 else logits
+    weights = torch.rand(150).double() if weighted else None
+    decided, rank, _ = reference.decide("logits", logits)
+    rank = rank if classes == 2 else rank.round(9)
+    member = np.array([groups == group for group in (0, 2, 3)])
+    expected = Rows(labels, decided, rank, member, weights, min_count=2)
+    scores = {"confidence": torch.tensor(rank), "predictions": torch.tensor(decided)}
+    scores = {"logits": logits} if classes == 2 else scores
+    given = on(device, {"labels": labels, "groups": groups, "weights": weights, **scores})
+    given |= {"unknown_group": 1, "min_count": 2}
+
+    audit = fs.Audit(**given)
+    areas = fs.coverage_areas(**given, permutations=2)
+    assert areas.groups == [0, 2, 3] and areas.unknown_rows == (groups == 1).sum()
+    assert_fields(areas, expected.areas() | {"group_precision_lead": expected.leads(member.any(0))})
+    assert_fields(fs.coverage_curves(**given, points=None), expected.curves())
+    assert_fields(audit.curves(None), expected.curves())
+    assert_fields(audit.own_coverage_gap(), expected.own_coverage_gap())
+    if classes == 2:
+        assert_fields(audit.bias_aucs(), expected.bias_aucs(logits.numpy(), [member.any(0)] * 3))
+
+
 @settings(max_examples=25)
 @given(
     rows=st.lists(

@@ -1,0 +1,95 @@
+"""An op called with any argument spoiled raises or returns. .ci/sanitize watches its memory."""
+
+import contextlib
+import functools
+import math
+
+import pytest
+import torch
+from generated import batch, predictions
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+import fairsel_fast  # noqa: F401
+
+pytestmark = pytest.mark.native_only
+OPS = torch.ops.fairsel_fast
+
+
+@functools.cache
+def sound_calls():
+    torch.manual_seed(0)
+    labels, groups, logits = predictions(40, distinct=9)
+    scored = [logits, labels, groups, None, "margin", 0.0, 2, 1, 0, 3, -1]
+    ranked = [logits, labels, *scored[3:8]]
+    order, _, flags = OPS.rank_rows(*ranked)
+    scan = [flags, groups.int(), 3, logits.double().abs(), 1, torch.arange(41.0).double()]
+    calls = [
+        ("coverage_areas", [*scored, 1]),
+        ("coverage_curves", [*scored[:3], labels, "confidence", *scored[5:], 5]),
+        ("score_bins", [*scored[:3], True, 0, 3, 4]),
+        ("class_confidence", [torch.randn(40, 5)]),
+        ("rank_rows", ranked),
+        ("scan_ranked", [*scan, order, 0, 0, None, 5]),
+        ("scan_ranked", [flags, groups.int()[:, None], *scan[2:], None, 0, 0, order[None], 1]),
+        ("shuffle_blocks", [torch.tensor([0, 7, 40]), 40, 0, 0, 3]),
+    ]
+    for count, classes, exact in (3, 1, False), (5, 2, True), (20, 1, True), (3, 7, False):
+        rows = [*batch(40, 9, count, classes, exact=exact).values(), -100, "none", False]
+        calls.append(("sufficiency", rows))
+        calls.append(("sufficiency_backward", [*rows, *OPS.sufficiency(*rows), True, True]))
+    return calls
+
+
+def with_value(value):
+    def spoil(tensor):
+        spoiled = tensor.clone(memory_format=torch.contiguous_format)
+        spoiled.view(-1)[-1:] = torch.tensor(value).to(tensor.dtype)
+        return spoiled
+
+    return spoil
+
+
+SPOIL_TENSOR = [
+    lambda tensor: torch.atleast_1d(tensor)[:-1].clone(),
+    lambda tensor: torch.atleast_1d(tensor)[..., :-1].clone(),
+    lambda tensor: torch.atleast_1d(tensor)[:0].clone(),
+    lambda tensor: tensor.flatten()[:1].clone().expand(tensor.shape),
+    lambda tensor: torch.stack([tensor, tensor], -1)[..., 1],
+    lambda tensor: torch.stack([tensor, tensor]),
+    lambda tensor: tensor.transpose(0, -1),
+    lambda tensor: tensor.sum(),
+    lambda tensor: None,
+    *(
+        lambda tensor, dtype=dtype: tensor.to(dtype)
+        for dtype in (torch.bool, torch.int8, torch.int64, torch.half, torch.double, torch.cfloat)
+    ),
+    *map(with_value, (-1, 3, 41, 255, 2**31 - 1, -(2**63), math.inf, math.nan)),
+]
+OTHER_VALUES = {
+    int: [-(2**63), -1, 0, 1, 2, 33, 2**31, 2**32 + 1, 2**63 - 1],
+    float: [math.nan, -math.inf, 1.0],
+    str: ["", "probability", "probability_from_cut", "confidence", "mean"],
+    bool: [False, True],
+    type(None): [torch.zeros(3), torch.zeros(40, dtype=torch.int32)],
+}
+
+
+@settings(max_examples=300, phases=[Phase.generate])
+@given(choices=st.data())
+def test_spoiled_arguments(isa, choices):
+    calls = sound_calls()
+    name, arguments = calls[choices.draw(st.integers(0, len(calls) - 1))]
+    op, spoiled = getattr(OPS, name), list(arguments)
+    expected = op(*arguments)
+    for at in choices.draw(st.sets(st.integers(0, len(spoiled) - 1), min_size=1, max_size=2)):
+        if isinstance(spoiled[at], torch.Tensor):
+            if spoiled[at].numel():
+                spoiled[at] = choices.draw(st.sampled_from(SPOIL_TENSOR))(spoiled[at])
+        else:
+            spoiled[at] = choices.draw(st.sampled_from(OTHER_VALUES[type(spoiled[at])]))
+    # The dispatcher lets None through for any tensor, and the first check then trips on it.
+    gone = any(new is None and old is not None for new, old in zip(spoiled, arguments, strict=True))
+    with contextlib.suppress(ValueError, TypeError, RuntimeError, *[AttributeError] * gone):
+        op(*spoiled)
+    torch.testing.assert_close(op(*arguments), expected, rtol=0, atol=0, equal_nan=True)
