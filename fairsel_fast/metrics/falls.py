@@ -6,6 +6,7 @@ right than its deferred ones. Those two sets share no row, so Fisher's exact tes
 
 import math
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 
@@ -50,10 +51,12 @@ def clearest_falls(curves: CoverageCurves, *, tested: bool = True) -> list[Fall]
         error = np.sqrt(full * (1 - full) / rows * (all_rows - rows) / (all_rows - 1))
         standard = np.where(falls, (full - shares) / error, -np.inf)
     p_values = np.ones_like(shares)
-    # A fall within one standard error is given p = 1, which spares most audits the test.
-    if tested and (chosen := standard > 1).any():
+    # Where the normal approximation gives a corrected p of 1, that stands: SciPy is slow to load.
+    comparisons = int(compared.sum())
+    chosen = standard > NormalDist().inv_cdf(1 - 1 / max(comparisons, 2))
+    if tested and chosen.any():
         exact = _fisher(shares[chosen], rows[chosen], full[chosen], all_rows[chosen])
-        p_values[chosen] = np.minimum(exact * compared.sum(), 1)
+        p_values[chosen] = np.minimum(exact * comparisons, 1)
 
     found: dict[int, Fall] = {}
     cells, coverages = np.argwhere(falls), curves.coverage.cpu().numpy()[distinct]

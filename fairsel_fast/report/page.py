@@ -67,13 +67,17 @@ def _isolated(name: object) -> str:
     return f"“\u2068{phrases.short(name)}\u2069”" if isinstance(name, str) else phrases.quoted(name)
 
 
+def _title(group: object) -> str:
+    return printable(group) if isinstance(group, str) else f"Group {group}"
+
+
 def _content(summary: "AuditSummary") -> dict[str, Any]:
     rival = summary.rival
     columns = COLUMNS | ({} if rival is None else {"rival": RIVAL_COLUMNS})
     return {
         "summary": summary,
         "areas": summary.areas,
-        "names": [printable(group) for group in summary.areas.groups],
+        "names": [_title(group) for group in summary.areas.groups],
         "marked": {*summary.hurt_groups, *summary.falling_groups},
         "findings": findings_of(summary, _isolated),
         "notes": grouping_notes(summary.areas),

@@ -78,7 +78,7 @@ def test_findings_come_first_and_the_hurt_groups_lead_the_tables(crowded):
 
 def test_a_table_holds_the_counts(tmp_path):
     page = written(tmp_path, Audit(Y, IDS % 2, logits=Z))
-    row = re.search(r"<bdi>1</bdi></th>(.*?)</tr>", page, re.DOTALL)[1]
+    row = re.search(r"<bdi>Group 1</bdi></th>(.*?)</tr>", page, re.DOTALL)[1]
     deferred, own = abs(Z) < np.sort(abs(Z))[800], IDS % 2 == 1
     cells = (Z > 0) & ~deferred, (Z <= 0) & ~deferred, deferred
     counts = [f"{(own & (label == Y) & cell).sum():,}" for label in (1, 0) for cell in cells]
@@ -154,13 +154,15 @@ def test_a_full_disk_leaves_the_earlier_page_whole(tmp_path, monkeypatch):
     assert [path.read_text("utf-8") for path in tmp_path.iterdir()] == [earlier]
 
 
-# Frames give the page widths below the browser's least, and let a script outside it measure it.
+# A frame can be narrower than the browser's window, and lets a script outside the page measure it.
 MEASURE = """<script>
-onload = () => document.body.textContent = JSON.stringify([0, 1].map(at => {
-  const page = frames[at].document, all = query => [...page.querySelectorAll(query)];
+onload = () => document.body.textContent = JSON.stringify([360, 1200].map(width => {
+  document.querySelector("iframe").width = width;
+  const page = frames[0].document, all = query => [...page.querySelectorAll(query)];
   page.querySelector("details").open = true;
   const sizes = all("svg").map(chart => chart.getBoundingClientRect());
   return {
+    width: frames[0].innerWidth,
     overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
     least_side: Math.min(...sizes.flatMap(size => [size.width, size.height])),
     lines: all("article .line").filter(line => line.getTotalLength() > 0).length,
@@ -177,15 +179,16 @@ QUIET = (
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
 def test_a_browser_fits_200_groups_on_a_phone_and_on_a_desk(crowded, tmp_path):
-    frames = (f'<iframe width={x} srcdoc="{html.escape(crowded)}"></iframe>' for x in (360, 1200))
+    frame = f'<iframe width=360 srcdoc="{html.escape(crowded)}"></iframe>'
     path = tmp_path / "frames.html"
-    path.write_text(f"<!doctype html><meta charset=utf-8>{''.join(frames)}{MEASURE}", "utf-8")
+    path.write_text(f"<!doctype html><meta charset=utf-8>{frame}{MEASURE}", "utf-8")
     as_root = ["--no-sandbox"] if os.geteuid() == 0 else []
     flags = [*QUIET.split(), *as_root, f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom"]
     dom = subprocess.run(
         ["chromium", *flags, path.as_uri()], capture_output=True, check=True, timeout=120
     ).stdout.decode()
     phone, desk = json.loads(html.unescape(re.search(r"<body>(.*)</body>", dom, re.DOTALL)[1]))
+    assert (phone["width"], desk["width"]) == (360, 1200)
     for measured in phone, desk:
         assert (measured["overflow"], measured["foreign"]) == (0, 0)
         assert measured["least_side"] >= 90 and measured["lines"] >= 590

@@ -82,15 +82,16 @@ def missed(summary: "AuditSummary", quote: Quote) -> Iterator[Finding]:
     if (ends := _extremes(shares, sizes.round().tolist(), "positives")) is None:
         return
     most, least, among = ends
-    weight = " by weight" if summary.is_weighted else ""
+    count = amount(positives[most])
+    whose = "its positives' weight" if summary.is_weighted else f"its positives ({count})"
     yield Finding(
         "missed",
         OBSERVED,
         sentence(
             f"{among}positives are wrongly cleared most often for {quote(decisions.groups[most])}."
         ),
-        f"At {coverage(summary.point.coverage)} coverage, that is {share(shares[most])} of its "
-        f"{amount(positives[most])}{weight}, against {share(float(overall[1] / overall.sum()))} "
+        f"At {coverage(summary.point.coverage)} coverage, that is {share(shares[most])} of "
+        f"{whose}, against {share(float(overall[1] / overall.sum()))} "
         f"overall and {share(shares[least])} for {quote(decisions.groups[least])}, the lowest.",
     )
 

@@ -47,21 +47,21 @@ def trailing(summary: "AuditSummary", quote: Quote) -> Iterator[Finding]:
     def evidence(at: int) -> str:
         positives = counted(int(areas.group_predicted_positives[at]), "predicted positive")
         by = signed(-leads[at]).lstrip("+")
-        return f"{quote(areas.groups[at])} by {by} ({positives}, {p_is(p_values[at])})"
+        return f"{quote(areas.groups[at])} trails by {by} ({positives}, {p_is(p_values[at])})"
 
-    start = "Averaged over thresholds, precision trails the pooled precision"
+    start = "Against the pooled precision, averaged over thresholds,"
     if hurt:
         each = "; ".join(evidence(areas.groups.index(group)) for group in hurt[:MOST_CITED])
         yield Finding(
             "trailing",
             BEYOND_CHANCE,
             f"Precision is lower for {names(hurt, quote)} than chance explains.",
-            f"{start} for {each}. The test is {tested}.",
+            f"{start} {each}. The test is {tested}.",
         )
     else:
         behind = [at for at in summary.worst_first if leads[at] < -1e-12]
         nearest = min(behind, key=p_values.__getitem__, default=None)
-        closest = "" if nearest is None else f"{start} most clearly for {evidence(nearest)}. "
+        closest = "" if nearest is None else f"{start} {evidence(nearest)}, the clearest case. "
         yield Finding(
             "trailing",
             WITHIN_CHANCE,
