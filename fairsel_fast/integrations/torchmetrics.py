@@ -117,7 +117,7 @@ class CoverageMetric(Metric):
             check_same_facts(self._facts, rows.facts)
             self._facts = rows.facts
         last = self.chunks[-RUN_OF_CHUNKS:]
-        if len(last) == RUN_OF_CHUNKS and max(map(len, last)) < SMALL_CHUNK_BYTES:
+        if len(last) == RUN_OF_CHUNKS and max(map(Tensor.numel, last)) < SMALL_CHUNK_BYTES:
             self.chunks[-RUN_OF_CHUNKS:] = [_rows_of(last).packed()]
         self.chunks.append(rows.packed())
 

@@ -118,8 +118,8 @@ class FairSelectiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[m
             assert isinstance(held_out.inputs, Tensor)
             self.rule_ = self._choose_rule(held_out, self._logits(held_out.inputs), positive)
             if self.rule_.threshold is None:
-                reason = self.rule_.certificate.explain() if self.rule_.certificate else ""
-                warnings.warn(f"the classifier will abstain on every row. {reason}", stacklevel=2)
+                reasons = self.rule_.certificate.explain() if self.rule_.certificate else []
+                warnings.warn(" ".join(["Every row will be deferred.", *reasons]), stacklevel=2)
         return self
 
     def decision_function(self, X: ArrayLike) -> NDArray[np.float64]:
