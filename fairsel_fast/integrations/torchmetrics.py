@@ -105,6 +105,7 @@ class CoverageMetric(Metric):
             unknown_group=self.unknown_group,
             weights=weights,
             label_cut=self.label_cut,
+            will_rank=False,
             points=1,
             **{self.kind: preds},
         )
