@@ -1,7 +1,7 @@
 """The lower level of FAMS: many groups' Gaussians, trained together as batched tensors.
 
-The gradients are written out by hand. Autograd would make several passes over the weights for the
-divergence alone, and keep a new tensor for each; benchmarks/fams.py measures the difference.
+The gradients are written out by hand, which spares autograd's temporaries and extra passes.
+benchmarks/fams.py measures the difference, and the tests check them against autograd.
 """
 
 from collections.abc import Sequence
