@@ -171,7 +171,9 @@ def areas_of(
     found = _fused_areas(inputs, fused, min_count) if fused else _ranked_areas(inputs, min_count)
     if resamples:
         resampled = resample(inputs.ranked, min_count, resamples, seed)
-        found["intervals"], found["undefined_resamples"] = intervals_of(resampled, level)
+        observed = CoverageAreas(**found)
+        figures = {name: getattr(observed, name) for name in resampled}
+        found["intervals"], found["undefined_resamples"] = intervals_of(resampled, figures, level)
         found |= {"resamples": resamples, "level": level}
     if permutations:
         found |= permutation_test(inputs, min_count, permutations, seed)

@@ -72,6 +72,10 @@ class Audit:
         return self._ranked.names
 
     @property
+    def positive_class(self) -> int:
+        return self._inputs.positive_class
+
+    @property
     def has_aucs(self) -> bool:
         """Whether there is one score a row for a binary label, as :meth:`bias_aucs` needs."""
         return self._inputs.has_one_score

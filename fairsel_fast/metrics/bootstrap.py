@@ -1,5 +1,6 @@
 """Percentile intervals by the Poisson bootstrap, whose resamples only reweight the sorted rows."""
 
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -25,6 +26,10 @@ RESAMPLED = (
 )
 
 
+# The extreme of many groups. Resampling adds noise to each, which pushes the extreme out further.
+_EXTREMES = ("precision_gap_area", "worst_group_accuracy")
+
+
 def checked_level(level: float) -> float:
     if not 0 < (found := number("level", level)) < 1:
         raise ValueError(f"level must lie strictly between 0 and 1, such as 0.95, not {found}")
@@ -41,7 +46,9 @@ def resample(ranked: Ranked, min_count: int, resamples: int, seed: int) -> Figur
     return in_chunks(ranked, resamples, RESAMPLED, run)
 
 
-def intervals_of(resampled: Figures, level: float) -> tuple[Intervals, dict[str, Figure]]:
+def intervals_of(
+    resampled: Figures, observed: Mapping[str, Figure], level: float, lowest: float = 0.0
+) -> tuple[Intervals, dict[str, Figure]]:
     """Each figure's interval, and the number of resamples in which the figure is undefined.
 
     With more of those than an interval may leave out, the others say too little, and it is NaN.
@@ -50,8 +57,12 @@ def intervals_of(resampled: Figures, level: float) -> tuple[Intervals, dict[str,
     for name, values in resampled.items():
         missing = np.isnan(values).sum(0)
         usable = missing <= (1 - level) * len(values)
-        ends = np.nanquantile(np.where(usable, values, 0), [(1 - level) / 2, (1 + level) / 2], 0)
-        ends = np.where(usable, ends.reshape(2, *values.shape[1:]), np.nan)
+        found = np.nanquantile(
+            np.where(usable, values, 0), [(1 - level) / 2, (1 + level) / 2, 0.5], 0
+        )
+        *ends, median = np.where(usable, found.reshape(3, *values.shape[1:]), np.nan)
+        if name in _EXTREMES:
+            ends = [np.clip(end - median + observed[name], lowest, 1) for end in ends]
         intervals[name], undefined[name] = (reported(ends[0]), reported(ends[1])), reported(missing)
     return intervals, undefined
 

@@ -110,7 +110,7 @@ def curves_of(
     precision[:-1].masked_fill_(rows.positives[:-1] < min_count, math.nan)
     recall = mass.true_positives.double() / mass.actual_positives
 
-    bands = {}
+    bands: dict[str, tuple[Tensor, Tensor]] = {}
     if level is not None:
         squares = counted.squares
         around_accuracy = _wilson(accuracy, accepted**2 / squares.accepted, level)

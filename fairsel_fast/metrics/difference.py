@@ -44,9 +44,10 @@ def difference(
     level, seed = checked_level(level), whole_number("seed", seed, 0, MAX_SEED)
     _check_same_rows(first, second)
     ours, theirs = (resample(each.ranked, min_count, resamples, seed) for each in (first, second))
-    intervals, undefined = intervals_of({name: ours[name] - theirs[name] for name in ours}, level)
     one, other = (areas_of(each, min_count, 0, level, 0, seed) for each in (first, second))
     differences = {name: getattr(one, name) - getattr(other, name) for name in RESAMPLED}
+    resampled = {name: ours[name] - theirs[name] for name in RESAMPLED}
+    intervals, undefined = intervals_of(resampled, differences, level, lowest=-1)
     return ModelDifference(
         one.groups, differences, intervals, undefined, resamples, level, one, other
     )
@@ -68,5 +69,6 @@ def _check_same_rows(first: Inputs, second: Inputs) -> None:
     theirs = facts(second)
     for name, ours in facts(first).items():
         pair = (each.cpu() if isinstance(each, Tensor) else each for each in (ours, theirs[name]))
-        if not np.array_equal(*map(np.asarray, pair)):
+        one, other = map(np.asarray, pair)
+        if not np.array_equal(one, other):
             raise ValueError(f"the models need the same rows in one order, but differ in {name}")

@@ -108,8 +108,8 @@ def may_overlap(groups: AnyGroups) -> bool:
     """Whether these are identities. A bare matrix or data frame of them needs no wrapping."""
     if isinstance(groups, list | tuple):
         return bool(groups) and isinstance(groups[0], list | tuple) and len(groups[0]) > 1
-    shape = getattr(groups, "shape", ())
-    return isinstance(groups, Identities | Mapping) or (len(shape) == 2 and shape[1] > 1)
+    shape: Sequence[int] = getattr(groups, "shape", ())
+    return isinstance(groups, Identities | Mapping) or (len(shape) == 2 and shape[-1] > 1)
 
 
 def read_any_groups(

@@ -15,7 +15,7 @@ from torch import Tensor
 from fairsel_fast.metrics.draws import in_chunks
 from fairsel_fast.metrics.identities import Members
 from fairsel_fast.metrics.inputs import Inputs
-from fairsel_fast.metrics.ranked import Ranked
+from fairsel_fast.metrics.ranked import Ranked, changes
 from fairsel_fast.metrics.totals import Array, Figures, figures_of
 from fairsel_fast.ops.shuffle_blocks import shuffle_blocks
 
@@ -65,7 +65,8 @@ def _blocks(rows: Ranked) -> Tensor:
     size = len(rows)
     ends = torch.nn.functional.pad(rows.run_ends, (1, 0))
     wanted = torch.linspace(0, size, math.isqrt(size) + 1, dtype=torch.float64).long()
-    return ends[torch.searchsorted(ends, wanted.to(ends.device))].unique()  # No tie is split.
+    starts = ends[torch.searchsorted(ends, wanted.to(ends.device))]  # No tie is split.
+    return starts[changes(starts)]
 
 
 def _corrected_p_values(leads: Array) -> Array:

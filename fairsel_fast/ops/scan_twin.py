@@ -28,7 +28,7 @@ def copies_of_rows(rows: Tensor, seed: int, draws: Tensor) -> Tensor:
     word = (folded(word, 16) * 0x85EBCA6B) & _LOW
     word = ((folded(word, 13) + (key >> 32)) * 0xC2B2AE35) & _LOW
     word = folded(word, 16) >> 1
-    return len(_TAILS) - torch.bucketize(word, word.new_tensor(_TAILS[::-1]), right=True)
+    return torch.bucketize(-word, -word.new_tensor(_TAILS))
 
 
 def scan_ranked(*arguments: Any) -> Tensor:

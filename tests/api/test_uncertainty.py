@@ -39,6 +39,14 @@ def test_an_interval_for_accuracy_is_as_wide_as_the_binomial_one():
     assert areas.accuracy_area == fs.coverage_areas(labels, groups, logits=logits).accuracy_area
 
 
+def test_intervals_of_extremes_over_many_groups_hold_their_figure():
+    labels, groups, logits = predictions(20_000, 200)
+    areas = fs.coverage_areas(labels, groups, logits=logits, resamples=100, level=0.5, min_count=9)
+    for name in ("precision_gap_area", "worst_group_accuracy"):
+        low, high = areas.intervals[name]
+        assert low < getattr(areas, name) < high
+
+
 def test_a_group_that_resamples_lose_gets_nan_and_the_count_that_explains_it():
     areas = fs.coverage_areas([1] * 11, ["a"] * 10 + ["b"], logits=np.arange(1, 12), resamples=500)
     low, _ = areas.intervals["group_accuracy_area"]

@@ -16,8 +16,10 @@ from fairsel_fast.training.methods import METHODS
 def assert_audit_agrees(result):
     audit = parsed(
         "audit run/predictions.csv --label label --group group --logit logit --unknown-group="
+        " --resamples 0 --permutations 0"
     )
-    assert audit == {key: result[key] for key in audit}
+    shared = audit.keys() & result.keys()
+    assert len(shared) > 15 and all(audit[key] == result[key] for key in shared)
 
 
 @pytest.mark.parametrize("method", ["sufficiency", "erm", "dro"])

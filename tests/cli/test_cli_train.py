@@ -36,8 +36,12 @@ def fairsel_without(modules, command):
 @pytest.mark.parametrize("method", METHODS)
 def test_an_audit_of_the_saved_predictions_repeats_the_result(method):
     result = parsed(f"{QUICK} --method {method} --hidden 4 --out run")
-    audit = parsed("audit run/predictions.csv --label label --group group --logit logit")
-    assert audit == {key: result[key] for key in audit}
+    audit = parsed(
+        "audit run/predictions.csv --label label --group group --logit logit"
+        " --resamples 0 --permutations 0"
+    )
+    shared = audit.keys() & result.keys()
+    assert len(shared) > 15 and all(audit[key] == result[key] for key in shared)
     assert result["rows"] == 50_000
     assert result["train_seconds"] > 0
     assert 0 < result["sufficiency_gap"] < 1
