@@ -2,44 +2,12 @@
 // Each row also waits in its group's queue, so that groups go through the same vector loops, a full
 // queue at a time. See Note [Ties in one pass].
 #include "cpu/isa/loops.h"
+#include "cpu/isa/scan_rows.h"
 
 namespace fairsel::cpu::FAIRSEL_ISA {
 namespace {
 
-constexpr int kFewGroups = 4;
-
-// Adds rows to a tally, and returns the area that they settle. `starts_run` is all ones for a row
-// that does and 0 otherwise. Leaves in settled[i + 1] the rows seen before the run of row i.
-FAIRSEL_INLINE FixedSum add_rows(const int32_t* __restrict starts_run,
-                                 const int32_t* __restrict is_right, int count,
-                                 AccuracyTally& tally, int32_t* __restrict settled) {
-  const int32_t seen = tally.seen;
-  int32_t right = tally.right, latest = settled[0] = tally.settled;
-  int32_t rights_before[kScanRows];
-#pragma omp simd reduction(inscan, + : right)
-  for (int i = 0; i < count; ++i) {
-    rights_before[i] = right;
-#pragma omp scan exclusive(right)
-    right += is_right[i];
-  }
-#pragma omp simd reduction(inscan, max : latest)
-  for (int i = 0; i < count; ++i) {
-    const int32_t start = (seen + i) & starts_run[i];
-    latest = start > latest ? start : latest;
-#pragma omp scan inclusive(latest)
-    settled[i + 1] = latest;
-  }
-  // Split in two halves, each term's product with its weight vectorises.
-  uint64_t high = 0, low = 0;
-  for (int i = 0; i < count; ++i) {
-    const uint64_t accuracy = fixed_ratio(rights_before[i], seen + i);
-    const uint32_t closed = settled[i + 1] - settled[i];
-    high += uint64_t{static_cast<uint32_t>(accuracy >> 32)} * closed;
-    low += uint64_t{static_cast<uint32_t>(accuracy)} * closed;
-  }
-  tally = {seen + count, right, latest, tally.run};
-  return (FixedSum{high} << 32) + low;
-}
+constexpr int kFewGroups = kVectorBytes < 32 ? 4 : 8;
 
 // A queued row is twice the start of its run, plus 1 if it is right.
 void empty_queue(const SegmentScan& scan, int64_t group) {
@@ -47,7 +15,7 @@ void empty_queue(const SegmentScan& scan, int64_t group) {
   const int count = scan.queued[group];
   if (count == 0) return;
   AccuracyTally& tally = scan.accuracy[group];
-  int32_t starts_run[kScanRows], is_right[kScanRows], settled[kScanRows + 1];
+  int32_t starts_run[kScanRows], is_right[kScanRows], settled[kScanRows];
   starts_run[0] = mask_if(static_cast<int32_t>(queue[0] / 2) != tally.run);
   for (int i = 1; i < count; ++i) starts_run[i] = mask_if(queue[i] / 2 != queue[i - 1] / 2);
   for (int i = 0; i < count; ++i) is_right[i] = queue[i] & 1;
@@ -68,15 +36,7 @@ void queue_rows(const uint32_t* tags, const int32_t* runs, int count, const Segm
     // Below, each row would wait for the last one's count to come back from memory. A pass for each
     // group keeps the count in a register.
     for (uint32_t group = 0; group < scan.groups; ++group) {
-      uint32_t* end = queues + group * capacity;
-      int32_t is_member[kScanRows];
-      for (int i = 0; i < count; ++i) is_member[i] = groups[i] == group;
-#pragma GCC unroll 8
-      for (int i = 0; i < count; ++i) {
-        *end = entries[i];
-        end += is_member[i];
-      }
-      queued[group] = end - (queues + group * capacity);
+      queued[group] = keep_group(entries, groups, count, group, queues + group * capacity);
       empty_queue(scan, group);
     }
     return;
@@ -129,7 +89,7 @@ void scan_segment(const Record* sorted, SegmentScan& scan) {
   for (int64_t begin = scan.begin; begin < scan.end; begin += kScanRows) {
     const int count = lesser<int64_t>(kScanRows, scan.end - begin);
     const Record* records = sorted + begin;
-    int32_t starts_run[kScanRows], is_right[kScanRows], runs[kScanRows + 1];
+    int32_t starts_run[kScanRows], is_right[kScanRows], runs[kScanRows];
     typename Record::Key keys[kScanRows + 1];
     uint32_t tags[kScanRows];
     keys[0] = records[begin > 0 ? -1 : 0].key();
@@ -140,8 +100,8 @@ void scan_segment(const Record* sorted, SegmentScan& scan) {
     }
     for (int i = 0; i < count; ++i) starts_run[i] = mask_if(keys[i + 1] != keys[i]);
     scan.accuracy_area += add_rows(starts_run, is_right, count, overall, runs);
-    queue_rows(tags, runs + 1, count, scan);
-    gap_from = add_positives(tags, runs + 1, count, gap_from, scan);
+    queue_rows(tags, runs, count, scan);
+    gap_from = add_positives(tags, runs, count, gap_from, scan);
   }
   scan.accuracy_area += overall.pending_area();
   scan.gap_area += weighted(scan.tree[1].gap(), scan.end - gap_from);
