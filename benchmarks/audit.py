@@ -5,8 +5,7 @@ from functools import partial
 import coverage_rivals
 import numpy as np
 import torch
-from coverage_areas import generate
-from sklearn.metrics import roc_auc_score
+from coverage_areas import Columns, generate
 from timing import Report, argument_parser, medians, time_together
 from torch import Tensor
 
@@ -29,6 +28,8 @@ def our_aucs(labels: Tensor, identities: dict[str, Tensor], logits: Tensor) -> l
 
 
 def aucs_subset_by_subset(labels: Tensor, identities: dict[str, Tensor], logits: Tensor) -> list:
+    from sklearn.metrics import roc_auc_score
+
     positive, scores = labels.cpu().numpy() == 1, logits.cpu().numpy()
     members = [member.cpu().numpy() for member in identities.values()]
     subsets = [
@@ -44,13 +45,9 @@ def resample_and_sort(arrays: list[np.ndarray], resamples: int) -> np.ndarray:
     return np.array([coverage_rivals.with_numpy(*(a[rows] for a in arrays))[0] for rows in draws])
 
 
-def main() -> None:
-    options = argument_parser(__doc__).parse_args()
-    report, device = Report(options), options.device
-    rows = 50_000 if options.quick else 2_000_000
-    labels, groups, logits = generate(rows, device)
-    identities = generate_identities(rows, device)
-
+def against_rivals(report: Report, columns: Columns, identities: dict[str, Tensor]) -> None:
+    labels, groups, logits = columns
+    device = logits.device.type
     aucs = {"ours": our_aucs, "scikit-learn": aucs_subset_by_subset}
     contenders = {name: partial(run, labels, identities, logits) for name, run in aucs.items()}
     np.testing.assert_allclose(*(run() for run in contenders.values()), rtol=0, atol=1e-12)
@@ -72,6 +69,19 @@ def main() -> None:
     ours, rival = medians(times).values()
     report.add("1,000 resamples, two groups", times, speedup=rival * 1000 / RIVAL_RESAMPLES / ours)
 
+
+def main() -> None:
+    parser = argument_parser(__doc__)
+    parser.add_argument("--no-rivals", action="store_true", help="they take minutes")
+    options = parser.parse_args()
+    report, device = Report(options), options.device
+    rows = 50_000 if options.quick else 2_000_000
+    labels, groups, logits = columns = generate(rows, device)
+    identities = generate_identities(rows, device)
+    if not options.no_rivals:
+        against_rivals(report, columns, identities)
+
+    areas = partial(fs.coverage_areas, labels, logits=logits)
     weights = torch.rand(rows, device=device) + 0.5
     contenders = {
         "weights": partial(areas, groups, weights=weights),

@@ -10,14 +10,15 @@ from torch import Tensor
 
 from fairsel_fast.ops.sufficiency_batch import Batch
 
-_FEWEST_LOGITS = 12  # For each row.
-_MOST_UNUSED = 3  # A product computes every head; the sampled form uses only two.
+# For each row. Below these the heads stay in cache, and the kernels are the quicker.
+FEWEST_WEIGHTS, FEWEST_LOGITS = 2**16, 64
 
 
 def pays(batch: Batch) -> bool:
-    (num_groups, classes), slots = batch.bias.shape, batch.slots()
-    many = slots * classes >= _FEWEST_LOGITS and num_groups <= _MOST_UNUSED * slots
-    return many and batch.features.is_cpu
+    """A product computes every head, so the sampled form gains only with very few of them."""
+    (num_groups, classes, width), slots = batch.weight.shape, batch.slots()
+    many = slots * classes * width >= FEWEST_WEIGHTS and slots * classes >= FEWEST_LOGITS
+    return many and num_groups <= slots + 1 and batch.features.is_cpu
 
 
 def logits(batch: Batch) -> Tensor:

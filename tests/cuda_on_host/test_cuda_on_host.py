@@ -5,6 +5,12 @@ from cuda_on_host.host_build import CSRC, HERE, ORDERS, build_module, in_paralle
 
 pytestmark = pytest.mark.cuda_on_host
 
+# Slow cases that are about indices rather than the order of threads run in one order each.
+LEFT_OUT = {
+    "ascending": "strides_over_the_grid or test_ranked_kernels",
+    "descending": "large_tables or None-1100 or 3-1100",
+}
+
 
 @pytest.fixture(scope="module")
 def runs(stand_in, tmp_path_factory):
@@ -13,7 +19,9 @@ def runs(stand_in, tmp_path_factory):
     kernels = [path.name for path in CSRC.glob("cuda/*.cu") if path.name != "probe.cu"]
     build_module(folder, stand_in, CSRC, kernels)
     tests = "tests/kernels", str(HERE / "cuda_only_cases.py")
-    results = in_parallel(lambda order: run_pytest(folder, order, *tests), ORDERS)
+    results = in_parallel(
+        lambda order: run_pytest(folder, order, *tests, "-k", f"not ({LEFT_OUT[order]})"), ORDERS
+    )
     return dict(zip(ORDERS, results, strict=True))
 
 

@@ -34,7 +34,7 @@ def sound_calls():
         ("scan_ranked", [flags, groups.int()[:, None], *scan[2:], None, 0, 0, order[None], 1]),
         ("shuffle_blocks", [torch.tensor([0, 7, 40]), 40, 0, 0, 3]),
     ]
-    for count, classes, exact in (3, 1, False), (5, 2, True), (20, 1, True), (3, 7, False):
+    for count, classes, exact in (3, 1, False), (5, 2, True), (20, 1, True), (3, 4000, False):
         rows = [*batch(40, 9, count, classes, exact=exact).values(), -100, "none", False]
         calls.append(("sufficiency", rows))
         calls.append(("sufficiency_backward", [*rows, *OPS.sufficiency(*rows), True, True]))

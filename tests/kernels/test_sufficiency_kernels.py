@@ -110,12 +110,14 @@ def test_exact_backward_in_chunks(device, monkeypatch, reduction):
 
 @pytest.mark.native_only
 @pytest.mark.parametrize(
-    ("exact", "groups", "classes"), [(True, 13, 1), (True, 31, 2), (True, 2, 9), (False, 5, 7)]
+    ("exact", "groups", "classes"), [(True, 13, 1), (True, 31, 2), (True, 2, 9), (False, 3, 7)]
 )
 @pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
 @pytest.mark.parametrize(("routed", "dtype"), [(False, torch.bfloat16), (True, torch.float64)])
 def test_matrix_products(monkeypatch, exact, groups, classes, reduction, routed, dtype):
     monkeypatch.setattr(ops, "CHUNK_RESIDUALS", 1200)
+    monkeypatch.setattr(sufficiency_products, "FEWEST_WEIGHTS", 0)
+    monkeypatch.setattr(sufficiency_products, "FEWEST_LOGITS", 0)
     tensors = batch(50, 24, groups, classes, dtype, exact, ignored=0.2)
     assert sufficiency_products.pays(Batch(*tensors.values(), -100, reduction, routed))
 
@@ -137,7 +139,9 @@ def test_each_instruction_set(isa, exact, dtype, classes):
 
 @pytest.mark.native_only
 @forms
-@pytest.mark.parametrize("shape", [(4096, 768, 16, 1), (4096, 80, 200, 1), (600_001, 8, 2, 2)])
+@pytest.mark.parametrize(
+    "shape", [(4096, 768, 16, 1), (4096, 80, 200, 1), (600_001, 8, 2, 2), (200, 256, 3, 150)]
+)
 def test_large_batches(device, exact, shape):
     check(device, batch(*shape, exact=exact), routed=True)
 
