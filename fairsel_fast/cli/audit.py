@@ -84,10 +84,10 @@ def audit(
             raise ValueError("--fail-above needs a precision gap, and --by-label leaves none")
         predictions = columns.read(file)
 
-        from fairsel_fast.report.gate import checked_limit
-        from fairsel_fast.report.page import check_page_name
-        from fairsel_fast.report.summary import summarize
-        from fairsel_fast.report.summary_terminal import summary_report
+        from fairsel_fast.report.audit.gate import checked_limit
+        from fairsel_fast.report.audit.page import check_page_name
+        from fairsel_fast.report.audit.summary import summarize
+        from fairsel_fast.report.audit.terminal import summary_report
 
         if fail_above is not None:
             checked_limit(fail_above)

@@ -107,9 +107,7 @@ class Columns:
         scores = self.score_columns()
         self._check(labels, groups)
 
-        from fairsel_fast.data.joins import Join
-        from fairsel_fast.data.labels import Classes
-        from fairsel_fast.data.predictions import Predictions
+        from fairsel_fast.data.predictions import Classes, Join, Predictions
 
         join = None
         if self.join is not None and (labels or (groups and not self._has_groups(file))):
@@ -183,7 +181,7 @@ class Columns:
             raise ValueError("--join-id and --drop-unmatched need --join FILE")
 
     def _has_groups(self, file: Path) -> bool:
-        from fairsel_fast.data.grouping import identity_columns
+        from fairsel_fast.data.predictions.grouping import identity_columns
         from fairsel_fast.data.table import Table
 
         scores = [name for names in self.score_columns().values() for name in names]

@@ -1,11 +1,10 @@
-"""Finding, opening and writing files."""
+"""Finding and opening files, and the text of their cells."""
 
 import bz2
 import codecs
 import gzip
 import io
 import lzma
-import os
 import re
 import shutil
 import zipfile
@@ -16,7 +15,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Any, TextIO
 
-PARTIAL = ".partial"
+from fairsel_fast.common.atomic import PARTIAL as PARTIAL
+from fairsel_fast.common.atomic import atomic as atomic
+
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 SIGNED_NUMBER = r"(?i)[+-]([0-9.,]*(e[+-]?[0-9]+)?|inf(inity)?)"
 
@@ -93,19 +94,6 @@ def find_download(dataset: str, path: Path | None, layouts: Sequence[str]) -> Pa
         if candidate.is_file():
             return candidate
     raise ValueError(f"found no copy of {dataset} in {path}; looked for {', '.join(layouts)}")
-
-
-@contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a path to write to, which takes the place of `path` once it is whole and on disk."""
-    partial = path.with_name(path.name + PARTIAL)
-    try:
-        yield partial
-        with partial.open("r+b") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def inert(cell: object) -> str:

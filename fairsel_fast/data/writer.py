@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fairsel_fast.data.files import FORMULA_STARTS, SIGNED_NUMBER, atomic, content_suffix, inert
+from fairsel_fast.common.atomic import atomic
+from fairsel_fast.data.files import FORMULA_STARTS, SIGNED_NUMBER, content_suffix, inert
 from fairsel_fast.data.formats.source import Database
 from fairsel_fast.data.header import name_key
 from fairsel_fast.data.table import Table

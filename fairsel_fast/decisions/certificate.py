@@ -3,8 +3,8 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from fairsel_fast.common.wording import counted, listed, percent, share
 from fairsel_fast.decisions.risks import risk_named, rows_to_pass
-from fairsel_fast.decisions.wording import counted, listed, percent, share
 from fairsel_fast.metrics.groups import GroupName
 
 

@@ -2,10 +2,11 @@
 
 import json
 import math
-import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
+
+from fairsel_fast.common.atomic import write_text
 
 T = TypeVar("T")
 MAX_BYTES = 2**28
@@ -17,15 +18,7 @@ def save_json(path: Path | str, name: str, version: int, content: Mapping[str, A
     path = Path(path)
     text = json.dumps({"format": name, "version": version, **content}, indent=2, allow_nan=False)
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
-    try:
-        with partial.open("w", encoding="utf-8") as file:
-            file.write(text + "\n")
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    write_text(path, text + "\n")
 
 
 def load_json(path: Path | str, name: str, version: int, build: Callable[[dict[str, Any]], T]) -> T:

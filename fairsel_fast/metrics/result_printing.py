@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fairsel_fast.common.wording import printable
 from fairsel_fast.metrics.result_tables import Tables
 
 MAX_GROUPS, MAX_POINTS, MAX_LISTED = 30, 10, 10
@@ -46,10 +47,11 @@ def _printed(result: Any) -> list[Printed]:
             names = [tables.groups[at] for at in shown]
         else:
             steps = min(size, MAX_POINTS)
-            names = shown = np.arange(1, steps + 1) * size // max(steps, 1) - 1
+            shown = np.arange(1, steps + 1) * size // max(steps, 1) - 1
+            names = shown.tolist()
         cells = _cells({name: values[shown].tolist() for name, values in columns.items()})
         note = f'{len(shown)} of {size:,} {by}s; to_frame("{by}") has them all.'
-        first = [by, *map(_printable, names)]
+        first = [by, *map(printable, names)]
         printed.append(Printed([first, *cells], note if len(shown) < size else ""))
     if "group_point" in tables.columns:
         note = f'{printed[-1].note} to_frame("group_point") has the points of each group.'
@@ -75,18 +77,12 @@ def _cells(columns: dict[str, list[Any]]) -> list[list[str]]:
 def _cell(value: Any) -> str:
     if isinstance(value, list):
         more = f" and {len(value) - MAX_LISTED:,} more" if len(value) > MAX_LISTED else ""
-        return ", ".join(map(_printable, value[:MAX_LISTED])) + more
+        return ", ".join(map(printable, value[:MAX_LISTED])) + more
     if isinstance(value, float):
         if math.isnan(value):
             return "undefined"
         return f"{value:,.4f}" if value == 0 or 1e-4 <= abs(value) < 1e12 else f"{value:.1e}"
-    return f"{value:,}" if type(value) is int else _printable(value)
-
-
-def _printable(value: object) -> str:
-    """Control characters are spelled out, since a terminal would obey them."""
-    text = str(value)
-    return text if text.isprintable() else repr(text)
+    return f"{value:,}" if type(value) is int else printable(value)
 
 
 def _text_table(columns: list[list[str]]) -> str:

@@ -14,7 +14,8 @@ class Tables:
     """`columns[by]` holds single values, or arrays [groups], [points] or [groups, points]."""
 
     def __init__(self, result: Any) -> None:
-        self.title, self.groups = type(result).__name__, getattr(result, "groups", None)
+        self.title = type(result).__name__
+        self.groups: list[Any] = getattr(result, "groups", None) or []
         self.columns: dict[Rows, dict[str, Any]] = {}
         for name, value, by_group in _figures(result):
             if not isinstance(value, Tensor) or value.dim() == 0:
@@ -23,7 +24,7 @@ class Tables:
                 continue
             by: Rows = "point" if not by_group else "group" if value.dim() == 1 else "group_point"
             self.columns.setdefault(by, {})[name] = value.cpu().numpy()
-            if by_group and self.groups is None:
+            if by_group and not self.groups:
                 self.groups = list(range(len(value)))
 
     def frame(self, by: Rows | None) -> Any:

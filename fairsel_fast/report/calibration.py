@@ -1,17 +1,16 @@
 """What calibration changed, as terminal tables."""
 
-import math
 from collections.abc import Iterator, Sequence
 
-from rich import box
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from fairsel_fast.common.wording import figure, printable
 from fairsel_fast.decisions.calibration_effect import Changes, Effect
 from fairsel_fast.decisions.calibrator import GroupCalibrator
 from fairsel_fast.metrics.groups import GroupName
-from fairsel_fast.report.tables import printable
+from fairsel_fast.report.tables import figures_table
 
 COUNTS = {
     "true_positives": "True\npositive",
@@ -70,7 +69,7 @@ def cautions(calibrator: GroupCalibrator, effects: Sequence[Effect]) -> Iterator
 
 
 def _confusion(lines: Sequence[tuple[str, Changes]]) -> Table:
-    table = _table("Group", "", *COUNTS.values())
+    table = figures_table("Group", ["", *COUNTS.values()])
     for name, changes in lines:
         for shown, when in ((name, "before"), ("", "after")):
             counts = getattr(changes, when)
@@ -79,7 +78,7 @@ def _confusion(lines: Sequence[tuple[str, Changes]]) -> Table:
 
 
 def _moves(lines: Sequence[tuple[str, Changes]]) -> Table:
-    table = _table("Group", "Rows", "Now positive", "Now negative")
+    table = figures_table("Group", ["Rows", "Now positive", "Now negative"])
     for name, each in lines:
         counts = each.rows, each.now_positive, each.now_negative
         table.add_row(Text(name), *(f"{count:,}" for count in counts))
@@ -87,16 +86,7 @@ def _moves(lines: Sequence[tuple[str, Changes]]) -> Table:
 
 
 def _figures(effect: Effect) -> Table:
-    table = _table("", "Before", "After")
+    table = figures_table("", ["Before", "After"])
     for name, values in effect.figures.items():
-        cells = ("undefined" if math.isnan(value) else f"{value:.4f}" for value in values)
-        table.add_row(name.replace("_", " ").capitalize(), *cells)
-    return table
-
-
-def _table(first: str, *titles: str) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-    table.add_column(first, overflow="fold")
-    for title in titles:
-        table.add_column(title, justify="right", no_wrap=True)
+        table.add_row(name.replace("_", " ").capitalize(), *map(figure, values))
     return table

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from rich import box
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from fairsel_fast.report.tables import printable
+from fairsel_fast.common.wording import printable
+from fairsel_fast.report.tables import figures_table
 from fairsel_fast.training.comparison_results import Comparison, Row, Spread, option_texts
 
 AREAS = {"accuracy_area": "Accuracy\narea", "precision_gap_area": "Precision\ngap area"}
@@ -77,11 +77,7 @@ def _reweighted(rows: Sequence[Row]) -> Table:
 
 
 def _table(*titles: str) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    table.add_column("Method", overflow="fold")
-    for title in titles:
-        table.add_column(title, justify="right", no_wrap=True)
-    return table
+    return figures_table("Method", titles)
 
 
 def _flags(row: Row, split: str) -> Iterator[str]:

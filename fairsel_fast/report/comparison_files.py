@@ -1,10 +1,11 @@
 """The summary and the figures that a comparison leaves beside its runs."""
 
 import json
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from fairsel_fast.data.files import atomic
+from fairsel_fast.common.atomic import atomic
 from fairsel_fast.training.comparison_results import FORMAT, Comparison
 
 SUMMARY = "comparison.json"
@@ -37,13 +38,13 @@ def save_comparison(comparison: Comparison, folder: Path | str) -> None:
     check_folder(folder)
     figures = comparison_figures(comparison)
     folder.mkdir(parents=True, exist_ok=True)
-    # First, since it is what marks the pictures as a comparison's own.
-    with atomic(folder / SUMMARY) as partial:
-        text = json.dumps(summary_of(comparison), indent=2, allow_nan=False)
-        partial.write_text(text + "\n", encoding="utf-8")
-    for name, file in PICTURES.items():
-        with atomic(folder / file) as partial:
-            figures[name].savefig(partial, format="png", dpi=DPI)
+    text = json.dumps(summary_of(comparison), indent=2, allow_nan=False)
+    # None is replaced until all are written. The summary goes in first, as the stack unwinds,
+    # since it is what marks the pictures as a comparison's own.
+    with ExitStack() as files:
+        for name, file in PICTURES.items():
+            figures[name].savefig(files.enter_context(atomic(folder / file)), format="png", dpi=DPI)
+        files.enter_context(atomic(folder / SUMMARY)).write_text(text + "\n", encoding="utf-8")
 
 
 def _own_files(path: Path) -> list[str]:

@@ -2,20 +2,19 @@
 
 from collections.abc import Sequence
 
-from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from fairsel_fast.decisions.wording import share
+from fairsel_fast.common.wording import printable, share
 from fairsel_fast.metrics.decisions import DecisionCounts
-from fairsel_fast.report.tables import printable
+from fairsel_fast.report.tables import figures_table
 
 EVERYONE = Text("All rows", style="bold")
 
 
 def decisions_table(counts: DecisionCounts) -> Table:
     """Two lines for all rows and for each group: its positives, then its negatives."""
-    table = group_table(["Label", "Flagged", "Cleared", "Deferred", "Deferred\nshare"])
+    table = figures_table("Group", ["Label", "Flagged", "Cleared", "Deferred", "Deferred\nshare"])
     table.add_column("Of both\nlabels", justify="right", no_wrap=True)
     names = [EVERYONE, *(Text(printable(group)) for group in counts.groups)]
     tables = [counts.counts.tolist(), *counts.group_counts.tolist()]
@@ -23,14 +22,6 @@ def decisions_table(counts: DecisionCounts) -> Table:
         both = [sum(pair) for pair in zip(negatives, positives, strict=True)]
         table.add_row(name, "positive", *_cells(positives), _deferred(both))
         table.add_row("", "negative", *_cells(negatives))
-    return table
-
-
-def group_table(titles: Sequence[str]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    table.add_column("Group", overflow="fold")
-    for title in titles:
-        table.add_column(title, justify="right", no_wrap=True)
     return table
 
 

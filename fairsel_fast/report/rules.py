@@ -7,14 +7,14 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from fairsel_fast.common.wording import percent, printable, share
 from fairsel_fast.decisions.certificate import Certificate
 from fairsel_fast.decisions.review import Review
 from fairsel_fast.decisions.risks import risk_named
 from fairsel_fast.decisions.rule import ThresholdRule
-from fairsel_fast.decisions.wording import percent, share
 from fairsel_fast.metrics.decisions import DECISIONS, DecisionCounts
-from fairsel_fast.report.decisions import EVERYONE, decisions_table, group_table
-from fairsel_fast.report.tables import pairs, printable
+from fairsel_fast.report.decisions import EVERYONE, decisions_table
+from fairsel_fast.report.tables import figures_table, pairs
 
 ASSUMPTIONS = (
     "This holds if the rows are independent, like those met in use, and unused in fitting."
@@ -73,7 +73,9 @@ def _certificate(certificate: Certificate, counts: DecisionCounts) -> list[Rende
 def _tests(certificate: Certificate) -> Table:
     risk = risk_named(certificate.risk)
     titles = ["Rows", risk.among.replace(" ", "\n"), risk.mistakes, risk.title, "Result"]
-    table = group_table([title.replace("ive rate", "ive\nrate").capitalize() for title in titles])
+    table = figures_table(
+        "Group", [title.replace("ive rate", "ive\nrate").capitalize() for title in titles]
+    )
     for test in certificate.tests:
         rate = test.mistakes / test.tested if test.tested else float("nan")
         counts = (f"{count:,}" for count in (test.rows, test.tested, test.mistakes))
@@ -87,8 +89,8 @@ def _tests(certificate: Certificate) -> Table:
 
 def _review(review: Review) -> list[RenderableType]:
     kinds = ("all rows", "accepted")
-    table = group_table(
-        [f"{name},\n{rows}" for name in ("Accuracy", "Precision") for rows in kinds]
+    table = figures_table(
+        "Group", [f"{name},\n{rows}" for name in ("Accuracy", "Precision") for rows in kinds]
     )
     for effect in (review.overall, *review.effects):
         name = EVERYONE if effect.group is None else Text(printable(effect.group))

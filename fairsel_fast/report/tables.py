@@ -1,13 +1,14 @@
 """Terminal tables. Whatever a user wrote goes in as `Text`, so Rich never reads it as markup."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from rich import box
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from fairsel_fast.common.wording import figure, printable
 from fairsel_fast.metrics import CoverageAreas
 
 
@@ -35,6 +36,15 @@ def pairs(values: Mapping[str, object]) -> Table:
     return table
 
 
+def figures_table(first: str, titles: Iterable[str]) -> Table:
+    """An empty table, with a column of names and then columns of numbers."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    table.add_column(first, overflow="fold")
+    for title in titles:
+        table.add_column(title, justify="right", no_wrap=True)
+    return table
+
+
 def areas_table(areas: CoverageAreas) -> Table:
     columns = {
         "Rows": [f"{count:,}" for count in areas.group_rows.tolist()],
@@ -44,10 +54,7 @@ def areas_table(areas: CoverageAreas) -> Table:
         "Precision": list(map(figure, areas.group_precision.tolist())),
         "Precision\ncoverage": list(map(figure, areas.group_precision_coverage.tolist())),
     }
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    table.add_column("Group", overflow="fold")
-    for title in columns:
-        table.add_column(title, justify="right", no_wrap=True)
+    table = figures_table("Group", columns)
     for group, *cells in zip(areas.groups, *columns.values(), strict=True):
         table.add_row(Text(printable(group)), *cells)
     return table
@@ -82,13 +89,3 @@ def _alike(areas: CoverageAreas) -> list[str]:
     for name in map(printable, areas.groups):
         spellings.setdefault(name.casefold(), []).append(name)
     return [", ".join(names) for names in spellings.values() if len(names) > 1]
-
-
-def printable(group: object) -> str:
-    """Control characters are spelled out, since a terminal would obey them."""
-    name = str(group)
-    return name if name.isprintable() else repr(name)
-
-
-def figure(value: float) -> str:
-    return "undefined" if math.isnan(value) else f"{value:.4f}"

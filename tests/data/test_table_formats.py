@@ -11,8 +11,8 @@ import numpy as np
 import polars
 import pytest
 
-from fairsel_fast.data.fractions import NO_VALUE, at_least
 from fairsel_fast.data.header import matching
+from fairsel_fast.data.predictions.fractions import NO_VALUE, at_least
 from fairsel_fast.data.table import Table
 
 COLUMNS = {"label": [1, 0, 1], "group": ["a", "é", "a"], "score": [0.1, -1.5, 1 + 2**-52]}

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 import fairsel_fast as fs
-from fairsel_fast.decisions.wording import percent, share
+from fairsel_fast.common.wording import percent, share
 
 AWKWARD = [0.0, -0.0, 1.0, 1 + 1e-12, 0.1, 0.3, 0.7, 5e-324, 1e308, math.inf]
 NUMBERS = st.one_of(

@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 from fairsel_fast import Audit, Identities
-from fairsel_fast.report.page_charts import Charts, axis_for
-from fairsel_fast.report.summary import summarize
+from fairsel_fast.report.audit.charts import Charts, axis_for
+from fairsel_fast.report.audit.summary import summarize
 
 ROWS = 4000
 ODD = [

@@ -7,7 +7,7 @@ import pytest
 
 from fairsel_fast import Audit, intersect
 from fairsel_fast.metrics.falls import clearest_falls
-from fairsel_fast.report.summary import default_draws, summarize
+from fairsel_fast.report.audit.summary import default_draws, summarize
 
 
 def generated(rows=3000, groups=3, seed=0, backfires=False):

@@ -12,8 +12,8 @@ from matplotlib import rc_context
 from rich.console import Console
 
 from fairsel_fast.report.comparison import comparison_report
-from fairsel_fast.report.curves import margins
 from fairsel_fast.report.figures import comparison_figures
+from fairsel_fast.report.figures.curves import margins
 from fairsel_fast.training import UNKNOWN, Split, Splits
 from fairsel_fast.training.comparison_results import Comparison, Row, Trial
 from fairsel_fast.training.evaluation import evaluate

@@ -8,8 +8,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from fairsel_fast.data.files import unpacked
+from fairsel_fast.data.formats.csv_rows import data_rows, find_header
 from fairsel_fast.data.formats.source import Database, literal, query_name, query_names
-from fairsel_fast.data.header import data_rows, find_header
 
 # Detection is off, and with it the guess that a row starting with `#N/A` is a comment.
 _CSV = """read_csv($path, auto_detect = false, columns = $columns, delim = $separator,

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fairsel_fast.data import grouping
 from fairsel_fast.data.header import matching
-from fairsel_fast.data.joins import Join, Joined, align
-from fairsel_fast.data.labels import Classes
 from fairsel_fast.data.names import other_names
+from fairsel_fast.data.predictions import grouping
+from fairsel_fast.data.predictions.joins import Join, Joined, align
+from fairsel_fast.data.predictions.labels import Classes
 from fairsel_fast.data.table import Table
 from fairsel_fast.data.writer import write_with_columns
 from fairsel_fast.metrics import CoverageAreas, Identities, NamedGroups, RowError, coverage_areas

@@ -12,7 +12,7 @@ from torch import Tensor
 from fairsel_fast.metrics.totals import Array, ratio
 
 if TYPE_CHECKING:
-    from fairsel_fast.report.summary import AuditSummary
+    from fairsel_fast.report.audit.summary import AuditSummary
 
 SIDE = 1000
 MOST_COLOURED, MOST_DRAWN = 5, 240

@@ -3,23 +3,23 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fairsel_fast.data.files import atomic
-from fairsel_fast.decisions.wording import counted, percent, share
-from fairsel_fast.report import phrases
-from fairsel_fast.report.findings import findings_of
-from fairsel_fast.report.gate import Gate
-from fairsel_fast.report.page_charts import Charts
-from fairsel_fast.report.summary_tables import (
+from fairsel_fast.common.atomic import write_text
+from fairsel_fast.common.wording import counted, figure, percent, printable, share
+from fairsel_fast.report.audit import phrases
+from fairsel_fast.report.audit.charts import Charts
+from fairsel_fast.report.audit.findings import findings_of
+from fairsel_fast.report.audit.gate import Gate
+from fairsel_fast.report.audit.tables import (
     RIVAL_COLUMNS,
     group_columns,
     interval_notes,
     overall_lines,
     rival_rows,
 )
-from fairsel_fast.report.tables import figure, grouping_notes, printable
+from fairsel_fast.report.tables import grouping_notes
 
 if TYPE_CHECKING:
-    from fairsel_fast.report.summary import AuditSummary
+    from fairsel_fast.report.audit.summary import AuditSummary
 
 COLUMNS = {
     "precision": (
@@ -58,8 +58,7 @@ def write_page(summary: "AuditSummary", path: Path, gate: Gate | None) -> None:
     words = counted, percent, share, figure, printable, phrases.amount, phrases.coverage
     templates.filters |= {word.__name__: word for word in words}
     page = templates.get_template("audit.html").render(_content(summary), gate=gate)
-    with atomic(path) as partial:
-        partial.write_text(page, encoding="utf-8")
+    write_text(path, page)
 
 
 def _isolated(name: object) -> str:

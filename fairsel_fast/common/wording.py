@@ -31,6 +31,10 @@ def share(fraction: float, limit: float | None = None) -> str:
     return f"{shown:f}%"
 
 
+def figure(value: float) -> str:
+    return "undefined" if math.isnan(value) else f"{value:.4f}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
@@ -39,3 +43,15 @@ def listed(names: Sequence[object], most: int = 20) -> str:
     """Quoted, so that control characters are spelled out."""
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(map(repr, names[:most])) + more
+
+
+def printable(name: object) -> str:
+    """Control characters are spelled out, since a terminal would obey them."""
+    text = str(name)
+    return text if text.isprintable() else repr(text)
+
+
+def shortened(name: object, longest: int) -> str:
+    """Cut in the middle, since long names often share their start."""
+    text, half = printable(name), longest // 2
+    return text if len(text) <= longest else f"{text[:half]}…{text[1 - half :]}"

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fairsel_fast.data.fractions import NO_VALUE, at_least
 from fairsel_fast.data.names import name_or_none
+from fairsel_fast.data.predictions.fractions import NO_VALUE, at_least
 from fairsel_fast.data.table import Table
 
 _NUMBERED = (

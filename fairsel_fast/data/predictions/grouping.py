@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fairsel_fast.data.fractions import NO_VALUE, at_least
 from fairsel_fast.data.header import matching, name_key
 from fairsel_fast.data.names import read_groups
+from fairsel_fast.data.predictions.fractions import NO_VALUE, at_least
 from fairsel_fast.data.splits import UNKNOWN
 from fairsel_fast.data.table import Table
 from fairsel_fast.metrics import Identities, NamedGroups, intersect

@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from fairsel_fast.report.drawing import COLOURS, GREY, label, legend, panels
-from fairsel_fast.report.figure_parts import (
+from fairsel_fast.report.figures.drawing import COLOURS, GREY, label, legend, panels
+from fairsel_fast.report.figures.parts import (
     COLOURED_OF_MANY,
     FAINT,
     MANY_GROUPS,

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 
-from fairsel_fast.report.tables import printable
+from fairsel_fast.common.wording import shortened
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
@@ -38,9 +38,7 @@ def styled() -> Any:
 
 
 def label(text: object) -> str:
-    """A user's text, shortened in the middle, since long names often share their start."""
-    name, half = printable(text), LONGEST_LABEL // 2
-    return name if len(name) <= LONGEST_LABEL else f"{name[:half]}…{name[1 - half :]}"
+    return shortened(text, LONGEST_LABEL)
 
 
 def panels(titles: Sequence[str], heading: str, x: str, y: str) -> tuple[Figure, list[Axes]]:

@@ -4,28 +4,19 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from fairsel_fast.decisions.wording import counted, percent, share
+from fairsel_fast.common.wording import counted, figure, percent, share
 from fairsel_fast.metrics.falls import Fall
-from fairsel_fast.report.findings.finding import (
+from fairsel_fast.report.audit.findings.finding import (
     BEYOND_CHANCE,
     CAUTION,
     OBSERVED,
     WITHIN_CHANCE,
     Finding,
 )
-from fairsel_fast.report.phrases import (
-    Quote,
-    coverage,
-    names,
-    p_is,
-    sentence,
-    signed,
-    span,
-)
-from fairsel_fast.report.tables import figure
+from fairsel_fast.report.audit.phrases import Quote, coverage, names, p_is, sentence, signed, span
 
 if TYPE_CHECKING:
-    from fairsel_fast.report.summary import AuditSummary
+    from fairsel_fast.report.audit.summary import AuditSummary
 
 MOST_CITED = 3
 NOISY_GAP = 0.1

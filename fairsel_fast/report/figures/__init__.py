@@ -1,4 +1,4 @@
-"""A comparison's figures. Those of abstention are drawn here, and the rest in gap_figures."""
+"""A comparison's figures. Those of abstention are drawn here, and the rest in gaps.py."""
 
 import textwrap
 from collections.abc import Sequence
@@ -9,9 +9,18 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fairsel_fast.report.curves import RowCurves, row_curves
-from fairsel_fast.report.drawing import COLOURS, GREY, label, legend, mean_and_range, panels, styled
-from fairsel_fast.report.figure_parts import (
+from fairsel_fast.report.figures.curves import RowCurves, row_curves
+from fairsel_fast.report.figures.drawing import (
+    COLOURS,
+    GREY,
+    label,
+    legend,
+    mean_and_range,
+    panels,
+    styled,
+)
+from fairsel_fast.report.figures.gaps import reliability, subgroups, sufficiency
+from fairsel_fast.report.figures.parts import (
     FAINT,
     group_colours,
     group_entries,
@@ -20,7 +29,6 @@ from fairsel_fast.report.figure_parts import (
     row_styles,
     sweeps,
 )
-from fairsel_fast.report.gap_figures import reliability, subgroups, sufficiency
 from fairsel_fast.training.comparison_results import Comparison, Row
 
 DASHES = ("-", "--", ":", "-.", (0, (6, 1.5, 1, 1.5, 1, 1.5)), (0, (9, 3)))

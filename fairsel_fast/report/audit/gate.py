@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 from fairsel_fast.metrics.columns import number
 from fairsel_fast.metrics.result import Result
-from fairsel_fast.report.phrases import names, quoted, signed
+from fairsel_fast.report.audit.phrases import names, quoted, signed
 
 if TYPE_CHECKING:
-    from fairsel_fast.report.summary import AuditSummary
+    from fairsel_fast.report.audit.summary import AuditSummary
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,8 +22,8 @@ from fairsel_fast.metrics.falls import Fall, clearest_falls
 from fairsel_fast.metrics.groups import GroupName
 from fairsel_fast.metrics.operating_point import OperatingPoint, operating_point
 from fairsel_fast.metrics.result import plain
-from fairsel_fast.report.findings import Finding, findings_of
-from fairsel_fast.report.gate import Gate, gate_of
+from fairsel_fast.report.audit.findings import Finding, findings_of
+from fairsel_fast.report.audit.gate import Gate, gate_of
 
 FALL_POINTS = 10
 FINEST_COVERAGE = 10_000
@@ -107,7 +107,7 @@ class AuditSummary:
 
     def write_html(self, path: str | Path, *, gate: Gate | None = None) -> None:
         """One self-contained page. An earlier one is replaced only once this one is whole."""
-        from fairsel_fast.report.page import write_page
+        from fairsel_fast.report.audit.page import write_page
 
         write_page(self, Path(path), gate)
 

@@ -4,23 +4,12 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from fairsel_fast.decisions.wording import counted, share
-from fairsel_fast.report.findings.finding import (
-    CAUTION,
-    OBSERVED,
-    Finding,
-)
-from fairsel_fast.report.phrases import (
-    Quote,
-    amount,
-    coverage,
-    names,
-    sentence,
-)
-from fairsel_fast.report.tables import figure
+from fairsel_fast.common.wording import counted, figure, share
+from fairsel_fast.report.audit.findings.finding import CAUTION, OBSERVED, Finding
+from fairsel_fast.report.audit.phrases import Quote, amount, coverage, names, sentence
 
 if TYPE_CHECKING:
-    from fairsel_fast.report.summary import AuditSummary
+    from fairsel_fast.report.audit.summary import AuditSummary
 
 SMALL = 100
 

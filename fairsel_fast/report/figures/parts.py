@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fairsel_fast.report.drawing import COLOURS, GREY, label, panels
+from fairsel_fast.report.figures.drawing import COLOURS, GREY, label, panels
 from fairsel_fast.training.comparison_results import Comparison, Row, row_name
 
 FAINT: dict[str, Any] = {"color": GREY, "linewidth": 0.5, "zorder": 1}

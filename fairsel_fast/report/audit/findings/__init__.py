@@ -3,12 +3,12 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from fairsel_fast.report.findings import observed, tested
-from fairsel_fast.report.findings.finding import BEYOND_CHANCE, CAUTION, KINDS, Finding
-from fairsel_fast.report.phrases import Quote, quoted
+from fairsel_fast.report.audit.findings import observed, tested
+from fairsel_fast.report.audit.findings.finding import BEYOND_CHANCE, CAUTION, KINDS, Finding
+from fairsel_fast.report.audit.phrases import Quote, quoted
 
 if TYPE_CHECKING:
-    from fairsel_fast.report.summary import AuditSummary
+    from fairsel_fast.report.audit.summary import AuditSummary
 
 __all__ = ["BEYOND_CHANCE", "CAUTION", "Finding", "findings_of"]
 

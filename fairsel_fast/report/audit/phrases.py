@@ -4,8 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from fairsel_fast.decisions.wording import share
-from fairsel_fast.report.tables import printable
+from fairsel_fast.common.wording import share, shortened
 
 Quote: TypeAlias = Callable[[object], str]
 Word: TypeAlias = Callable[[float], str]
@@ -13,9 +12,7 @@ LONGEST_NAME, MOST_NAMES = 60, 5
 
 
 def short(name: object) -> str:
-    """Cut in the middle, since long names often share their start."""
-    text, half = printable(name), LONGEST_NAME // 2
-    return text if len(text) <= LONGEST_NAME else f"{text[:half]}…{text[1 - half :]}"
+    return shortened(name, LONGEST_NAME)
 
 
 def quoted(name: object) -> str:

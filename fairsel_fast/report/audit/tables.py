@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from fairsel_fast.decisions.wording import percent, share
+from fairsel_fast.common.wording import figure, percent, share
 from fairsel_fast.metrics.bootstrap import Intervals
-from fairsel_fast.report.phrases import Word, amount, coverage, p_value, signed, span
-from fairsel_fast.report.summary import AuditSummary, Rival
-from fairsel_fast.report.tables import figure
+from fairsel_fast.report.audit.phrases import Word, amount, coverage, p_value, signed, span
+from fairsel_fast.report.audit.summary import AuditSummary, Rival
 
 RIVAL_COLUMNS = (
     "accuracy_area.difference",

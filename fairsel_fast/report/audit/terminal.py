@@ -2,25 +2,24 @@
 
 from collections.abc import Iterator, Sequence
 
-from rich import box
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from fairsel_fast.decisions.wording import percent
+from fairsel_fast.common.wording import percent, printable
 from fairsel_fast.metrics import DecisionCounts
-from fairsel_fast.report.decisions import decisions_table, group_table
-from fairsel_fast.report.findings import BEYOND_CHANCE, CAUTION
-from fairsel_fast.report.phrases import coverage, quoted
-from fairsel_fast.report.summary import AuditSummary
-from fairsel_fast.report.summary_tables import (
+from fairsel_fast.report.audit.findings import BEYOND_CHANCE, CAUTION
+from fairsel_fast.report.audit.phrases import coverage, quoted
+from fairsel_fast.report.audit.summary import AuditSummary
+from fairsel_fast.report.audit.tables import (
     RIVAL_COLUMNS,
     group_columns,
     interval_notes,
     overall_lines,
     rival_rows,
 )
-from fairsel_fast.report.tables import areas_table, grouping_notes, printable
+from fairsel_fast.report.decisions import decisions_table
+from fairsel_fast.report.tables import areas_table, figures_table, grouping_notes
 
 MOST_GROUPS = 30
 STYLES = {BEYOND_CHANCE: "bold red", CAUTION: "bold yellow"}
@@ -51,7 +50,7 @@ def _shown(summary: AuditSummary) -> list[int]:
 
 def _table(summary: AuditSummary, keys: Sequence[str]) -> Table:
     columns = group_columns(summary, keys)
-    table = group_table([_two_lines(column.title) for column in columns])
+    table = figures_table("Group", [_two_lines(column.title) for column in columns])
     for at in _shown(summary):
         name = Text(printable(summary.areas.groups[at]))
         table.add_row(name, *(column.cells[at] for column in columns))
@@ -86,9 +85,7 @@ def _rival(summary: AuditSummary) -> Iterator[RenderableType]:
     if (rival := summary.rival) is None:
         return
     yield _heading(f"This model, {quoted(summary.name)}, minus the other, {quoted(rival.name)}")
-    table = Table("", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for title in "This", "Other", "Difference", f"{percent(summary.level)} interval":
-        table.add_column(title, justify="right", no_wrap=True)
+    table = figures_table("", ["This", "Other", "Difference", f"{percent(summary.level)} interval"])
     for row in rival_rows(summary, rival):
         table.add_row(*row)
     yield table
