@@ -36,7 +36,8 @@ Dataset = Annotated[
     typer.Argument(
         metavar="DATASET",
         help="adult, adult-race-sex, spurious, many-groups, civilcomments, toxic-race, amazon, "
-        "celeba, chexpert, or your own CSV or Parquet file.",
+        "celeba, chexpert, or your own table: CSV, JSON Lines, NPZ, or Parquet as a file, a folder "
+        "or a quoted pattern.",
     ),
 ]
 

@@ -5,13 +5,20 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from fairsel_fast.data.encoding import Encoding
 from fairsel_fast.data.files import find_download
-from fairsel_fast.data.sampling import TEST, TRAIN, VALIDATION, hold_out, places_within, shuffled
-from fairsel_fast.data.splits import Split, Splits
+from fairsel_fast.data.sampling import (
+    LEFT_OUT,
+    TEST,
+    TRAIN,
+    VALIDATION,
+    hold_out,
+    places_within,
+    shuffled,
+)
+from fairsel_fast.data.splits import Splits
 from fairsel_fast.data.table import Table
-from fairsel_fast.data.text import TextSource
-from fairsel_fast.data.text_encoder import DISTILBERT, TextEncoder
+from fairsel_fast.data.text import text_splits
+from fairsel_fast.data.text_encoder import DISTILBERT
 
 LAYOUTS = ("reviews.csv", "amazon_v2.1/reviews.csv")
 SPLITS = "splits/user.csv"
@@ -19,8 +26,6 @@ REVIEWER, STARS, TEXT = "reviewerID", "overall", "reviewText"
 # WILDS's train, id_val and id_test. Its other codes mark other reviewers, or unused reviews.
 PARTS = {0: TRAIN, 2: VALIDATION, 4: TEST}
 CODES = (-1, 0, 1, 2, 3, 4, 11, 12, 13)
-LEFT_OUT = -1
-VALIDATION_SHARE = 0.1
 
 
 def load(
@@ -55,19 +60,17 @@ def load(
     groups, parts, texts = group_of[ids[used]], parts[used], table.texts(TEXT)
     table.close()
 
-    notes = [f"Drew {len(chosen):,} of the {len(tested):,} reviewers in id_test."]
-    if validation and VALIDATION not in parts:
-        parts = hold_out(parts, places_within(labels, groups), VALIDATION_SHARE)
-    if count := texts.count(""):
-        notes.append(f"Reviews with no text: {count:,}. They are kept, as empty text.")
-    source = TextSource({TEXT: texts}, TextEncoder(encoder))
-    return Splits.of(
-        Split.from_source(source, labels, groups),
-        parts,
-        validation,
+    return text_splits(
+        TEXT,
+        texts,
+        labels,
+        groups,
+        hold_out(parts, places_within(labels, groups), validation),
+        validation=validation,
+        encoder=encoder,
         group_names=[names[index] for index in chosen],
-        preprocessing=source.describe(Encoding({}, {})),
-        notes=notes,
+        notes=[f"Drew {len(chosen):,} of the {len(tested):,} reviewers in id_test."],
+        noun="Reviews",
     )
 
 

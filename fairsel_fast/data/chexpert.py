@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from fairsel_fast.data.files import find_download
 from fairsel_fast.data.images import ImageSource
-from fairsel_fast.data.sampling import TRAIN, divide, shuffled
+from fairsel_fast.data.sampling import LEFT_OUT, TRAIN, divide, shuffled
 from fairsel_fast.data.splits import Split, Splits
 from fairsel_fast.data.table import Table
 
@@ -22,7 +22,7 @@ LAYOUTS = ("train.csv", "CheXpert-v1.0-small/train.csv", "CheXpert-v1.0/train.cs
 FINDINGS = ("Pleural Effusion", "Support Devices")
 # The top folder is left out, since Kaggle's copy unpacks without it.
 PATH = re.compile(r"(?:.*/)?(?P<image>train/(?P<study>(?P<patient>patient\d+)/study\d+)/[^/]+)")
-HELD_OUT_SHARE = 0.1
+TESTED_PATIENTS = 0.1
 AGREEING_ROWS = 9  # in training, for each row whose device and effusion disagree
 
 
@@ -45,7 +45,7 @@ def load(
 
     patients, patient_of = np.unique([match["patient"] for match in paths], return_inverse=True)
     places = (shuffled(len(patients)) + 0.5) / len(patients)
-    parts = divide(places, HELD_OUT_SHARE if validation else 0, HELD_OUT_SHARE)[patient_of]
+    parts = divide(places, validation, TESTED_PATIENTS)[patient_of]
     surplus = _surplus(effusion, device, parts == TRAIN)
     note = (
         f"Training leaves out {surplus.sum():,} of its {(parts == TRAIN).sum():,} images, "
@@ -57,7 +57,7 @@ def load(
     _, studies = np.unique([match["study"] for match in paths], return_inverse=True)
     return Splits.of(
         Split(rows.inputs, rows.labels, rows.groups, cases=torch.from_numpy(studies)),
-        np.where(surplus, -1, parts),
+        np.where(surplus, LEFT_OUT, parts),
         validation,
         group_names=["No device", "Support device"],
         preprocessing=source.describe(encoder),

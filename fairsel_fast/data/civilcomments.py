@@ -1,54 +1,22 @@
 """Civil Comments (Borkan et al., 2019): predict toxicity, with Christian identity as the group."""
 
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fairsel_fast.data.encoding import Encoding
-from fairsel_fast.data.files import find_download
-from fairsel_fast.data.names import read_parts
-from fairsel_fast.data.sampling import TEST, TRAIN, VALIDATION, divide, hold_out, places_within
-from fairsel_fast.data.splits import UNKNOWN, Split, Splits
-from fairsel_fast.data.table import Table
-from fairsel_fast.data.text import TextSource
-from fairsel_fast.data.text_encoder import BERT, TextEncoder
+from fairsel_fast.data.comments import TEXT, read_comments
+from fairsel_fast.data.sampling import LEFT_OUT
+from fairsel_fast.data.splits import UNKNOWN, Splits
+from fairsel_fast.data.text import text_splits
+from fairsel_fast.data.text_encoder import BERT
 
-LAYOUTS = (
-    "all_data_with_identities.csv",
-    "civilcomments_v1.0/all_data_with_identities.csv",
-    "all_data.csv",
-    "train.csv",
-)
-KAGGLE_TESTS = ("test_public_expanded.csv", "test_private_expanded.csv")
-TEXT, IDENTITY = "comment_text", "christian"
+IDENTITY = "christian"
 GROUPS = ["Christian", "Other"]
 UNKNOWN_CHOICES = {
     "keep": "They count in the task's loss and the overall figures, and in no group.",
     "drop": "They are left out.",
     "negative": "They count as Other.",
 }
-VALIDATION_SHARE, TEST_SHARE = 0.1, 0.2
-
-
-class Comments(NamedTuple):
-    texts: list[str]
-    toxicity: NDArray[np.float64]
-    identities: NDArray[np.float64]  # [comments, columns], NaN where no one rated them
-    parts: NDArray[Any]
-
-    def divided(
-        self, labels: NDArray[Any], groups: NDArray[Any], validation: bool, notes: list[str]
-    ) -> NDArray[Any]:
-        """`parts`, with rows held out for each split that the download lacks."""
-        places = places_within(labels, groups)
-        if (self.parts == TRAIN).all():
-            notes.append(f"Found no test rows, so {TEST_SHARE:.0%} of the comments are held out.")
-            return divide(places, VALIDATION_SHARE if validation else 0, TEST_SHARE)
-        lacking = validation and VALIDATION not in self.parts
-        return hold_out(self.parts, places, VALIDATION_SHARE) if lacking else self.parts
 
 
 def load(
@@ -69,75 +37,16 @@ def load(
             + UNKNOWN_CHOICES[unknown]
         )
     groups = np.where(unrated, 1, groups) if unknown == "negative" else groups
-    parts = np.where(unrated, -1, parts) if unknown == "drop" else parts
-    return comment_splits(comments.texts, labels, groups, parts, validation, encoder, GROUPS, notes)
-
-
-def comment_splits(
-    texts: list[str],
-    labels: NDArray[Any],
-    groups: NDArray[Any],
-    parts: NDArray[Any],
-    validation: bool,
-    encoder: str,
-    group_names: list[str],
-    notes: list[str],
-) -> Splits:
-    if count := texts.count(""):
-        notes = [*notes, f"Comments with no text: {count:,}. They are kept, as empty text."]
-    source = TextSource({TEXT: texts}, TextEncoder(encoder))
-    return Splits.of(
-        Split.from_source(source, labels, groups),
+    parts = np.where(unrated, LEFT_OUT, parts) if unknown == "drop" else parts
+    return text_splits(
+        TEXT,
+        comments.texts,
+        labels,
+        groups,
         parts,
-        validation,
-        group_names=group_names,
-        preprocessing=source.describe(Encoding({}, {})),
+        validation=validation,
+        encoder=encoder,
+        group_names=GROUPS,
         notes=notes,
+        noun="Comments",
     )
-
-
-def read_comments(dataset: str, path: Path | None, identities: Sequence[str]) -> Comments:
-    """Every comment of the download at `path`, with these identity columns."""
-    try:
-        path = find_download(dataset, path, LAYOUTS)
-    except ValueError:
-        if path is not None and any(path.glob("data/train-*.parquet")):
-            raise _no_identity(path, identities[0]) from None
-        raise
-    files = [_read(path, TRAIN, identities)]
-    tests = [path.with_name(name) for name in KAGGLE_TESTS]
-    # With one of Kaggle's two test files, the other is an error, or half the test would be lost.
-    if (files[0].parts == TRAIN).all() and any(test.exists() for test in tests):
-        files += [_read(test, TEST, identities) for test in tests]
-    texts, *numbers = zip(*files, strict=True)
-    return Comments([text for column in texts for text in column], *map(np.concatenate, numbers))
-
-
-def _no_identity(path: Path, column: str) -> ValueError:
-    return ValueError(
-        f"{path} has no column {column!r}, so its comments have no group. The copy at "
-        "google/civil_comments on Hugging Face lacks the identity columns: use WILDS's or Kaggle's"
-    )
-
-
-def _read(path: Path, part: int, identities: Sequence[str]) -> Comments:
-    """One file. Its rows belong to `part`, unless it has a column that says otherwise."""
-    table = Table(path, [], optional=[TEXT, *identities, "toxicity", "target", "split"])
-    for column in identities:
-        if not table.has(column):
-            raise _no_identity(path, column)
-    label = "target" if table.has("target") and not table.has("toxicity") else "toxicity"
-    toxicity = _fractions(table, label, allow_missing=False)
-    ratings = np.stack([_fractions(table, name, allow_missing=True) for name in identities], 1)
-    parts = read_parts(table, "split") if table.has("split") else np.full(len(table), part)
-    texts = table.texts(TEXT)
-    table.close()
-    return Comments(texts, toxicity, ratings, parts)
-
-
-def _fractions(table: Table, column: str, allow_missing: bool) -> NDArray[np.float64]:
-    values = table.numbers(column, allow_missing=allow_missing)
-    bad = (values < 0) | (values > 1) | (np.isnan(values) & (not allow_missing))
-    if bad.any():
-        raise table.cell_error(column, int(bad.argmax()), "a share of raters, from 0 to 1")
-    return values

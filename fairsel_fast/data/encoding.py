@@ -44,6 +44,11 @@ class Encoding:
         return cls(numbers, categories, missing)
 
     @classmethod
+    def unchanged(cls, width: int) -> "Encoding":
+        """For inputs that need none. New rows call them x0, x1 and so on."""
+        return cls({f"x{index}": (0.0, 1.0) for index in range(width)}, {})
+
+    @classmethod
     def described(cls, preprocessing: Mapping[str, Any]) -> "Encoding":
         return cls(preprocessing["numbers"], preprocessing["categories"], preprocessing["missing"])
 

@@ -38,7 +38,7 @@ def load(path: Path | None = None, validation: bool = True) -> Splits:
         validation=generate(VALIDATION_ROWS, seed=2) if validation else None,
         test=generate(TEST_ROWS, seed=3),
         group_names=list(range(GROUPS)),
-        preprocessing=Encoding({f"x{i}": (0.0, 1.0) for i in range(FEATURES)}, {}).describe(),
+        preprocessing=Encoding.unchanged(FEATURES).describe(),
     )
 
 

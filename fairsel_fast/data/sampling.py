@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 TRAIN, VALIDATION, TEST = range(3)
+LEFT_OUT = -1
+VALIDATION_SHARE, TEST_SHARE = 0.1, 0.2
 
 
 def shuffled(rows: int) -> NDArray[np.int64]:
@@ -23,11 +25,14 @@ def places_within(labels: NDArray[Any], groups: NDArray[Any], offset: float = 0.
     return places
 
 
-def divide(places: NDArray[Any], validation: float, test: float) -> NDArray[np.int64]:
-    """TRAIN, VALIDATION or TEST for each place, with the given shares for the last two."""
-    return np.searchsorted([1 - test - validation, 1 - test], places, side="right")
+def divide(places: NDArray[Any], validation: bool, test: float = TEST_SHARE) -> NDArray[np.int64]:
+    """TRAIN, VALIDATION or TEST for each place, with the share `test` for the last."""
+    held_out = VALIDATION_SHARE if validation else 0
+    return np.searchsorted([1 - test - held_out, 1 - test], places, side="right")
 
 
-def hold_out(parts: NDArray[Any], places: NDArray[Any], share: float) -> NDArray[np.int64]:
-    """`parts`, with a share of the training rows moved to validation."""
-    return np.where((parts == TRAIN) & (places >= 1 - share), VALIDATION, parts)
+def hold_out(parts: NDArray[Any], places: NDArray[Any], validation: bool) -> NDArray[np.int64]:
+    """`parts`, with some training rows moved to validation if it is wanted and has none."""
+    if not validation or VALIDATION in parts:
+        return parts
+    return np.where((parts == TRAIN) & (places >= 1 - VALIDATION_SHARE), VALIDATION, parts)

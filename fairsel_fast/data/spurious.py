@@ -22,7 +22,7 @@ def load(path: Path | None = None, validation: bool = True) -> Splits:
         validation=_generate(10_000, seed=2) if validation else None,
         test=_generate(50_000, seed=3),
         group_names=[0, 1],
-        preprocessing=Encoding({f"x{i}": (0.0, 1.0) for i in range(FEATURES)}, {}).describe(),
+        preprocessing=Encoding.unchanged(FEATURES).describe(),
     )
 
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from fairsel_fast.data.embedding_cache import EmbeddingCache, cache_root
 from fairsel_fast.data.encoding import Encoding
 from fairsel_fast.data.sources import Resources, Source
+from fairsel_fast.data.splits import Names, Split, Splits
 from fairsel_fast.data.text_encoder import TextEncoder
 
 # Rows read from the cache at once: enough to make the reading cheap, few enough to stay small.
@@ -77,3 +78,30 @@ class TextSource(Source):
         if self._dense is not None:
             digest.update(self._dense.numpy().data)
         return digest.digest()
+
+
+def text_splits(
+    column: str,
+    texts: list[str],
+    labels: NDArray[Any],
+    groups: NDArray[Any],
+    parts: NDArray[Any],
+    *,
+    validation: bool,
+    encoder: str,
+    group_names: Names,
+    notes: list[str],
+    noun: str,
+) -> Splits:
+    """A data set whose only input is one column of text. `noun` is what a note calls its rows."""
+    if count := texts.count(""):
+        notes = [*notes, f"{noun} with no text: {count:,}. They are kept, as empty text."]
+    source = TextSource({column: texts}, TextEncoder(encoder))
+    return Splits.of(
+        Split.from_source(source, labels, groups),
+        parts,
+        validation,
+        group_names=group_names,
+        preprocessing=source.describe(Encoding({}, {})),
+        notes=notes,
+    )

@@ -4,8 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from fairsel_fast.data.civilcomments import comment_splits, read_comments
+from fairsel_fast.data.comments import TEXT, read_comments
+from fairsel_fast.data.sampling import LEFT_OUT
 from fairsel_fast.data.splits import UNKNOWN, Splits
+from fairsel_fast.data.text import text_splits
 from fairsel_fast.data.text_encoder import DISTILBERT
 
 # Each group's identity columns.
@@ -42,7 +44,16 @@ def load(
         notes.append(f"{count:,} more were never rated for identity. {UNKNOWN_CHOICES[unknown]}")
     labels = (comments.toxicity > TOXIC_ABOVE).astype(np.int64)
     parts = comments.divided(labels, groups, validation, notes)
-    parts = np.where(unrated, -1, parts) if unknown == "drop" else parts
-    return comment_splits(
-        comments.texts, labels, groups, parts, validation, encoder, list(RACES), notes
+    parts = np.where(unrated, LEFT_OUT, parts) if unknown == "drop" else parts
+    return text_splits(
+        TEXT,
+        comments.texts,
+        labels,
+        groups,
+        parts,
+        validation=validation,
+        encoder=encoder,
+        group_names=list(RACES),
+        notes=notes,
+        noun="Comments",
     )

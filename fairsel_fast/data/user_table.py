@@ -20,13 +20,12 @@ from fairsel_fast.data.names import (
     read_names,
     read_parts,
 )
-from fairsel_fast.data.sampling import TRAIN, VALIDATION, divide, hold_out, places_within
+from fairsel_fast.data.sampling import TRAIN, divide, hold_out, places_within
 from fairsel_fast.data.splits import Split, Splits, listed
 from fairsel_fast.data.table import Table
 from fairsel_fast.data.text import TextSource
 from fairsel_fast.data.text_encoder import BERT, TextEncoder
 
-VALIDATION_SHARE, TEST_SHARE = 0.1, 0.2
 MAX_CLASSES = 1000
 # What pandas calls its row index when it has been saved, and saved again.
 _UNNAMED = re.compile(r"\s*|Unnamed: \d+|__index_level_\d+__")
@@ -55,7 +54,7 @@ def load(
     unknown_groups: Sequence[str] = (),
     encoder: str = BERT,
 ) -> Splits:
-    """Read a CSV or Parquet file. docs/datasets.md explains the options."""
+    """Read a table in any format of docs/files.md. docs/datasets.md explains the options."""
     if path is None or label is None or group is None:
         raise ValueError("to train on a table, name its file, --label COL and --group COL")
     roles = [label, group] if split is None else [label, group, split]
@@ -130,12 +129,11 @@ def _read_parts(
     table: Table, column: str | None, places: NDArray[Any], validation: bool
 ) -> NDArray[np.int64]:
     if column is None:
-        return divide(places, VALIDATION_SHARE if validation else 0, TEST_SHARE)
+        return divide(places, validation)
     parts = read_parts(table, column)
     if TRAIN not in parts:
         raise ValueError(f"column {column!r} marks no row as train")
-    lacking = validation and VALIDATION not in parts
-    return hold_out(parts, places, VALIDATION_SHARE) if lacking else parts
+    return hold_out(parts, places, validation)
 
 
 def _kinds(table: Table, *named: Sequence[str]) -> dict[Kind, list[str]]:

@@ -2,6 +2,7 @@
 
 from fairsel_fast.data.splits import UNKNOWN, Split, Splits
 from fairsel_fast.training.comparison import compare
+from fairsel_fast.training.comparison_calibrated import Calibrated
 from fairsel_fast.training.comparison_results import Comparison
 from fairsel_fast.training.prediction import predict_file
 from fairsel_fast.training.recipes import load_data, make_settings
@@ -11,6 +12,7 @@ from fairsel_fast.training.settings import Settings
 
 __all__ = [
     "UNKNOWN",
+    "Calibrated",
     "Comparison",
     "Run",
     "SavedRun",

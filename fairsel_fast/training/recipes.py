@@ -23,6 +23,7 @@ from fairsel_fast.data import (
     user_table,
 )
 from fairsel_fast.data.extras import encoder_name
+from fairsel_fast.data.formats import is_table
 from fairsel_fast.data.splits import Splits
 from fairsel_fast.training.backbone import fine_tuned
 from fairsel_fast.training.cluster import default_device
@@ -50,11 +51,11 @@ class Recipe:
         return {each.name: each.default for each in parameters if each.kind is each.KEYWORD_ONLY}
 
 
-def _one_layer(preprocessing: Mapping[str, Any], classes: int) -> Classifier:
+def one_layer(preprocessing: Mapping[str, Any], classes: int) -> Classifier:
     return perceptron(preprocessing["width"], width=80, classes=classes)
 
 
-def _layers(*widths: int) -> Callable[[Mapping[str, Any], int], Classifier]:
+def elu_layers(*widths: int) -> Callable[[Mapping[str, Any], int], Classifier]:
     """The plain twin of the Gaussian network with these hidden layers."""
     return lambda facts, classes: perceptron(facts["width"], widths, classes, torch.nn.ELU)
 
@@ -72,20 +73,20 @@ _IMAGES = {"epochs": 10, "lr": 1e-4}
 _DEEP = {"fams": {"hidden": "400,200,100"}, "snn": {"hidden": "400,200,100"}}
 
 RECIPES = {
-    "adult": Recipe(adult.load, _one_layer, _SMALL | {"epochs": 20}, _BALANCED | _ADULT),
-    "spurious": Recipe(spurious.load, _one_layer, _SMALL | {"epochs": 10}, _BALANCED),
-    "civilcomments": Recipe(civilcomments.load, _one_layer, {"epochs": 20}),
+    "adult": Recipe(adult.load, one_layer, _SMALL | {"epochs": 20}, _BALANCED | _ADULT),
+    "spurious": Recipe(spurious.load, one_layer, _SMALL | {"epochs": 10}, _BALANCED),
+    "civilcomments": Recipe(civilcomments.load, one_layer, {"epochs": 20}),
     "celeba": Recipe(celeba.load, fine_tuned, _IMAGES | {"batch_size": 128}),
     "chexpert": Recipe(chexpert.load, fine_tuned, _IMAGES | {"batch_size": 32}),
     "adult-race-sex": Recipe(
-        adult_race_sex.load, _layers(100, 50), _SMALL | {"epochs": 10}, _ADULT
+        adult_race_sex.load, elu_layers(100, 50), _SMALL | {"epochs": 10}, _ADULT
     ),
-    "many-groups": Recipe(many_groups.load, _layers(100, 50), _SMALL | {"epochs": 10}),
-    "toxic-race": Recipe(toxic_race.load, _layers(400, 200, 100), {"epochs": 10}, _DEEP),
-    "amazon": Recipe(amazon.load, _layers(400, 200, 100), {"epochs": 10}, _DEEP),
+    "many-groups": Recipe(many_groups.load, elu_layers(100, 50), _SMALL | {"epochs": 10}),
+    "toxic-race": Recipe(toxic_race.load, elu_layers(400, 200, 100), {"epochs": 10}, _DEEP),
+    "amazon": Recipe(amazon.load, elu_layers(400, 200, 100), {"epochs": 10}, _DEEP),
 }
 _UNLISTED = {
-    TABLE: Recipe(user_table.load, _one_layer, {"epochs": 20}),
+    TABLE: Recipe(user_table.load, one_layer, {"epochs": 20}),
     CUSTOM: Recipe(_only_in_python, _only_in_python, {"epochs": 10}),
 }
 
@@ -103,10 +104,10 @@ def make_settings(dataset: str | Path, method: str = "sufficiency", **changes: A
     # A sweep over a NumPy array gives scalars that JSON cannot save.
     changes = {key: x.item() if isinstance(x, np.generic) else x for key, x in changes.items()}
     if name not in RECIPES and name != CUSTOM:
-        if not Path(name).is_file():
+        if not is_table(Path(name)):
             raise ValueError(
                 f"there is no data set {name!r}; choose from {', '.join(RECIPES)}, "
-                "or name a CSV or Parquet file that exists"
+                "or name a table that exists: a file, or a folder or pattern of Parquet files"
             )
         if changes.get("data") is not None:
             raise ValueError(f"{name} is itself the data; leave out the data path")

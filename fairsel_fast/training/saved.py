@@ -1,4 +1,4 @@
-"""Reading the folder that a run leaves. docs/cli.md describes its format."""
+"""Reading the folder that a run leaves. docs/runs.md describes its format."""
 
 import csv
 import json

@@ -1,12 +1,14 @@
 """What a run is asked to do."""
 
 import math
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 PRECISIONS = ("float32", "bfloat16", "float16")
 TABLE, CUSTOM = "table", "custom"
+_WILDCARDS = re.compile(r"[-_.]*[*?]+")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,5 +45,9 @@ class Settings:
 
     @property
     def name(self) -> str:
-        """The data set's name, or the stem of the user's file."""
-        return Path(self.data).stem if self.dataset == TABLE and self.data else self.dataset
+        """The data set's name, or the stem of the user's file. It is fit to name a folder."""
+        if self.dataset != TABLE or not self.data:
+            return self.dataset
+        # `loans-*.parquet` and `loans/**/*.parquet` are both called loans.
+        stems = (_WILDCARDS.sub("", Path(part).stem) for part in reversed(Path(self.data).parts))
+        return next(filter(None, stems), TABLE)

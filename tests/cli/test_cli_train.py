@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import downloads
+import duckdb
 import pytest
 from commands import fairsel, parsed
 from safetensors.torch import load_file
@@ -70,6 +72,19 @@ def test_the_same_command_twice_makes_two_folders():
         "spurious-sufficiency-seed0-2",
     ]
     assert all((folder / "metrics.json").is_file() for folder in folders)
+
+
+@pytest.mark.parametrize("table", ["loans", "loans/*.parquet", "**/loans-*.parquet"])
+def test_parquet_parts_train_as_one_file_does_and_give_the_run_their_name(table):
+    rows = downloads.people()
+    downloads.write_csv(Path("whole.csv"), rows)
+    for number, part in enumerate([rows[:100], rows[100:]]):
+        path = downloads.write_csv(Path("loans/part.csv"), part)
+        duckdb.read_csv(path, all_varchar=True).write_parquet(f"loans/loans-{number}.parquet")
+    flags = "--label outcome --group region --epochs 1"
+    parts, whole = parsed(f"train {table} {flags}"), parsed(f"train whole.csv {flags}")
+    assert Path(parts["run"]) == Path("runs/loans-sufficiency-seed0")
+    assert (parts["rows"], parts["history"]) == (whole["rows"], whole["history"])
 
 
 def test_a_used_folder_is_left_alone():

@@ -41,7 +41,7 @@ def encoders():
 @pytest.fixture(autouse=True)
 def each_encoder_loads_once(encoders, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    for module in ("amazon", "civilcomments", "new_rows"):
+    for module in ("text", "new_rows"):
         monkeypatch.setattr(f"fairsel_fast.data.{module}.TextEncoder", encoders)
 
 
