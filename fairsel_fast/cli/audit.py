@@ -1,13 +1,12 @@
 """`fairsel audit`."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fairsel_fast.cli.columns import Columns, File, errors_in_flags, takes_columns
+from fairsel_fast.cli.columns import Columns, File, takes_columns
+from fairsel_fast.cli.errors import errors_in_flags, keywords_as_flags
 from fairsel_fast.cli.output import JsonFlag, exit_on_bad_input, print_json, show
 
 if TYPE_CHECKING:
@@ -77,7 +76,7 @@ def audit(
         "level": level,
         "seed": seed,
     }
-    with exit_on_bad_input(), _as_flags([*options, "fail_above"]):
+    with exit_on_bad_input(), keywords_as_flags([*options, "fail_above"]):
         if fail_above is not None and permutations == 0:
             raise ValueError("--fail-above needs shuffles, which --permutations 0 turns off")
         if fail_above is not None and columns.by_label:
@@ -134,15 +133,3 @@ def _model_names(
     if ours.path.name == theirs.path.name:
         return str(ours.path), str(theirs.path)
     return ours.path.name, theirs.path.name
-
-
-@contextmanager
-def _as_flags(keywords: Collection[str]) -> Iterator[None]:
-    """Restates "at_risk must ..." as "--at-risk must ..."."""
-    try:
-        yield
-    except ValueError as error:
-        subject, _, rest = str(error).partition(" must ")
-        if subject in keywords:
-            raise ValueError(f"--{subject.replace('_', '-')} must {rest}") from error
-        raise

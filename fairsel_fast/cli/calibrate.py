@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fairsel_fast.cli.columns import Columns, File, errors_in_flags, takes_columns
+from fairsel_fast.cli.columns import Columns, File, takes_columns
+from fairsel_fast.cli.errors import errors_in_flags, keywords_as_flags
 from fairsel_fast.cli.output import JsonFlag, exit_on_bad_input, print_json, show, warn
 from fairsel_fast.cli.progress import reporting
 
@@ -42,7 +43,7 @@ def calibrate(
     """
     given: dict[str, Any] = {"method": method, "min_group_size": min_group_size}
     settings = {name: value for name, value in given.items() if value is not None}
-    with exit_on_bad_input(), reporting():
+    with exit_on_bad_input(), reporting(), keywords_as_flags(settings):
         _check_columns(columns)
         if load and (apply or save or settings):
             raise ValueError("--load takes no --apply, --save, --method or --min-group-size")

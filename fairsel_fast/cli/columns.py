@@ -14,8 +14,7 @@ A second model is `columns.read_against(predictions, against)`.
 import functools
 import inspect
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -30,14 +29,6 @@ if TYPE_CHECKING:
 KINDS = (
     "--logit COL, --prob COL, --score COL with --cut X, or --confidence COL with --prediction COL"
 )
-# The metrics' keywords whose flags are not simply their names.
-_FLAGS = {
-    "logits": "--logit",
-    "probs": "--prob",
-    "scores": "--score",
-    "predictions": "--prediction",
-    "weights": "--weight",
-}
 
 File = Annotated[
     Path,
@@ -207,23 +198,6 @@ def takes_columns(command: Callable[..., None]) -> Callable[..., None]:
     with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     with_flags.__annotations__ = {each.name: each.annotation for each in parameters}
     return with_flags
-
-
-@contextmanager
-def errors_in_flags(predictions: "Predictions") -> Iterator[None]:
-    """Restates a metric's errors: a bad value by its file, row and column, a keyword as a flag."""
-    try:
-        with predictions.errors_in_file_terms():
-            yield
-    except ValueError as error:
-        # Only the advice at the end: what comes before it quotes the user's own text.
-        found, expected, advice = str(error).rpartition("; expected ")
-        advice = re.sub(r"(?<![^\s(])([a-z_]+)=(?![^\s,;.)])", _flag, advice)
-        raise ValueError(found + expected + advice) from error
-
-
-def _flag(keyword: re.Match[str]) -> str:
-    return _FLAGS.get(keyword[1], f"--{keyword[1].replace('_', '-')}")
 
 
 def _with_notes_shown(predictions: "Predictions") -> "Predictions":

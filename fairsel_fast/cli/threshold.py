@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fairsel_fast.cli.columns import Columns, File, errors_in_flags, takes_columns
+from fairsel_fast.cli.columns import Columns, File, takes_columns
+from fairsel_fast.cli.errors import errors_in_flags, flag_of, keywords_as_flags
 from fairsel_fast.cli.output import JsonFlag, exit_on_bad_input, print_json, show
 from fairsel_fast.cli.progress import reporting
 
@@ -127,10 +128,6 @@ def threshold(
         raise typer.Exit(1)
 
 
-def _flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
-
-
 def _check_options(
     given: dict[str, Any], columns: Columns, out: Path | None, apply: Path | None
 ) -> None:
@@ -138,7 +135,7 @@ def _check_options(
     if len(ways) != 1:
         raise ValueError("give exactly one of --max-risk R, --review-budget B and --rule RULE.json")
     if stray := [name for name in given if name not in (*ways, *WAYS[ways[0]])]:
-        raise ValueError(f"{_flag(stray[0])} does not go with {_flag(ways[0])}")
+        raise ValueError(f"{flag_of(stray[0])} does not go with {flag_of(ways[0])}")
     if apply is not None and out is None:
         raise ValueError("--apply needs --out NEW_FILE")
     if "rule" in given and out is None and columns.label is None:
@@ -158,14 +155,8 @@ def _choose(file: Path, columns: Columns, options: dict[str, Any]) -> "Threshold
 
     choose = certify_threshold if "max_risk" in options else budget_threshold
     predictions = columns.read(file)
-    try:
-        with errors_in_flags(predictions):
-            rule = choose(**predictions.arguments, **options)
-    except ValueError as error:
-        subject, _, rest = str(error).partition(" must ")
-        if subject in options:
-            raise ValueError(f"{_flag(subject)} must {rest}") from error
-        raise
+    with keywords_as_flags(options), errors_in_flags(predictions):
+        rule = choose(**predictions.arguments, **options)
     return replace(rule, columns=columns.score_columns())
 
 

@@ -1,7 +1,7 @@
 """Numbers and names in sentences. Nothing is rounded in a way that could mislead."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 
 
@@ -41,8 +41,7 @@ def counted(count: int, noun: str) -> str:
 
 def listed(names: Sequence[object], most: int = 20) -> str:
     """Quoted, so that control characters are spelled out."""
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(repr, names[:most])) + more
+    return first_few(names, most, repr)
 
 
 def printable(name: object) -> str:
@@ -55,3 +54,8 @@ def shortened(name: object, longest: int) -> str:
     """Cut in the middle, since long names often share their start."""
     text, half = printable(name), longest // 2
     return text if len(text) <= longest else f"{text[:half]}…{text[1 - half :]}"
+
+
+def first_few(items: Sequence[object], most: int, word: Callable[[object], str] = printable) -> str:
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(word, items[:most])) + more

@@ -1,4 +1,4 @@
-"""Finding and opening files, and the text of their cells."""
+"""Finding, unpacking and opening files."""
 
 import bz2
 import codecs
@@ -17,9 +17,7 @@ from typing import IO, Any, TextIO
 
 from fairsel_fast.common.atomic import PARTIAL as PARTIAL
 from fairsel_fast.common.atomic import atomic as atomic
-
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-SIGNED_NUMBER = r"(?i)[+-]([0-9.,]*(e[+-]?[0-9]+)?|inf(inity)?)"
+from fairsel_fast.data.spreadsheets import inert as inert
 
 
 def _open_zipped(path: Path) -> IO[bytes]:
@@ -94,10 +92,3 @@ def find_download(dataset: str, path: Path | None, layouts: Sequence[str]) -> Pa
         if candidate.is_file():
             return candidate
     raise ValueError(f"found no copy of {dataset} in {path}; looked for {', '.join(layouts)}")
-
-
-def inert(cell: object) -> str:
-    """A cell for a CSV file, after an apostrophe if a spreadsheet would run it as a formula."""
-    text = str(cell)
-    runs = text.startswith(FORMULA_STARTS) and not re.fullmatch(SIGNED_NUMBER, text)
-    return f"'{text}" if runs else text

@@ -5,6 +5,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from fairsel_fast.common.wording import first_few
+from fairsel_fast.data.spreadsheets import as_given
+
 LISTED_COLUMNS = 20
 
 
@@ -21,9 +24,8 @@ def column_index(path: Path, names: Sequence[str], wanted: str) -> int:
     by_key = {name_key(name): name for name in names}
     close = difflib.get_close_matches(name_key(wanted), by_key, n=1)
     hint = f" Did you mean {by_key[close[0]]!r}?" if close else ""
-    listed = ", ".join(repr(name[:40]) for name in names[:LISTED_COLUMNS])
-    more = f" and {len(names) - LISTED_COLUMNS} more" if len(names) > LISTED_COLUMNS else ""
-    raise ValueError(f"{path} has no column {wanted!r}.{hint} Its columns are {listed}{more}.")
+    listed = first_few([name[:40] for name in names], LISTED_COLUMNS, repr)
+    raise ValueError(f"{path} has no column {wanted!r}.{hint} Its columns are {listed}.")
 
 
 def matching(names: Sequence[str], wanted: str) -> list[str]:
@@ -48,5 +50,10 @@ def natural_order(name: object) -> tuple[str, str]:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(name)), str(name)
 
 
+def title_of(name: str) -> str:
+    """A column's name as it goes into a group's."""
+    return as_given(name).strip()
+
+
 def name_key(name: str) -> str:
-    return " ".join(name.split()).casefold()
+    return " ".join(as_given(name).split()).casefold()

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from fairsel_fast.data.sampling import TEST, TRAIN, VALIDATION
 from fairsel_fast.data.splits import UNKNOWN
+from fairsel_fast.data.spreadsheets import as_given
 from fairsel_fast.data.table import Table
 
 _MISSING = {"", "nan", "#n/a"}
@@ -97,8 +98,8 @@ def read_parts(table: Table, column: str) -> NDArray[np.int64]:
 
 
 def plain(text: str) -> str | int | None:
-    """A name as its writer meant it: `1.0` is 1, and a missing value is None."""
-    text = unicodedata.normalize("NFC", text.strip())
+    """A name as its writer meant it: `1.0` is 1, `'=a` is `=a`, and a missing value is None."""
+    text = unicodedata.normalize("NFC", as_given(text.strip()).strip())
     if text.casefold() in _MISSING:
         return None
     whole = _WHOLE_NUMBER.fullmatch(text)

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairsel_fast.common.atomic import atomic
-from fairsel_fast.data.files import FORMULA_STARTS, SIGNED_NUMBER, content_suffix, inert
+from fairsel_fast.data.files import content_suffix
 from fairsel_fast.data.formats.source import Database
 from fairsel_fast.data.header import name_key
+from fairsel_fast.data.spreadsheets import inert, runs_as_formula
 from fairsel_fast.data.table import Table
 
 if TYPE_CHECKING:
@@ -109,9 +110,7 @@ def _inert_text(cell: str, kind: str) -> str:
     if kind in ("FLOAT", "DOUBLE"):  # The short text of a float32 would read back as another value.
         return f"{cell}::DOUBLE::VARCHAR"
     text = f"{cell}::VARCHAR"
-    starts = ", ".join(str(ord(start)) for start in FORMULA_STARTS)
-    runs = f"unicode({text}) IN ({starts}) AND NOT regexp_full_match({text}, '{SIGNED_NUMBER}')"
-    return f"CASE WHEN {runs} THEN '''' || {text} ELSE nullif({text}, '') END"
+    return f"CASE WHEN {runs_as_formula(text)} THEN '''' || {text} ELSE nullif({text}, '') END"
 
 
 def _named(db: Database, types: Mapping[str, str], titles: list[str]) -> "DuckDBPyRelation":

@@ -13,6 +13,7 @@ from fairsel_fast.decisions.calibrator import CPU, GroupCalibrator
 from fairsel_fast.metrics import coverage_areas, score_gaps
 from fairsel_fast.metrics.columns import Column, class_ids, score_values
 from fairsel_fast.metrics.groups import GroupName, NamedGroups, read_groups
+from fairsel_fast.metrics.result import plain
 from fairsel_fast.metrics.scores import given_kind
 
 # Indexed by 2 * label + prediction.
@@ -53,7 +54,7 @@ class Effect:
 
     def to_dict(self) -> dict[str, Any]:
         figures = {
-            name: {"before": _or_none(before), "after": _or_none(after)}
+            name: {"before": plain(before), "after": plain(after)}
             for name, (before, after) in self.figures.items()
         }
         groups = [
@@ -115,8 +116,7 @@ def calibration_effect(
 
 def _places_among(fitted: Sequence[GroupName], names: Sequence[GroupName | None]) -> list[int]:
     """A file has no types: its 1 is a number in one file, and a word beside "other" in the next."""
-    # The commands write a name such as @home after an apostrophe, lest a spreadsheet run it.
-    places = {f"'{name}": place for place, name in enumerate(fitted)}
+    places: dict[str, int] = {}
     for place, name in enumerate(fitted):
         text = str(name)
         spellings = [text.lower(), text.upper(), str(int(name))] if type(name) is bool else []
@@ -137,7 +137,3 @@ def _figures(
         "sufficiency_gap": gaps.sufficiency if gaps else math.nan,
         "calibration_error": gaps.calibration_error if gaps else math.nan,
     }
-
-
-def _or_none(value: float) -> float | None:
-    return None if math.isnan(value) else value

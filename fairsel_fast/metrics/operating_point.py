@@ -1,10 +1,12 @@
 """Every group's figures at one threshold."""
 
 from dataclasses import dataclass, fields
+from typing import Any
 
 from torch import Tensor
 
 from fairsel_fast.metrics.curves import CoverageCurves
+from fairsel_fast.metrics.groups import GroupName
 from fairsel_fast.metrics.result import Result
 
 
@@ -18,6 +20,7 @@ class OperatingPoint(Result):
     precision: float
     recall: float
     worst_group_accuracy: float
+    groups: list[GroupName]
     group_accuracy: Tensor
     group_agnostic_accuracy: Tensor
     group_precision: Tensor
@@ -25,5 +28,8 @@ class OperatingPoint(Result):
 
 
 def operating_point(curves: CoverageCurves, index: int) -> OperatingPoint:
-    values = (getattr(curves, field.name)[..., index].cpu() for field in fields(OperatingPoint))
-    return OperatingPoint(*(value if value.dim() else value.item() for value in values))
+    figures: dict[str, Any] = {}
+    for name in (field.name for field in fields(OperatingPoint) if field.name != "groups"):
+        value = getattr(curves, name)[..., index].cpu()
+        figures[name] = value if value.dim() else value.item()
+    return OperatingPoint(groups=curves.groups, **figures)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairsel_fast.common.wording import printable
+from fairsel_fast.common.wording import first_few, printable
 from fairsel_fast.metrics.result_tables import Tables
 
 MAX_GROUPS, MAX_POINTS, MAX_LISTED = 30, 10, 10
@@ -76,8 +76,7 @@ def _cells(columns: dict[str, list[Any]]) -> list[list[str]]:
 
 def _cell(value: Any) -> str:
     if isinstance(value, list):
-        more = f" and {len(value) - MAX_LISTED:,} more" if len(value) > MAX_LISTED else ""
-        return ", ".join(map(printable, value[:MAX_LISTED])) + more
+        return first_few(value, MAX_LISTED)
     if isinstance(value, float):
         if math.isnan(value):
             return "undefined"

@@ -6,7 +6,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from fairsel_fast.common.wording import figure, printable
+from fairsel_fast.common.wording import figure, first_few, printable
 from fairsel_fast.decisions.calibration_effect import Changes, Effect
 from fairsel_fast.decisions.calibrator import GroupCalibrator
 from fairsel_fast.metrics.groups import GroupName
@@ -62,8 +62,7 @@ def cautions(calibrator: GroupCalibrator, effects: Sequence[Effect]) -> Iterator
     }
     for start, names in kinds.items():
         if names:
-            more = f" and {len(names) - LISTED_GROUPS:,} more" if names[LISTED_GROUPS:] else ""
-            yield f"{start}: {', '.join(map(printable, names[:LISTED_GROUPS]))}{more}."
+            yield f"{start}: {first_few(names, LISTED_GROUPS)}."
     if calibrator.pooled and calibrator.pooled.is_flat:
         yield "The pooled map is flat. Does a higher score mean label 1?"
 

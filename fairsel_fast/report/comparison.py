@@ -6,7 +6,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from fairsel_fast.common.wording import printable
+from fairsel_fast.common.wording import first_few, printable
 from fairsel_fast.report.tables import figures_table
 from fairsel_fast.training.comparison_results import Comparison, Row, Spread, option_texts
 
@@ -85,9 +85,8 @@ def _flags(row: Row, split: str) -> Iterator[str]:
     undefined = row.undefined_groups(split)
     if undefined:
         listed = [f"{printable(group)} ({_seeds(seeds)})" for group, seeds in undefined.items()]
-        more = f" and {len(listed) - LISTED_GROUPS} more" if len(listed) > LISTED_GROUPS else ""
         yield (
-            f"precision is never defined for {', '.join(listed[:LISTED_GROUPS])}{more}. "
+            f"precision is never defined for {first_few(listed, LISTED_GROUPS)}. "
             "A group with no predicted positives takes no part in the gap."
         )
     elif row.fewest_positives(split) < FEW_POSITIVES:

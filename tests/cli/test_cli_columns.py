@@ -9,7 +9,8 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from fairsel_fast.cli.columns import Columns, File, errors_in_flags, takes_columns
+from fairsel_fast.cli.columns import Columns, File, takes_columns
+from fairsel_fast.cli.errors import errors_in_flags
 from fairsel_fast.cli.output import exit_on_bad_input, print_json
 from fairsel_fast.metrics import coverage_areas
 

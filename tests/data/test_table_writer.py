@@ -8,7 +8,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fairsel_fast.data.files import inert, open_text
+from fairsel_fast.data.files import open_text
+from fairsel_fast.data.spreadsheets import inert
 from fairsel_fast.data.table import Table
 from fairsel_fast.data.writer import write_with_columns
 

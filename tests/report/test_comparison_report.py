@@ -2,6 +2,7 @@
 
 import io
 import math
+import resource
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,9 +10,11 @@ import numpy as np
 import pytest
 import torch
 from matplotlib import rc_context
+from matplotlib.figure import Figure
 from rich.console import Console
 
 from fairsel_fast.report.comparison import comparison_report
+from fairsel_fast.report.comparison_files import PICTURES, save_comparison
 from fairsel_fast.report.figures import comparison_figures
 from fairsel_fast.report.figures.curves import margins
 from fairsel_fast.training import UNKNOWN, Split, Splits
@@ -200,3 +203,22 @@ def test_test_rows_with_no_known_group_are_still_drawn():
     assert comparison.to_dict()["results"][0]["group_sufficiency_gap"] == [None, None]
     assert "m 0.667 undefined undefined" in printed(comparison)
     comparison_figures(comparison)["subgroups"].draw_without_rendering()
+
+
+def test_a_disk_that_fills_at_the_last_picture_leaves_the_earlier_comparison(tmp_path, monkeypatch):
+    figures = {name: Figure((0.1, 0.1)) for name in PICTURES}
+    monkeypatch.setattr("fairsel_fast.report.figures.comparison_figures", lambda _: figures)
+    save_comparison(made(LOGITS), tmp_path)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+
+    figures = {name: Figure((0.2, 0.2)) for name in PICTURES}
+    figures["reliability"] = noisy = Figure((1, 1))
+    noisy.figimage(np.random.default_rng(0).random((130, 130, 3)))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, limits[1]))
+    try:
+        with pytest.raises(OSError, match=r"reliability\.png"):
+            save_comparison(made(NONE_FOR_B), tmp_path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

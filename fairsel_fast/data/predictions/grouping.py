@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fairsel_fast.data.header import matching, name_key
+from fairsel_fast.data.header import matching, name_key, title_of
 from fairsel_fast.data.names import read_groups
 from fairsel_fast.data.predictions.fractions import NO_VALUE, at_least
 from fairsel_fast.data.splits import UNKNOWN
@@ -28,7 +28,7 @@ def named_groups(
         names, ids = read_groups(table, column, unknown)
         # Beside another, a bare 0 or true would not say whose it is.
         if (len(columns) > 1 or by is not None) and not any(map(_speaks_for_itself, names)):
-            names = [f"{table.spelling(column).strip()}={name}" for name in names]
+            names = [f"{title_of(table.spelling(column))}={name}" for name in names]
         parts.append(NamedGroups(np.where(ids == UNKNOWN, -1, ids), names))
     parts += [] if by is None else [NamedGroups(by[1], by[0])]
     return parts[0] if len(parts) == 1 else intersect(*parts)
@@ -69,7 +69,7 @@ def identities(
         for other in others:
             member &= read[other] == 1
             known &= read[other] != NO_VALUE
-        title = JOINER.join(name.strip() for _, name in (first, *others))
+        title = JOINER.join(title_of(name) for _, name in (first, *others))
         if by is None:
             members[title], rated[title] = member, known
         for name, rows in classes.items():

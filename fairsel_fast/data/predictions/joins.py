@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fairsel_fast.data.spreadsheets import runs_as_formula
 from fairsel_fast.data.table import Table
 
 NO_MATCH = -1
@@ -46,7 +47,9 @@ class Ids:
 
     def _from_text(self) -> Any:
         text = self.table.text(self.column)
+        rest = f"substr({text}, 2)"  # After an apostrophe that a command added.
         tidy = rf"""CASE WHEN lower({text}) IN ('', 'nan', '#n/a') THEN NULL
+                    WHEN starts_with({text}, chr(39)) AND {runs_as_formula(rest)} THEN {rest}
                     WHEN NOT contains({text}, '.0') AND NOT contains({text}, ',0') THEN {text}
                     ELSE regexp_replace({text}, '^(-?(?:0|[1-9]\d*))[.,]00?$', '\1') END"""
         query = f"""SELECT 1 FROM (SELECT {tidy} AS id FROM cells)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fairsel_fast.data.names import name_or_none
 from fairsel_fast.data.predictions.fractions import NO_VALUE, at_least
+from fairsel_fast.data.spreadsheets import as_given
 from fairsel_fast.data.table import Table
 
 _NUMBERED = (
@@ -91,5 +92,5 @@ class Classes:
             )
         if not others:
             return [f"not {self.positive}", self.positive]
-        self.names = [others[0], self.positive]
+        self.names = [as_given(others[0]), self.positive]
         return self.names

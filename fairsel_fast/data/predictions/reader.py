@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fairsel_fast.data.header import matching
+from fairsel_fast.data.header import matching, title_of
 from fairsel_fast.data.names import other_names
 from fairsel_fast.data.predictions import grouping
 from fairsel_fast.data.predictions.joins import Join, Joined, align
@@ -201,7 +201,7 @@ class Predictions:
     def _label_cells(self) -> grouping.Classed:
         assert self.labels is not None and self._label is not None
         values, ids = np.unique(self.labels, return_inverse=True)
-        title = self._origins["labels"][0].spelling(self._label).strip()
+        title = title_of(self._origins["labels"][0].spelling(self._label))
         return [f"{title}={self._classes.name_of(int(value))}" for value in values], ids
 
 

@@ -120,6 +120,7 @@ class AuditSummary:
             against = {name: getattr(rival.difference, name) for name in shared}
             against |= {"name": rival.name, "other": rival.summary.to_dict()}
         parts = {
+            "positive_class": self.audit.positive_class,
             "seed": self.seed,
             "findings": self.findings,
             "hurt_groups": self.hurt_groups if self.areas.permutations else None,

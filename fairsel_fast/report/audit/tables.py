@@ -35,6 +35,7 @@ def overall_lines(summary: AuditSummary) -> dict[str, Line]:
     areas, risk, aucs, point = summary.areas, summary.risk, summary.bias_aucs, summary.point
     lines = {
         "rows": Line("Rows", f"{areas.rows:,}"),
+        "positive_class": Line("Positive class", str(summary.audit.positive_class)),
         "accuracy": Line("Accuracy", figure(areas.accuracy)),
         "worst_group_accuracy": Line("Worst-group accuracy", figure(areas.worst_group_accuracy)),
         "precision": Line("Precision", figure(summary.full.precision)),
@@ -79,7 +80,7 @@ def rival_rows(summary: AuditSummary, rival: Rival) -> list[list[str]]:
         )
     rows = []
     for key, line in ours.items():
-        if key != "rows" and key in theirs:
+        if key not in ("rows", "positive_class") and key in theirs:
             compared = ["", ""]
             if key in difference.intervals:
                 low, high = difference.intervals[key]
@@ -146,8 +147,8 @@ def interval_notes(summary: AuditSummary) -> list[str]:
         return []
     if not math.isnan(areas.intervals["precision_gap_area"][0]):
         notes.append(
-            "Noise widens a gap and lowers the worst group's accuracy, so their intervals lean "
-            "that way. The gap's leaves out 0 even for a fair model: judge it by the p-value."
+            "The gap's interval shows how much it varies between samples. A fair model has a gap "
+            "too, so only the p-value says whether it is real."
         )
     lost = areas.intervals["group_precision"][0].isnan() & ~areas.group_precision.isnan()
     if lost.any():
