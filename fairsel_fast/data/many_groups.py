@@ -67,7 +67,7 @@ def true_probs(inputs: Tensor, groups: Tensor) -> Tensor:
 
 
 def true_gap(model: Callable[[Tensor], Tensor], bins: int = 10, rows_each: int = 2000) -> float:
-    """The sufficiency gap, in the population, of a `model` from inputs to logits.
+    """The sufficiency gap, in the population, of a `model` on the CPU from inputs to logits.
 
     It is what `score_gaps` estimates with equal-width `bins`. Here true probabilities take the
     place of labels, on many fresh rows.

@@ -15,10 +15,15 @@ def shuffled(rows: int) -> NDArray[np.int64]:
     return np.random.RandomState(0).permutation(rows)
 
 
+def cell_keys(labels: NDArray[Any], groups: NDArray[Any]) -> NDArray[np.int64]:
+    """One number for each mix of label and group."""
+    keys: NDArray[np.int64] = groups.astype(np.int64) * (int(labels.max(initial=0)) + 1) + labels
+    return keys
+
+
 def places_within(labels: NDArray[Any], groups: NDArray[Any], offset: float = 0.5) -> NDArray[Any]:
     """Each row's place, from 0 to 1, in a shuffle of the rows that share its label and group."""
-    keys = groups.astype(np.int64) * (int(labels.max(initial=0)) + 1) + labels
-    _, cells, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+    _, cells, sizes = np.unique(cell_keys(labels, groups), return_inverse=True, return_counts=True)
     ranks = np.empty(len(cells))
     ranks[np.lexsort((shuffled(len(cells)), cells))] = np.arange(len(cells))
     places: NDArray[np.float64] = (ranks - (sizes.cumsum() - sizes)[cells] + offset) / sizes[cells]

@@ -20,13 +20,14 @@ from fairsel_fast.data.names import (
     read_names,
     read_parts,
 )
-from fairsel_fast.data.sampling import TRAIN, divide, hold_out, places_within
+from fairsel_fast.data.sampling import TEST, TRAIN, cell_keys, divide, hold_out, places_within
 from fairsel_fast.data.splits import Split, Splits, listed
 from fairsel_fast.data.table import Table
 from fairsel_fast.data.text import TextSource
 from fairsel_fast.data.text_encoder import BERT, TextEncoder
 
 MAX_CLASSES = 1000
+UNTESTED_SHARE = 0.01  # More of the rows than this in cells with no test row is worth a note.
 # What pandas calls its row index when it has been saved, and saved again.
 _UNNAMED = re.compile(r"\s*|Unnamed: \d+|__index_level_\d+__")
 _FRACTION = re.compile(r"[+-]?\d*[.,]\d+(e[+-]?\d+)?", re.IGNORECASE)
@@ -88,6 +89,7 @@ def load(
     ]
     notes.append(f"Groups: {listed(group_names)}.")
     notes += [f"{_HEADINGS[kind]}: {listed(names)}." for kind, names in kinds.items() if names]
+    notes += _untested(labels, groups, parts) if split is None else []
     return Splits.of(
         rows,
         parts,
@@ -134,6 +136,19 @@ def _read_parts(
     if TRAIN not in parts:
         raise ValueError(f"column {column!r} marks no row as train")
     return hold_out(parts, places, validation)
+
+
+def _untested(labels: NDArray[Any], groups: NDArray[Any], parts: NDArray[Any]) -> list[str]:
+    """With many small groups, it is the rarer labels that the stratified split fails to test."""
+    cells = cell_keys(labels, groups)
+    count = (~np.isin(cells, cells[parts == TEST])).sum()
+    if count <= UNTESTED_SHARE * len(cells):
+        return []
+    return [
+        f"{count:,} of {len(cells):,} rows share their label and group with at most one other, and "
+        "none of them is tested. The test figures may flatter the model; to choose the test rows "
+        "yourself, use --split COL."
+    ]
 
 
 def _kinds(table: Table, *named: Sequence[str]) -> dict[Kind, list[str]]:

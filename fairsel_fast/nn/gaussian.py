@@ -31,8 +31,10 @@ class GaussianNetwork(nn.Module):
         log_variances = torch.full_like(means, 2 * math.log(INITIAL_STD))
         self.gaussian = nn.Parameter(torch.stack([means, log_variances]))
         # A saved model's predictions rest on these numbers, which no NumPy release may change.
-        pairs = np.random.RandomState(0).standard_normal((-(-prediction_draws // 2), len(means)))
-        self.register_buffer("fixed_noise", torch.from_numpy(pairs).float(), persistent=False)
+        random, pairs = np.random.RandomState(0), torch.empty(-(-prediction_draws // 2), len(means))
+        for pair in pairs:  # One at a time, since NumPy draws them in float64.
+            pair.copy_(torch.from_numpy(random.standard_normal(len(means))))
+        self.register_buffer("fixed_noise", pairs, persistent=False)
 
     def layers(self, weights: Tensor) -> list[tuple[Tensor, Tensor]]:
         """Views of [..., P] as each layer's [..., inputs, outputs] and bias [..., 1, outputs]."""

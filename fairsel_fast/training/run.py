@@ -118,6 +118,18 @@ def _ready(settings: Settings, data: Splits | None, resources: Resources) -> Spl
     return data
 
 
+def _group_warnings(data: Splits, test: Evaluation) -> list[str]:
+    tested, warnings = set(test.areas.groups), []
+    absent = [name for name in data.group_names if name not in tested]
+    if len(absent) == 1:
+        warnings.append(f"group {absent[0]!r} has no test rows, so the gap omits it")
+    elif absent:
+        warnings.append(f"groups with no test rows, which the gap omits: {listed(absent)}")
+    if unseen := data.unseen_groups():
+        warnings.append(f"groups with no training rows, measured all the same: {listed(unseen)}")
+    return warnings
+
+
 class _Trainer:
     """A method, its optimizer, and how far they have come."""
 
@@ -174,12 +186,6 @@ class _Trainer:
         if self.validation is None:
             self._validate()
         test = self._measure(self.data.test)
-        absent = [name for name in self.data.group_names if name not in test.areas.groups]
-        warnings = [f"group {name!r} has no test rows, so the gap omits it" for name in absent]
-        if unseen := self.data.unseen_groups():
-            warnings.append(
-                f"groups with no training rows, measured all the same: {listed(unseen)}"
-            )
         return Run(
             settings=self.settings,
             data=self.data,
@@ -188,7 +194,7 @@ class _Trainer:
             validation=self.validation,
             test=test,
             train_seconds=self.seconds,
-            warnings=self.method.warnings(self.history) + warnings,
+            warnings=self.method.warnings(self.history) + _group_warnings(self.data, test),
         )
 
     def _model(self, featurizer: nn.Module | None) -> Classifier:

@@ -38,6 +38,15 @@ def test_a_saved_run_predicts_any_rows_of_any_group_as_it_did(method, classes):
     assert logits == pytest.approx(expected.flatten().tolist(), abs=1e-5)
 
 
+def test_many_groups_with_no_test_rows_share_one_warning():
+    rows = downloads.people()
+    rows[:50] = [row | {"region": f"isle {n}"} for n, row in enumerate(rows[:50])]
+    downloads.write_csv(Path("people.csv"), rows)
+    result = parsed("train people.csv --label outcome --group region --method erm --epochs 1")
+    (warning,) = result["warnings"]
+    assert warning.startswith("groups with no test rows") and warning.endswith("and 30 more")
+
+
 def test_each_divergence_brings_its_own_lam():
     def lam(**changes):
         return make_settings("adult", "fams", **changes).method_options["lam"]
@@ -59,6 +68,8 @@ def test_each_divergence_brings_its_own_lam():
         ("fams --group-lr 1e30", "diverged"),
         ("snn --hidden 100x50", "such as 100,50"),
         ("snn --hidden 999999", "widths of 1 to 4096"),
+        ("snn --hidden 4096,4096,4096", "the limit is 33,554,432"),
+        ("fams --batch-size 1000000", "at most 71,108"),
         ("eiil --irm-weight inf", "irm_weight must be"),
     ],
 )

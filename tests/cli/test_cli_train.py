@@ -123,8 +123,12 @@ def test_bad_input_exits_with_its_cause_and_leaves_no_folder(command, message):
     assert not Path("run").exists()
 
 
-def test_training_needs_no_table_library():
-    text = fairsel_without(["duckdb", "polars", "pandas"], "train adult --epochs 1")
+def test_adult_needs_no_table_library(monkeypatch):
+    for name in ("duckdb", "polars", "pandas"):
+        monkeypatch.setitem(sys.modules, name, None)
+    result = fairsel("train adult --epochs 1")
+    assert result.exit_code == 0, result.output
+    text = result.stdout
     assert all(word in text for word in ("Accuracy area", "Sufficiency gap", "Female", "Male"))
     assert "balance=0.5" in text
 

@@ -32,6 +32,15 @@ def test_kinds_are_inferred_and_reported(load):
     assert left_out == ["'id'.", "'spare'."]
 
 
+def test_cells_too_small_to_be_tested_are_pointed_out(load):
+    assert not any("is tested" in note for note in load().notes)
+    # Each group of ten has two rows of the rarer label.
+    rows = [row | {"region": n // 10, "outcome": int(n % 10 < 2)} for n, row in enumerate(ROWS)]
+    data = load(rows)
+    assert not data.test.labels.any()
+    assert any(note.startswith("60 of 300 rows share their label") for note in data.notes)
+
+
 def test_splits_are_stratified_and_only_training_rows_set_the_scale(load):
     data = load()
     counts = torch.stack([(2 * x.groups + x.labels).bincount() for x in data.named().values()])

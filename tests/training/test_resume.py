@@ -14,13 +14,15 @@ from fairsel_fast.training import is_finished, make_settings, read_run, train
 from fairsel_fast.training.folder import claim_folder
 
 QUICK = {"epochs": 3, "limit": 600}
-# Dies with the second checkpoint written but not yet in place.
+# Dies with the second checkpoint written but not yet in place. Being a new process, it can also
+# tell that training imports no table library.
 KILLED = """
 import os, pathlib, signal, sys
 from fairsel_fast.cli import main
 replace = pathlib.Path.replace
 def die(self, target):
     if target.name == "checkpoint.safetensors" and target.exists():
+        assert not {"duckdb", "polars", "pandas"} & set(sys.modules)
         os.kill(os.getpid(), signal.SIGKILL)
     replace(self, target)
 pathlib.Path.replace = die

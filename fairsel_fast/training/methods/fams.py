@@ -11,12 +11,12 @@ from fairsel_fast.data.splits import Batch, Splits
 from fairsel_fast.nn.divergences import DIVERGENCES
 from fairsel_fast.training.methods.base import Epoch, EpochPlan, Losses, check_count, check_number
 from fairsel_fast.training.methods.fams_groups import GroupTrainer
-from fairsel_fast.training.methods.snn import SNN
+from fairsel_fast.training.methods.snn import MAX_NOISE, SNN
 from fairsel_fast.training.model import Classifier
 
 # A last loss above this share of a constant prediction's means that next to nothing was learned.
 STUCK_SHARE = 0.95
-MAX_GROUP_STEPS = 1000  # A round keeps the noise of every step.
+MAX_GROUP_STEPS = 1000
 
 
 class FAMS(SNN):
@@ -73,6 +73,13 @@ class FAMS(SNN):
         return torch.optim.Adagrad([self.gaussians.gaussian], lr=lr)
 
     def steps(self, plan: EpochPlan) -> Iterator[Losses]:
+        # A round keeps the noise of every step. Rows repeat, so a small table does not bound it.
+        most = MAX_NOISE // (self.group_steps * self.draws * sum(self.gaussians.sizes[1:]))
+        if plan.batch_size > most:
+            raise ValueError(
+                f"batch_size is the rows that fams draws from each group; with these layers, draws "
+                f"and group_steps it can be at most {most:,}, not {plan.batch_size:,}"
+            )
         for _ in range(self.rounds):
             centre, loss = self._train_groups(plan)
             for _ in range(self.prior_steps):

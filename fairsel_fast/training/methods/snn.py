@@ -1,6 +1,7 @@
 """The stochastic network of FAMS, trained on all rows together, with no model for any group."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any, ClassVar
 
 import torch
@@ -12,6 +13,7 @@ from fairsel_fast.training.methods.base import Losses, Method, check_count
 from fairsel_fast.training.model import Classifier, StochasticClassifier, task_loss
 
 MAX_WIDTH, MAX_LAYERS, MAX_DRAWS = 4096, 8, 1024
+MAX_NOISE = 2**29  # Random numbers that are held at once: 2 GiB of them.
 
 
 class SNN(Method):
@@ -25,7 +27,9 @@ class SNN(Method):
     def settle_options(cls, options: dict[str, Any]) -> dict[str, Any]:
         for name in ("draws", "prediction_draws"):
             check_count(name, options[name], MAX_DRAWS)
-        return options | {"hidden": ",".join(map(str, _widths(options["hidden"])))}
+        return super().settle_options(options) | {
+            "hidden": ",".join(map(str, _widths(options["hidden"])))
+        }
 
     @classmethod
     def network(cls, usual: Classifier, options: Mapping[str, Any]) -> Classifier:
@@ -34,7 +38,13 @@ class SNN(Method):
         if usual.input_width is not None:
             featurizer, width = nn.Identity(), usual.input_width
         sizes = [width, *_widths(options["hidden"]), usual.output.out_features]
-        return StochasticClassifier(featurizer, GaussianNetwork(sizes, options["prediction_draws"]))
+        weights, draws = sum((n + 1) * m for n, m in pairwise(sizes)), options["prediction_draws"]
+        if weights > (most := 2 * MAX_NOISE // draws):  # Two mirrored draws share their numbers.
+            raise ValueError(
+                f"these layers have {weights:,} weights, and with {draws} prediction_draws the "
+                f"limit is {most:,}; choose smaller hidden layers"
+            )
+        return StochasticClassifier(featurizer, GaussianNetwork(sizes, draws))
 
     @property
     def gaussians(self) -> GaussianNetwork:
