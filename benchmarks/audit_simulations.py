@@ -38,6 +38,22 @@ def false_alarms(seed: int, count: int, shift: float = 0.0) -> dict[str, bool]:
     logits = torch.randn(15_000) * SPREAD + MEAN + shift * (groups % 2)
     labels = logits.sigmoid().bernoulli()
     areas = fs.coverage_areas(labels, groups, logits=logits, permutations=SHUFFLES, seed=seed)
+    return alarms(areas)
+
+
+def false_alarms_with_weights(seed: int, kept: list[list[float]]) -> dict[str, bool]:
+    """A fair model whose rows were sampled at the rates kept[group][label], and weighted back."""
+    groups, logits = torch.randint(2, (30_000,)), torch.randn(30_000) * SPREAD + MEAN
+    labels = logits.sigmoid().bernoulli().long()
+    rates = torch.tensor(kept)[groups, labels]
+    weights = rates.bernoulli() / rates
+    areas = fs.coverage_areas(
+        labels, groups, logits=logits, weights=weights, permutations=SHUFFLES, seed=seed
+    )
+    return alarms(areas)
+
+
+def alarms(areas: fs.CoverageAreas) -> dict[str, bool]:
     return {"gap alarm": areas.p_value <= ALPHA, "names a group": bool(areas.hurt_groups(ALPHA))}
 
 
@@ -65,6 +81,11 @@ def main() -> None:
         "fair, 2 groups": partial(false_alarms, count=2),
         "fair, 2 groups whose scores differ": partial(false_alarms, count=2, shift=2),
         "fair, 200 groups": partial(false_alarms, count=200),
+        "fair, one group sampled": partial(false_alarms_with_weights, kept=[[1, 1], [0.1, 0.1]]),
+        "fair, negatives sampled": partial(false_alarms_with_weights, kept=[[0.1, 1], [0.1, 1]]),
+        "fair, one group's negatives sampled": partial(
+            false_alarms_with_weights, kept=[[1, 1], [0.1, 1]]
+        ),
         "one of 24 identities cut from 0.7 to 0.45": finds_the_identity,
     }
     for name, study in studies.items():

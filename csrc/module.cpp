@@ -108,14 +108,14 @@ void bind_backend(py::module_ module) {
     return Kernels::rank_rows(context(call), scored_rows(rows),
                               {at<int32_t>(order), at<double>(confidence), at<uint8_t>(flags)});
   });
-  bind("scan_ranked",
-       [](ContextArgs call, RankedArgs rows, double min_count, Address levels, Address order,
-          uint64_t seed, int64_t first_draw, Address sources, int64_t draws, Address totals) {
-         Kernels::scan_ranked(context(call),
-                              {ranked_rows(rows), min_count, at<double>(levels), at<int32_t>(order),
-                               seed, first_draw, at<int32_t>(sources), draws},
-                              at<double>(totals));
-       });
+  bind("scan_ranked", [](ContextArgs call, RankedArgs rows, double min_count, Address levels,
+                         Address order, uint64_t seed, int64_t first_draw, Address sources,
+                         double wrong_factor, int64_t draws, Address totals) {
+    Kernels::scan_ranked(context(call),
+                         {ranked_rows(rows), min_count, at<double>(levels), at<int32_t>(order),
+                          seed, first_draw, at<int32_t>(sources), wrong_factor, draws},
+                         at<double>(totals));
+  });
   bind("shuffle_blocks", [](ContextArgs call, int64_t rows, int64_t blocks, Address starts,
                             uint64_t seed, int64_t first_draw, int64_t draws, Address sources) {
     Kernels::shuffle_blocks(context(call), {rows, blocks, at<int64_t>(starts), seed, first_draw,

@@ -1,5 +1,5 @@
-// The scan for weights, overlapping groups, resamples and shuffles. fairsel_fast/ops/scan_input.py says
-// what it computes.
+// The scan for weights, overlapping groups, resamples and shuffles. fairsel_fast/ops/scan_input.py
+// says what it computes.
 //
 // Note [Draws in lanes]
 // Every draw meets the same rows, groups and ties in the same order; only weights and outcomes
@@ -23,6 +23,7 @@ struct ScanInput {
   uint64_t seed;
   int64_t first_draw;
   const int32_t* sources;  // [draws, size] for shuffles, or null.
+  double wrong_factor;     // Scales the weight of each row that a shuffle makes wrong.
   int64_t draws;
 };
 
@@ -92,6 +93,13 @@ class RankedScan {
     Real right;  // The weight, or 0.
   };
 
+  // A row's hash is one long chain of steps. Several at a time keep a CPU's pipelines full.
+  static constexpr int kDrawnRows = kLanes > 1 ? 32 : 1;
+  struct DrawnCopies {
+    Real of[kDrawnRows];
+    int64_t end = 0;  // They belong to the kDrawnRows rows before this one.
+  };
+
  public:
   FAIRSEL_INLINE RankedScan(const ScanPlan& plan, int64_t item)
       : plan_(plan), batch_(item % plan.batches), part_(item / plan.batches) {
@@ -137,25 +145,34 @@ class RankedScan {
     return (rows().flags[row] & kEndsRun) || row + 1 == rows().size;
   }
 
-  FAIRSEL_INLINE Row read(int64_t row) const {
+  // The rows must be asked for in order.
+  FAIRSEL_INLINE Real copies_of(int64_t row, DrawnCopies& drawn) const {
+    if (row >= drawn.end) {
+      drawn.end = row + kDrawnRows;
+      for (int ahead = 0; ahead < kDrawnRows; ++ahead) {
+        const int32_t index = plan_.input.order[lesser(row + ahead, rows().size - 1)];
+        drawn.of[ahead] =
+            Lanes::to_real(copies_of_row(random_word(plan_.input.seed, index), draws_));
+      }
+    }
+    return drawn.of[kDrawnRows > 1 ? row + kDrawnRows - drawn.end : 0];
+  }
+
+  FAIRSEL_INLINE Row read(int64_t row, DrawnCopies& drawn) const {
     const ScanInput& input = plan_.input;
     Real copies = Real{} + 1;
     if (input.sources) {
-      double weights[kLanes], rights[kLanes];
+      double rights[kLanes];
       for (int lane = 0; lane < kLanes; ++lane) {
-        const int64_t given = input.sources[draw(lane) * rows().size + row];
-        const int64_t source = in_range(given, rows().size) ? given : row;
-        weights[lane] = rows().weights ? rows().weights[source] : 1;
-        rights[lane] = weights[lane] * (rows().flags[source] & kRight);
+        const int64_t source = input.sources[draw(lane) * rows().size + row];
+        rights[lane] = rows().flags[in_range(source, rows().size) ? source : row] & kRight;
       }
-      Row shuffled{copies, {}, {}};
-      memcpy(&shuffled.weight, weights, sizeof(Real));
-      memcpy(&shuffled.right, rights, sizeof(Real));
-      return shuffled;
+      Real right;
+      memcpy(&right, rights, sizeof(right));
+      const double weight = rows().weights ? rows().weights[row] : 1;
+      return {copies, weight * (right + (1 - right) * input.wrong_factor), weight * right};
     }
-    if (input.order) {
-      copies = Lanes::to_real(copies_of_row(random_word(input.seed, input.order[row]), draws_));
-    }
+    if (input.order) copies = copies_of(row, drawn);
     const Real weight = rows().weights ? copies * rows().weights[row] : copies;
     return {copies, weight, weight * static_cast<double>(rows().flags[row] & kRight)};
   }
@@ -200,9 +217,10 @@ class RankedScan {
     for (int64_t group = 0; group <= rows().num_groups; ++group) groups[group] = Tally{};
     if (part_ + 1 == plan_.segments) return;  // Nothing comes after it.
     Tally all{};
+    DrawnCopies drawn{};
     for (int64_t row = first_run(), last_start = share_end(); row < last_start;) {
       do {
-        const Row values = read(row);
+        const Row values = read(row, drawn);
         const bool positive = rows().flags[row] & kPositive;
         add(all, values, positive);
         rows().for_each_group(row, [&](int64_t group) { add(groups[group], values, positive); });
@@ -234,13 +252,14 @@ class RankedScan {
     }
 
     Tally all = groups[num_groups];
+    DrawnCopies drawn{};
     for (int64_t begin = first_run(), end, last_start = share_end(); begin < last_start;
          begin = end) {
       const Real level = levels ? Real{} + levels[begin] : all.of[kSeen];
       // Tied rows all enter before any is settled.
       end = begin;
       do {
-        const Row values = read(end);
+        const Row values = read(end, drawn);
         const bool positive = rows().flags[end] & kPositive;
         add(all, values, positive);
         rows().for_each_group(end, [&](int64_t group) { add(groups[group], values, positive); });

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from fairsel_fast.metrics.bootstrap import (
+    AREAS,
     Figure,
     Intervals,
     checked_level,
@@ -17,6 +18,7 @@ from fairsel_fast.metrics.bootstrap import (
     resample,
 )
 from fairsel_fast.metrics.columns import Column
+from fairsel_fast.metrics.curve_counts import count_at_points
 from fairsel_fast.metrics.draws import checked_draws
 from fairsel_fast.metrics.groups import GroupName, UnknownGroup
 from fairsel_fast.metrics.identities import AnyGroups, Members
@@ -25,6 +27,7 @@ from fairsel_fast.metrics.permutation import permutation_test
 from fairsel_fast.metrics.result import Result, plain
 from fairsel_fast.metrics.scores import scores_named
 from fairsel_fast.metrics.totals import figures_of
+from fairsel_fast.metrics.wilson import share_intervals
 from fairsel_fast.ops import coverage
 from fairsel_fast.ops.checks import MAX_ROWS, whole_number
 from fairsel_fast.ops.ranking import POSITIVE, RIGHT, ScoredRows
@@ -167,13 +170,14 @@ def areas_of(
     resamples = checked_draws("resamples", resamples, len(inputs.groups.names))
     permutations = checked_draws("permutations", permutations, len(inputs.groups.names))
     level, seed = checked_level(level), whole_number("seed", seed, 0, MAX_SEED)
+    # Where it can serve, the fused op is quicker than a scan of ranked rows, and exact to the bit.
     fused = inputs.fused()
     found = _fused_areas(inputs, fused, min_count) if fused else _ranked_areas(inputs, min_count)
     if resamples:
-        resampled = resample(inputs.ranked, min_count, resamples, seed)
-        observed = CoverageAreas(**found)
-        figures = {name: getattr(observed, name) for name in resampled}
-        found["intervals"], found["undefined_resamples"] = intervals_of(resampled, figures, level)
+        resampled = resample(inputs.ranked, min_count, resamples, seed, AREAS)
+        intervals, found["undefined_resamples"] = intervals_of(resampled, found, level)
+        shares = share_intervals(count_at_points(inputs, 1, with_squares=True), min_count, level)
+        found["intervals"] = intervals | shares
         found |= {"resamples": resamples, "level": level}
     if permutations:
         found |= permutation_test(inputs, min_count, permutations, seed)

@@ -12,15 +12,17 @@ from fairsel_fast.metrics.decisions import DecisionCounts, decision_cells
 from fairsel_fast.metrics.difference import ModelDifference, difference
 from fairsel_fast.metrics.groups import GroupName, NamedGroups, UnknownGroup
 from fairsel_fast.metrics.identities import AnyGroups
-from fairsel_fast.metrics.inputs import read_inputs
+from fairsel_fast.metrics.inputs import Inputs, read_inputs
 from fairsel_fast.metrics.margins import Margins, margins
 from fairsel_fast.metrics.own_coverage import OwnCoverageGap, own_coverage_gap
+from fairsel_fast.metrics.ranked import Ranked
 from fairsel_fast.metrics.risk import RiskAreas, accepted_errors, risk_areas
 from fairsel_fast.ops.checks import MAX_ROWS, whole_number
+from fairsel_fast.ops.core import limit_threads_after_fork
 
 
 class Audit:
-    """Sorts the rows once, and then answers any number of questions about them.
+    """Ranks the rows once, and then answers any number of questions about them.
 
     The arguments are those of :func:`coverage_areas`, and `groups` may be left out. The columns
     are not copied, so they must not change while the audit is in use.
@@ -47,7 +49,7 @@ class Audit:
             nobody = torch.tensor(-1, dtype=torch.int8).expand(len(as_array("labels", labels)))
             groups = NamedGroups(nobody, [])
         self.min_count = whole_number("min_count", min_count, 1, MAX_ROWS)
-        self._inputs = read_inputs(
+        self._read = read_inputs(
             labels,
             groups,
             logits=logits,
@@ -62,7 +64,16 @@ class Audit:
             label_cut=label_cut,
             will_rank=True,
         )
-        self._ranked = self._inputs.ranked
+        _ = self._ranked  # Now, so that a bad row is reported here.
+
+    @property
+    def _inputs(self) -> Inputs:
+        limit_threads_after_fork()
+        return self._read
+
+    @property
+    def _ranked(self) -> Ranked:
+        return self._inputs.ranked
 
     def __repr__(self) -> str:
         return f"<Audit of {len(self._ranked):,} rows in {len(self.groups):,} groups>"
@@ -105,7 +116,7 @@ class Audit:
         if not 0 <= (risk := number("risk", risk)) <= 1:
             raise ValueError(f"risk must be from 0 to 1, not {risk}")
         accepted, errors = accepted_errors(self._ranked)
-        within = self._ranked.coverage[errors / accepted <= risk]
+        within = self._ranked.coverage[errors / accepted <= risk * (1 + self._ranked.slack)]
         return float(within[-1]) if len(within) else 0.0
 
     def own_coverage_gap(self) -> OwnCoverageGap:
@@ -140,4 +151,4 @@ class Audit:
     def _run_reaching(self, coverage: float) -> int:
         if not 0 < (coverage := number("coverage", coverage)) <= 1:
             raise ValueError(f"coverage must be above 0 and at most 1, not {coverage}")
-        return int(torch.searchsorted(self._ranked.coverage, coverage))
+        return int(self._ranked.runs_reaching(self._ranked.coverage.new_tensor([coverage])))

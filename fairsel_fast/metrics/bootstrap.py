@@ -1,6 +1,6 @@
 """Percentile intervals by the Poisson bootstrap, whose resamples only reweight the sorted rows."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,16 +15,8 @@ from fairsel_fast.metrics.totals import Array, Figures, figures_of
 Figure: TypeAlias = Any  # A float, or a tensor with one value for each group.
 Intervals: TypeAlias = dict[str, tuple[Figure, Figure]]
 
-RESAMPLED = (
-    "accuracy_area",
-    "precision_gap_area",
-    "accuracy",
-    "worst_group_accuracy",
-    "group_accuracy_area",
-    "group_accuracy",
-    "group_precision",
-)
-
+AREAS = ("accuracy_area", "precision_gap_area", "group_accuracy_area")
+RESAMPLED = (*AREAS, "accuracy", "worst_group_accuracy", "group_accuracy", "group_precision")
 
 # The extreme of many groups. Resampling adds noise to each, which pushes the extreme out further.
 _EXTREMES = ("precision_gap_area", "worst_group_accuracy")
@@ -36,14 +28,16 @@ def checked_level(level: float) -> float:
     return found
 
 
-def resample(ranked: Ranked, min_count: int, resamples: int, seed: int) -> Figures:
+def resample(
+    ranked: Ranked, min_count: int, resamples: int, seed: int, names: Iterable[str] = RESAMPLED
+) -> Figures:
     """How often a resample holds a row depends on the row's index alone, not on its score."""
 
     def run(first: int, draws: int) -> Figures:
         drawn = {"order": ranked.order, "seed": seed, "first_draw": first, "draws": draws}
         return figures_of(ranked.scan(min_count, **drawn), min_count)
 
-    return in_chunks(ranked, resamples, RESAMPLED, run)
+    return in_chunks(ranked, resamples, names, run)
 
 
 def intervals_of(

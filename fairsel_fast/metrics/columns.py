@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 from types import SimpleNamespace
 from typing import Any, TypeAlias
@@ -19,10 +20,27 @@ Column: TypeAlias = Tensor | ArrayLike
 MAX_WEIGHT = 1e100  # So that products of two sums of weights stay within float64.
 
 
+class HoldsColumns:
+    """An argument that is made of columns."""
+
+    def held_columns(self) -> Iterable[Column]:
+        raise NotImplementedError
+
+
 def common_device(*columns: object) -> torch.device:
     """The first accelerator that holds a column. Apple's has no float64, so its rows are copied."""
-    devices = (column.device for column in columns if isinstance(column, Tensor))
+    devices = (tensor.device for tensor in _tensors_in(columns))
     return next((d for d in devices if d.type not in ("cpu", "mps")), torch.device("cpu"))
+
+
+def _tensors_in(columns: Iterable[object]) -> Iterator[Tensor]:
+    for column in columns:
+        if isinstance(column, Tensor):
+            yield column
+        elif isinstance(column, Mapping):
+            yield from _tensors_in(column.values())
+        elif isinstance(column, HoldsColumns):
+            yield from _tensors_in(column.held_columns())
 
 
 def is_missing(value: object) -> bool:

@@ -82,7 +82,7 @@ def _from_ranked(inputs: Inputs, points: int | None, with_squares: bool) -> Poin
     else:
         if points:
             wanted = torch.arange(1, points + 1, device=ends.device).double()
-            ends = ends[torch.searchsorted(ranked.coverage, wanted / wanted[-1:])]
+            ends = ends[ranked.runs_reaching(wanted / wanted[-1:])]
         confidence = ranked.confidence[ends - 1]
     first_point = torch.repeat_interleave(ends.diff(prepend=ends.new_zeros(1)))
     cells = (ranked.flags % OUTCOMES).long() * size + first_point

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field
-from statistics import NormalDist
 from typing import Any
 
 import torch
@@ -15,6 +14,7 @@ from fairsel_fast.metrics.groups import GroupName, UnknownGroup
 from fairsel_fast.metrics.identities import AnyGroups
 from fairsel_fast.metrics.inputs import Inputs, read_inputs
 from fairsel_fast.metrics.result import Result, plain
+from fairsel_fast.metrics.wilson import share_bands
 from fairsel_fast.ops.checks import MAX_ROWS, whole_number
 
 
@@ -110,15 +110,6 @@ def curves_of(
     precision[:-1].masked_fill_(rows.positives[:-1] < min_count, math.nan)
     recall = mass.true_positives.double() / mass.actual_positives
 
-    bands: dict[str, tuple[Tensor, Tensor]] = {}
-    if level is not None:
-        squares = counted.squares
-        around_accuracy = _wilson(accuracy, accepted**2 / squares.accepted, level)
-        around_precision = _wilson(
-            precision, mass.positives.double() ** 2 / squares.positives, level
-        )
-        for name, (low, high) in ("accuracy", around_accuracy), ("precision", around_precision):
-            bands |= {name: (low[-1], high[-1]), f"group_{name}": (low[:-1], high[:-1])}
     return CoverageCurves(
         groups=counted.names,
         threshold=inputs.ranking.to_threshold(counted.confidence),
@@ -134,7 +125,7 @@ def curves_of(
         recall=recall[-1],
         group_recall=recall[:-1],
         group_agnostic_accuracy=_agnostic_accuracy(right, accepted - right),
-        bands=bands,
+        bands={} if level is None else share_bands(counted, min_count, level),
     )
 
 
@@ -144,12 +135,3 @@ def _agnostic_accuracy(right: Tensor, wrong: Tensor) -> Tensor:
         counts[:-1, -1:] * (counts[-1] / counts[-1, -1:]).nan_to_num() for counts in (right, wrong)
     )
     return kept_right / (kept_right + kept_wrong)
-
-
-def _wilson(share: Tensor, rows: Tensor, level: float) -> tuple[Tensor, Tensor]:
-    """Wilson's score interval. For weights, `rows` is Kish's effective number."""
-    pull = NormalDist().inv_cdf((1 + level) / 2) ** 2 / rows
-    centre, reach = share + pull / 2, (pull * (share * (1 - share) + pull / 4)).sqrt()
-    return ((centre - reach) / (1 + pull)).clamp(min=0), ((centre + reach) / (1 + pull)).clamp(
-        max=1
-    )

@@ -13,7 +13,8 @@ from fairsel_fast.ops.shuffle_blocks import MAX_DRAWS
 MAX_DRAW_CELLS = 10**8  # Groups times draws.
 
 # Rows times draws in a chunk. Python regains control between chunks, so Ctrl-C is heard.
-_CPU_CHUNK, _ACCELERATOR_CHUNK = 2**22, 2**28
+_CPU_CHUNK = 2**22  # For each thread.
+_MOST_IN_CHUNK = 2**28  # Shuffles take four bytes for each.
 _LANES = 8  # The most draws that a thread runs at once.
 
 
@@ -26,11 +27,10 @@ def in_chunks(
 ) -> Figures:
     """Joins the named results of run(first draw, number of draws)."""
     size = len(ranked) + 32 * len(ranked.names) + 1
+    chunk = draws
     if ranked.flags.is_cpu:
         chunk = -(-_CPU_CHUNK // size // _LANES) * _LANES * torch.get_num_threads()
-    else:
-        chunk = max(_ACCELERATOR_CHUNK // size, 1)
-    chunk = min(chunk, max(2**20 // (len(ranked.names) + 1), 1))
+    chunk = max(min(chunk, _MOST_IN_CHUNK // size, 2**20 // (len(ranked.names) + 1)), 1)
     parts: dict[str, list[np.ndarray]] = {name: [] for name in names}
     for first in range(0, draws, chunk):
         figures = run(first, min(chunk, draws - first))

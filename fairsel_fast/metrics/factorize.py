@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fairsel_fast.ops.core import is_forked_child
+
 Factors = tuple[NDArray[Any], NDArray[np.integer[Any]]]
 
 _SAMPLE_ROWS = 2048
@@ -16,7 +18,8 @@ def factorize(column: Any) -> Factors | None:
     if library == "pandas" and str(dtype) in ("str", "string", "category"):
         codes, distinct = column.factorize(use_na_sentinel=False)
         return np.asarray(distinct, dtype=object), codes
-    if library == "polars" and str(dtype).startswith(("String", "Categorical", "Enum")):
+    is_text = str(dtype).startswith(("String", "Categorical", "Enum"))
+    if library == "polars" and is_text and not is_forked_child():  # Its threads would hang there.
         import polars
 
         names = column.unique().drop_nulls().cast(polars.String)

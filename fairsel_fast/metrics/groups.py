@@ -12,6 +12,7 @@ from torch import Tensor
 
 from fairsel_fast.metrics.columns import (
     Column,
+    HoldsColumns,
     as_integers,
     as_tensor,
     as_vector,
@@ -28,11 +29,14 @@ _NOT_MISSING = "a group; unknown_group=float('nan') keeps rows without one in th
 
 
 @dataclass(frozen=True, eq=False)
-class NamedGroups:
+class NamedGroups(HoldsColumns):
     """Groups that are coded already: `ids` index `names`, and -1 marks an unknown group."""
 
     ids: Column
     names: Sequence[GroupName]
+
+    def held_columns(self) -> Iterable[Column]:
+        return [self.ids]
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from fairsel_fast.metrics.columns import (
     Column,
+    HoldsColumns,
     as_array,
     as_tensor,
     as_vector,
@@ -31,7 +32,7 @@ from fairsel_fast.ops.checks import check_between, check_rows
 MAX_IDENTITIES = 4096
 
 
-class Identities:
+class Identities(HoldsColumns):
     """Groups that overlap: a row may belong to none, or to several.
 
     Args:
@@ -40,7 +41,7 @@ class Identities:
         names: for a matrix, whose identities are otherwise numbered from 0.
         cut: a row belongs where its value, such as a share of raters, is at least this. Without
             a cut the values must be booleans, or 0 and 1.
-        rated: another way to mark rows as not rated: booleans, [n] or laid out as `columns`.
+        rated: another way to mark rows as not rated: booleans, [n] or a column for each name.
     """
 
     def __init__(
@@ -54,11 +55,14 @@ class Identities:
         own_names, self.columns = _split_columns(columns)
         self.names = checked_names(own_names if names is None else names, MAX_IDENTITIES)
         self.cut = None if cut is None else finite_number("cut", cut)
-        self.rated = [] if rated is None else _split_columns(rated)[1]
+        self.rated = [] if rated is None else _in_order(rated, self.names)
         if not self.columns or len(self.names) != len(self.columns):
             raise ValueError(f"found {len(self.names)} names for {len(self.columns)} identities")
         if len(self.rated) not in (0, 1, len(self.columns)):
             raise ValueError(f"rated has {len(self.rated)} columns for {len(self.names)} names")
+
+    def held_columns(self) -> list[Column]:
+        return self.columns
 
     def __array__(self, *_: object, **__: object) -> NDArray[Any]:
         raise TypeError("this needs one group for each row, and identities may overlap")
@@ -150,6 +154,8 @@ def _read_flags(
     argument: str, column: Column, rows: int, device: torch.device, cut: float | None
 ) -> tuple[Tensor, Tensor | None]:
     """Which rows belong, and which have a value; None if all have."""
+    if isinstance(column, np.ma.MaskedArray) and column.dtype.kind == "f":
+        column = column.filled(np.nan)  # Keeps the type that the cut is compared in.
     array = as_vector(argument, column, rows)
     if isinstance(array, np.ndarray) and array.dtype == object:
         array = np.array([np.nan if is_missing(value) else value for value in array], object)
@@ -166,11 +172,25 @@ def _read_flags(
     return belongs, ~missing if missing is not None and missing.any() else None
 
 
+def _in_order(rated: Any, names: Sequence[GroupName]) -> list[Column]:
+    own_names, columns = _split_columns(rated)
+    if not _has_names(rated):
+        return columns
+    if set(own_names) != set(names):
+        raise ValueError(f"rated names {list(own_names)}, but the identities are {list(names)}")
+    return [rated[name] for name in names]
+
+
+def _has_names(table: Any) -> bool:
+    return hasattr(table, "columns") or isinstance(table, Mapping)
+
+
 def _split_columns(table: Any) -> tuple[Sequence[Any], list[Column]]:
-    if hasattr(table, "columns") or isinstance(table, Mapping):
+    if _has_names(table):
         names = list(getattr(table, "columns", table))
         return names, [table[name] for name in names]
-    matrix = as_array("groups", table)
+    is_masked = isinstance(table, np.ma.MaskedArray) and table.ndim == 2
+    matrix = table if is_masked else as_array("groups", table)
     if matrix.ndim == 1:
         return [0], [matrix]
     check_between("the number of identities", matrix.shape[1], 0, MAX_IDENTITIES)

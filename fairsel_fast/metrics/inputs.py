@@ -6,10 +6,9 @@ from functools import cached_property
 from torch import Tensor
 
 from fairsel_fast.metrics.columns import Column, common_device, read_labels, read_weights
-from fairsel_fast.metrics.groups import Groups, NamedGroups, UnknownGroup
+from fairsel_fast.metrics.groups import Groups, UnknownGroup
 from fairsel_fast.metrics.identities import (
     AnyGroups,
-    Identities,
     Members,
     may_overlap,
     read_any_groups,
@@ -73,9 +72,7 @@ def read_inputs(
 ) -> Inputs:
     """`points` is how many values an op will hold for each group; None for up to one a row."""
     kind, column = given_kind(**kinds)
-    held = groups.ids if isinstance(groups, NamedGroups) else groups
-    held_columns = groups.columns if isinstance(groups, Identities) else [held]
-    device = common_device(column, labels, *held_columns, predictions, weights)
+    device = common_device(column, labels, groups, predictions, weights)
     with scores_named(kind):
         ranking = read_ranking(kind, column, predictions, cut, device)
     rows = len(ranking.values)

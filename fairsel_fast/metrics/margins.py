@@ -14,7 +14,10 @@ from fairsel_fast.ops.ranking import MAX_CURVE_CELLS
 
 @dataclass(frozen=True, eq=False)
 class Margins(Result):
-    """Histograms, on the CPU, of +confidence for right rows and -confidence for wrong ones."""
+    """Histograms, on the CPU, of +confidence for right rows and -confidence for wrong ones.
+
+    A caller's own confidence that goes below 0 is first raised so that its lowest value is 0.
+    """
 
     edges: Tensor  # [bins + 1], symmetric about 0. The outer bins also take all beyond them.
     counts: Tensor  # [bins]: rows, or their weight.

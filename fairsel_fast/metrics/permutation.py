@@ -1,11 +1,12 @@
 """The permutation test: how large a gap would be if groups had nothing to do with being right.
 
-Predicted positives of similar confidence trade their outcomes, with their weights, and keep their
+Predicted positives of similar confidence trade their outcomes, and keep their
 groups. That pairs groups with outcomes just as shuffling the groups would, but it leaves
 overlapping identities whole, and every shuffle's gap is defined over the same coverage.
 """
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -26,14 +27,16 @@ def permutation_test(inputs: Inputs, min_count: int, shuffles: int, seed: int) -
     """The fields of CoverageAreas that the test fills."""
     positives, levels = _positives_of_known_group(inputs)
     starts = _blocks(positives)
+    as_if_right, factor = _without_class_weights(positives, starts)
 
-    def scan(**drawn: Any) -> Figures:
-        return figures_of(positives.scan(min_count, levels=levels, **drawn), min_count, 1.0)
+    def scan(rows: Ranked, **drawn: Any) -> Figures:
+        return figures_of(rows.scan(min_count, levels=levels, **drawn), min_count, 1.0)
 
     def run(first: int, draws: int) -> Figures:
-        return scan(sources=shuffle_blocks(starts, len(positives), seed, first, draws), draws=draws)
+        sources = shuffle_blocks(starts, len(positives), seed, first, draws)
+        return scan(as_if_right, sources=sources, wrong_factor=factor, draws=draws)
 
-    observed = scan()
+    observed = scan(positives)
     null = in_chunks(positives, shuffles, ("precision_gap_area", "group_precision_lead"), run)
     gap, null_gaps = observed["precision_gap_area"][0], null["precision_gap_area"]
     reached = int((null_gaps >= gap - _ROUNDING).sum())
@@ -62,11 +65,36 @@ def _positives_of_known_group(inputs: Inputs) -> tuple[Ranked, Tensor]:
 
 def _blocks(rows: Ranked) -> Tensor:
     """Where each starts. With √n rows in each, more rows give both finer and fuller blocks."""
-    size = len(rows)
+    size, count = len(rows), math.isqrt(len(rows))
     ends = torch.nn.functional.pad(rows.run_ends, (1, 0))
-    wanted = torch.linspace(0, size, math.isqrt(size) + 1, dtype=torch.float64).long()
-    starts = ends[torch.searchsorted(ends, wanted.to(ends.device))]  # No tie is split.
+    wanted = torch.linspace(0, size, count + 1, dtype=torch.float64).long().to(ends.device)
+    # A run of ties that a cut would split becomes a block of its own.
+    after, before = torch.searchsorted(ends, wanted), torch.searchsorted(ends, wanted, right=True)
+
+    def drop(first: Tensor, last: Tensor) -> Tensor:
+        sure = rows.confidence
+        return (sure[first.clamp(min=0)] - sure[last.clamp(max=size - 1)]).nan_to_num(nan=0.0)
+
+    # Nor may a block span a cliff: a drop in confidence greater than a block's on either side.
+    inner = ends[1:-1]
+    beside = drop(inner - count, inner - 1).maximum(drop(inner, inner + count - 1))
+    cliffs = inner[drop(inner - 1, inner) > beside]
+    starts = torch.cat([ends[after], ends[before - 1], cliffs]).sort().values
     return starts[changes(starts)]
+
+
+def _without_class_weights(rows: Ranked, starts: Tensor) -> tuple[Ranked, float]:
+    """Splits the weights into a part that stays with each row, and a factor for being wrong.
+
+    Weights that come from sampling groups must stay in a shuffle, and those that come from sampling
+    labels must follow the outcomes. A regression within the blocks tells them apart.
+    """
+    if rows.weights is None:
+        return rows, 1.0
+    wrong, block = (~rows.right).double(), torch.repeat_interleave(starts.diff())
+    centred = wrong - (block.bincount(wrong) / starts.diff())[block]
+    factor = (centred @ rows.weights.log() / (centred @ centred)).nan_to_num(nan=0.0).exp()
+    return replace(rows, weights=rows.weights / factor**wrong), float(factor)
 
 
 def _corrected_p_values(leads: Array) -> Array:

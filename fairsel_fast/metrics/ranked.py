@@ -62,6 +62,16 @@ class Ranked:
         accepted = ends.double() if self.weights is None else self.weights.cumsum(0)[ends - 1]
         return accepted / accepted[-1:]
 
+    @property
+    def slack(self) -> float:
+        """Sums of weights round, so a share of them this close to another equals it."""
+        return 0.0 if self.weights is None else 1e-10
+
+    def runs_reaching(self, coverages: Tensor) -> Tensor:
+        """The highest threshold with each coverage. Full coverage takes even the lightest rows."""
+        runs = torch.searchsorted(self.coverage, coverages * (1 - self.slack))
+        return runs.masked_fill(coverages >= 1, len(self.coverage) - 1)
+
     @cached_property
     def members(self) -> tuple[Tensor, Tensor]:
         """A group and a place for each time that a row is in a group, by group and then place."""
@@ -109,7 +119,11 @@ def rank(
         order, confidence = order[kept], confidence[kept]
         flags = with_run_ends(flags[kept], confidence)
     if isinstance(groups, Members):
-        ordered, names = groups.bits.index_select(0, order), list(groups.names)
+        # A vector is gathered several times as fast as a matrix of one column.
+        ordered = (
+            groups.bits.squeeze(1).index_select(0, order).view(len(order), groups.bits.shape[1])
+        )
+        names = list(groups.names)
     else:
         ordered, names = _renumbered(replace(groups, ids=groups.ids.index_select(0, order)))
     weights = None if weights is None else weights.index_select(0, order)

@@ -78,9 +78,13 @@ def launch(kernel: str, like: Tensor, *arguments: object) -> Any:
     return getattr(_core.cuda, kernel)((1, index, stream, allocate), *arguments)
 
 
+def is_forked_child() -> bool:
+    return bool(_core.cpu.is_forked_child())
+
+
 def limit_threads_after_fork() -> None:
     """In a forked child, torch's own parallel ops hang unless it has one thread."""
-    if _core.cpu.is_forked_child():
+    if is_forked_child():
         torch.set_num_threads(1)
 
 

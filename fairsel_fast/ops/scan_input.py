@@ -44,8 +44,9 @@ class ScanInput(NamedTuple):
     order: Tensor | None = None
     seed: int = 0
     first_draw: int = 0
-    # [draws, n] int32, for shuffles: whose weight and rightness each row takes.
+    # [draws, n] int32, for shuffles: whose rightness each row takes.
     sources: Tensor | None = None
+    wrong_factor: float = 1.0  # Scales the weight of each row that a shuffle makes wrong.
     draws: int = 1
 
     def checked(self) -> "ScanInput":

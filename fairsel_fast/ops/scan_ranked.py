@@ -34,6 +34,7 @@ def _kernel(*arguments: Any) -> Tensor:
         rows.seed,
         rows.first_draw,
         address(rows.sources),
+        rows.wrong_factor,
         rows.draws,
         address(totals),
     )
@@ -42,8 +43,8 @@ def _kernel(*arguments: Any) -> Tensor:
 
 scan_ranked = define_op(
     "scan_ranked(Tensor flags, Tensor groups, int num_groups, Tensor? weights, int min_count, "
-    "Tensor? levels, Tensor? order, int seed, int first_draw, Tensor? sources, int draws) "
-    "-> Tensor",
+    "Tensor? levels, Tensor? order, int seed, int first_draw, Tensor? sources, "
+    "float wrong_factor, int draws) -> Tensor",
     kernel=_kernel,
     twin=scan_twin.scan_ranked,
     fake=_empty,

@@ -36,7 +36,8 @@ def scan_ranked(*arguments: Any) -> Tensor:
     copies = rows.flags.new_ones((rows.draws, len(rows.flags)), dtype=torch.float64)
     weights, right = copies[0] if rows.weights is None else rows.weights, rows.flags & RIGHT
     if rows.sources is not None:
-        weights, right = weights[rows.sources], right[rows.sources]
+        right = right[rows.sources]
+        weights = torch.where(right > 0, weights, weights * rows.wrong_factor)
     if rows.order is not None:
         draws = torch.arange(rows.draws, device=copies.device) + rows.first_draw
         copies = copies_of_rows(rows.order, rows.seed, draws).double()

@@ -50,6 +50,27 @@ def test_weights_are_summed_in_float64():
     assert audit.areas().accuracy == 16_777_217 / 16_777_218
 
 
+@pytest.mark.parametrize("weight", [0.01, 0.7])
+def test_equal_weights_pick_the_rows_that_no_weights_do(weight):
+    labels, _, logits = predictions(100)
+    audit = fs.Audit(labels, logits=logits, weights=np.full(100, weight))
+    assert audit.curves(100).accepted.tolist() == list(range(1, 101))
+    assert of_errors([1] + [0] * 9, [1] * 10, weights=[weight] * 10).coverage_at(0.1) == 1
+
+
+def test_full_coverage_takes_a_row_too_light_to_change_the_sum():
+    audit = fs.Audit([1, 1, 0], [*"aab"], logits=[3, 2, 1], weights=[1, 1, 1e-17])
+    assert audit.curves(2).accepted.tolist() == [1, 3] and audit.decisions(1).deferred == 0
+
+
+def test_rated_is_matched_by_name():
+    columns = {"a": [1, 1, 0, 0], "b": [0, 0, 1, 1]}
+    groups = fs.Identities(columns, rated={"b": [0, 0, 1, 1], "a": [1, 1, 1, 1]})
+    assert fs.coverage_areas([1] * 4, groups, logits=[1] * 4).group_rows.tolist() == [2, 2]
+    with pytest.raises(ValueError, match="rated names"):
+        fs.Identities(columns, rated={"b": [0, 0, 1, 1]})
+
+
 def test_a_light_group_keeps_its_figures_beside_a_heavy_one():
     labels, groups, logits = predictions(400, 2)
     plain = fs.Audit(labels, groups, logits=logits)
@@ -84,7 +105,7 @@ def test_identities_in_any_container(groups):
 
 def test_a_cut_is_compared_in_the_values_own_type():
     fractions = torch.tensor([0.7, 0.6])  # Below 0.7 in float64.
-    groups = fs.Identities({"a": fractions}, cut=0.7)
+    groups = fs.Identities(np.ma.masked_less(fractions[:, None].numpy(), 0.65), cut=0.7)
     areas = fs.coverage_areas(fractions, groups, logits=[1, -1], label_cut=0.7)
     assert areas.accuracy == 1 and areas.group_rows.tolist() == [1]
 
@@ -100,6 +121,7 @@ def test_intersections():
     areas = fs.coverage_areas(labels, fs.intersect(race, labels), logits=[1, 2, -3, 4, 5])
     assert areas.groups == ["a × 0", "a × 1", "b × 1"] and areas.unknown_rows == 1
     assert areas.group_accuracy.tolist() == [0, 1, 0.5] and areas.worst_group_accuracy == 0
+    assert fs.intersect([0, 1], ["?", "a"], unknown_group="?").ids.tolist() == [-1, 0]
     assert len(set(fs.intersect(["a × b", "a"], ["c", "b × c"]).names)) == 2
 
 

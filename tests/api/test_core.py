@@ -112,9 +112,27 @@ def test_other_threads_run_during_a_kernel():
     watcher.start()
     sys.setswitchinterval(60)
     try:
-        scan = 1, 0, order.data_ptr(), 0, 0, 0, 200, totals.data_ptr()
+        scan = 1, 0, order.data_ptr(), 0, 0, 0, 1.0, 200, totals.data_ptr()
         core._core.cpu.scan_ranked((1, 0, 0, allocate), rows, *scan)
     finally:
         sys.setswitchinterval(usual)
     watcher.join()
     assert seen == [-1] and output[0, 0, 0] > 0
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("call", ["audit", "intersect", "polars"])
+def test_a_forked_child_can_use_what_its_parent_made(set_threads, call):
+    set_threads(2)
+    labels, groups, logits = predictions(100_000)
+    text = pytest.importorskip("polars").Series(["a", "b"] * 50_000)
+    audit = fs.Audit(labels, text, logits=logits)
+    run = {
+        "audit": audit.risk_areas,
+        "intersect": lambda: fs.intersect(labels, groups),
+        "polars": lambda: fs.coverage_areas(labels, text, logits=logits),
+    }
+    child = multiprocessing.get_context("fork").Process(target=run[call], daemon=True)
+    child.start()
+    child.join(30)
+    assert child.exitcode == 0

@@ -47,7 +47,7 @@ def test_opcheck_metrics(device):
     ranked = (*arguments[:2], *arguments[3:8])
     torch.library.opcheck(OPS.rank_rows.default, ranked)
     order, _, flags = OPS.rank_rows(*ranked)
-    scan = flags, arguments[2].int(), 3, None, 1, None, order, 0, 0, None, 2
+    scan = flags, arguments[2].int(), 3, None, 1, None, order, 0, 0, None, 1.0, 2
     torch.library.opcheck(OPS.scan_ranked.default, scan)
     starts = torch.tensor([0, 4, 9], device=device)
     torch.library.opcheck(OPS.shuffle_blocks.default, (starts, 9, 0, 0, 2))

@@ -30,13 +30,31 @@ def test_a_seed_fixes_the_result_whatever_the_threads_chunks_and_device(
     assert run(device, 2)[:3] != pytest.approx(expected[:3], rel=1e-6)
 
 
-def test_an_interval_for_accuracy_is_as_wide_as_the_binomial_one():
+def test_resamples_of_accuracy_spread_as_the_binomial_does():
     labels, groups, logits = predictions(4000)
-    areas = fs.coverage_areas(labels, groups, logits=logits, resamples=2000, level=0.9)
+    audit = fs.Audit(labels, groups, logits=logits)
+    always_wrong = fs.Audit(labels, groups, logits=1 - 2 * labels)
+    areas = audit.areas(resamples=10, level=0.9)
     reach = 1.645 * math.sqrt(areas.accuracy * (1 - areas.accuracy) / 4000)
-    ends = areas.accuracy - reach, areas.accuracy + reach
-    assert areas.intervals["accuracy"] == pytest.approx(ends, abs=reach / 8)
+    ends = pytest.approx((areas.accuracy - reach, areas.accuracy + reach), abs=reach / 8)
+    assert audit.against(always_wrong, resamples=2000, level=0.9).intervals["accuracy"] == ends
+    assert areas.intervals["accuracy"] == ends
     assert areas.accuracy_area == fs.coverage_areas(labels, groups, logits=logits).accuracy_area
+
+
+def test_five_right_rows_do_not_prove_a_precision_of_one():
+    areas = fs.coverage_areas([1] * 5, [0] * 5, logits=[1, 2, 3, 4, 5], resamples=10)
+    for name in ("group_precision", "group_accuracy", "worst_group_accuracy"):
+        assert list(map(float, areas.intervals[name])) == pytest.approx([0.5655, 1], abs=1e-4)
+
+
+def test_the_worst_groups_interval_covers_the_truth_among_equal_groups():
+    groups, covered = torch.arange(2000) % 20, 0
+    for _ in range(40):
+        areas = fs.coverage_areas(torch.rand(2000) < 0.8, groups, logits=groups + 1, resamples=1)
+        low, high = areas.intervals["worst_group_accuracy"]
+        covered += low <= 0.8 <= high
+    assert covered >= 35
 
 
 def test_intervals_of_extremes_over_many_groups_hold_their_figure():
@@ -82,6 +100,22 @@ def test_a_fair_model_rarely_raises_an_alarm_though_groups_differ_in_confidence(
         alarms += bool(areas.hurt_groups())
     assert alarms <= 10 and np.mean(np.array(p_values) <= 0.05) <= 0.1
     assert 0.4 < np.mean(p_values) < 0.62
+
+
+@pytest.mark.parametrize("case", ["tie", "cliff", "group weights", "label weights"])
+def test_a_fair_model_rarely_raises_an_alarm_in_awkward_cases(case):
+    groups, alarms = (torch.arange(2000) >= (30 if case in ("tie", "cliff") else 200)).long(), 0
+    for seed in range(60):
+        probs = torch.rand(2000).double() * (0 if case == "tie" else 0.02) + 0.6
+        if "weights" not in case:
+            probs[:30] += 0.35
+        labels = probs.bernoulli()
+        weights = {"group weights": 9 - 8 * groups, "label weights": 9 - 8 * labels}.get(case)
+        areas = fs.coverage_areas(
+            labels, groups, probs=probs, weights=weights, permutations=39, seed=seed
+        )
+        alarms += (areas.p_value <= 0.05) + bool(areas.hurt_groups())
+    assert alarms <= 12
 
 
 def test_the_hurt_identity_is_named_and_rows_not_rated_take_no_part():

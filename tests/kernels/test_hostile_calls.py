@@ -30,8 +30,8 @@ def sound_calls():
         ("score_bins", [*scored[:3], True, 0, 3, 4]),
         ("class_confidence", [torch.randn(40, 5)]),
         ("rank_rows", ranked),
-        ("scan_ranked", [*scan, order, 0, 0, None, 5]),
-        ("scan_ranked", [flags, groups.int()[:, None], *scan[2:], None, 0, 0, order[None], 1]),
+        ("scan_ranked", [*scan, order, 0, 0, None, 1.0, 5]),
+        ("scan_ranked", [flags, groups.int()[:, None], *scan[2:], None, 0, 0, order[None], 2.0, 1]),
         ("shuffle_blocks", [torch.tensor([0, 7, 40]), 40, 0, 0, 3]),
     ]
     for count, classes, exact in (3, 1, False), (5, 2, True), (20, 1, True), (3, 4000, False):

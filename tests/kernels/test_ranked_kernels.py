@@ -87,7 +87,7 @@ def test_resamples_and_shuffles_on_each_instruction_set(device, isa, overlap, di
     weighted = rows._replace(weights=torch.rand(700, dtype=torch.float64) + 0.01)
     for case in (rows, weighted):
         check_scan(device, case._replace(order=order, seed=2**63 - 1, first_draw=5))
-        check_scan(device, case._replace(sources=sources, levels=levels))
+        check_scan(device, case._replace(sources=sources, levels=levels, wrong_factor=2.5))
 
 
 def test_a_resample_equals_repeating_the_rows(device):
