@@ -19,7 +19,7 @@ def copies_of_rows(rows: Tensor, seed: int, draws: Tensor) -> Tensor:
     """[draws, rows]: the hash of csrc/common/draws.h, in int64s that wrap."""
 
     def folded(word: Tensor, shift: int) -> Tensor:
-        return word ^ ((word >> shift) & (2 ** (64 - shift) - 1))
+        return word.bitwise_xor((word >> shift) & ((1 << 64 - shift) - 1))
 
     key = seed + (rows.long() + 1) * (0x9E3779B97F4A7C15 - 2**64)
     key = folded(key, 30) * (0xBF58476D1CE4E5B9 - 2**64)
