@@ -76,7 +76,8 @@ def audit(
         "level": level,
         "seed": seed,
     }
-    with exit_on_bad_input(), keywords_as_flags([*options, "fail_above"]):
+    flags = [*options, "fail_above", "min_count", "positive_class"]
+    with exit_on_bad_input(), keywords_as_flags(flags):
         if fail_above is not None and permutations == 0:
             raise ValueError("--fail-above needs shuffles, which --permutations 0 turns off")
         if fail_above is not None and columns.by_label:

@@ -37,11 +37,11 @@ def errors_in_flags(predictions: "Predictions") -> Iterator[None]:
 
 @contextmanager
 def keywords_as_flags(keywords: Collection[str]) -> Iterator[None]:
-    """Restates "at_risk must ..." as "--at-risk must ..."."""
+    """Restates "at_risk must ..." as "--at-risk must ...", and so too for the scores' cut."""
     try:
         yield
     except ValueError as error:
         subject, _, rest = str(error).partition(" must ")
-        if subject in keywords:
+        if subject in (*keywords, "cut"):
             raise ValueError(f"{flag_of(subject)} must {rest}") from error
         raise

@@ -113,11 +113,15 @@ class Table(Cells):
 
     def categories(self, column: str) -> tuple[list[str], NDArray[np.int32]]:
         """The column's distinct texts, trimmed, and each row's index into them."""
-        text = self.text(column)
+        written = f"coalesce({self.cell(column)}::VARCHAR, '')"
         self.execute("DROP TYPE IF EXISTS names")
-        self.execute(f"CREATE TYPE names AS ENUM (SELECT DISTINCT {text} FROM cells)")
-        codes = self.array(f"enum_code(CAST({text} AS names))::INTEGER")
-        return self._one("SELECT enum_range(NULL::names)"), np.asarray(codes)
+        self.execute(f"CREATE TYPE names AS ENUM (SELECT DISTINCT {written} FROM cells)")
+        codes = self.array(f"enum_code(CAST({written} AS names))")
+        # Only the distinct texts are trimmed, which may make some of them one.
+        trimmed = self.execute("SELECT trim(unnest(enum_range(NULL::names)))").fetchall()
+        places: dict[str, int] = {}
+        merged = np.array([places.setdefault(text, len(places)) for (text,) in trimmed], np.int32)
+        return list(places), merged[codes]
 
     def _check_decimal_commas(self, column: str) -> None:
         """Refuse a column in which a comma might separate thousands."""

@@ -79,7 +79,7 @@ def calibration_effect(
     kind, column = given_kind(**scores)
     if cut is not None and not (0 < cut < 1 if kind == "probs" else math.isfinite(cut)):
         bounds = "between 0 and 1" if kind == "probs" else "finite"
-        raise ValueError(f"the cut must be {bounds}, not {cut}")
+        raise ValueError(f"cut must be {bounds}, not {cut}")
     values = score_values(kind, column, CPU)
     coded, fitted = read_groups(groups, len(values), CPU, None), list(calibrator.groups)
     places = _places_among(fitted, coded.names)

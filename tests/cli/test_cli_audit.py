@@ -136,8 +136,8 @@ def test_groups_that_differ_in_case_are_pointed_out(audit):
         ("--confidence z --prediction y --cut 1", {}, "--cut applies"),
         ("--logit z --logit z --cut 1", {}, "--cut applies"),
         ("--score z", {}, "--cut"),
-        ("--logit z --min-count 0", {}, "min_count"),
-        ("--logit z --positive-class 2", {}, "positive_class"),
+        ("--logit z --min-count 0", {}, "--min-count must"),
+        ("--logit z --positive-class 2", {}, "--positive-class must"),
     ],
 )
 def test_bad_input_exits_with_its_cause(audit, flags, columns, message):

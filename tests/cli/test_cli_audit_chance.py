@@ -86,6 +86,15 @@ def test_against_compares_on_shared_resamples(against, names):
     assert 'area of "{}" is larger than that of "{}"'.format(*names) in words(command)
 
 
+def test_the_positive_class_is_named_everywhere():
+    write()
+    command = f"{USUAL} --positive-class 0 --resamples 0 --permutations 0"
+    assert "Positive class 0 " in words(f"{command} --report r.html")
+    assert "means class 0." in Path("r.html").read_text()
+    result = parsed(command)
+    assert (result["positive_class"], result["at_coverage"]["groups"]) == (0, ["a", "b", "c"])
+
+
 def test_a_bad_score_of_the_other_model_is_located():
     write(noisy=np.where(np.arange(ROWS) == 4, np.nan, NOISY))
     result = fairsel(f"{USUAL} --against noisy")
@@ -127,6 +136,7 @@ def test_a_failed_gate_still_prints_the_tables():
         ("--against noisy --resamples 0", "--resamples must be at least 1"),
         ("--resamples -1", "--resamples must"),
         ("--permutations 2000000", "--permutations must"),
+        ("--cut inf", "--cut must"),
         ("--level 95", "--level must"),
         ("--at-coverage 80", "--at-coverage must"),
         ("--at-coverage 0", "--at-coverage must"),

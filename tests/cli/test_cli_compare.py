@@ -9,10 +9,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from commands import fairsel
 from matplotlib.image import imread
-from typer.testing import CliRunner
 
-from fairsel_fast.cli import app
 from fairsel_fast.cli.compare import compare
 from fairsel_fast.cli.train import train
 
@@ -20,11 +19,13 @@ QUICK = "compare spurious --epochs 1 --limit 300 --seeds 1"
 # Written by release 0.1.0, but for its four pictures.
 RELEASED = Path(__file__).with_name("released_comparison")
 AGAIN = "compare table.csv --label y --group g --seeds 1 --epochs 2 --lr 0.02 --out out"
+WITHOUT_PICTURES = """
+from matplotlib.figure import Figure
+from fairsel_fast.cli import main
 
-
-@pytest.fixture(autouse=True)
-def in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+Figure.savefig = lambda _, path, **__: path.touch()
+main()
+"""
 
 
 @pytest.fixture
@@ -33,11 +34,7 @@ def no_pictures(monkeypatch):
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, path, **__: path.touch())
 
 
-def fairsel(command):
-    return CliRunner().invoke(app, command.split())
-
-
-def test_json_names_every_run_and_figure_and_a_second_call_trains_nothing():
+def test_json_names_every_run_and_figure_and_a_second_call_trains_nothing(request):
     flags = "--methods erm,dro,sufficiency --seeds 2 --lam 0.7,3 --balance 0"
     first = fairsel(f"{QUICK} {flags} --json")
     assert (first.exit_code, "Warning" in first.stderr) == (0, False), first.output
@@ -50,6 +47,7 @@ def test_json_names_every_run_and_figure_and_a_second_call_trains_nothing():
     assert all(imread(path).std() > 0 for path in figures.values())
     assert json.loads(Path("runs/compare-spurious/comparison.json").read_text()) == result
 
+    request.getfixturevalue("no_pictures")
     second = fairsel(f"{QUICK} --seeds 2 --methods sufficiency --lam 3,0.7 --balance 0")
     assert second.stderr.count("(reused)") == second.stderr.count("Run ") == 4
     validation, test = second.stdout.split("Test split")
@@ -167,7 +165,8 @@ def test_two_processes_make_one_comparison(no_pictures):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    torchrun = f"--nproc-per-node=2 --master-addr=127.0.0.1 --master-port={port} -m fairsel_fast"
+    torchrun = f"--nproc-per-node=2 --master-addr=127.0.0.1 --master-port={port} main.py"
+    Path("main.py").write_text(WITHOUT_PICTURES)
     command = f"{QUICK} --methods erm+platt,sufficiency --json --out"
     assert fairsel(f"{QUICK} --methods erm --out both").exit_code == 0
     result = subprocess.run(

@@ -30,7 +30,9 @@ class Delimited:
         every = [query_name(column) for column in range(len(self.names))]
         query = f"CREATE OR REPLACE TABLE file AS SELECT {query_names(columns)} FROM {_CSV}"
         if not self._keep_empty:
-            query += f" WHERE trim(concat({', '.join(every)}), ' ') <> ''"
+            # The first character settles nearly every row, which spares joining its cells.
+            query += f""" WHERE CASE WHEN unicode({every[0]}) > 32 THEN true
+                          ELSE trim(concat({", ".join(every)}), ' ') <> '' END"""
         layout = {"columns": dict.fromkeys(every, "VARCHAR"), "separator": header.separator}
         if header.is_plain:
             with unpacked(self._path) as plain, suppress(InvalidInputException):

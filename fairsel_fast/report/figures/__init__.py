@@ -1,41 +1,12 @@
-"""A comparison's figures. Those of abstention are drawn here, and the rest in gaps.py."""
+"""A comparison's figures, drawn with Matplotlib."""
 
-import textwrap
-from collections.abc import Sequence
-from itertools import cycle
-from typing import Any
-
-import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fairsel_fast.report.figures.curves import RowCurves, row_curves
-from fairsel_fast.report.figures.drawing import (
-    COLOURS,
-    GREY,
-    label,
-    legend,
-    mean_and_range,
-    panels,
-    styled,
-)
+from fairsel_fast.report.figures.abstention import accuracy, margins, precision, tradeoff
+from fairsel_fast.report.figures.curves import row_curves
+from fairsel_fast.report.figures.drawing import styled
 from fairsel_fast.report.figures.gaps import reliability, subgroups, sufficiency
-from fairsel_fast.report.figures.parts import (
-    FAINT,
-    group_colours,
-    group_entries,
-    heading_of,
-    one_against_another,
-    row_styles,
-    sweeps,
-)
-from fairsel_fast.training.comparison_results import Comparison, Row
-
-DASHES = ("-", "--", ":", "-.", (0, (6, 1.5, 1, 1.5, 1, 1.5)), (0, (9, 3)))
-BINS = 60
-# The quantiles of the margins that are drawn, lest a few huge ones squeeze the rest into one bin.
-# Less is cut from the left, where the confident errors are.
-SHOWN = (0.002, 0.98)
+from fairsel_fast.training.comparison_results import Comparison
 
 
 def comparison_figures(comparison: Comparison) -> dict[str, Figure]:
@@ -43,101 +14,11 @@ def comparison_figures(comparison: Comparison) -> dict[str, Figure]:
     curves = [row_curves(comparison, row) for row in comparison.rows]
     with styled():
         return {
-            "accuracy": _accuracy(comparison, curves),
-            "precision": _precision(comparison, curves),
-            "margins": _margins(comparison, curves),
-            "tradeoff": _tradeoff(comparison),
+            "accuracy": accuracy(comparison, curves),
+            "precision": precision(comparison, curves),
+            "margins": margins(comparison, curves),
+            "tradeoff": tradeoff(comparison),
             "sufficiency": sufficiency(comparison),
             "subgroups": subgroups(comparison),
             "reliability": reliability(comparison),
         }
-
-
-def _accuracy(comparison: Comparison, curves: Sequence[RowCurves]) -> Figure:
-    heading = heading_of(comparison, "Accuracy", "mean and range of")
-    figure, (panel,) = panels([""], heading, "Coverage", "Accuracy of the accepted rows")
-    by_name, entries = {curve.row.name: curve for curve in curves}, []
-    for rows, colour in zip(sweeps(comparison).values(), cycle(COLOURS)):
-        for row, dashes in zip(rows, cycle(DASHES)):
-            curve = by_name[row.name]
-            style: dict[str, Any] = {"color": colour, "linestyle": dashes}
-            mean_and_range(panel, curve.coverage, curve.accuracy, **style)
-            entries.append((row.name, style))
-    panel.set_xlim(0, 1)
-    legend(figure, entries)
-    return figure
-
-
-def _precision(comparison: Comparison, curves: Sequence[RowCurves]) -> Figure:
-    heading = heading_of(comparison, "Precision by group", "mean and range of")
-    figure, axes = panels([row.name for row in comparison.rows], heading, "Coverage", "Precision")
-    colours = group_colours(_group_sizes(curves[0]))
-    for panel, curve in zip(axes, curves, strict=True):
-        for group, seeds in enumerate(curve.precision):
-            if group in colours:
-                mean_and_range(panel, curve.coverage, seeds, color=colours[group])
-            else:
-                mean_and_range(panel, curve.coverage, seeds, band=False, **FAINT)
-        _mark_undefined(panel, curve.row)
-    axes[0].set_xlim(0, 1)
-    entries = group_entries(comparison, colours)
-    if others := len(_group_sizes(curves[0])) - len(colours):
-        entries.append((f"{others} others", {"color": GREY}))
-    legend(figure, entries, "Group")
-    return figure
-
-
-def _margins(comparison: Comparison, curves: Sequence[RowCurves]) -> Figure:
-    heading = heading_of(comparison, "Margins by group", "pooled over")
-    titles = [row.name for row in comparison.rows]
-    figure, axes = panels(titles, heading, "Margin (below 0 is wrong)", "Density")
-    colours = group_colours(_group_sizes(curves[0]))
-    ends = [np.quantile(curve.margins[group], SHOWN) for curve in curves for group in colours]
-    low, high = np.min(ends, initial=0), np.max(ends, initial=0)
-    width = (high - low) / BINS or 1.0
-    # An edge at 0, so that no bin mixes right and wrong predictions.
-    edges = width * np.arange(np.floor(low / width), np.floor(high / width) + 2)
-    for panel, curve in zip(axes, curves, strict=True):
-        panel.axvline(0, color="black", linewidth=0.6)
-        for group, colour in colours.items():
-            values = curve.margins[group]
-            density = np.histogram(values, edges)[0] / len(values) / width
-            panel.stairs(density, edges, color=colour, fill=True, alpha=0.15)
-            panel.stairs(density, edges, color=colour, linewidth=1.2)
-    cut = len(colours) < len(_group_sizes(curves[0]))
-    legend(figure, group_entries(comparison, colours), "Largest groups" if cut else "Group")
-    return figure
-
-
-def _tradeoff(comparison: Comparison) -> Figure:
-    figure, axes = one_against_another(
-        comparison,
-        "The two areas",
-        ("accuracy_area", "Accuracy area (higher is better)"),
-        ("precision_gap_area", "Precision gap area (lower is better)"),
-    )
-    for panel, split in zip(axes, comparison.splits, strict=True):
-        if flagged := [row.name for row in comparison.rows if row.undefined_groups(split)]:
-            _remark(panel, "A group's precision is never defined in some seeds of", flagged)
-    legend(figure, list(row_styles(comparison).items()))
-    return figure
-
-
-def _group_sizes(curves: RowCurves) -> dict[int, int]:
-    return {group: len(values) for group, values in enumerate(curves.margins) if len(values)}
-
-
-def _mark_undefined(panel: Axes, row: Row) -> None:
-    """A missing line is easily overlooked."""
-    names = [
-        f"{label(group)} ({len(seeds)} of {len(row.trials)} seeds)"
-        for group, seeds in row.undefined_groups().items()
-    ]
-    if names:
-        _remark(panel, "Never defined for", names)
-
-
-def _remark(panel: Axes, start: str, names: Sequence[str]) -> None:
-    listed = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
-    text = textwrap.fill(f"{start} {listed}", 36)
-    panel.text(0.03, 0.03, text, transform=panel.transAxes, color="firebrick", fontsize="small")
