@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.amp import GradScaler
 from torch.optim import Optimizer
 
-from fairsel_fast.data.files import atomic
+from fairsel_fast.common.atomic import atomic
 from fairsel_fast.training.methods.base import Epoch, Method
 
 FORMAT = 1
@@ -95,16 +95,8 @@ def write_tensors(
         name: value.to("cpu", copy=True, memory_format=torch.contiguous_format)
         for name, value in tensors.items()
     }
-    write_file(path, save(copies, metadata))
-
-
-def write_file(path: Path, content: bytes) -> None:
-    try:
-        with atomic(path) as partial:
-            partial.write_bytes(content)
-    except OSError as error:  # That of a full disk names no file.
-        advice = "What the run saved before is whole, and --resume goes on from there"
-        raise OSError(error.errno, f"cannot write {path}: {error.strerror}. {advice}") from error
+    with atomic(path) as partial:
+        partial.write_bytes(save(copies, metadata))
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:

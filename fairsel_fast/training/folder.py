@@ -1,7 +1,6 @@
 """Writing the folder that a run leaves. Each file appears whole or not at all."""
 
 import csv
-import io
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,10 +14,11 @@ from filelock import FileLock, Timeout
 from torch import nn
 
 from fairsel_fast import __version__
-from fairsel_fast.data.files import PARTIAL, inert
+from fairsel_fast.common.atomic import PARTIAL, atomic
+from fairsel_fast.data.files import inert
 from fairsel_fast.data.splits import UNKNOWN, Names, Splits
 from fairsel_fast.training import saved
-from fairsel_fast.training.checkpoint import Checkpoint, read_tensors, write_file, write_tensors
+from fairsel_fast.training.checkpoint import Checkpoint, read_tensors, write_tensors
 from fairsel_fast.training.evaluation import Evaluation
 from fairsel_fast.training.settings import Settings
 
@@ -143,7 +143,8 @@ def _describe(settings: Settings, data: Splits, fingerprint: str) -> dict[str, A
 
 
 def _write_json(path: Path, content: dict[str, Any]) -> None:
-    write_file(path, f"{json.dumps(content, indent=2, allow_nan=False)}\n".encode())
+    with atomic(path) as partial:
+        partial.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n", encoding="utf-8")
 
 
 def _write_predictions(path: Path, test: Evaluation, group_names: Names) -> None:
@@ -152,8 +153,7 @@ def _write_predictions(path: Path, test: Evaluation, group_names: Names) -> None
     # Python prints each logit in full, so an audit of the file repeats the run's figures.
     logits = test.logits.reshape(len(groups), -1).T.tolist()
     titles = ["logit"] if len(logits) == 1 else [f"logit_{k}" for k in range(len(logits))]
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["label", "group", *titles])
-    writer.writerows(zip(test.labels.tolist(), groups, *logits, strict=True))
-    write_file(path, text.getvalue().encode())
+    with atomic(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(["label", "group", *titles])
+        writer.writerows(zip(test.labels.tolist(), groups, *logits, strict=True))

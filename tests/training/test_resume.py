@@ -110,7 +110,7 @@ def test_a_full_disk_costs_no_saved_epoch(tmp_path, monkeypatch, after, size, fi
     command = "train spurious --epochs 3 --limit 600 --out full --resume"
     with no_file_beyond(size):
         result = fairsel(command)
-    assert (result.exit_code, f"cannot write full/{file}" in result.stderr) == (2, True)
+    assert (result.exit_code, f"full/{file}" in result.stderr) == (2, True)
     assert {path: path.read_bytes() for path in before} == before
     assert not is_finished(out) and not list(out.glob("*.partial"))
     parsed(command)
