@@ -24,7 +24,7 @@ def anchors(page):
 
 
 def broken_links(page):
-    for link in re.findall(r"\]\(([^)\s]+)\)", re.sub(r"`[^`]*`", "", prose(page))):
+    for link in re.findall(r'(?:\]\(|<img src=")([^)"\s]+)', re.sub(r"`[^`]*`", "", prose(page))):
         if not re.match(r"[a-z]+:", link):
             file, _, anchor = link.partition("#")
             target = page.parent / file if file else page
@@ -41,3 +41,5 @@ def test_a_missing_file_or_heading_is_found(tmp_path):
     page = tmp_path / "a.md"
     page.write_text("# `One`: two\n[x](a.md#one-two) [`y`](#no) ![z](b.png)\n```\n# no\n```\n")
     assert list(broken_links(page)) == ["#no", "b.png"]
+    page.write_text('<img src="c.png" width="5">')
+    assert list(broken_links(page)) == ["c.png"]
