@@ -15,8 +15,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Any, TextIO
 
-from fairsel_fast.common.atomic import PARTIAL as PARTIAL
-from fairsel_fast.common.atomic import atomic as atomic
 from fairsel_fast.data.spreadsheets import inert as inert
 
 
