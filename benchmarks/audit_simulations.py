@@ -83,9 +83,6 @@ def main() -> None:
         "fair, 200 groups": partial(false_alarms, count=200),
         "fair, one group sampled": partial(false_alarms_with_weights, kept=[[1, 1], [0.1, 0.1]]),
         "fair, negatives sampled": partial(false_alarms_with_weights, kept=[[0.1, 1], [0.1, 1]]),
-        "fair, one group's negatives sampled": partial(
-            false_alarms_with_weights, kept=[[1, 1], [0.1, 1]]
-        ),
         "one of 24 identities cut from 0.7 to 0.45": finds_the_identity,
     }
     for name, study in studies.items():

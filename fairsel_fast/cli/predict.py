@@ -11,7 +11,7 @@ from fairsel_fast.cli.progress import reporting
 
 def predict(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a finished run.")],
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="New rows, as CSV or Parquet.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A table of new rows.")],
     out: Annotated[Path, typer.Option(metavar="NEW_FILE", help="A CSV or Parquet file to write.")],
     threshold: Annotated[
         float | None, typer.Option(help="Abstain on rows whose confidence is below this.")

@@ -15,8 +15,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Any, TextIO
 
-from fairsel_fast.data.spreadsheets import inert as inert
-
 
 def _open_zipped(path: Path) -> IO[bytes]:
     with zipfile.ZipFile(path) as archive:

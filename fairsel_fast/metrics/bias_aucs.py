@@ -10,8 +10,9 @@ from torch import Tensor
 from fairsel_fast.metrics.groups import GroupName
 from fairsel_fast.metrics.identities import Members
 from fairsel_fast.metrics.inputs import Inputs
-from fairsel_fast.metrics.ranked import Ranked, changes, sums_around_runs
+from fairsel_fast.metrics.ranked import Ranked
 from fairsel_fast.metrics.result import Result
+from fairsel_fast.metrics.runs import Runs
 
 POWER = -5
 
@@ -36,10 +37,10 @@ def bias_aucs(inputs: Inputs) -> BiasAUCs:
     rows = _by_score(inputs.ranked)
     is_positive = rows.right == rows.positive
     sides = rows.weighted(is_positive), rows.weighted(~is_positive)
-    starts_run = changes(rows.confidence, rows.positive)
+    ties = Runs(rows.confidence, rows.positive)
 
     groups, places = rows.members
-    count = len(rows.names)
+    count, runs = len(rows.names), ties.of_entry[places]
 
     def by_group(values: Tensor) -> Tensor:
         return groups.bincount(values, count).double()
@@ -49,21 +50,21 @@ def bias_aucs(inputs: Inputs) -> BiasAUCs:
     # Scaled, so that a light group is not lost in the running sum of a heavy one.
     scale = torch.ones_like(own_positives) if rows.weights is None else own_positives.clamp(1e-300)
     scaled = positives / scale[groups]
-    above = _above(scaled, changes(groups, starts_run.cumsum(0)[places]))
-    above -= sums_around_runs(scaled, changes(groups))[0]
+    own_ties = Runs(groups, runs)
+    above = own_ties.above(scaled)[own_ties.of_entry] - Runs(groups).before(scaled)
     own_wins = by_group(negatives * above) * scale
 
     bpsn, bnsp = (torch.full_like(own_wins, math.nan) for _ in range(2))
     for rated, identities in _backgrounds(inputs, rows):
         all_positives, all_negatives = (side if rated is None else side * rated for side in sides)
         others = all_positives.sum() - own_positives, all_negatives.sum() - own_negatives
-        wins = by_group(negatives * _above(all_positives, starts_run)[places]) - own_wins
+        wins = by_group(negatives * ties.above(all_positives)[runs]) - own_wins
         bpsn[identities] = _share(wins, others[0], own_negatives, all_positives.sum())[identities]
-        beaten = all_negatives.sum() - _above(all_negatives, starts_run)[places]
+        beaten = all_negatives.sum() - ties.above(all_negatives)[runs]
         wins = by_group(positives * beaten) - own_wins
         bnsp[identities] = _share(wins, others[1], own_positives, all_negatives.sum())[identities]
 
-    auc = float(sides[1] @ _above(sides[0], starts_run) / (sides[0].sum() * sides[1].sum()))
+    auc = float(sides[1] @ ties.above(sides[0])[ties.of_entry] / (sides[0].sum() * sides[1].sum()))
     subgroup = (own_wins / (own_positives * own_negatives)).clamp(0, 1)
     three = [values.cpu() for values in (subgroup, bpsn, bnsp)]
     means = [float((values**POWER).nanmean() ** (1 / POWER)) for values in three]
@@ -74,12 +75,6 @@ def _by_score(ranked: Ranked) -> Ranked:
     """Predicted positives from the surest down, then the others from the least sure up."""
     positive = ranked.positive
     return ranked.at(torch.cat([positive.nonzero(), (~positive).nonzero().flip(0)])[:, 0])
-
-
-def _above(values: Tensor, starts_run: Tensor) -> Tensor:
-    """For each entry, the sum of the values before it, where those that tie count half."""
-    before, through = sums_around_runs(values, starts_run)
-    return before.add_(through).div_(2)
 
 
 def _share(wins: Tensor, others: Tensor, own: Tensor, everyone: Tensor) -> Tensor:

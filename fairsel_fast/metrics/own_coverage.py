@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import torch
 
-from fairsel_fast.metrics.ranked import Ranked, changes, sums_around_runs, with_run_ends
+from fairsel_fast.metrics.ranked import Ranked, with_run_ends
 from fairsel_fast.metrics.result import Result
+from fairsel_fast.metrics.runs import Runs
 from fairsel_fast.metrics.totals import figures_of
 
 
@@ -23,11 +24,11 @@ def own_coverage_gap(ranked: Ranked, min_count: int) -> OwnCoverageGap:
         shares = torch.ones_like(places, dtype=torch.float64)
     else:  # Scaled, so that a light group is not lost in the running sum of a heavy one.
         shares = weights / groups.bincount(weights)[groups]
-    before, _ = sums_around_runs(shares, changes(groups, ranked.confidence[places]))
-    start, end = sums_around_runs(shares, changes(groups))
+    before = Runs(groups, ranked.confidence[places]).before(shares)
+    by_group, chosen = Runs(groups), ranked.positive[places].nonzero()[:, 0]
+    start, end = (sums[by_group.of_entry[chosen]] for sums in by_group.sums(shares))
 
-    chosen = ranked.positive[places].nonzero()[:, 0]
-    levels, order = ((before - start) / (end - start))[chosen].sort()
+    levels, order = ((before[chosen] - start) / (end - start)).sort()
     groups, places = groups[chosen[order]], places[chosen[order]]
     flags = with_run_ends(ranked.flags[places], levels)
     weights = None if ranked.weights is None else ranked.weights[places]

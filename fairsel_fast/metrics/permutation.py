@@ -6,7 +6,6 @@ overlapping identities whole, and every shuffle's gap is defined over the same c
 """
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,8 @@ from torch import Tensor
 from fairsel_fast.metrics.draws import in_chunks
 from fairsel_fast.metrics.identities import Members
 from fairsel_fast.metrics.inputs import Inputs
-from fairsel_fast.metrics.ranked import Ranked, changes
+from fairsel_fast.metrics.ranked import Ranked
+from fairsel_fast.metrics.shuffled_weights import split_weights
 from fairsel_fast.metrics.totals import Array, Figures, figures_of
 from fairsel_fast.ops.shuffle_blocks import shuffle_blocks
 
@@ -27,7 +27,7 @@ def permutation_test(inputs: Inputs, min_count: int, shuffles: int, seed: int) -
     """The fields of CoverageAreas that the test fills."""
     positives, levels = _positives_of_known_group(inputs)
     starts = _blocks(positives)
-    as_if_right, factor = _without_class_weights(positives, starts)
+    as_if_right, factor = split_weights(positives, starts)
 
     def scan(rows: Ranked, **drawn: Any) -> Figures:
         return figures_of(rows.scan(min_count, levels=levels, **drawn), min_count, 1.0)
@@ -79,22 +79,8 @@ def _blocks(rows: Ranked) -> Tensor:
     inner = ends[1:-1]
     beside = drop(inner - count, inner - 1).maximum(drop(inner, inner + count - 1))
     cliffs = inner[drop(inner - 1, inner) > beside]
-    starts = torch.cat([ends[after], ends[before - 1], cliffs]).sort().values
-    return starts[changes(starts)]
-
-
-def _without_class_weights(rows: Ranked, starts: Tensor) -> tuple[Ranked, float]:
-    """Splits the weights into a part that stays with each row, and a factor for being wrong.
-
-    Weights that come from sampling groups must stay in a shuffle, and those that come from sampling
-    labels must follow the outcomes. A regression within the blocks tells them apart.
-    """
-    if rows.weights is None:
-        return rows, 1.0
-    wrong, block = (~rows.right).double(), torch.repeat_interleave(starts.diff())
-    centred = wrong - (block.bincount(wrong) / starts.diff())[block]
-    factor = (centred @ rows.weights.log() / (centred @ centred)).nan_to_num(nan=0.0).exp()
-    return replace(rows, weights=rows.weights / factor**wrong), float(factor)
+    starts: Tensor = torch.cat([ends[after], ends[before - 1], cliffs]).unique()
+    return starts
 
 
 def _corrected_p_values(leads: Array) -> Array:

@@ -43,12 +43,12 @@ class Ranked:
 
     def at(self, places: Tensor) -> "Ranked":
         """Some of the rows; `places` must keep tied ones together."""
-        confidence = self.confidence[places]
-        flags = with_run_ends(self.flags[places], confidence)
-        weights = None if self.weights is None else self.weights[places]
-        return Ranked(
-            self.order[places], confidence, flags, self.groups[places], self.names, weights
+        order, confidence, flags = (
+            each.index_select(0, places) for each in (self.order, self.confidence, self.flags)
         )
+        weights = None if self.weights is None else self.weights[places]
+        flags, groups = with_run_ends(flags, confidence), _gathered(self.groups, places)
+        return Ranked(order, confidence, flags, groups, self.names, weights)
 
     @cached_property
     def run_ends(self) -> Tensor:
@@ -119,15 +119,17 @@ def rank(
         order, confidence = order[kept], confidence[kept]
         flags = with_run_ends(flags[kept], confidence)
     if isinstance(groups, Members):
-        # A vector is gathered several times as fast as a matrix of one column.
-        ordered = (
-            groups.bits.squeeze(1).index_select(0, order).view(len(order), groups.bits.shape[1])
-        )
-        names = list(groups.names)
+        ordered, names = _gathered(groups.bits, order), list(groups.names)
     else:
         ordered, names = _renumbered(replace(groups, ids=groups.ids.index_select(0, order)))
     weights = None if weights is None else weights.index_select(0, order)
     return Ranked(order, confidence, flags, ordered, names, weights)
+
+
+def _gathered(groups: Tensor, places: Tensor) -> Tensor:
+    """A vector is gathered several times as fast as a matrix of one column."""
+    chosen = (groups.squeeze(1) if groups.dim() == 2 else groups).index_select(0, places)
+    return chosen.view(len(places), *groups.shape[1:])
 
 
 def _renumbered(groups: Groups) -> tuple[Tensor, list[GroupName]]:
@@ -144,20 +146,3 @@ def with_run_ends(flags: Tensor, keys: Tensor) -> Tensor:
     ends = torch.ones_like(flags)
     ends[:-1] = keys[1:] != keys[:-1]
     return flags % OUTCOMES + ends * ENDS_RUN
-
-
-def sums_around_runs(values: Tensor, starts_run: Tensor) -> tuple[Tensor, Tensor]:
-    """For each entry, the sum of the values before its run, and the sum through its run."""
-    running = torch.nn.functional.pad(values.cumsum(0), (1, 0))
-    at_bounds = running[torch.nn.functional.pad(starts_run, (0, 1), value=True)]
-    run = starts_run.cumsum(0)
-    return at_bounds[run - 1], at_bounds[run]
-
-
-def changes(*keys: Tensor) -> Tensor:
-    """True for the first entry, and for each that differs in some key from the one before."""
-    starts = torch.zeros_like(keys[0], dtype=torch.bool)
-    starts[:1] = True
-    for key in keys:
-        starts[1:] |= key[1:] != key[:-1]
-    return starts

@@ -28,7 +28,7 @@ MAY_DIFFER = ("epochs", "batch_size", "lr", "precision")
 
 def usual_methods(dataset: str | Path) -> list[str]:
     """The methods that compare fairly on this data set, baselines first."""
-    order = ["erm", "dro", "sufficiency", "snn", "eiil", "fams"]
+    order = list(dict.fromkeys(["erm", "dro", "sufficiency", "snn", "eiil", *METHODS]))
     if recipe_of(make_settings(dataset, "erm")).model is not fine_tuned:
         return order
     log.info("Leaving out snn and fams, which freeze the backbone that the others fine-tune.")

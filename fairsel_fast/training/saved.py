@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fairsel_fast.data.files import inert, open_text
+from fairsel_fast.data.files import open_text
 from fairsel_fast.data.splits import UNKNOWN, Names
+from fairsel_fast.data.spreadsheets import inert
 from fairsel_fast.training.checkpoint import read_tensors, under
 from fairsel_fast.training.methods import METHODS
 from fairsel_fast.training.methods.base import Method

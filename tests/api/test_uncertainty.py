@@ -118,6 +118,17 @@ def test_a_fair_model_rarely_raises_an_alarm_in_awkward_cases(case):
     assert alarms <= 12
 
 
+def test_weights_that_depend_on_both_group_and_label_are_refused():
+    labels, groups, logits = predictions(6000, 2)
+    noise = torch.randn(6000).exp()
+    for weights in (noise, noise * (1 + 9 * groups) * (10 - 9 * labels)):
+        areas = fs.coverage_areas(labels, groups, logits=logits, weights=weights, permutations=9)
+        assert 0 < areas.null_gap < 0.2
+    weights = noise * (1 + 9 * groups * (1 - labels))
+    with pytest.raises(ValueError, match="depend on the label differently in each group"):
+        fs.coverage_areas(labels, groups, logits=logits, weights=weights, permutations=9)
+
+
 def test_the_hurt_identity_is_named_and_rows_not_rated_take_no_part():
     member = (torch.rand(8000, 6) < 0.1).float()
     labels = torch.where(member[:, 4] == 1, 0.45, 0.7).bernoulli()
