@@ -8,7 +8,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from fairsel_fast.report.drawing import COLOURS, styled
+from fairsel_fast.report.figures.drawing import COLOURS, styled
 
 HERE = Path(__file__).parent
 CHART = HERE.parent / "docs" / "figures" / "speed.png"
