@@ -104,13 +104,15 @@ def score_gaps(
     most = MAX_SHUFFLED_GAPS // max(len(known), 1)
     permutations = whole_number("permutations", permutations, 0, most)
     counts, sums = counts[known], sums[known]
-    table = counts.sum(2), sums.sum(2), counts[:, :, 1]
+    # NumPy reduces over so short an axis, or across one, many times more slowly.
+    table = counts[..., 0] + counts[..., 1], sums[..., 0] + sums[..., 1], counts[..., 1]
+    by_label = (np.einsum("gbl->gl", each) for each in (sums, counts))
     group_rows = counts.sum((1, 2))
     rows = int(group_rows.sum()) or math.nan
     independence = deviations(sums.sum((1, 2))[:, None], group_rows[:, None])
     return ScoreGaps(
         independence=float(independence.sum() / rows),
-        separation=float(deviations(sums.sum(1), counts.sum(1)).sum() / rows),
+        separation=float(deviations(*by_label).sum() / rows),
         groups=coded.names_of(known),
         group_rows=torch.from_numpy(group_rows),
         bin_edges=edges,
