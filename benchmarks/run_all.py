@@ -18,7 +18,7 @@ SCRIPTS = {
     "read_parquet": [],
     "corners": [],
     "fams": [],
-    "sufficiency": ["--compile", "one logit", "exact"],
+    "sufficiency": ["--compile", "one logit", "exact", "two logits"],
 }
 # The label, the script and the start of its case.
 BARS = [
