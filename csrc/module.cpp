@@ -134,9 +134,9 @@ void bind_backend(py::module_ module) {
         {at<int64_t>(counts), at<double>(score_sums)});
   });
   bind("sufficiency", [](ContextArgs call, BatchArgs batch, Address penalty, Address head_loss,
-                         Address scale, Address residuals, bool has_logits) {
+                         Address scale, Address residuals) {
     return Kernels::sufficiency(context(call), sufficiency_batch(batch),
-                                {at(penalty), at(head_loss), at(scale), at(residuals), has_logits});
+                                {at(penalty), at(head_loss), at(scale), at(residuals)});
   });
   bind("sufficiency_backward",
        [](ContextArgs call, BatchArgs batch, Address penalty, Address head_loss, Address scale,

@@ -43,7 +43,6 @@ struct SufficiencyLosses {
   void* head_loss;  // Likewise.
   void* scale;      // One number: what the reduction multiplied the sums by.
   void* residuals;  // [rows, slots, classes], or null. Zero for rows that are not kept.
-  bool has_logits;  // Whether `residuals` arrives holding the logits, which the CPU then uses.
 };
 
 struct SufficiencyGradients {

@@ -32,13 +32,14 @@ class Parts {
   int64_t size() const { return size_; }
   int threads() const { return threads_; }
 
-  // Calls run(part, rows, workspace) for each part.
+  // Calls run(part, rows, block, workspace) for each part and each of its blocks.
   template <typename Run>
-  void for_each(Run run) const {
-    parallel_for(threads_, size_, [&](int64_t part, int thread) {
+  void for_each(int64_t blocks, Run run) const {
+    parallel_for(threads_, size_ * blocks, [&](int64_t task, int thread) {
+      const int64_t part = task / blocks;
       const RowRange tiles = part_of(ceil_div(rows_, kTileRows), part, size_);
       run(part, RowRange{tiles.begin * kTileRows, std::min(tiles.end * kTileRows, rows_)},
-          workspace_.get() + thread * stride_);
+          task % blocks, workspace_.get() + thread * stride_);
     });
   }
 
@@ -55,7 +56,7 @@ bool forward(const Context& context, const SufficiencyBatch& batch, const Suffic
   const Parts<Real> parts(context, batch, kTileRows);
   LossSums part_sums[kMaxParts], total{};
   std::atomic<bool> valid{true};
-  parts.for_each([&](int64_t part, RowRange rows, Real* workspace) {
+  parts.for_each(1, [&](int64_t part, RowRange rows, int64_t, Real* workspace) {
     LossSums sums{};
     if (!loops().sufficiency.forward(batch, out, rows, workspace, sums)) valid = false;
     part_sums[part] = sums;
@@ -79,11 +80,18 @@ void head_gradient(const Context& context, const SufficiencyBatch& batch,
   const auto bias_of = [&](int64_t part) {
     return part == 0 ? static_cast<Real*>(gradients.bias) : weight_of(part) + weights;
   };
-  parts.for_each([&](int64_t part, RowRange rows, Real* workspace) {
-    std::fill_n(weight_of(part), weights, 0);
-    std::fill_n(bias_of(part), outputs, 0);
-    loops().sufficiency.head_gradient(batch, gradients, rows, workspace, weight_of(part),
-                                      bias_of(part));
+  const int64_t heads_met = penalty_reaches(gradients, Target::kHeads) ? batch.slots() : 1;
+  const bool by_products = products_pay(batch, heads_met);
+  const int64_t blocks = by_products ? ceil_div(outputs, kBlockOutputs) : 1;
+  parts.for_each(blocks, [&](int64_t part, RowRange rows, int64_t block, Real* workspace) {
+    const RowRange own = part_of(outputs, block, blocks);
+    Real *weight = weight_of(part), *bias = bias_of(part);
+    std::fill(weight + own.begin * batch.width, weight + own.end * batch.width, 0);
+    std::fill(bias + own.begin, bias + own.end, 0);
+    const SufficiencyLoops& run = loops().sufficiency;
+    by_products
+        ? run.head_gradient_by_products(batch, gradients, rows, own, workspace, weight, bias)
+        : run.head_gradient(batch, gradients, rows, workspace, weight, bias);
   });
   const int threads = parts.size() * weights < kParallelProducts ? 1 : parts.threads();
   parallel_for(threads, threads, [&](int64_t index, int) {
@@ -108,8 +116,12 @@ void backward(const Context& context, const SufficiencyBatch& batch,
   visit_floats(batch.features, [&](const auto* features) {
     prefer_huge_pages(gradients.features, batch.rows * batch.width * sizeof(*features));
   });
-  Parts<Real>(context, batch, kTileRows).for_each([&](int64_t, RowRange rows, Real* workspace) {
-    loops().sufficiency.feature_gradient(batch, gradients, rows, workspace);
+  const auto run = products_pay(batch, batch.slots())
+                       ? loops().sufficiency.feature_gradient_by_products
+                       : loops().sufficiency.feature_gradient;
+  const Parts<Real> parts(context, batch, kTileRows);
+  parts.for_each(1, [&](int64_t, RowRange rows, int64_t, Real* workspace) {
+    run(batch, gradients, rows, workspace);
   });
 }
 

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fairsel_fast.ops import sufficiency_products, sufficiency_twin
+from fairsel_fast.ops import sufficiency_twin
 from fairsel_fast.ops.checks import checked, explain_refusal
 from fairsel_fast.ops.core import address, launch
 from fairsel_fast.ops.registry import define_op
@@ -36,15 +36,12 @@ def _forward_fake(*arguments: Any) -> Outputs:
 
 
 def run_forward(batch: Batch, slots: int) -> Outputs:
-    by_products = slots > 0 and sufficiency_products.pays(batch)
-    penalty, head_loss, scale, residuals = _empty_outputs(batch, 0 if by_products else slots)
-    if by_products:
-        residuals = sufficiency_products.logits(batch)
+    penalty, head_loss, scale, residuals = _empty_outputs(batch, slots)
     if batch.features.shape[0] == 0:
         return penalty.zero_(), head_loss.zero_(), scale.fill_(1), residuals
     losses = penalty.data_ptr(), head_loss.data_ptr(), scale.data_ptr()
     kept = residuals.data_ptr() if slots else 0
-    if not launch("sufficiency", batch.features, batch.for_kernel(), *losses, kept, by_products):
+    if not launch("sufficiency", batch.features, batch.for_kernel(), *losses, kept):
         explain_refusal(batch.check_ids)
     return penalty, head_loss, scale, residuals
 
@@ -53,17 +50,7 @@ def _forward_kernel(*arguments: Any) -> Outputs:
     batch = Batch(*arguments).checked()
     if batch.features.is_cpu:
         batch.check_group_probs()
-    slots = batch.kept_slots()
-    if slots or not sufficiency_products.pays(batch) or len(batch.features) == 0:
-        return run_forward(batch, slots)
-    batch.check_ids()  # Now, as a chunk would count rows from its own start.
-    chunks = _chunks(batch._replace(reduction="none"))
-    by_row = zip(*(run_forward(chunk, chunk.slots())[:2] for _, chunk in chunks), strict=True)
-    penalty, head_loss, scale, residuals = _empty_outputs(batch, 0)
-    kept = int((batch.groups != batch.ignore_index).sum()) if batch.reduction == "mean" else 1
-    for loss, parts in zip((penalty, head_loss), map(torch.cat, by_row), strict=True):
-        loss.copy_(parts if loss.dim() else parts.double().sum() / max(kept, 1))
-    return penalty, head_loss, scale.fill_(1 / max(kept, 1)), residuals
+    return run_forward(batch, batch.kept_slots())
 
 
 def _chunks(batch: Batch) -> Iterator[tuple[slice, Batch]]:
@@ -119,9 +106,6 @@ def run_backward(
     features: Tensor | None,
     heads: list[Tensor],
 ) -> None:
-    if sufficiency_products.pays(batch):
-        upstream = grad_penalty, grad_head_loss, scale
-        return sufficiency_products.backward(batch, *upstream, residuals, features, heads)
     launch(
         "sufficiency_backward",
         batch.features,

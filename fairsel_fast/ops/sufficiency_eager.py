@@ -10,10 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fairsel_fast.ops import sufficiency_products
 from fairsel_fast.ops.checks import explain_refusal
 from fairsel_fast.ops.core import address, cuda_problem, launch
-from fairsel_fast.ops.sufficiency import sufficiency
+from fairsel_fast.ops.sufficiency import CHUNK_RESIDUALS, sufficiency
 from fairsel_fast.ops.sufficiency_autograd import Gradients, input_gradients, wanted_gradients
 from fairsel_fast.ops.sufficiency_batch import Batch
 
@@ -31,7 +30,7 @@ def _watched() -> bool:
 
 
 class _Sufficiency(torch.autograd.Function):
-    """For a checked batch with rows, scalar losses, and residuals that are kept."""
+    """For a checked batch with rows and scalar losses. It keeps every residual."""
 
     @staticmethod
     def forward(
@@ -40,7 +39,7 @@ class _Sufficiency(torch.autograd.Function):
         ctx.described = described = batch.for_kernel()
         ctx.settings = batch[7:]
         # The scale, room for a head loss that nobody wants, and then the residuals.
-        kept = weight.new_empty(2 + features.shape[0] * 2 * bias.shape[1])
+        kept = weight.new_empty(2 + features.shape[0] * batch.slots() * bias.shape[1])
         scale, size = kept.data_ptr(), kept.element_size()
         losses: tuple[Tensor, ...] = (weight.new_empty(()),)
         head_loss = scale + size
@@ -48,7 +47,7 @@ class _Sufficiency(torch.autograd.Function):
             losses += (weight.new_empty(()),)
             head_loss = losses[1].data_ptr()
             ctx.set_materialize_grads(False)
-        outputs = losses[0].data_ptr(), head_loss, scale, scale + 2 * size, False
+        outputs = losses[0].data_ptr(), head_loss, scale, scale + 2 * size
         if not launch("sufficiency", features, described, *outputs):
             explain_refusal(batch.check_ids)
         ctx.save_for_backward(*batch[:7], kept)
@@ -65,7 +64,8 @@ class _Sufficiency(torch.autograd.Function):
             or not _PLAIN.issuperset(map(type, upstream))
             or batch.for_kernel() != ctx.described  # Hooks on saved tensors may have moved them.
         ):
-            residuals = kept[2:].view(len(batch.features), 2, -1)
+            residuals = kept[2:].view(len(batch.features), batch.slots(), -1)
+            residuals = residuals[:, : batch.kept_slots()]
             return *input_gradients(ctx, (*tensors, kept[0], residuals), penalty, head_loss), None
         want_features, want_heads = wanted_gradients(ctx, penalty, head_loss)
         features = torch.empty_like(batch.features) if want_features else None
@@ -93,8 +93,9 @@ def sufficiency_losses(arguments: tuple[Any, ...]) -> tuple[Tensor, ...]:
     ):
         batch = Batch._make(arguments)
         batch = batch if batch.is_sound() else batch.checked()
-        usual = batch.reduction != "none" and batch.slots() == 2 and features.numel()
-        if usual and not sufficiency_products.pays(batch):
+        # Backward would hold a chunk of residuals anyway, so that many need not be computed twice.
+        fits = batch.kept_slots() or len(features) * batch.bias.numel() <= CHUNK_RESIDUALS
+        if batch.reduction != "none" and fits and features.numel():
             if batch.group_probs is not None and features.is_cpu:
                 batch.check_group_probs()
             return _apply(*batch[:3], batch)

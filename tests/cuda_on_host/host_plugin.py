@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from fairsel_fast.ops import core, sufficiency_products
+from fairsel_fast.ops import core
 
 
 def load_kernels():
@@ -27,5 +27,4 @@ def use_cpu_kernels():
     with pytest.MonkeyPatch.context() as patch:
         for name, kernel in KERNELS.items():
             patch.setattr(core._core.cpu, name, kernel)
-        patch.setattr(sufficiency_products, "pays", lambda batch: False)
         yield patch.undo

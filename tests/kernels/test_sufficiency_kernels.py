@@ -9,8 +9,7 @@ from generated import FLOATS, batch, on, relative_error
 
 import fairsel_fast as fs
 from fairsel_fast.ops import sufficiency as ops
-from fairsel_fast.ops import sufficiency_products, sufficiency_twin
-from fairsel_fast.ops.sufficiency_batch import Batch
+from fairsel_fast.ops import sufficiency_twin
 from fairsel_fast.ops.sufficiency_eager import sufficiency_losses
 
 LEAVES = ("features", "weight", "bias")
@@ -102,6 +101,21 @@ def test_reductions_and_routing(device, exact, run, reduction, routed, classes):
     check(device, tensors, reduction, routed, run)
 
 
+@forms
+@pytest.mark.parametrize("groups", [2, 3, 40])
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_backward_after_a_hook_moved_the_saved_tensors(device, exact, groups, create_graph):
+    def with_copies_saved(arguments, upstream):
+        leaves = [tensor.requires_grad_() for tensor in arguments[:3]]
+        with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda copy: copy):
+            losses = sufficiency_losses(tuple(arguments))
+        gradients = torch.autograd.grad(losses, leaves, upstream, create_graph=create_graph)
+        return losses, [gradient.detach() for gradient in gradients]
+
+    tensors = batch(45, 8, groups, 2, torch.float64, exact, ignored=0.2)
+    check(device, tensors, routed=True, run=with_copies_saved)
+
+
 @pytest.mark.parametrize("reduction", ["mean", "none"])
 def test_exact_backward_in_chunks(device, monkeypatch, reduction):
     monkeypatch.setattr(ops, "CHUNK_RESIDUALS", 7 * 5 * 2)
@@ -110,16 +124,15 @@ def test_exact_backward_in_chunks(device, monkeypatch, reduction):
 
 @pytest.mark.native_only
 @pytest.mark.parametrize(
-    ("exact", "groups", "classes"), [(True, 13, 1), (True, 31, 2), (True, 2, 9), (False, 3, 7)]
+    ("exact", "groups", "classes"),
+    [(True, 17, 1), (True, 70, 1), (True, 31, 5), (True, 2, 67), (False, 2, 67), (False, 3, 9)],
 )
 @pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
 @pytest.mark.parametrize(("routed", "dtype"), [(False, torch.bfloat16), (True, torch.float64)])
-def test_matrix_products(monkeypatch, exact, groups, classes, reduction, routed, dtype):
-    monkeypatch.setattr(ops, "CHUNK_RESIDUALS", 1200)
-    monkeypatch.setattr(sufficiency_products, "FEWEST_WEIGHTS", 0)
-    monkeypatch.setattr(sufficiency_products, "FEWEST_LOGITS", 0)
-    tensors = batch(50, 24, groups, classes, dtype, exact, ignored=0.2)
-    assert sufficiency_products.pays(Batch(*tensors.values(), -100, reduction, routed))
+def test_matrix_products(isa, monkeypatch, exact, groups, classes, reduction, routed, dtype):
+    monkeypatch.setattr(ops, "CHUNK_RESIDUALS", 3000)
+    # The width takes two vectors, one vector and single numbers on each instruction set.
+    tensors = batch(50, 63, groups, classes, dtype, exact, ignored=0.2)
 
     def under_autocast_with_nan_where_ignored(arguments, upstream):
         arguments[0] = arguments[0].masked_fill(arguments[4][:, None] == -100, math.nan)
@@ -148,8 +161,10 @@ def test_large_batches(device, exact, shape):
 
 @pytest.mark.native_only
 @forms
-def test_same_bits_on_every_run_and_thread_count(device, set_threads, exact):
-    arguments = [*on(device, batch(5000, 96, 3, 1, exact=exact).values()), -100, "mean", False]
+@pytest.mark.parametrize(("groups", "classes"), [(3, 1), (3, 50), (150, 1)])
+def test_same_bits_on_every_run_and_thread_count(device, set_threads, exact, groups, classes):
+    tensors = batch(5000, 96, groups, classes, exact=exact)
+    arguments = [*on(device, tensors.values()), -100, "mean", False]
     results = []
     for threads in (1, 2, 5):
         set_threads(threads)

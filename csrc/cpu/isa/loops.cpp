@@ -9,6 +9,7 @@ void add_loops(Loops& loops) {
   add_ranked_loops(loops);
   add_sufficiency_forward_loops(loops);
   add_sufficiency_backward_loops(loops);
+  add_sufficiency_product_loops(loops);
 }
 
 }  // namespace fairsel::cpu::FAIRSEL_ISA

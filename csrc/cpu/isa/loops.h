@@ -62,9 +62,20 @@ struct CoverageLoops {
 
 constexpr int kTileRows = 16;  // The regularizer's forward pass takes this many rows at a time.
 
-// The Reals of working memory that each of the regularizer's loops needs.
+// Note [Products]
+// An output is one class of one head. A row that meets few outputs takes a dot product with each.
+// Where it meets many, a tile of rows is multiplied by a block of outputs at a time, which uses
+// each loaded weight for several rows. That computes every head, met or not.
+constexpr int64_t kBlockOutputs = 64;
+
+FAIRSEL_INLINE bool products_pay(const SufficiencyBatch& batch, int64_t heads_met) {
+  return heads_met * batch.classes >= 16 && batch.num_groups <= heads_met + 1;
+}
+
+// The Reals of working memory that each of the regularizer's loops needs: the features twice, and
+// a block of outputs or three heads' logits.
 FAIRSEL_INLINE int64_t sufficiency_workspace(const SufficiencyBatch& batch) {
-  return kTileRows * (batch.width + 2 * batch.classes);
+  return kTileRows * (2 * batch.width + greater(kBlockOutputs, 3 * batch.classes));
 }
 
 struct RowRange {
@@ -81,6 +92,11 @@ struct SufficiencyLoops {
   // Adds the rows' share to `weight` and `bias`.
   void (*head_gradient)(const SufficiencyBatch&, const SufficiencyGradients&, RowRange,
                         void* workspace, void* weight, void* bias);
+  void (*feature_gradient_by_products)(const SufficiencyBatch&, const SufficiencyGradients&,
+                                       RowRange, void* workspace);
+  // Likewise, for at most kBlockOutputs outputs.
+  void (*head_gradient_by_products)(const SufficiencyBatch&, const SufficiencyGradients&, RowRange,
+                                    RowRange outputs, void* workspace, void* weight, void* bias);
 };
 
 struct DrawLoops {
@@ -103,6 +119,7 @@ void add_scan_loops(Loops&);
 void add_ranked_loops(Loops&);
 void add_sufficiency_forward_loops(Loops&);
 void add_sufficiency_backward_loops(Loops&);
+void add_sufficiency_product_loops(Loops&);
 }  // namespace FAIRSEL_ISA
 #endif
 

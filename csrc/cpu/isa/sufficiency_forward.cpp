@@ -1,8 +1,8 @@
 // The regularizer's forward pass: logits, log-likelihoods, residuals and both losses for a tile of
-// rows, two slots at a time. Logits lie class by class, so exp and log vectorise across the rows.
+// rows, a few slots at a time. Logits lie class by class, so exp and log vectorise across the rows.
 #include "common/likelihood.h"
 #include "cpu/isa/loops.h"
-#include "cpu/isa/vector.h"
+#include "cpu/isa/multiply.h"
 
 namespace fairsel::cpu::FAIRSEL_ISA {
 namespace {
@@ -41,6 +41,7 @@ FAIRSEL_INLINE void dot_pairs(const Real* const* rows, const Real* const (&weigh
 template <typename Real>
 struct Tile {
   const Real* features[kTileRows];
+  const Real* columns;  // The same as [width][kTileRows] where products pay, or else null.
   // The ids lie field by field, so that loops over the rows vectorise.
   int32_t labels[kTileRows], own[kTileRows], other[kTileRows], kept[kTileRows];
 
@@ -76,12 +77,35 @@ void pair_logits(const SufficiencyBatch& batch, const Tile<Real>& tile, const in
   }
 }
 
-// The same from logits[count][slots][classes] that are known already.
+// Fills logits[heads][classes][kTileRows] for a range of heads. See Note [Products].
 template <typename Real>
-void copy_logits(const Real* known, int count, int64_t row_size, int64_t wanted, Real* logits) {
-  for (int r = 0; r < kTileRows; ++r) {
-    const Real* row = known + (r < count ? r : 0) * row_size;
-    for (int64_t i = 0; i < wanted; ++i) logits[i * kTileRows + r] = row[i];
+void head_logits(const SufficiencyBatch& batch, const Tile<Real>& tile, RowRange heads,
+                 Real* logits) {
+  const int64_t width = batch.width, first = heads.begin * batch.classes;
+  const int64_t outputs = heads.end * batch.classes - first;
+  for (int64_t i = 0; i < outputs; ++i) {
+    const Real bias = static_cast<const Real*>(batch.bias)[first + i];
+    for (int r = 0; r < kTileRows; ++r) logits[i * kTileRows + r] = bias;
+  }
+  const Real* weight = static_cast<const Real*>(batch.weight) + first * width;
+  multiply_add<Real>(
+      {outputs, width, kTileRows, weight, width, 1, tile.columns, kTileRows, logits, kTileRows});
+}
+
+// The sampled form's two slots, picked from the logits of every head.
+template <typename Real>
+void picked_logits(const SufficiencyBatch& batch, const Tile<Real>& tile, Real* logits) {
+  const int64_t size = batch.classes * kTileRows;
+  Real *own = logits, *other = own + size, *found = other + size;
+  for (int32_t head = 0; head < batch.num_groups; ++head) {
+    head_logits(batch, tile, {head, head + 1}, found);
+    for (int64_t at = 0; at < size; at += kTileRows) {
+#pragma omp simd
+      for (int r = 0; r < kTileRows; ++r) {
+        if (tile.own[r] == head) own[at + r] = found[at + r];
+        if (tile.other[r] == head) other[at + r] = found[at + r];
+      }
+    }
   }
 }
 
@@ -130,16 +154,18 @@ void forward_tile(const SufficiencyBatch& batch, const SufficiencyLosses& out,
   const int64_t classes = kBinary ? 1 : batch.classes;
   const int32_t slots = kExact ? batch.num_groups : 2;
   Real penalties[kTileRows] = {}, head_losses[kTileRows] = {};
-  for (int32_t pair = 0; pair < slots; pair += 2) {
-    const int32_t paired[2] = {pair, lesser(pair + 1, slots - 1)};
-    if (out.has_logits) {
-      copy_logits(static_cast<const Real*>(out.residuals) + (first * slots + pair) * classes, count,
-                  slots * classes, (paired[1] - pair + 1) * classes, logits);
+  const int32_t step = kExact && tile.columns ? greater<int64_t>(kBlockOutputs / classes, 1) : 2;
+  for (int32_t begin = 0; begin < slots; begin += step) {
+    const int32_t end = lesser(begin + step, slots);
+    if (!tile.columns) {
+      pair_logits<kExact, kBinary>(batch, tile, {begin, end - 1}, logits);
+    } else if (kExact) {
+      head_logits(batch, tile, {begin, end}, logits);
     } else {
-      pair_logits<kExact, kBinary>(batch, tile, paired, logits);
+      picked_logits(batch, tile, logits);
     }
-    for (int32_t k = pair; k <= paired[1]; ++k) {
-      Real* values = logits + (k - pair) * classes * kTileRows;
+    for (int32_t k = begin; k < end; ++k) {
+      Real* values = logits + (k - begin) * classes * kTileRows;
       Real log_likelihoods[kTileRows];
       likelihoods(tile.labels, classes, values, log_likelihoods);
 #pragma omp simd
@@ -182,15 +208,14 @@ bool forward_rows(const T* features, SufficiencyBatch batch, const SufficiencyLo
                   RowRange rows, void* workspace, LossSums& sums) {
   using Real = RealOf<T>;
   Real* widened = static_cast<Real*>(workspace);
-  Real* logits = widened + kTileRows * batch.width;
+  Real *columns = widened + kTileRows * batch.width, *logits = columns + kTileRows * batch.width;
   const bool binary = batch.classes == 1;
   const auto run_tile =
       batch.exact() ? (binary ? forward_tile<true, true, Real> : forward_tile<true, false, Real>)
                     : (binary ? forward_tile<false, true, Real> : forward_tile<false, false, Real>);
   for (int64_t first = rows.begin; first < rows.end; first += kTileRows) {
     const int count = lesser<int64_t>(kTileRows, rows.end - first);
-    const int64_t needed = out.has_logits ? 0 : count * batch.width;
-    const Real* reals = as_reals(features + first * batch.width, needed, widened);
+    const Real* reals = as_reals(features + first * batch.width, count * batch.width, widened);
     Tile<Real> tile;
     for (int r = 0; r < kTileRows; ++r) {
       const int row = r < count ? r : 0;
@@ -202,6 +227,8 @@ bool forward_rows(const T* features, SufficiencyBatch batch, const SufficiencyLo
       tile.kept[r] = ids.kept() && r < count;
       if (ids.state == RowState::kBad) return false;
     }
+    tile.columns = products_pay(batch, batch.slots()) ? columns : nullptr;
+    if (tile.columns) transpose(tile.features, batch.width, columns);
     run_tile(batch, out, tile, first, count, logits, sums);
   }
   return true;

@@ -28,16 +28,16 @@ using Vector = typename VectorType<Real, kBytes>::Type;
 template <typename Real>
 constexpr int kLanes = kVectorBytes / sizeof(Real);
 
-template <typename Real>
-FAIRSEL_INLINE Vector<Real> load(const Real* from) {
-  Vector<Real> vector;
-  memcpy(&vector, from, sizeof(vector));
-  return vector;
+template <typename Real, typename Lane = Vector<Real>>
+FAIRSEL_INLINE Lane load(const Real* from) {
+  Lane lane;
+  memcpy(&lane, from, sizeof(lane));
+  return lane;
 }
 
-template <typename Real>
-FAIRSEL_INLINE void store(Vector<Real> vector, Real* to) {
-  memcpy(to, &vector, sizeof(vector));
+template <typename Lane, typename Real>
+FAIRSEL_INLINE void store(Lane lane, Real* to) {
+  memcpy(to, &lane, sizeof(lane));
 }
 
 // A store that bypasses the cache, and so need not read the line first. `to` must be aligned to
