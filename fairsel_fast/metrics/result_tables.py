@@ -31,6 +31,7 @@ class Tables:
         import pandas
 
         usual: list[Rows] = ["group", "group_point", "overall", "point"]
+        usual = usual if self.groups else ["overall", "point"]
         by = by or next(rows for rows in usual if rows in self.columns)
         if by not in self.columns:
             choices = " or ".join(map(repr, self.columns))

@@ -1,5 +1,6 @@
 """A comparison of methods as terminal tables, with the reasons to doubt any of its rows."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from rich.console import Group, RenderableType
@@ -30,7 +31,7 @@ def comparison_report(comparison: Comparison) -> Group:
     if rows[0].trials[0].measured("reweighted"):
         title = "Test split, reweighted to the training rows' mix of labels and groups"
         parts += [Text(title, style="bold"), _reweighted(rows)]
-    parts += [Text(warning, style="yellow") for row in rows for warning in _warnings(row)]
+    parts += [Text(warning, style="yellow") for warning in _warnings(rows)]
     return Group(*parts, *map(Text, _legend(rows)))
 
 
@@ -96,13 +97,22 @@ def _flags(row: Row, split: str) -> Iterator[str]:
         yield f"the gap is defined in only {len(gaps.defined)} of {len(gaps.values)} seeds."
 
 
-def _warnings(row: Row) -> Iterator[str]:
-    """The first run's own warnings stand for the others', which differ only in their figures."""
-    warned = [trial for trial in row.trials if trial.metrics["warnings"]]
-    if warned:
-        seeds = _seeds([trial.seed for trial in warned])
-        said = " ".join(warned[0].metrics["warnings"])
-        yield f"{row.name} warned in {seeds}. The first: {said}"
+def _warnings(rows: Sequence[Row]) -> Iterator[str]:
+    """Of warnings that differ only in their figures, the first stands for all."""
+    first: dict[str, str] = {}
+    given_by: dict[str, dict[str, list[int]]] = {}
+    for row in rows:
+        for trial in row.trials:
+            for warning in trial.metrics["warnings"]:
+                kind = re.sub(r"-?\d[\d.,e+-]*", "", warning)
+                first.setdefault(kind, warning)
+                given_by.setdefault(kind, {}).setdefault(row.name, []).append(trial.seed)
+    for kind, warning in first.items():
+        names_by_seeds: dict[str, list[str]] = {}
+        for name, seeds in given_by[kind].items():
+            names_by_seeds.setdefault(_seeds(list(dict.fromkeys(seeds))), []).append(name)
+        who = (f"{', '.join(names)} warned in {seeds}" for seeds, names in names_by_seeds.items())
+        yield f"{'; '.join(who)}. The first: {warning}"
 
 
 def _legend(rows: Sequence[Row]) -> Iterator[str]:

@@ -122,3 +122,9 @@ def test_text_is_aligned_short_and_shows_intervals_beside_their_figures(found):
     assert "undefined" in many
     assert len(many.splitlines()) < 50
     assert "10 of 200 points" in str(fs.coverage_curves(Y, G, logits=Z))
+
+
+def test_a_result_with_no_groups_gives_its_overall_figures():
+    audit = fs.Audit(Y, logits=Z)
+    assert audit.areas().to_frame().accuracy_area.tolist() == [audit.areas().accuracy_area]
+    assert len(audit.curves(3).to_frame()) == 3

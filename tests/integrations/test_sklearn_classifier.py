@@ -159,3 +159,21 @@ def test_forgotten_groups_and_a_forgotten_rule_are_noticed():
         model = quick().fit(X, Y)
     with pytest.raises(ValueError, match="review_budget= or max_risk="):
         model.predict(X, abstain=True)
+
+
+def test_the_callers_torch_settings_neither_matter_nor_change():
+    expected = quick().fit(X, Y, G).decision_function(X)
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.inference_mode():
+            model = quick().fit(X, Y, G)
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert np.array_equal(model.decision_function(X), expected)
+
+
+@pytest.mark.parametrize("name", ["lam", "lr"])
+def test_text_in_place_of_a_number_is_named(name):
+    with pytest.raises((TypeError, ValueError), match=f"{name} must be a"):
+        quick(**{name: "x"}).fit(X, Y, G)

@@ -86,6 +86,17 @@ def test_warnings_and_reweighted_figures_are_passed_on():
     assert "m 0.123 ± 0.000 undefined" in text
 
 
+def test_each_kind_of_warning_is_given_once_with_its_own_seeds():
+    comparison = made(LOGITS, LOGITS, LOGITS, lams=(1, 2))
+    said = [["a group is rare"], ["a group is rare", "heads lag by 0.25"], ["heads lag by 1e-3"]]
+    for trial, warnings in zip(comparison.rows[0].trials, said, strict=True):
+        trial.metrics["warnings"] = warnings
+    text = printed(comparison)
+    assert "warned in seeds 0, 1. The first: a group is rare" in text
+    assert "warned in seeds 1, 2. The first: heads lag by 0.25" in text
+    assert text.count("warned") == 2
+
+
 def test_the_lines_are_the_curves():
     figures = comparison_figures(made(LOGITS))
     (accuracy,) = figures["accuracy"].axes[0].lines

@@ -65,7 +65,8 @@ constexpr int kTileRows = 16;  // The regularizer's forward pass takes this many
 // Note [Products]
 // An output is one class of one head. A row that meets few outputs takes a dot product with each.
 // Where it meets many, a tile of rows is multiplied by a block of outputs at a time, which uses
-// each loaded weight for several rows. That computes every head, met or not.
+// each loaded weight for several rows. That computes every head, met or not, so a NaN in any head
+// reaches every gradient.
 constexpr int64_t kBlockOutputs = 64;
 
 FAIRSEL_INLINE bool products_pay(const SufficiencyBatch& batch, int64_t heads_met) {

@@ -1,7 +1,8 @@
 """The training methods as a scikit-learn classifier."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -20,6 +21,7 @@ from fairsel_fast.decisions.certify import certify_threshold
 from fairsel_fast.decisions.rule import ThresholdRule
 from fairsel_fast.integrations.sklearn.columns import group_ids, positive_class
 from fairsel_fast.metrics import NamedGroups
+from fairsel_fast.metrics.columns import number
 from fairsel_fast.metrics.groups import UnknownGroup
 from fairsel_fast.ops.checks import MAX_ROWS, whole_number
 from fairsel_fast.training import loop
@@ -30,6 +32,18 @@ from fairsel_fast.training.recipes import make_settings
 from fairsel_fast.training.settings import CUSTOM, Settings
 
 GROUP_BLIND = ("erm", "snn", "eiil")
+
+
+@contextmanager
+def _torch_defaults() -> Iterator[None]:
+    """Training needs gradients and float32, whatever the caller's program has set."""
+    dtype = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        with torch.inference_mode(False), torch.enable_grad():
+            yield
+    finally:
+        torch.set_default_dtype(dtype)
 
 
 class FairSelectiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -88,6 +102,7 @@ class FairSelectiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[m
         self.pos_label, self.unknown_group = pos_label, unknown_group
         self.device, self.random_state = device, random_state
 
+    @_torch_defaults()
     def fit(self, X: ArrayLike, y: ArrayLike, sensitive_features: Any = None) -> Self:
         """`sensitive_features` is a column of groups, or several columns to intersect."""
         self.__dict__.pop("model_", None)  # If this fit fails, the last one must not seem whole.
@@ -160,7 +175,7 @@ class FairSelectiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[m
         if self.batch_size is not None:
             options["batch_size"] = whole_number("batch_size", self.batch_size, 1, MAX_ROWS)
         if self.lr is not None:
-            options["lr"] = self.lr
+            options["lr"] = number("lr", self.lr)
         return make_settings(CUSTOM, self.method, seed=seed, device=self.device, **options)
 
     def _widths(self) -> list[int]:
@@ -198,7 +213,7 @@ class FairSelectiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[m
         # The loop seeds torch's generators, which belong to the caller.
         on_gpu = device.type == "cuda" or torch.cuda.is_initialized()
         gpus = range(torch.cuda.device_count() if on_gpu else 0)
-        with torch.random.fork_rng(gpus), torch.enable_grad():
+        with torch.random.fork_rng(gpus):
             loop.seed_stage(settings.seed, 0)
             usual = perceptron(self.n_features_in_, self._widths(), data.num_classes)
             options = settings.method_options
