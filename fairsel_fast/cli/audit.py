@@ -7,7 +7,8 @@ import typer
 
 from fairsel_fast.cli.columns import Columns, File, takes_columns
 from fairsel_fast.cli.errors import errors_in_flags, keywords_as_flags
-from fairsel_fast.cli.output import JsonFlag, exit_on_bad_input, print_json, show
+from fairsel_fast.cli.output import JsonFlag, exit_on_bad_input, print_json, show, warn
+from fairsel_fast.cli.progress import reporting
 
 if TYPE_CHECKING:
     from fairsel_fast.data.predictions import Predictions
@@ -77,7 +78,7 @@ def audit(
         "seed": seed,
     }
     flags = [*options, "fail_above", "min_count", "positive_class"]
-    with exit_on_bad_input(), keywords_as_flags(flags):
+    with exit_on_bad_input(), reporting(), keywords_as_flags(flags):
         if fail_above is not None and permutations == 0:
             raise ValueError("--fail-above needs shuffles, which --permutations 0 turns off")
         if fail_above is not None and columns.by_label:
@@ -93,6 +94,12 @@ def audit(
             checked_limit(fail_above)
         if report is not None:
             check_page_name(report)
+        if _look_like_counts(predictions.weights) and (resamples, permutations) != (0, 0):
+            warn(
+                "the weights are whole numbers. If they count repeated rows, give each its own "
+                "line: intervals, tests and the gate take a line for one observation, and would "
+                "miss a real gap."
+            )
         ours = _audit_of(predictions, min_count, positive_class)
         options["name"] = file.name
         if against:
@@ -115,6 +122,10 @@ def audit(
     if gate is not None:
         typer.echo(str(gate), err=True)
         raise typer.Exit(0 if gate.passed else 1)
+
+
+def _look_like_counts(weights: Any) -> bool:
+    return weights is not None and weights.max() > 1 and not (weights % 1).any()
 
 
 def _audit_of(predictions: "Predictions", min_count: int, positive_class: int) -> "Audit":

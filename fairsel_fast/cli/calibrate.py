@@ -1,5 +1,6 @@
 """`fairsel calibrate`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,6 +10,7 @@ from fairsel_fast.cli.columns import Columns, File, takes_columns
 from fairsel_fast.cli.errors import errors_in_flags, keywords_as_flags
 from fairsel_fast.cli.output import JsonFlag, exit_on_bad_input, print_json, show, warn
 from fairsel_fast.cli.progress import reporting
+from fairsel_fast.common.atomic import check_folder_of
 
 if TYPE_CHECKING:
     from fairsel_fast.data.predictions import Predictions
@@ -108,6 +110,8 @@ def _check_outputs(target: Path | None, out: Path | None, save: Path | None) -> 
         check_new_file(out)
     if save and (save.exists() or (out and save.resolve() == out.resolve())):
         raise ValueError(f"{save} is taken, and is never overwritten; name a new file for --save")
+    if save:
+        check_folder_of(save)
 
 
 def _fit(calibrator: "GroupCalibrator", rows: "Predictions") -> "Effect":
@@ -124,8 +128,11 @@ def _apply(
     rows = columns.read(file, labels=False)
     shown = effect = _effect(calibrator, rows)
     if columns.label is not None and rows.has_column(columns.label):
+        # The file's own labels, since the joined file may use the same ids for other rows.
+        alone = replace(columns, join=None, join_id=None, drop_unmatched=False, id=None)
         try:
-            shown = _effect(calibrator, columns.read(file))
+            rows.take_labels_from(alone.read(file, groups=False))
+            shown = _effect(calibrator, rows)
         except ValueError as error:  # New rows may be unlabelled in part, and still need scores.
             warn(f"no confusion counts for these rows: {error}")
     added = {

@@ -10,6 +10,7 @@ from fairsel_fast.cli.columns import Columns, File, takes_columns
 from fairsel_fast.cli.errors import errors_in_flags, flag_of, keywords_as_flags
 from fairsel_fast.cli.output import JsonFlag, exit_on_bad_input, print_json, show
 from fairsel_fast.cli.progress import reporting
+from fairsel_fast.common.atomic import check_folder_of
 
 if TYPE_CHECKING:
     from fairsel_fast.decisions.rule import ThresholdRule
@@ -145,6 +146,7 @@ def _check_options(
     if (save := given.get("save")) is not None:
         if save.exists():
             raise ValueError(f"{save} exists, and is never overwritten; name a new file")
+        check_folder_of(save)
         if out is not None and save.resolve() == out.resolve():
             raise ValueError("--save and --out name the same file")
 
@@ -157,7 +159,7 @@ def _choose(file: Path, columns: Columns, options: dict[str, Any]) -> "Threshold
     predictions = columns.read(file)
     with keywords_as_flags(options), errors_in_flags(predictions):
         rule = choose(**predictions.arguments, **options)
-    return replace(rule, columns=columns.score_columns())
+    return replace(rule, columns=predictions.score_columns)
 
 
 def _columns_for(rule: "ThresholdRule", columns: Columns) -> Columns:

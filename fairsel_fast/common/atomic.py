@@ -25,6 +25,13 @@ def atomic(path: Path, suffix: str = PARTIAL) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def check_folder_of(path: Path) -> None:
+    """Refuse a place that cannot be written to, before another output is."""
+    nearest = next(folder for folder in path.absolute().parents if folder.exists())
+    if not nearest.is_dir():
+        raise ValueError(f"cannot write {path}: {nearest.name} is a file, not a folder")
+
+
 def write_text(path: Path, text: str) -> None:
     """Several processes may write one path at once, as the ranks of a job do."""
     with atomic(path, f".{os.getpid()}{PARTIAL}") as partial:

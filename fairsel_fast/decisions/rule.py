@@ -200,9 +200,9 @@ class ThresholdRule:
             cut=cut,
             classes=saved["classes"],
             positive_class=saved["positive_class"],
-            counts=counts and _counts_from_dict(counts),
-            certificate=certificate and Certificate.from_dict(certificate),
-            review=review and Review.from_dict(review),
+            counts=None if counts is None else _counts_from_dict(counts),
+            certificate=None if certificate is None else Certificate.from_dict(certificate),
+            review=None if review is None else Review.from_dict(review),
             columns=_columns_from_dict(saved.get("columns")),
         )
 

@@ -168,3 +168,23 @@ def test_bad_input_exits_and_writes_nothing(flags, message):
     assert (result.exit_code, result.stdout) == (2, ""), result.output
     assert message in result.stderr
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_new_rows_keep_their_own_labels_and_groups_beside_a_join():
+    fit, new = (generated(seed).assign(id=range(400)) for seed in (0, 1))
+    fit[["id", "z"]].to_csv("scores.csv", index=False)
+    fit[["id", "y", "g"]].to_csv("truth.csv", index=False)
+    new.assign(g="c").to_csv("both.csv", index=False)
+    flags = "--label y --group g --logit z --join truth.csv --id id --apply both.csv --out out.csv"
+    applied = parsed(f"calibrate scores.csv {flags}")["applied"]
+    assert [(group["name"], group["map"]) for group in applied["groups"]] == [("c", "unseen")]
+    assert applied["after"] == confusion(new.y, read("out.csv").calibrated_prediction)
+
+
+@pytest.mark.parametrize("values", [["1", "2", "3+"], ["yes", "no", "declined"]])
+def test_an_intersection_keeps_its_map_whatever_else_the_new_rows_hold(values):
+    rows = generated(0, 600).assign(k=values * 200)
+    rows.to_csv("fit.csv", index=False)
+    rows[rows.k != values[-1]].to_csv("new.csv", index=False)
+    applied = parsed(f"{FIT} --group k --logit z --apply new.csv")["applied"]
+    assert [group["map"] for group in applied["groups"]] == ["own"] * 4

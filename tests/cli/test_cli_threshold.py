@@ -141,3 +141,15 @@ def test_predict_decides_the_test_rows_as_the_rule_counted_them(classes, flags):
     Path("rule.json").write_text(json.dumps(saved | {"classes": 5, "cut": None}))
     result = fairsel("predict run test.csv --rule rule.json --out other.csv")
     assert (result.exit_code, "takes 5 logits a row" in result.stderr) == (2, True)
+
+
+def test_a_saved_rule_names_the_columns_that_a_pattern_found():
+    Path("two.csv").write_text("y,g,z_0,z_1\n" + "1,a,0,2\n0,b,1,0\n" * 5)
+    words("threshold two.csv --label y --group g --logit z_* --review-budget 0.1 --save rule.json")
+    assert fs.ThresholdRule.load("rule.json").columns == {"logits": ["z_0", "z_1"]}
+
+
+def test_a_rule_that_cannot_be_saved_leaves_no_decisions():
+    result = fairsel(f"{COMMAND} --logit z {CERTIFY} --save rows.csv/rule.json --out out.csv")
+    assert result.exit_code == 2 and "rows.csv is a file, not a folder" in result.stderr
+    assert not Path("out.csv").exists()

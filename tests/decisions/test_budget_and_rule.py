@@ -184,6 +184,7 @@ def test_a_rule_by_hand():
         ({"flag": math.nan}, "NaN is not valid JSON"),
         ({"flag": "high"}, "expected a number"),
         ({"flag": -1}, "flag must be at least the cut"),
+        ({"counts": []}, "damaged"),
         ({"kind": "odds"}, "kind must be one of"),
         ({"columns": {"logits": 3}}, "a list of column names"),
         ({"counts": {"counts": [[1]], "groups": []}}, "damaged"),

@@ -35,7 +35,7 @@ def find_header(path: Path, wanted: Sequence[str]) -> Header:
     candidates = [
         Header(cells, separator, index)
         for separator in SEPARATORS
-        for index, (_, cells) in enumerate(islice(_records(path, separator), SEARCHED_ROWS))
+        for index, (_, cells) in enumerate(islice(records(path, separator), SEARCHED_ROWS))
         if not _is_blank(cells)
     ]
     if not candidates:
@@ -51,8 +51,8 @@ def find_header(path: Path, wanted: Sequence[str]) -> Header:
 def data_rows(path: Path, header: Header, keep_empty: bool) -> Iterator[tuple[int, list[str]]]:
     """The rows under the header, each after its line number. Slow."""
     width = len(header.names)
-    records = _records(path, header.separator, must_close_quotes=True)
-    for line, cells in islice(records, header.rows_above + 1, None):
+    every = records(path, header.separator, must_close_quotes=True)
+    for line, cells in islice(every, header.rows_above + 1, None):
         cells = cells or [""]
         if _is_blank(cells) and not (keep_empty and len(cells) >= width):
             continue
@@ -64,7 +64,7 @@ def data_rows(path: Path, header: Header, keep_empty: bool) -> Iterator[tuple[in
         yield line, cells[:width]
 
 
-def _records(
+def records(
     path: Path, separator: str, must_close_quotes: bool = False
 ) -> Iterator[tuple[int, list[str]]]:
     with open_text(path) as file:

@@ -1,6 +1,7 @@
 """CSV and its kin, with any of the usual separators."""
 
 import csv
+import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
@@ -8,8 +9,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from fairsel_fast.data.files import unpacked
+from fairsel_fast.data.formats.csv_doubts import doubts
 from fairsel_fast.data.formats.csv_rows import data_rows, find_header
 from fairsel_fast.data.formats.source import Database, literal, query_name, query_names
+
+log = logging.getLogger(__name__)
 
 # Detection is off, and with it the guess that a row starting with `#N/A` is a comment.
 _CSV = """read_csv($path, auto_detect = false, columns = $columns, delim = $separator,
@@ -22,8 +26,17 @@ class Delimited:
         self._path, self._keep_empty = path, keep_empty
         self._header = find_header(path, wanted)
         self.names, self.separator = self._header.names, self._header.separator
+        self._is_checked = False
 
     def load(self, db: Database, columns: Sequence[int]) -> None:
+        self._load(db, columns)
+        if not self._is_checked:
+            self._is_checked = True
+            [(rows,)] = db.execute("SELECT count(*) FROM file").fetchall()
+            for doubt in doubts(self._path, self._header, rows):
+                log.warning("Warning: %s", doubt)
+
+    def _load(self, db: Database, columns: Sequence[int]) -> None:
         from duckdb import InvalidInputException
 
         header = self._header

@@ -1,13 +1,14 @@
 """The groups of a file's rows: a column, an intersection of columns, or overlapping identities."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fairsel_fast.common.wording import first_few
 from fairsel_fast.data.header import matching, name_key, title_of
-from fairsel_fast.data.names import read_groups
+from fairsel_fast.data.names import loosely, plain, read_groups
 from fairsel_fast.data.predictions.fractions import NO_VALUE, at_least
 from fairsel_fast.data.splits import UNKNOWN
 from fairsel_fast.data.table import Table
@@ -21,21 +22,40 @@ Classed = tuple[list[str], NDArray[np.intp]]
 
 def named_groups(
     columns: Sequence[tuple[Table, str]], unknown: Collection[str], by: Classed | None
-) -> NamedGroups:
-    """The intersection of the columns, and of `by`. A row unknown in any is unknown."""
-    parts = []
+) -> tuple[NamedGroups, list[str]]:
+    """The intersection of the columns and of `by`, and warnings. Unknown in any is unknown."""
+    parts, notes = [], list[str]()
     for table, column in columns:
         names, ids = read_groups(table, column, unknown)
-        # Beside another, a bare 0 or true would not say whose it is.
-        if (len(columns) > 1 or by is not None) and not any(map(_speaks_for_itself, names)):
-            names = [f"{title_of(table.spelling(column))}={name}" for name in names]
+        notes += (f"Column {column!r} of {table.path} {x}" for x in _near_misses(names, unknown))
+        if len(columns) > 1 or by is not None:
+            names = [_in_company(name, title_of(table.spelling(column))) for name in names]
         parts.append(NamedGroups(np.where(ids == UNKNOWN, -1, ids), names))
     parts += [] if by is None else [NamedGroups(by[1], by[0])]
-    return parts[0] if len(parts) == 1 else intersect(*parts)
+    return parts[0] if len(parts) == 1 else intersect(*parts), notes
 
 
-def _speaks_for_itself(name: object) -> bool:
-    return isinstance(name, str) and name.casefold() not in ("true", "false", "yes", "no")
+def _in_company(name: object, title: str) -> str:
+    """Beside another column's value, a bare 0 or true would not say whose it is.
+
+    The other values have no say in this, so a group has one name in every file.
+    """
+    is_bare = isinstance(plain(str(name)), int) or loosely(name) in ("true", "false", "yes", "no")
+    return f"{title}={name}" if is_bare else str(name)
+
+
+def _near_misses(names: Sequence[object], unknown: Collection[str]) -> Iterator[str]:
+    """Names that differ only in letter case or punctuation were probably meant as one."""
+    marks = set(map(loosely, unknown))
+    alike: dict[str, list[object]] = {}
+    for name in names:
+        if isinstance(name, str):
+            alike.setdefault(loosely(name.strip('"')), []).append(name)
+    if split := [spellings for spellings in alike.values() if len(spellings) > 1]:
+        listed = first_few([" and ".join(map(repr, spellings)) for spellings in split], 3)
+        yield f"holds {listed}, which count as different groups."
+    for key in sorted(marks & alike.keys()):
+        yield f"holds {alike[key][0]!r}, which stays a group: --unknown-group is spelled otherwise."
 
 
 def identity_columns(wanted: Sequence[str], names: Sequence[str]) -> list[list[str]]:

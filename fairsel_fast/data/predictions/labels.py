@@ -88,7 +88,8 @@ class Classes:
         if required and name_or_none(self.positive) not in map(name_or_none, texts):
             listed = ", ".join(repr(text[:40]) for text in ordered[:10])
             raise ValueError(
-                f"{table.path}: column {column!r} never holds {self.positive!r}, only {listed}"
+                f"{table.path}: column {column!r} never holds {self.positive!r}, only {listed} "
+                "(if that is right, name both classes with --class NAME, class 0 first)"
             )
         if not others:
             return [f"not {self.positive}", self.positive]

@@ -20,6 +20,7 @@ from fairsel_fast.metrics import CoverageAreas, Identities, NamedGroups, RowErro
 
 Scores = Mapping[str, Sequence[str]]
 _BY_CLASS = ("logits", "probs")
+_ROUNDED_SUM = 0.1  # How far from 1 probabilities that were saved with few digits may add up.
 
 
 class Predictions:
@@ -90,7 +91,8 @@ class Predictions:
         cells = self._label_cells() if by_label else None
         if groups:
             columns = [(home[name], name) for name in groups]
-            self.groups = grouping.named_groups(columns, unknown_groups, cells)
+            self.groups, notes = grouping.named_groups(columns, unknown_groups, cells)
+            self.notes += notes
         elif parts:
             wanted = [[(home[name], name) for name in each] for each in parts]
             self.groups = grouping.identities(wanted, identity_cut, cells)
@@ -105,8 +107,17 @@ class Predictions:
         named |= {"cut": self.cut, "weights": self.weights}
         return {keyword: value for keyword, value in named.items() if value is not None}
 
+    @property
+    def score_columns(self) -> dict[str, list[str]]:
+        """The columns behind each keyword of the scores, with patterns spelled out."""
+        return _score_names(self._table, self._named_scores)
+
     def has_column(self, name: str) -> bool:
         return all(map(self._table.has, matching(self._table.names, name)))
+
+    def take_labels_from(self, other: "Predictions") -> None:
+        """`other` is another reading of the same rows."""
+        self.labels, self._origins["labels"] = other.labels, other._origins["labels"]
 
     def areas(
         self, *, cut: float | None = None, min_count: int = 1, positive_class: int = 1
@@ -176,6 +187,11 @@ class Predictions:
                 read[keyword] = self._read_by_class(names)
                 if len(names) > 1 and any("*" in x and x not in names for x in scores[keyword]):
                     self.notes.append(f"The classes' columns are, in order: {names}.")
+                if keyword == "probs" and (count := _rows_not_summing_to_one(read[keyword])):
+                    self.notes.append(
+                        f"In {count:,} rows the probabilities do not add up to 1. They are read "
+                        "as one model's classes; --against compares two models."
+                    )
             else:
                 table.check_thousands_points(names[0])
                 read[keyword] = table.numbers(names[0])
@@ -196,6 +212,8 @@ class Predictions:
         weights = table.numbers(column)
         if not (good := np.isfinite(weights) & (weights >= 0)).all():
             raise table.cell_error(column, int(good.argmin()), "a finite weight of 0 or more")
+        if not weights.any():
+            raise ValueError(f"{table.path}: every weight in column {column!r} is 0")
         return weights
 
     def _label_cells(self) -> grouping.Classed:
@@ -203,6 +221,10 @@ class Predictions:
         values, ids = np.unique(self.labels, return_inverse=True)
         title = title_of(self._origins["labels"][0].spelling(self._label))
         return [f"{title}={self._classes.name_of(int(value))}" for value in values], ids
+
+
+def _rows_not_summing_to_one(probs: NDArray[np.float64]) -> int:
+    return int((abs(probs.sum(1) - 1) > _ROUNDED_SUM).sum()) if probs.ndim == 2 else 0
 
 
 def _score_names(table: Table, scores: Scores) -> dict[str, list[str]]:
