@@ -21,6 +21,7 @@ def audit(text, flags=""):
     [
         (CLEAN + '1,f,.9,"he said\n0,m,.2,ok\n0,f,.7,5 feet 2"\n', "", "line 6: a cell that"),
         ('t\ty\tg\tp\n"hi\t1\tf\t.9\nbye"\t1\tm\t.8\nz\t0\tf\t.1\n', "", "line 2: a cell that"),
+        (CLEAN + '1,f,.9,"he said\n0,f,.7,2"', "", "line 6: a cell that"),
         (f"y,sex,p,t\n{ROWS}{CLEAN}", "", "5 of the rows above the header"),
         (CLEAN + "1,F.,.6,e\n", "", "'F.' and 'f', which count as different groups"),
         (CLEAN + '1,  "f",.6,e\n', "", "which count as different groups"),

@@ -38,9 +38,8 @@ def _rows_above(path: Path, header: Header) -> int:
 def _swallowing_line(path: Path, header: Header, rows: int) -> int | None:
     """Where the first cell of several lines starts, if each such holds a row's separators."""
     separator, first = header.separator, None
-    with suppress(UnicodeDecodeError), open_text(path) as file:
-        # Counting lines is quick, and spares most files the slow search.
-        if sum(not line.isspace() for line in file) <= header.rows_above + 1 + rows:
+    with suppress(ValueError):  # Text that cannot be decoded, in a column that nobody wants.
+        if not _may_hold_long_cells(path, header.rows_above + 1 + rows):
             return None
         body = islice(records(path, separator), header.rows_above + 1, None)
         long_cells = ((line, cell) for line, cells in body for cell in cells if "\n" in cell)
@@ -49,3 +48,13 @@ def _swallowing_line(path: Path, header: Header, rows: int) -> int | None:
                 return None
             first = first or line
     return first
+
+
+def _may_hold_long_cells(path: Path, known_lines: int) -> bool:
+    """A quick count, which spares most files the slow search."""
+    lines, has_quotes, block = 0, False, ""
+    with open_text(path) as file:
+        for block in iter(lambda: file.read(2**20), ""):
+            lines += block.count("\n")
+            has_quotes |= '"' in block
+    return has_quotes and lines + (not block.endswith("\n")) > known_lines
