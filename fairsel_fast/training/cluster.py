@@ -8,6 +8,8 @@ lacks a group, or has no rows, is no special case.
 """
 
 import atexit
+import gc
+import importlib
 import os
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
@@ -54,6 +56,9 @@ class Cluster:
                 return cls()
             if device.type == "cuda":
                 torch.cuda.set_device(device)
+            # Imported any later, this holds the group in its default arguments. The group's threads
+            # then outlive _leave, and may abort the process as Python exits.
+            importlib.import_module("torch.distributed.nn")
             dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
             atexit.register(_leave)
         return cls(dist.get_rank(), dist.get_world_size())
@@ -112,4 +117,5 @@ class Gathering(nn.Module):
 
 def _leave() -> None:
     if dist.is_initialized():
+        gc.collect()  # A dropped DistributedDataParallel may still hold the group.
         dist.destroy_process_group()

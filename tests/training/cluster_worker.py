@@ -1,5 +1,7 @@
 """What each process of test_cluster.py runs."""
 
+import atexit
+import os
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -51,8 +53,13 @@ def stop(epoch):
     raise KeyboardInterrupt
 
 
+def list_threads(file):
+    file.write_text("".join(name.read_text() for name in Path("/proc/self/task").glob("*/comm")))
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
+    atexit.register(list_threads, folder / f"threads-{os.environ['RANK']}")  # Runs last.
     results = {name: run(changes=changes) for name, changes in CASES.items()}
     results["whole"] = run(True, 10)
     with suppress(KeyboardInterrupt):

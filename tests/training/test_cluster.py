@@ -54,3 +54,10 @@ def test_only_one_of_them_prints_and_saves(folder):
     assert printed == saved.metrics | {"run": str(folder / "cli")}
     alone = train(make_settings("spurious", epochs=2, limit=500))
     torch.testing.assert_close(saved.predictions()[2], alone.test.logits, atol=1e-5, rtol=0)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the threads' names from /proc")
+@pytest.mark.parametrize("rank", range(2))
+def test_no_thread_of_the_group_is_left_to_abort_the_exit(folder, rank):
+    threads = (folder / f"threads-{rank}").read_text()
+    assert threads and "gloo" not in threads
