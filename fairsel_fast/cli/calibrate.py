@@ -10,7 +10,7 @@ from fairsel_fast.cli.columns import Columns, File, takes_columns
 from fairsel_fast.cli.errors import errors_in_flags, keywords_as_flags
 from fairsel_fast.cli.output import JsonFlag, exit_on_bad_input, print_json, show, warn
 from fairsel_fast.cli.progress import reporting
-from fairsel_fast.common.atomic import check_folder_of
+from fairsel_fast.common.atomic import check_new_path
 
 if TYPE_CHECKING:
     from fairsel_fast.data.predictions import Predictions
@@ -111,7 +111,7 @@ def _check_outputs(target: Path | None, out: Path | None, save: Path | None) -> 
     if save and (save.exists() or (out and save.resolve() == out.resolve())):
         raise ValueError(f"{save} is taken, and is never overwritten; name a new file for --save")
     if save:
-        check_folder_of(save)
+        check_new_path(save)
 
 
 def _fit(calibrator: "GroupCalibrator", rows: "Predictions") -> "Effect":

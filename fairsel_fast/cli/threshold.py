@@ -10,7 +10,7 @@ from fairsel_fast.cli.columns import Columns, File, takes_columns
 from fairsel_fast.cli.errors import errors_in_flags, flag_of, keywords_as_flags
 from fairsel_fast.cli.output import JsonFlag, exit_on_bad_input, print_json, show
 from fairsel_fast.cli.progress import reporting
-from fairsel_fast.common.atomic import check_folder_of
+from fairsel_fast.common.atomic import check_new_path
 
 if TYPE_CHECKING:
     from fairsel_fast.decisions.rule import ThresholdRule
@@ -144,9 +144,7 @@ def _check_options(
     if out is not None and out.suffix.lower() == ".json":
         raise ValueError("--out is a table of decisions; --save RULE.json saves the rule")
     if (save := given.get("save")) is not None:
-        if save.exists():
-            raise ValueError(f"{save} exists, and is never overwritten; name a new file")
-        check_folder_of(save)
+        check_new_path(save)
         if out is not None and save.resolve() == out.resolve():
             raise ValueError("--save and --out name the same file")
 

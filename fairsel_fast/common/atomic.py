@@ -25,8 +25,10 @@ def atomic(path: Path, suffix: str = PARTIAL) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def check_folder_of(path: Path) -> None:
-    """Refuse a place that cannot be written to, before another output is."""
+def check_new_path(path: Path) -> None:
+    """Refuse a place that is taken or cannot be written to, before any output is written."""
+    if path.exists():
+        raise ValueError(f"{path} exists, and is never overwritten; name a new file")
     nearest = next(folder for folder in path.absolute().parents if folder.exists())
     if not nearest.is_dir():
         raise ValueError(f"cannot write {path}: {nearest.name} is a file, not a folder")

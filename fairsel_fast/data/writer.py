@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fairsel_fast.common.atomic import atomic, check_folder_of
+from fairsel_fast.common.atomic import atomic, check_new_path
 from fairsel_fast.data.files import content_suffix
 from fairsel_fast.data.formats.source import Database
 from fairsel_fast.data.header import name_key
@@ -26,9 +26,7 @@ _OTHER_PACKINGS = {".bz2", ".xz", ".zip", ".zst"}
 
 def check_new_file(out: Path) -> None:
     """Refuse a name that `write_with_columns` would, before any long work."""
-    if out.exists():
-        raise ValueError(f"{out} exists, and is never overwritten; name a new file")
-    check_folder_of(out)
+    check_new_path(out)
     packed = out.suffix.lower() == ".gz"
     unwritten = _UNWRITTEN | {".parquet"} if packed else _UNWRITTEN
     if content_suffix(out) in unwritten or out.suffix.lower() in _OTHER_PACKINGS:

@@ -9,7 +9,7 @@ from generated import FLOATS, batch, on, relative_error
 
 import fairsel_fast as fs
 from fairsel_fast.ops import sufficiency as ops
-from fairsel_fast.ops import sufficiency_twin
+from fairsel_fast.ops import sufficiency_eager, sufficiency_twin
 from fairsel_fast.ops.sufficiency_eager import sufficiency_losses
 
 LEAVES = ("features", "weight", "bias")
@@ -131,6 +131,7 @@ def test_exact_backward_in_chunks(device, monkeypatch, reduction):
 @pytest.mark.parametrize(("routed", "dtype"), [(False, torch.bfloat16), (True, torch.float64)])
 def test_matrix_products(isa, monkeypatch, exact, groups, classes, reduction, routed, dtype):
     monkeypatch.setattr(ops, "CHUNK_RESIDUALS", 3000)
+    monkeypatch.setattr(sufficiency_eager, "CHUNK_RESIDUALS", 3000)
     # The width takes two vectors, one vector and single numbers on each instruction set.
     tensors = batch(50, 63, groups, classes, dtype, exact, ignored=0.2)
 
