@@ -1,14 +1,13 @@
 """What the commands write: it reads back as it was, and a full disk spoils no earlier file."""
 
-import resource
 import shutil
-from contextlib import contextmanager
 from pathlib import Path
 
 import downloads
 import numpy as np
 import pytest
 from commands import fairsel, parsed
+from full_disk import room_for
 
 import fairsel_fast as fs
 
@@ -28,16 +27,6 @@ def write_scores(groups=("a", "b"), **more):
 
 def files():
     return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
-
-
-@contextmanager
-def room_for(size):
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 @pytest.mark.parametrize(

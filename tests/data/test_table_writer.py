@@ -1,10 +1,10 @@
 import csv
-import resource
 
 import numpy as np
 import polars
 import pytest
 import torch
+from full_disk import room_for
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -104,11 +104,6 @@ def test_what_cannot_be_written_leaves_nothing(tmp_path, name, values, message):
 
 def test_a_write_that_fails_halfway_leaves_nothing(tmp_path):
     table = table_of(tmp_path, [["x"], *[["some text"]] * 5000])
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, limits[1]))
-    try:
-        with pytest.raises(ValueError, match=r"cannot write .*o\.csv"):
-            write_with_columns(table, tmp_path / "o.csv", {"n": np.arange(5000)})
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    with pytest.raises(ValueError, match=r"cannot write .*o\.csv"), room_for(10_000):
+        write_with_columns(table, tmp_path / "o.csv", {"n": np.arange(5000)})
     assert [path.name for path in tmp_path.iterdir()] == ["in.csv"]

@@ -2,13 +2,13 @@
 
 import io
 import math
-import resource
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from full_disk import room_for
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 from rich.console import Console
@@ -225,11 +225,6 @@ def test_a_disk_that_fills_at_the_last_picture_leaves_the_earlier_comparison(tmp
     figures = {name: Figure((0.2, 0.2)) for name in PICTURES}
     figures["reliability"] = noisy = Figure((1, 1))
     noisy.figimage(np.random.default_rng(0).random((130, 130, 3)))
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, limits[1]))
-    try:
-        with pytest.raises(OSError, match=r"reliability\.png"):
-            save_comparison(made(NONE_FOR_B), tmp_path)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    with pytest.raises(OSError, match=r"reliability\.png"), room_for(10_000):
+        save_comparison(made(NONE_FOR_B), tmp_path)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

@@ -2,13 +2,13 @@ import json
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
 from dataclasses import replace
 
 import downloads
 import pytest
 import torch
 from commands import fairsel, parsed
+from full_disk import room_for
 
 from fairsel_fast.training import is_finished, make_settings, read_run, train
 from fairsel_fast.training.folder import claim_folder
@@ -86,17 +86,6 @@ def test_all_state_is_in_the_checkpoint(tmp_path, changes, after):
     assert_same_run(tmp_path / "broken", tmp_path / "whole")
 
 
-@contextmanager
-def no_file_beyond(size):
-    resource = pytest.importorskip("resource")
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-
-
 # The weights take 6 kB, the predictions 14 kB, and a checkpoint 19 kB.
 @pytest.mark.parametrize(
     ("after", "size", "file"),
@@ -108,7 +97,7 @@ def test_a_full_disk_costs_no_saved_epoch(tmp_path, monkeypatch, after, size, fi
     interrupted(settings, out, after)
     before = {path: path.read_bytes() for path in out.iterdir()}
     command = "train spurious --epochs 3 --limit 600 --out full --resume"
-    with no_file_beyond(size):
+    with room_for(size):
         result = fairsel(command)
     assert (result.exit_code, f"full/{file}" in result.stderr) == (2, True)
     assert {path: path.read_bytes() for path in before} == before
