@@ -5,7 +5,7 @@ import shutil
 from typing import NamedTuple
 
 import pytest
-from cuda_on_host.host_build import CSRC, build_module, in_parallel, run_pytest
+from cuda_on_host.host_build import CSRC, build_module, run_pytest
 
 pytestmark = pytest.mark.cuda_on_host
 
@@ -86,27 +86,27 @@ FAULTS = {
 }
 
 
-@pytest.fixture(scope="module")
-def runs(stand_in, tmp_path_factory):
-    """Each fault's run, or None if its place in the sources is gone."""
-    root = tmp_path_factory.mktemp("faults")
-
-    def plant_and_run(name):
-        fault, folder = FAULTS[name], root / name.replace(" ", "_")
-        csrc = shutil.copytree(CSRC, folder / "csrc")
-        source = csrc / "cuda" / fault.file
-        if source.read_text().count(fault.right) != 1:
-            return None
-        source.write_text(source.read_text().replace(fault.right, fault.wrong))
-        build_module(folder, stand_in, csrc, fault.op.kernels)
-        return run_pytest(folder, fault.order, "-x", f"tests/kernels/{fault.op.test}")
-
-    return dict(zip(FAULTS, in_parallel(plant_and_run, FAULTS), strict=True))
+# Each fault costs a build and a sanitized process, so a plain run plants only these.
+ALWAYS = ("index past the input", "missing block barrier")
 
 
 @pytest.mark.parametrize("name", FAULTS)
-def test_a_planted_fault_is_caught(runs, name):
-    fault, run = FAULTS[name], runs[name]
-    assert run, f"{fault.file} must hold {fault.right!r} once; plant this fault somewhere else"
+def test_a_fault_has_one_place_in_the_sources(name):
+    fault = FAULTS[name]
+    found = (CSRC / "cuda" / fault.file).read_text().count(fault.right)
+    assert found == 1, f"{fault.file} must hold {fault.right!r} once; plant this fault elsewhere"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=() if name in ALWAYS else pytest.mark.slow) for name in FAULTS],
+)
+def test_a_planted_fault_is_caught(stand_in, tmp_path, name):
+    fault = FAULTS[name]
+    csrc = shutil.copytree(CSRC, tmp_path / "csrc")
+    source = csrc / "cuda" / fault.file
+    source.write_text(source.read_text().replace(fault.right, fault.wrong))
+    build_module(tmp_path, stand_in, csrc, fault.op.kernels)
+    run = run_pytest(tmp_path, fault.order, "-x", f"tests/kernels/{fault.op.test}")
     assert run.returncode != 0, run.stdout
     assert re.search(fault.report, run.stdout, re.DOTALL), run.stdout
