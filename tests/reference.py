@@ -42,23 +42,23 @@ def coverage(labels, groups, predictions, rank, min_count=1, positive_class=1, u
     def by_group(chosen):
         return np.bincount(index[chosen], minlength=len(every_name))[known]
 
-    steps = []
+    group_rows, steps = by_group(slice(None)), []
     with np.errstate(invalid="ignore"):
         for threshold in np.unique(rank)[::-1]:
             accepted, entering = rank >= threshold, rank == threshold
-            positives = by_group(accepted & positive)
+            group_accepted, positives = by_group(accepted), by_group(accepted & positive)
             precision = by_group(accepted & positive & right) / positives
             steps.append(
                 {
                     "row": entering.argmax(),
                     "weight": entering.mean(),
-                    "group_weight": by_group(entering) / by_group(slice(None)),
+                    "group_weight": by_group(entering) / group_rows,
                     "accepted": accepted.sum(),
                     "coverage": accepted.mean(),
                     "accuracy": right[accepted].mean(),
-                    "group_accepted": by_group(accepted),
-                    "group_coverage": by_group(accepted) / by_group(slice(None)),
-                    "group_accuracy": by_group(accepted & right) / by_group(accepted),
+                    "group_accepted": group_accepted,
+                    "group_coverage": group_accepted / group_rows,
+                    "group_accuracy": by_group(accepted & right) / group_accepted,
                     "group_predicted_positives": positives,
                     "group_precision": np.where(positives >= min_count, precision, np.nan),
                 }

@@ -40,19 +40,18 @@ def run_compiler(*arguments: str | Path) -> None:
     assert result.returncode == 0, result.stderr
 
 
-def build_stand_in(folder: Path) -> list[Path]:
-    """The objects that every module needs. They hold no kernel, and are not sanitized."""
+def build_stand_in(folder: Path) -> None:
+    """Compiles the objects that every module needs. They hold no kernel, and are not sanitized."""
     includes = [
         f"-I{path}" for path in (CSRC, pybind11.get_include(), sysconfig.get_path("include"))
     ]
 
-    def compile_one(source: Path) -> Path:
+    def compile_one(source: Path) -> None:
         speed = "-O0" if source.name == "bindings.cpp" else "-O2"
         output = folder / f"{source.stem}.o"
         run_compiler(speed, "-fcf-protection=none", *includes, "-c", source, "-o", output)
-        return output
 
-    return in_parallel(compile_one, sorted(STAND_IN.glob("*.cpp")))
+    in_parallel(compile_one, sorted(STAND_IN.glob("*.cpp")))
 
 
 def build_module(folder: Path, stand_in: list[Path], csrc: Path, kernels: Iterable[str]) -> None:
