@@ -3,6 +3,7 @@
 from functools import cache
 from statistics import mean
 
+import numpy as np
 import pytest
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
@@ -104,3 +105,11 @@ def test_a_gpu_run_matches_a_cpu_run(method):
     gpu, cpu = (spurious(method, 0, epochs=2, device=name).test.areas for name in ("cuda", "cpu"))
     assert gpu.accuracy_area == pytest.approx(cpu.accuracy_area, abs=0.005)
     assert gpu.precision_gap_area == pytest.approx(cpu.precision_gap_area, abs=0.05)
+
+
+def test_lam_may_be_an_array_of_one_number():
+    plain, array = (
+        train(make_settings("spurious", epochs=1, limit=300, lam=lam)).test.logits
+        for lam in (0.5, np.array(0.5))
+    )
+    torch.testing.assert_close(array, plain)

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 
 from fairsel_fast.data.splits import Batch, Split, Splits
-from fairsel_fast.metrics.columns import number
 from fairsel_fast.training.engine import Engine
 from fairsel_fast.training.model import Classifier
 
@@ -104,7 +103,9 @@ def check_count(name: str, value: Any, most: int = 1_000_000) -> None:
 
 
 def check_number(name: str, value: float, zero: bool = False) -> None:
-    if not (0 < number(name, value) < math.inf or (zero and value == 0)):
+    if isinstance(value, str):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    if not (0 < value < math.inf or (zero and value == 0)):
         bound = "at least" if zero else "above"
         raise ValueError(f"{name} must be finite and {bound} 0, not {value}")
 
