@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fairsel_fast.cli.columns import Columns, File, takes_columns
+from fairsel_fast.cli.columns import Columns, File, IndependentColumns, takes_columns
 from fairsel_fast.cli.errors import errors_in_flags, keywords_as_flags
 from fairsel_fast.cli.output import JsonFlag, exit_on_bad_input, print_json, show, warn
 from fairsel_fast.cli.progress import reporting
@@ -25,7 +25,7 @@ def _path(metavar: str, text: str) -> Any:
 @takes_columns
 def calibrate(
     file: File,
-    columns: Columns,
+    columns: IndependentColumns,
     apply: Annotated[Path | None, _path("OTHER_FILE", "Other rows to calibrate.")] = None,
     out: Annotated[Path | None, _path("NEW_FILE", "For those rows, with their new scores.")] = None,
     save: Annotated[Path | None, _path("NEW.json", "Keep the maps for later.")] = None,

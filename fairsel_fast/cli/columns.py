@@ -17,7 +17,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import typer
 
@@ -46,11 +46,13 @@ def _panel(title: str) -> Callable[..., Any]:
 
 
 _label, _group, _score = _panel("Labels"), _panel("Groups"), _panel("Scores (name one kind)")
-_rows = _panel("Weights, and a second file")
+_rows = _panel("Weights, clusters, and a second file")
 
 
 @dataclass(frozen=True)
 class Columns:
+    takes_clusters: ClassVar[bool] = True
+
     label: Annotated[str | None, _label("COL", "The true class, counted from 0.")] = None
     label_cut: Annotated[float | None, _label("X", "The label is 1 from this value up.")] = None
     positive: Annotated[str | None, _label("VALUE", "Of two words, the one that is class 1.")] = (
@@ -82,6 +84,9 @@ class Columns:
     cut: Annotated[float | None, _score("X", "Predict 1 above this value.")] = None
 
     weight: Annotated[str | None, _rows("COL", "How much each row counts.")] = None
+    cluster: Annotated[
+        str | None, _rows("COL", "Rows that share this id, as a patient's do, are not independent.")
+    ] = None
     join: Annotated[Path | None, _rows("FILE", "A file with the labels or groups.")] = None
     id: Annotated[str | None, _rows("COL", "The id that matches rows between files.")] = None
     join_id: Annotated[str | None, _rows("COL", "Its name in the joined file, if other.")] = None
@@ -113,6 +118,8 @@ class Columns:
             identity_cut=self.identity_cut,
             by_label=self.by_label and groups,
             weight=self.weight if labels else None,
+            cluster=self.cluster if labels else None,
+            suggest_cluster=self.takes_clusters,
             cut=self.cut,
             classes=Classes(self.label_cut, self.positive, self.classes or ()),
             id=self.id if labels or join else None,
@@ -160,6 +167,11 @@ class Columns:
         return given
 
     def _check(self, labels: bool, groups: bool) -> None:
+        if self.cluster is not None and not self.takes_clusters:
+            raise ValueError(
+                "this command takes no --cluster: it treats rows as independent, "
+                "so give it one row from each cluster"
+            )
         if labels and self.label is None:
             raise ValueError("name the column of true classes with --label COL")
         if groups and not (self.group or self.identity):
@@ -181,9 +193,19 @@ class Columns:
         return all(table.has(name) for names in (self.group or (), *parts) for name in names)
 
 
+@dataclass(frozen=True)
+class IndependentColumns(Columns):
+    """For a command that cannot allow for clusters. It knows the flag only to say so."""
+
+    takes_clusters: ClassVar[bool] = False
+
+    cluster: Annotated[str | None, typer.Option(hidden=True)] = None
+
+
 def takes_columns(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command every flag of `Columns`, gathered in its parameter `columns`."""
-    flags = inspect.signature(Columns).parameters
+    """Gives a command every flag of the class of its parameter `columns`, gathered in that."""
+    kind = inspect.signature(command).parameters["columns"].annotation
+    flags = inspect.signature(kind).parameters
     parameters = [
         each.replace(kind=each.KEYWORD_ONLY)
         for name, own in inspect.signature(command).parameters.items()
@@ -192,7 +214,7 @@ def takes_columns(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def with_flags(**given: Any) -> None:
-        columns = Columns(**{name: given.pop(name) for name in flags})
+        columns = kind(**{name: given.pop(name) for name in flags})
         command(columns=columns, **given)
 
     with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

@@ -15,6 +15,7 @@ _FLAGS = {
     "scores": "--score",
     "predictions": "--prediction",
     "weights": "--weight",
+    "clusters": "--cluster",
 }
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fairsel_fast.cli.columns import Columns, File, takes_columns
+from fairsel_fast.cli.columns import Columns, File, IndependentColumns, takes_columns
 from fairsel_fast.cli.errors import errors_in_flags, flag_of, keywords_as_flags
 from fairsel_fast.cli.output import JsonFlag, exit_on_bad_input, print_json, show
 from fairsel_fast.cli.progress import reporting
@@ -63,7 +63,7 @@ def threshold(
         int | None, _choice("K", "The class that is flagged.", default="1")
     ] = None,
     rule: Annotated[Path | None, _choice("RULE.json", "Or use a saved rule on FILE.")] = None,
-    columns: Columns,
+    columns: IndependentColumns,
     save: Annotated[Path | None, _file("RULE.json", "Save the rule in this new file.")] = None,
     out: Annotated[
         Path | None, _file("NEW_FILE", "Copy FILE to here, with each row's decision.")
@@ -160,7 +160,7 @@ def _choose(file: Path, columns: Columns, options: dict[str, Any]) -> "Threshold
     return replace(rule, columns=predictions.score_columns)
 
 
-def _columns_for(rule: "ThresholdRule", columns: Columns) -> Columns:
+def _columns_for(rule: "ThresholdRule", columns: IndependentColumns) -> IndependentColumns:
     """The score flags that the user gave, or else those that the rule was made with."""
     flag = _SCORE_FLAGS[rule.kind]
     named = [name for name in _SCORE_FLAGS.values() if getattr(columns, name)]

@@ -36,16 +36,37 @@ class Ids:
 
     def read(self) -> NDArray[Any]:
         """Integers, which sort fastest, or else text. `7.0` is `7`; `007` is not."""
-        table, cell = self.table, self.table.cell(self.column)
-        if table.types()[cell] in ("INTEGER", "UINTEGER", "BIGINT"):
-            ids = table.array(f"{cell}::BIGINT")
-        else:
-            ids = self._from_text()
+        ids = self._with_gaps()
         if np.ma.is_masked(ids):
-            raise table.cell_error(self.column, int(ids.mask.argmax()), "an id")
+            raise self.table.cell_error(self.column, int(ids.mask.argmax()), "an id")
         return np.asarray(ids)
 
-    def _from_text(self) -> Any:
+    def repeated(self) -> str | None:
+        """A sentence on the rows that repeat an id, if any do. An empty cell repeats none."""
+        ids = self._with_gaps()
+        present = np.ma.compressed(ids)
+        if present.dtype != object and np.diff(np.sort(present)).all():
+            return None  # The usual case, at a tenth of the cost of numbering the ids.
+        numbers, _ = _numbered(present, present[:0])
+        later = np.zeros(len(ids), np.bool_)
+        later[~np.ma.getmaskarray(ids)] = _repeats(numbers, np.bincount(numbers))
+        return self.sentence(later, "that repeat an id")
+
+    def sentence(self, chosen: NDArray[np.bool_], which: str) -> str | None:
+        """How many rows are chosen, with the first few; None if none is."""
+        rows = np.flatnonzero(chosen)
+        if not rows.size:
+            return None
+        shown = [repr(self.table.written(self.column, row)[:40]) for row in rows[:_EXAMPLES]]
+        shown[0] += f" in {self.table.locate(rows[0])}"
+        more = ", ..." if len(rows) > _EXAMPLES else ""
+        count = f"{len(rows):,} of {len(chosen):,}"
+        return f"Rows of {self.table.path} {which}: {count} ({', '.join(shown)}{more})"
+
+    def _with_gaps(self) -> Any:
+        cell = self.table.cell(self.column)
+        if self.table.types()[cell] in ("INTEGER", "UINTEGER", "BIGINT"):
+            return self.table.array(f"{cell}::BIGINT")
         text = self.table.text(self.column)
         rest = f"substr({text}, 2)"  # After an apostrophe that a command added.
         tidy = rf"""CASE WHEN lower({text}) IN ('', 'nan', '#n/a') THEN NULL
@@ -56,14 +77,6 @@ class Ids:
                     WHERE TRY_CAST(id AS BIGINT)::VARCHAR IS DISTINCT FROM id LIMIT 1"""
         has_words = self.table.execute(query).fetchall()
         return self.table.array(tidy if has_words else f"({tidy})::BIGINT")
-
-    def describe(self, chosen: NDArray[np.bool_]) -> str:
-        """How many rows are chosen, with the first few."""
-        rows = np.flatnonzero(chosen)
-        shown = [repr(self.table.written(self.column, row)[:40]) for row in rows[:_EXAMPLES]]
-        shown[0] += f" in {self.table.locate(rows[0])}"
-        more = ", ..." if len(rows) > _EXAMPLES else ""
-        return f"{len(rows):,} of {len(chosen):,} ({', '.join(shown)}{more})"
 
 
 @dataclass(frozen=True)
@@ -81,10 +94,7 @@ def match(first: Ids, second: Ids) -> Match:
     our_counts, their_counts = (np.bincount(ids, minlength=size) for ids in (ours, theirs))
     here, there = first.table.path, second.table.path
 
-    def sentence(ids: Ids, chosen: NDArray[np.bool_], rows: str) -> str | None:
-        return f"Rows of {ids.table.path} {rows}: {ids.describe(chosen)}" if chosen.any() else None
-
-    if repeats := sentence(second, _repeats(theirs, their_counts), "that repeat an id"):
+    if repeats := second.sentence(_repeats(theirs, their_counts), "that repeat an id"):
         raise ValueError(f"{repeats}. Keep one row for each id")
     row_of = np.full(size, NO_MATCH)
     row_of[theirs] = np.arange(len(theirs))
@@ -96,9 +106,9 @@ def match(first: Ids, second: Ids) -> Match:
         )
     return Match(
         rows,
-        unmatched=sentence(first, rows == NO_MATCH, f"whose id is not in {there}"),
-        unused=sentence(second, our_counts[theirs] == 0, f"whose id is not in {here}"),
-        repeated=sentence(first, _repeats(ours, our_counts), "that repeat an id"),
+        unmatched=first.sentence(rows == NO_MATCH, f"whose id is not in {there}"),
+        unused=second.sentence(our_counts[theirs] == 0, f"whose id is not in {here}"),
+        repeated=first.sentence(_repeats(ours, our_counts), "that repeat an id"),
     )
 
 
@@ -110,6 +120,7 @@ class Joined:
         self._first, self._id, self._join = first, id, join
         self.names = [*self._second.names, *first.names]
         self.notes: list[str] = []
+        self.repeated: str | None = None  # As in `Match`.
 
     def tables_of(self, columns: Sequence[str]) -> dict[str, Table]:
         """Where to read each column: in the joined file if it has it. The tables' rows match."""
@@ -128,8 +139,7 @@ class Joined:
                 raise ValueError(f"{found.unmatched}. --drop-unmatched measures the others alone")
             self.notes.append(f"{found.unmatched}. They are left out.")
             first.take(np.flatnonzero(found.rows != NO_MATCH))
-        if found.repeated:
-            self.notes.append(f"{found.repeated}. Each counts as a row of its own.")
+        self.repeated = found.repeated
         if found.unused:
             self.notes.append(f"{found.unused}. They have no score, and are not used.")
         second.take(found.rows[found.rows != NO_MATCH])

@@ -53,6 +53,12 @@ class Classes:
                 "give one column of scores, and one --class NAME, for each class"
             )
 
+    def words(self) -> list[str] | None:
+        """The classes' words in class order, as far as the flags and the cells read have told."""
+        if self.names:
+            return list(self.names)
+        return None if self.positive is None else [f"not {self.positive}", self.positive]
+
     def name_of(self, index: int) -> str:
         return self.names[index] if self.names else str(index)
 

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fairsel_fast.data.header import matching, title_of
+from fairsel_fast.data.header import matching, name_key, title_of
 from fairsel_fast.data.names import other_names
 from fairsel_fast.data.predictions import grouping
-from fairsel_fast.data.predictions.joins import Join, Joined, align
+from fairsel_fast.data.predictions.clusters import read_clusters, repeats_note
+from fairsel_fast.data.predictions.joins import Ids, Join, Joined, align
 from fairsel_fast.data.predictions.labels import Classes
 from fairsel_fast.data.table import Table
 from fairsel_fast.data.writer import write_with_columns
@@ -29,11 +30,14 @@ class Predictions:
     `scores` maps a keyword of the metrics, such as `"logits"`, to its column, or to one column for
     each class. Several `group` columns are intersected. Rows whose group is among `unknown_groups`
     belong to no group; `""` or `"nan"` there stands for a missing value. docs/files.md explains
-    the other options, under their flags.
+    the other options, under their flags. `suggest_cluster` lets the note on repeated ids advise
+    `--cluster`.
 
     Attributes:
         labels, groups, weights: as the metrics take them, or None.
+        clusters: an integer code for each row, or None.
         scores: the keyword arguments that hold the scores, such as `{"logits": array}`.
+        class_names: the classes' words in class order, or None if they have only numbers.
         notes: what a user should be told about the reading, as sentences.
     """
 
@@ -49,6 +53,8 @@ class Predictions:
         identity_cut: float | None = None,
         by_label: bool = False,
         weight: str | None = None,
+        cluster: str | None = None,
+        suggest_cluster: bool = False,
         cut: float | None = None,
         classes: Classes | None = None,
         id: str | None = None,
@@ -67,7 +73,10 @@ class Predictions:
         self.notes: list[str] = []
         self._origins: dict[str, tuple[Table, list[str]]] = {}
 
-        facts = [name for name in (label, *groups, weight) if name is not None]
+        # Ids that serve as clusters are the first file's, though both files have them.
+        by_id = cluster is not None and id is not None and name_key(cluster) == name_key(id)
+        named = (label, *groups, weight, None if by_id else cluster)
+        facts = [name for name in named if name is not None]
         hints = [*facts, *identities, *(part for each in identities for part in each.split(","))]
         self._table = _open(path, scores, id, hints)
         joined = None if join is None else Joined(self._table, str(id), join, hints)
@@ -78,6 +87,10 @@ class Predictions:
             home = dict.fromkeys(names, self._table)
         else:
             home, self.notes = joined.tables_of(names), joined.notes
+        if id is not None and not by_id:
+            repeated = Ids(self._table, id).repeated() if joined is None else joined.repeated
+            if repeated:
+                self.notes.append(repeats_note(repeated, id, suggest_cluster and cluster is None))
 
         self._own_facts = [x for x in (label, *groups) if x is not None and home[x] is self._table]
 
@@ -86,7 +99,11 @@ class Predictions:
             self.labels = self._classes.labels(home[label], label)
             self._origins["labels"] = home[label], [label]
         self.scores = self._read_scores(scores)
+        self.class_names = self._classes.words() or self._score_titles()
         self.weights = None if weight is None else self._read_weights(home[weight], weight)
+        self.clusters = None
+        if cluster is not None:
+            self.clusters = read_clusters(self._table if by_id else home[cluster], cluster)
         self.groups: NamedGroups | Identities | None = None
         cells = self._label_cells() if by_label else None
         if groups:
@@ -104,7 +121,7 @@ class Predictions:
     def arguments(self) -> dict[str, Any]:
         """The keyword arguments of a metric. What was not named is left out."""
         named: dict[str, Any] = {"labels": self.labels, "groups": self.groups, **self.scores}
-        named |= {"cut": self.cut, "weights": self.weights}
+        named |= {"cut": self.cut, "weights": self.weights, "clusters": self.clusters}
         return {keyword: value for keyword, value in named.items() if value is not None}
 
     @property
@@ -196,6 +213,11 @@ class Predictions:
                 table.check_thousands_points(names[0])
                 read[keyword] = table.numbers(names[0])
         return read
+
+    def _score_titles(self) -> list[str] | None:
+        """The names of the score columns, where each class has one."""
+        names = next(iter(self.score_columns.values()))
+        return [title_of(self._table.spelling(x)) for x in names] if len(names) > 1 else None
 
     def _read_by_class(self, names: Sequence[str]) -> NDArray[np.float64]:
         table = self._table
