@@ -23,6 +23,7 @@ using ContextArgs = std::tuple<int, int, Address, py::handle>;
 using ScoredArgs = std::tuple<int64_t, ArrayArgs, ArrayArgs, ArrayArgs, GroupArgs, int64_t, int,
                               double, int64_t, int64_t>;
 using RankedArgs = std::tuple<int64_t, Address, Address, int64_t, int64_t, Address>;
+using StepArgs = std::tuple<int64_t, Address, Address>;
 using BatchArgs = std::tuple<int64_t, int64_t, int64_t, int64_t, ArrayArgs, Address, Address,
                              Address, Address, Address, Address, int64_t, int>;
 
@@ -64,6 +65,11 @@ ScoredRows scored_rows(const ScoredArgs& args) {
 RankedRows ranked_rows(const RankedArgs& args) {
   const auto& [size, flags, groups, words, num_groups, weights] = args;
   return {size, at<uint8_t>(flags), at<int32_t>(groups), words, num_groups, at<double>(weights)};
+}
+
+Steps steps(const StepArgs& args) {
+  const auto& [count, ends, tables] = args;
+  return {count, at<int64_t>(ends), at<double>(tables)};
 }
 
 SufficiencyBatch sufficiency_batch(const BatchArgs& args) {
@@ -111,10 +117,36 @@ void bind_backend(py::module_ module) {
   bind("scan_ranked", [](ContextArgs call, RankedArgs rows, double min_count, Address levels,
                          Address order, uint64_t seed, int64_t first_draw, Address sources,
                          double wrong_factor, int64_t draws, Address totals) {
-    Kernels::scan_ranked(context(call),
-                         {ranked_rows(rows), min_count, at<double>(levels), at<int32_t>(order),
-                          seed, first_draw, at<int32_t>(sources), wrong_factor, draws},
-                         at<double>(totals));
+    Kernels::scan_ranked(
+        context(call), {ranked_rows(rows), min_count, at<double>(levels), at<int32_t>(order), seed,
+                        first_draw, at<int32_t>(sources), wrong_factor, draws, at<double>(totals)});
+  });
+  bind("ranked_areas", [](ContextArgs call, RankedArgs rows, Address confidence, int32_t min_count,
+                          Address areas, Address counts) {
+    Kernels::ranked_areas(context(call), {ranked_rows(rows), at<double>(confidence)}, min_count,
+                          {at<double>(areas), at<int64_t>(counts)});
+  });
+  bind("ranked_pairs", [](ContextArgs call, RankedArgs rows, Address rated, Address sums) {
+    Kernels::ranked_pairs(context(call), {ranked_rows(rows), at<uint8_t>(rated), at<double>(sums)});
+  });
+  bind("ranked_risk", [](ContextArgs call, RankedArgs rows, double max_risk, Address sums) {
+    Kernels::ranked_risk(context(call), {ranked_rows(rows), max_risk, at<double>(sums)});
+  });
+  bind("ranked_positives", [](ContextArgs call, RankedArgs rows, Address starts, Address places,
+                              Address weight_before, Address group_weights) {
+    Kernels::ranked_positives(context(call),
+                              {ranked_rows(rows), at<int64_t>(starts), at<int32_t>(places),
+                               at<double>(weight_before), at<double>(group_weights)});
+  });
+  bind("tally_rows", [](ContextArgs call, RankedArgs rows, StepArgs tables, int64_t kinds,
+                        Address units, int64_t buckets, uint64_t seed) {
+    Kernels::tally_rows(context(call), {ranked_rows(rows), steps(tables), kinds, at<int32_t>(units),
+                                        buckets, seed});
+  });
+  bind("tally_windows", [](ContextArgs call, RankedArgs rows, StepArgs tables, Address offsets,
+                           Address values, int64_t length, int64_t width) {
+    Kernels::tally_windows(context(call), {ranked_rows(rows), steps(tables), at<int32_t>(offsets),
+                                           at<uint8_t>(values), length, width});
   });
   bind("shuffle_blocks", [](ContextArgs call, int64_t rows, int64_t blocks, Address starts,
                             uint64_t seed, int64_t first_draw, int64_t draws, Address sources) {

@@ -5,9 +5,11 @@
 #include "common/class_confidence.h"
 #include "common/context.h"
 #include "common/coverage.h"
+#include "common/ranked_sums.h"
 #include "common/scan_ranked.h"
 #include "common/score_bins.h"
 #include "common/sufficiency.h"
+#include "common/tally.h"
 
 namespace fairsel {
 
@@ -17,16 +19,22 @@ using AllocateCurves = std::function<CurvesOutput(int64_t points)>;
 struct Cpu;
 struct Cuda;
 
-// Each function is specialised in the file of its name under cpu/ and cuda/. All need one row or
-// more.
+// Each function is specialised under cpu/ and cuda/, in the file of its name or of the function
+// that it follows. All need one row or more.
 template <typename Device>
 struct Backend {
   static bool coverage_areas(const Context&, const ScoredRows&, int32_t min_count, AreasOutput);
+  static void ranked_areas(const Context&, const RankedRecords&, int32_t min_count, AreasOutput);
   // `points` of 0 asks for every distinct threshold.
   static bool coverage_curves(const Context&, const ScoredRows&, int64_t points,
                               const AllocateCurves&);
   static bool rank_rows(const Context&, const ScoredRows&, RankOutput);
-  static void scan_ranked(const Context&, const ScanInput&, double* totals);
+  static void scan_ranked(const Context&, const ScanInput&);
+  static void ranked_pairs(const Context&, const PairsInput&);
+  static void ranked_risk(const Context&, const RiskInput&);
+  static void ranked_positives(const Context&, const PositivesInput&);
+  static void tally_rows(const Context&, const RowTally&);
+  static void tally_windows(const Context&, const WindowTally&);
   static void shuffle_blocks(const Context&, const BlockShuffle&);
   static void class_confidence(const Context&, const ClassLogits&, ClassOutput);
   static bool score_bins(const Context&, const BinnedRows&, BinsOutput);

@@ -20,6 +20,13 @@ struct AreasOutput {
   int64_t* counts;  // [groups, kOutcomes]
 };
 
+struct AreasInput {
+  int64_t size;
+  int64_t groups;
+  int64_t unknown_group;  // The index of the group that takes no part in the gap, or -1.
+  int32_t min_count;
+};
+
 struct CurvesOutput {
   double* confidence;  // [points]
   int64_t* counts;     // [groups, kOutcomes, points], of the rows accepted at each point.

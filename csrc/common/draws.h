@@ -4,6 +4,8 @@
 // differently.
 #pragma once
 
+#include <math.h>
+
 #include "common/scalars.h"
 
 namespace fairsel {
@@ -32,6 +34,49 @@ FAIRSEL_INLINE Words copies_of_row(uint64_t row_key, Words draws) {
   return copies;
 }
 
+constexpr int64_t kShortBlock = 1024;
+
+// One block of rows in one draw.
+struct ShuffledBlock {
+  int64_t begin;
+  int64_t end;
+  uint64_t key;
+  int32_t* out;
+
+  FAIRSEL_INLINE bool is_short() const { return end - begin <= kShortBlock; }
+
+  // Fisher and Yates's shuffle, from the inside out. Each swap waits for the one before.
+  FAIRSEL_INLINE void swap_all() const {
+    for (int64_t row = begin; row < end; ++row) {
+      const unsigned __int128 word = random_word(key, row);
+      const int64_t place = begin + static_cast<int64_t>(word * (row - begin + 1) >> 64);
+      out[row] = place < row ? out[place] : 0;
+      out[place] = static_cast<int32_t>(row);
+    }
+  }
+
+  // For long blocks, as ties make: a Feistel network on a square of places that holds the block,
+  // repeated until it lands inside. No row waits for another, so any rows can be done alone.
+  FAIRSEL_INLINE void encipher(int64_t first, int64_t last) const {
+    const uint32_t size = end - begin, side = sqrt(size - 1.0) + 1;
+    const uint64_t block_key = random_word(key, begin);
+    for (int64_t row = first; row < last; ++row) {
+      uint32_t place = row - begin;
+      do {
+        uint32_t across = place % side, down = place / side;
+        for (uint64_t round = 0; round < 4; ++round) {
+          const uint32_t moved =
+              across + ((random_word(block_key, 4 * down + round) >> 32) * side >> 32);
+          across = down;
+          down = lesser(moved, moved - side);  // The second wraps around unless it is in range.
+        }
+        place = down * side + across;
+      } while (place >= size);
+      out[row] = static_cast<int32_t>(begin + place);
+    }
+  }
+};
+
 // Blocks of neighbouring rows, each shuffled within itself once for each draw.
 struct BlockShuffle {
   int64_t rows;
@@ -42,20 +87,9 @@ struct BlockShuffle {
   int64_t draws;
   int32_t* sources;  // [draws, rows]: the row that each place gets.
 
-  FAIRSEL_INLINE int64_t tasks() const { return draws * blocks; }
-
-  // Fisher and Yates's shuffle, from the inside out.
-  FAIRSEL_INLINE void run(int64_t task) const {
-    const int64_t draw = task / blocks, block = task % blocks;
-    const int64_t begin = greater<int64_t>(starts[block], 0), end = lesser(starts[block + 1], rows);
-    const uint64_t key = random_word(~seed, first_draw + draw);
-    int32_t* out = sources + draw * rows;
-    for (int64_t row = begin; row < end; ++row) {
-      const unsigned __int128 word = random_word(key, row);
-      const int64_t place = begin + static_cast<int64_t>(word * (row - begin + 1) >> 64);
-      out[row] = place < row ? out[place] : 0;
-      out[place] = static_cast<int32_t>(row);
-    }
+  FAIRSEL_INLINE ShuffledBlock block(int64_t draw, int64_t index) const {
+    return {greater<int64_t>(starts[index], 0), lesser(starts[index + 1], rows),
+            random_word(~seed, first_draw + draw), sources + draw * rows};
   }
 };
 

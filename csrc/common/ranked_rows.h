@@ -35,13 +35,19 @@ struct RankedRows {
   int64_t size;
   const uint8_t* flags;
   // With no words, each row's group or -1. Otherwise [size, words], with one bit for each group.
-  const int32_t* groups;
+  const int32_t* groups;  // May be null.
   int64_t words;
   int64_t num_groups;
   const double* weights;  // Null if all are 1.
 
+  FAIRSEL_INLINE double weight(int64_t row) const { return weights ? weights[row] : 1; }
+  FAIRSEL_INLINE bool ends_run(int64_t row) const {
+    return (flags[row] & kEndsRun) || row + 1 == size;
+  }
+
   template <typename Visit>
   FAIRSEL_INLINE void for_each_group(int64_t row, Visit visit) const {
+    if (!groups) return;
     if (words == 0) {
       if (const int64_t group = groups[row]; in_range(group, num_groups)) visit(group);
       return;
@@ -51,6 +57,19 @@ struct RankedRows {
         if (const int64_t group = 32 * word + lowest_bit(bits); group < num_groups) visit(group);
       }
     }
+  }
+};
+
+// Ranked rows of plain groups, read as the fused scan reads sorted records. It asks of keys only
+// whether they are equal. Rows of no group get the index after the last.
+struct RankedRecords {
+  RankedRows rows;
+  const double* confidence;
+
+  FAIRSEL_INLINE WideRecord operator[](int64_t row) const {
+    const uint32_t group = lesser<uint32_t>(rows.groups[row], rows.num_groups);
+    return WideRecord::of(bit_cast<uint64_t>(confidence[row]),
+                          group * kOutcomes + rows.flags[row] % kOutcomes);
   }
 };
 

@@ -15,8 +15,8 @@ struct ScoredRows {
   int64_t size;
   Array scores;
   Array labels;
-  Array predictions;  // Read under Rule::kConfidence alone.
-  GroupIds groups;
+  Array predictions;      // Read under Rule::kConfidence alone.
+  GroupIds groups;        // With no data, each row is a group of its own.
   int64_t unknown_group;  // The index of the group that takes no part in the gap, or -1.
   Rule rule;
   double cut;

@@ -39,11 +39,11 @@ void start_from_counts(const int32_t* counts, SegmentScan& scan) {
   }
 }
 
-template <typename Record>
-void scan_areas(const Context& context, const ScoredRows& rows, const Record* sorted,
-                int32_t min_count, AreasOutput out) {
-  Segments segments = cut_segments(context, rows, sorted);
-  const int64_t groups = rows.groups.count, leaves = tree_leaves(groups), size = segments.size();
+template <typename Sorted>
+void scan_areas(const Context& context, AreasInput rows, Sorted sorted,
+                void (*scan_segment)(Sorted, SegmentScan&), AreasOutput out) {
+  Segments segments = cut_segments(context, sorted, rows.size, rows.groups);
+  const int64_t groups = rows.groups, leaves = tree_leaves(groups), size = segments.size();
   PerSegment<AccuracyTally> accuracy(size, groups);
   PerSegment<PrecisionTally> precision(size, groups);
   PerSegment<Extremes> trees(size, 2 * leaves);
@@ -59,7 +59,7 @@ void scan_areas(const Context& context, const ScoredRows& rows, const Record* so
     SegmentScan scan{};
     scan.begin = segments.starts[s];
     scan.end = segments.starts[s + 1];
-    scan.min_count = min_count;
+    scan.min_count = rows.min_count;
     scan.unknown_group = rows.unknown_group;
     scan.groups = groups;
     scan.leaves = leaves;
@@ -72,7 +72,7 @@ void scan_areas(const Context& context, const ScoredRows& rows, const Record* so
     scan.group_areas = group_areas[s];
     scan.defined_from = defined_from.data();
     start_from_counts(segments.counts_before(s), scan);
-    coverage_loops<Record>().scan(sorted, scan);
+    scan_segment(sorted, scan);
     scans[s] = scan;
   });
 
@@ -98,8 +98,18 @@ template <>
 bool Backend<Cpu>::coverage_areas(const Context& context, const ScoredRows& rows, int32_t min_count,
                                   AreasOutput out) {
   return cpu::with_sorted_rows(context, rows, [&](const auto* sorted) {
-    cpu::scan_areas(context, rows, sorted, min_count, out);
+    using Record = std::decay_t<decltype(*sorted)>;
+    cpu::scan_areas(context, {rows.size, rows.groups.count, rows.unknown_group, min_count}, sorted,
+                    cpu::coverage_loops<Record>().scan, out);
   });
+}
+
+template <>
+void Backend<Cpu>::ranked_areas(const Context& context, const RankedRecords& ranked,
+                                int32_t min_count, AreasOutput out) {
+  const int64_t groups = ranked.rows.num_groups;
+  cpu::scan_areas(context, {ranked.rows.size, groups + 1, groups, min_count}, ranked,
+                  cpu::loops().scan_ranked_records, out);
 }
 
 }  // namespace fairsel

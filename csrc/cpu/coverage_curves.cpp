@@ -27,7 +27,7 @@ void scan_curves(const Context& context, const ScoredRows& rows, const Record* s
   const std::vector<int32_t> accepted = accepted_rows(sorted, rows.size, requested_points);
   const int64_t points = accepted.size();
   const CurvesOutput out = allocate(points);
-  Segments segments = cut_segments(context, rows, sorted);
+  Segments segments = cut_segments(context, sorted, rows.size, rows.groups.count);
   const int64_t tags = segments.tags;
   // A copy to count in, with a gap so that two threads never write to one cache line.
   std::vector<int32_t> running(segments.size() * (tags + 64));

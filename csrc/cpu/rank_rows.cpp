@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "common/backend.h"
+#include "cpu/huge_pages.h"
 #include "cpu/parallel.h"
 #include "cpu/sort_rows.h"
 
@@ -37,6 +38,8 @@ void restore_ties(RowRange rows, RankOutput out) {
 template <>
 bool Backend<Cpu>::rank_rows(const Context& context, const ScoredRows& rows, RankOutput out) {
   using namespace cpu;
+  prefer_huge_pages(out.order, rows.size * sizeof(*out.order));
+  prefer_huge_pages(out.confidence, rows.size * sizeof(*out.confidence));
   return with_sorted_rows(context, rows, [&](const auto* sorted) {
     const int threads = threads_for(context, rows.size, kParallelRows);
     parallel_for(threads, threads, [&](int64_t part, int) {

@@ -1,4 +1,4 @@
-// Threads share out the draws or, where there is only one, the segments of its rows.
+// The scans of ranked rows. Threads share out the draws or, where there is only one, the segments.
 #include <algorithm>
 
 #include "common/backend.h"
@@ -12,33 +12,45 @@ namespace {
 constexpr int64_t kMostSegments = 16;
 constexpr int64_t kSegmentRows = 1 << 14;
 
-__attribute__((flatten)) void run_one_lane(const ScanPlan& plan, ScanStep step, int64_t item) {
-  RankedScan<OneLane>(plan, item).run(step);
+// `Job` gives the size of a task's state, and `run` runs its items in `lanes` lanes.
+template <typename Job, typename Input>
+void scan(const Context& context, const Input& input, RunItem<Input> run, int64_t draws = 1,
+          int lanes = 1) {
+  const RankedRows& rows = input.rows;
+  const int64_t wanted = lanes > 1 ? 1 : rows.size / (kSegmentRows + 32 * rows.num_groups);
+  const int64_t segments = std::clamp<int64_t>(wanted, 1, kMostSegments);
+  const int64_t batches = ceil_div(draws, lanes), size = task_size<Job>(rows.num_groups);
+  void* memory = context.scratch<double>(batches * segments * size * lanes);
+  const int threads = threads_for(context, rows.size * batches, 2 * kSegmentRows);
+  run_steps<Input>({input, batches, segments, size, memory, 1}, [&](auto& tasks, ScanStep step) {
+    parallel_for(threads, tasks.items(step), [&](int64_t item, int) { run(tasks, step, item); });
+  });
 }
 
 }  // namespace
 }  // namespace cpu
 
 template <>
-void Backend<Cpu>::scan_ranked(const Context& context, const ScanInput& input, double* totals) {
-  using namespace cpu;
-  const RankedRows& rows = input.rows;
-  const bool is_drawn = input.order || input.sources;
-  const DrawLoops lanes = is_drawn ? loops().draws : DrawLoops{1, run_one_lane};
-  const int64_t segments = rows.size / (kSegmentRows + 32 * rows.num_groups);
-  ScanPlan plan{input,
-                ceil_div(input.draws, lanes.count),
-                is_drawn ? 1 : std::clamp<int64_t>(segments, 1, kMostSegments),
-                tree_leaves(rows.num_groups),
-                nullptr,
-                totals};
-  plan.memory = context.scratch<double>(lanes.count * plan.doubles());
-  const int threads = threads_for(context, rows.size * plan.batches, 2 * kSegmentRows);
-  for (ScanStep step :
-       {ScanStep::kCount, ScanStep::kAccumulate, ScanStep::kScan, ScanStep::kGather}) {
-    parallel_for(threads, plan.items(step),
-                 [&](int64_t item, int) { lanes.run(plan, step, item); });
-  }
+void Backend<Cpu>::scan_ranked(const Context& context, const ScanInput& input) {
+  const cpu::RankedLoops& loops = cpu::loops().ranked;
+  const bool drawn = input.is_drawn();
+  cpu::scan<AreasJob<OneLane, false>>(context, input, drawn ? loops.drawn_areas : loops.areas,
+                                      input.draws, drawn ? loops.lanes : 1);
+}
+
+template <>
+void Backend<Cpu>::ranked_pairs(const Context& context, const PairsInput& input) {
+  cpu::scan<PairsJob>(context, input, cpu::loops().ranked.pairs);
+}
+
+template <>
+void Backend<Cpu>::ranked_risk(const Context& context, const RiskInput& input) {
+  cpu::scan<RiskJob>(context, input, cpu::loops().ranked.risk);
+}
+
+template <>
+void Backend<Cpu>::ranked_positives(const Context& context, const PositivesInput& input) {
+  cpu::scan<PositivesJob>(context, input, cpu::loops().ranked.positives);
 }
 
 }  // namespace fairsel

@@ -20,8 +20,8 @@ struct Segments {
 };
 
 // Adds the rows' tags to counts[tags].
-template <typename Record>
-void count_tags(const Record* sorted, RowRange rows, int64_t tags, int32_t* counts) {
+template <typename Sorted>
+void count_tags(Sorted sorted, RowRange rows, int64_t tags, int32_t* counts) {
   // Where the same few tags recur, separate tables keep an increment from waiting for the last.
   constexpr int kTables = 4, kFewTags = 64;
   int64_t row = rows.begin;
@@ -37,18 +37,17 @@ void count_tags(const Record* sorted, RowRange rows, int64_t tags, int32_t* coun
   for (; row < rows.end; ++row) ++counts[sorted[row].tag()];
 }
 
-template <typename Record>
-Segments cut_segments(const Context& context, const ScoredRows& rows, const Record* sorted) {
-  const int threads = threads_for(context, rows.size, kParallelRows);
+template <typename Sorted>
+Segments cut_segments(const Context& context, Sorted sorted, int64_t rows, int64_t groups) {
+  const int threads = threads_for(context, rows, kParallelRows);
   // Each segment keeps some state for every group, which must stay small beside the rows.
-  const int64_t size =
-      greater<int64_t>(lesser<int64_t>(rows.size / rows.groups.count / 32, threads), 1);
-  const int64_t tags = rows.groups.count * kOutcomes;
+  const int64_t size = greater<int64_t>(lesser<int64_t>(rows / groups / 32, threads), 1);
+  const int64_t tags = groups * kOutcomes;
   Segments segments{threads, tags, {}, std::vector<int32_t>((size + 1) * tags)};
   for (int64_t s = 0; s < size; ++s) {
-    segments.starts.push_back(run_start(sorted, part_of(rows.size, s, size).begin));
+    segments.starts.push_back(run_start(sorted, part_of(rows, s, size).begin));
   }
-  segments.starts.push_back(rows.size);
+  segments.starts.push_back(rows);
   parallel_for(threads, size, [&](int64_t s, int) {
     const RowRange range{segments.starts[s], segments.starts[s + 1]};
     count_tags(sorted, range, tags, segments.counts_before(s + 1));

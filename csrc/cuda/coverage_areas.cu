@@ -59,10 +59,16 @@ __global__ void __launch_bounds__(kFinishThreads) finish_areas(ScanPlan plan, Ar
   }
 }
 
-ScanPlan plan_scan(const Stream& stream, const ScoredRows& rows, int32_t min_count) {
+__global__ void __launch_bounds__(kFinishThreads) pack_tags(RankedRecords ranked, uint32_t* tags) {
+  for (int64_t row = grid_thread(); row < ranked.rows.size; row += grid_threads()) {
+    tags[row] = ranked[row].tag();
+  }
+}
+
+ScanPlan plan_scan(const Stream& stream, AreasInput rows) {
   // A segment keeps up to 128 bytes for each group. In all, that stays under 4 bytes a row or 64
   // MiB.
-  const int64_t groups = rows.groups.count;
+  const int64_t groups = rows.groups;
   const int64_t affordable = greater<int64_t>(4 * rows.size, 64 << 20) / (128 * groups);
   const int64_t wanted = lesser(greater<int64_t>(affordable, 1), kMaxSegments);
   const int64_t segment_rows =
@@ -74,12 +80,14 @@ ScanPlan plan_scan(const Stream& stream, const ScoredRows& rows, int32_t min_cou
   plan.segments = ceil_div(rows.size, segment_rows);
   plan.groups = groups;
   plan.leaves = tree_leaves(groups);
-  plan.min_count = min_count;
+  plan.min_count = rows.min_count;
   plan.unknown_group = rows.unknown_group;
   plan.copies = lesser<int64_t>(plan.segments, kWarp);
-  plan.counts = stream.zeros<uint32_t>(groups * kOutcomes * plan.pieces());
-  plan.sums = stream.zeros<AtomicSum>(plan.copies * (groups + 2));
-  plan.defined_rows = stream.zeros<int32_t>(groups);
+  // One allocation and one launch clear all three, with the sums first for their alignment.
+  const int64_t sums = plan.copies * (groups + 2), counts = groups * kOutcomes * plan.pieces();
+  plan.sums = stream.zeros<AtomicSum>(sums + ceil_div(4 * (counts + groups), sizeof(AtomicSum)));
+  plan.counts = reinterpret_cast<uint32_t*>(plan.sums + sums);
+  plan.defined_rows = reinterpret_cast<int32_t*>(plan.counts + counts);
   if (groups > kSharedGroups) {
     plan.states = {stream.scratch<AccuracyTally>(plan.segments * groups),
                    stream.scratch<PrecisionTally>(plan.segments * groups),
@@ -89,11 +97,10 @@ ScanPlan plan_scan(const Stream& stream, const ScoredRows& rows, int32_t min_cou
 }
 
 template <typename Sorted>
-void scan_areas(const Stream& stream, const ScoredRows& rows, Sorted sorted, int32_t min_count,
-                AreasOutput out) {
-  const ScanPlan plan = plan_scan(stream, rows, min_count);
+void scan_areas(const Stream& stream, AreasInput rows, Sorted sorted, AreasOutput out) {
+  const ScanPlan plan = plan_scan(stream, rows);
   stream.launch(count_segments<Sorted>, plan.segments, kCountThreads, sorted, plan);
-  accumulate(stream, plan.counts, rows.groups.count * kOutcomes, plan.pieces());
+  accumulate(stream, plan.counts, rows.groups * kOutcomes, plan.pieces());
   stream.launch(
       plan.groups <= kSharedGroups ? scan_segments<Sorted, true> : scan_segments<Sorted, false>,
       ceil_div(plan.segments, kScanWarps), kScanWarps * kWarp, sorted, plan);
@@ -108,8 +115,24 @@ template <>
 bool Backend<Cuda>::coverage_areas(const Context& context, const ScoredRows& rows,
                                    int32_t min_count, AreasOutput out) {
   const cuda::Stream stream(context);
-  return cuda::with_sorted_rows(
-      stream, rows, [&](auto sorted) { cuda::scan_areas(stream, rows, sorted, min_count, out); });
+  return cuda::with_sorted_rows(stream, rows, [&](auto sorted) {
+    cuda::scan_areas(stream, {rows.size, rows.groups.count, rows.unknown_group, min_count}, sorted,
+                     out);
+  });
+}
+
+template <>
+void Backend<Cuda>::ranked_areas(const Context& context, const RankedRecords& ranked,
+                                 int32_t min_count, AreasOutput out) {
+  using namespace cuda;
+  const Stream stream(context);
+  const int64_t size = ranked.rows.size, groups = ranked.rows.num_groups;
+  // As the sort's own columns, which spares compiling the scan again. It only reads the keys.
+  const Columns<WideRecord, uint32_t> columns{
+      reinterpret_cast<uint64_t*>(const_cast<double*>(ranked.confidence)),
+      stream.scratch<uint32_t>(size)};
+  stream.launch(pack_tags, blocks_for(size, kFinishThreads), kFinishThreads, ranked, columns.tags);
+  scan_areas(stream, {size, groups + 1, groups, min_count}, columns, out);
 }
 
 }  // namespace fairsel

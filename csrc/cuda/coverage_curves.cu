@@ -16,7 +16,7 @@ constexpr int64_t kTileRows = kThreads * kRowsPerThread;
 
 template <typename Sorted>
 __global__ void __launch_bounds__(kThreads)
-    find_points(Sorted sorted, int64_t size, int64_t points, int32_t* accepted) {
+    find_points(Sorted sorted, int64_t size, int64_t points, int64_t* accepted) {
   for (int64_t point = grid_thread(); point < points; point += grid_threads()) {
     accepted[point] = accepted_at(sorted, size, point, points);
   }
@@ -26,7 +26,7 @@ __global__ void __launch_bounds__(kThreads)
 // Once those are accumulated, it writes where each run ends.
 template <typename Sorted>
 __global__ void __launch_bounds__(kThreads)
-    find_runs(Sorted sorted, int64_t size, uint32_t* runs, int32_t* accepted) {
+    find_runs(Sorted sorted, int64_t size, uint32_t* runs, int64_t* accepted) {
   const int64_t first = grid_thread() * kRowsPerThread;
   unsigned ends = 0;
   for (int i = 0; i < kRowsPerThread && first + i < size; ++i) {
@@ -43,34 +43,21 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-// The first point that accepts a row, which is known to lie in [low, high].
-__device__ int64_t first_point(const int32_t* accepted, int64_t row, int64_t low, int64_t high) {
-  while (low < high) {
-    const int64_t middle = (low + high) / 2;
-    if (accepted[middle] > row) {
-      high = middle;
-    } else {
-      low = middle + 1;
-    }
-  }
-  return low;
-}
-
 template <typename Sorted>
 __global__ void __launch_bounds__(kThreads)
-    count_points(Sorted sorted, int64_t size, int64_t tags, const int32_t* accepted, int64_t points,
+    count_points(Sorted sorted, int64_t size, int64_t tags, const int64_t* accepted, int64_t points,
                  CurvesOutput out) {
   for (int64_t point = grid_thread(); point < points; point += grid_threads()) {
     out.confidence[point] = confidence_of(sorted[accepted[point] - 1].key());
   }
   Count* const counts = reinterpret_cast<Count*>(out.counts);
   const int64_t begin = blockIdx.x * kTileRows, end = lesser(begin + kTileRows, size);
-  const int64_t low = first_point(accepted, begin, 0, points - 1);
-  const int64_t high = first_point(accepted, end - 1, low, points - 1);
+  const Steps steps{points, accepted, nullptr};
+  const int64_t low = steps.of(begin, 0, points - 1);
+  const int64_t high = steps.of(end - 1, low, points - 1);
   if (low == high) return count_tags(sorted, begin, end, tags, counts + low, points);
   for (int64_t row = begin + threadIdx.x; row < end; row += kThreads) {
-    atomicAdd(counts + sorted[row].tag() * points + first_point(accepted, row, low, high),
-              Count{1});
+    atomicAdd(counts + sorted[row].tag() * points + steps.of(row, low, high), Count{1});
   }
 }
 
@@ -86,7 +73,7 @@ void scan_curves(const Stream& stream, const ScoredRows& rows, Sorted sorted, in
     points = stream.read(runs + tiles);
   }
   const CurvesOutput out = allocate(points);
-  int32_t* accepted = stream.scratch<int32_t>(points);
+  int64_t* accepted = stream.scratch<int64_t>(points);
   if (runs) {
     stream.launch(find_runs<Sorted>, tiles, kThreads, sorted, rows.size, runs, accepted);
   } else {

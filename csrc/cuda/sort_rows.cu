@@ -24,8 +24,8 @@ template <typename Record, typename Tag, typename T>
 __global__ void __launch_bounds__(kThreads)
     pack_rows(ScoredRows rows, const T* scores, Columns<Record, Tag> out, int* bad) {
   const int64_t first = int64_t{blockIdx.x} * kThreads * kRowsPerThread + threadIdx.x;
-  int64_t at[kRowsPerThread], labels[kRowsPerThread], groups[kRowsPerThread];
-  int64_t predictions[kRowsPerThread] = {};
+  int64_t at[kRowsPerThread], labels[kRowsPerThread];
+  int64_t groups[kRowsPerThread] = {}, predictions[kRowsPerThread] = {};
   T stored[kRowsPerThread];
 #pragma unroll
   for (int i = 0; i < kRowsPerThread; ++i) {
@@ -33,7 +33,7 @@ __global__ void __launch_bounds__(kThreads)
     stored[i] = scores[at[i]];
   }
   load_ids(rows.labels, at, labels);
-  load_ids(rows.groups.ids, at, groups);
+  if (rows.groups.ids.data) load_ids(rows.groups.ids, at, groups);
   if (rows.rule == Rule::kConfidence) load_ids(rows.predictions, at, predictions);
 
 #pragma unroll
@@ -42,7 +42,7 @@ __global__ void __launch_bounds__(kThreads)
     const auto decision = decide<typename Record::Real>(rows.rule, widen(stored[i]), rows.cut);
     const int64_t predicted =
         rows.rule == Rule::kConfidence ? predictions[i] : decision.predicts_one;
-    const int64_t group = rows.groups.index_of(groups[i]);
+    const int64_t group = rows.groups.ids.data ? rows.groups.index_of(groups[i]) : at[i];
     const bool valid = decision.valid && in_range(labels[i], rows.classes) &&
                        in_range(predicted, rows.classes) && in_range(group, rows.groups.count);
     if (!valid) atomicOr(bad, 1);
@@ -63,7 +63,10 @@ int unused_bits(Dtype dtype) {
 template <typename Record, typename Tag>
 Columns<Record, Tag> sort_rows(const Stream& stream, const ScoredRows& rows, int* bad) {
   using Key = typename Record::Key;
-  const Columns<Record, Tag> packed{stream.scratch<Key>(rows.size), stream.scratch<Tag>(rows.size)};
+  // Each allocation is a call into Python, so one holds both halves of both double buffers.
+  const int64_t half = ceil_div(rows.size, 256) * 256;
+  Key* const memory = stream.scratch<Key>(2 * half + 2 * half * sizeof(Tag) / sizeof(Key));
+  const Columns<Record, Tag> packed{memory, reinterpret_cast<Tag*>(memory + 2 * half)};
   visit_floats(rows.scores, [&](const auto* scores) {
     using T = std::decay_t<decltype(*scores)>;
     if constexpr (sizeof(T) <= sizeof(Key)) {
@@ -72,12 +75,12 @@ Columns<Record, Tag> sort_rows(const Stream& stream, const ScoredRows& rows, int
     }
   });
 
-  cub::DoubleBuffer<Key> keys(packed.keys, stream.scratch<Key>(rows.size));
-  cub::DoubleBuffer<Tag> tags(packed.tags, stream.scratch<Tag>(rows.size));
+  cub::DoubleBuffer<Key> keys(packed.keys, packed.keys + half);
+  cub::DoubleBuffer<Tag> tags(packed.tags, packed.tags + half);
   const int first_bit = rows.has_wide_keys() ? 0 : unused_bits(rows.scores.dtype);
   size_t bytes = 0;
-  const auto sort = [&](void* memory) {
-    check(cub::DeviceRadixSort::SortPairs(memory, bytes, keys, tags, static_cast<int>(rows.size),
+  const auto sort = [&](void* scratch) {
+    check(cub::DeviceRadixSort::SortPairs(scratch, bytes, keys, tags, static_cast<int>(rows.size),
                                           first_bit, 8 * sizeof(Key), stream.handle()));
   };
   sort(nullptr);  // Only finds how much memory it needs.

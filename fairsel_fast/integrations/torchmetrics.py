@@ -96,6 +96,7 @@ class CoverageMetric(Metric):
         named = isinstance(groups, NamedGroups)
         if groups is None:
             groups = NamedGroups(torch.full((len(as_array("labels", target)),), -1), [])
+        scores: dict[str, Any] = {self.kind: preds}
         inputs = read_inputs(
             target,
             groups,
@@ -107,7 +108,7 @@ class CoverageMetric(Metric):
             label_cut=self.label_cut,
             will_rank=False,
             points=1,
-            **{self.kind: preds},
+            **scores,
         )
         size, device = len(inputs.labels), inputs.labels.device
         row_ids = None if ids is None else class_ids("ids", ids, size, device)

@@ -6,12 +6,13 @@ from fairsel_fast.metrics.bias_aucs import BiasAUCs
 from fairsel_fast.metrics.curves import CoverageCurves, coverage_curves
 from fairsel_fast.metrics.decisions import DecisionCounts
 from fairsel_fast.metrics.difference import ModelDifference
+from fairsel_fast.metrics.gap_variants import OwnCoverageGap, SteadyGap
 from fairsel_fast.metrics.gaps import ScoreGaps, score_gaps
 from fairsel_fast.metrics.groups import NamedGroups
+from fairsel_fast.metrics.harms import Disparities, Harm
 from fairsel_fast.metrics.identities import Identities
 from fairsel_fast.metrics.intersections import intersect
 from fairsel_fast.metrics.margins import Margins
-from fairsel_fast.metrics.own_coverage import OwnCoverageGap
 from fairsel_fast.metrics.risk import RiskAreas
 from fairsel_fast.ops.checks import RowError
 
@@ -21,6 +22,8 @@ __all__ = [
     "CoverageAreas",
     "CoverageCurves",
     "DecisionCounts",
+    "Disparities",
+    "Harm",
     "Identities",
     "Margins",
     "ModelDifference",
@@ -29,6 +32,7 @@ __all__ = [
     "RiskAreas",
     "RowError",
     "ScoreGaps",
+    "SteadyGap",
     "coverage_areas",
     "coverage_curves",
     "intersect",

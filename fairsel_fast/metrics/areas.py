@@ -21,17 +21,19 @@ from fairsel_fast.metrics.columns import Column
 from fairsel_fast.metrics.curve_counts import count_at_points
 from fairsel_fast.metrics.draws import checked_draws
 from fairsel_fast.metrics.groups import GroupName, UnknownGroup
-from fairsel_fast.metrics.identities import AnyGroups, Members
+from fairsel_fast.metrics.identities import AnyGroups
 from fairsel_fast.metrics.inputs import Inputs, read_inputs
 from fairsel_fast.metrics.permutation import permutation_test
 from fairsel_fast.metrics.result import Result, plain
 from fairsel_fast.metrics.scores import scores_named
-from fairsel_fast.metrics.totals import figures_of
-from fairsel_fast.metrics.wilson import share_intervals
+from fairsel_fast.metrics.shares import share_intervals
+from fairsel_fast.metrics.totals import figures_of, fused_figures
 from fairsel_fast.ops import coverage
 from fairsel_fast.ops.checks import MAX_ROWS, whole_number
-from fairsel_fast.ops.ranking import POSITIVE, RIGHT, ScoredRows
+from fairsel_fast.ops.ranked_sums import ranked_areas
 from fairsel_fast.ops.shuffle_blocks import MAX_SEED
+
+_UNREPORTED = ("worst_group_accuracy", "group_precision_lead", "group_weight")
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,9 +63,11 @@ class CoverageAreas(Result):
     # With permutations=:
     permutations: int = 0
     null_gap: float | None = None  # The gap area that chance alone would give.
-    p_value: float | None = None
+    p_value: float | None = None  # NaN if no shuffle moves the gap.
     group_precision_lead: Tensor | None = None  # Own minus pooled precision; below 0 is hurt.
     group_p_value: Tensor | None = None  # Against trailing, corrected for the number of groups.
+    # Those whose predicted positives have almost no others of like confidence to be shuffled with.
+    unmixed_groups: list[GroupName] | None = None
 
     @property
     def aurc(self) -> float:
@@ -113,6 +117,7 @@ def coverage_areas(
     unknown_group: UnknownGroup = None,
     weights: Column | None = None,
     label_cut: float | None = None,
+    clusters: Column | None = None,
     resamples: int = 0,
     level: float = 0.95,
     permutations: int = 0,
@@ -140,6 +145,8 @@ def coverage_areas(
         weights: [n], 0 or more. A row of weight 2 counts as two tied rows, except in counts of
             rows and for `min_count`. A row of weight 0 is left out.
         label_cut: for fractional labels: the class is 1 where the label is at least this.
+        clusters: [n] ids, shared by rows that are not independent, such as one patient's. The
+            figures stay the same; their intervals and tests allow for it.
         resamples: the number of bootstrap resamples behind `intervals`.
         level: of those intervals.
         permutations: the number of shuffles behind `null_gap` and the p-values.
@@ -158,6 +165,7 @@ def coverage_areas(
         unknown_group=unknown_group,
         weights=weights,
         label_cut=label_cut,
+        clusters=clusters,
         will_rank=bool(resamples or permutations),
     )
     return areas_of(inputs, min_count, resamples, level, permutations, seed)
@@ -170,70 +178,49 @@ def areas_of(
     resamples = checked_draws("resamples", resamples, len(inputs.groups.names))
     permutations = checked_draws("permutations", permutations, len(inputs.groups.names))
     level, seed = checked_level(level), whole_number("seed", seed, 0, MAX_SEED)
-    # Where it can serve, the fused op is quicker than a scan of ranked rows, and exact to the bit.
-    fused = inputs.fused()
-    found = _fused_areas(inputs, fused, min_count) if fused else _ranked_areas(inputs, min_count)
+    found = _point_figures(inputs, min_count)
     if resamples:
-        resampled = resample(inputs.ranked, min_count, resamples, seed, AREAS)
+        resampled = resample(
+            inputs.ranked, min_count, resamples, seed, {x: found[x] for x in AREAS}
+        )
         intervals, found["undefined_resamples"] = intervals_of(resampled, found, level)
-        shares = share_intervals(count_at_points(inputs, 1, with_squares=True), min_count, level)
+        shares = share_intervals(count_at_points(inputs, 1, for_intervals=True), min_count, level)
         found["intervals"] = intervals | shares
         found |= {"resamples": resamples, "level": level}
     if permutations:
-        found |= permutation_test(inputs, min_count, permutations, seed)
+        found |= permutation_test(inputs.ranked, min_count, permutations, seed)
     return CoverageAreas(**found)
 
 
-def _ranked_areas(inputs: Inputs, min_count: int) -> dict[str, Any]:
-    ranked = inputs.ranked
-    totals = ranked.scan(min_count)
-    figures = figures_of(totals, min_count)
-    del figures["worst_group_accuracy"], figures["group_precision_lead"]
-    if ranked.weights is None:
-        group_rows = torch.from_numpy(totals.seen[0, :-1]).long()
+def _point_figures(inputs: Inputs, min_count: int) -> dict[str, Any]:
+    """Plain groups with no weights are summed exactly, whether or not they are ranked already."""
+    if fused := inputs.fused():
+        with scores_named(inputs.kind):
+            areas, counts = (x.cpu().numpy() for x in coverage.coverage_areas(*fused, min_count))
+        known = inputs.groups.known(counts.sum(1))
+        figures, names = (
+            fused_figures(areas, counts, known, min_count),
+            inputs.groups.names_of(known),
+        )
+        rows, known_rows = len(fused.scores), int(figures["group_weight"].sum())
     else:
-        group_rows = ranked.count(torch.zeros_like(ranked.flags), 1)[:-1, 0].cpu()
-    known_rows = len(ranked)
-    if not isinstance(inputs.groups, Members):
-        known_rows = int(group_rows.sum())
-    elif (rated := inputs.groups.rated_for_any()) is not None:
-        known_rows = int((rated if ranked.weights is None else rated[ranked.order]).sum())
-    return {name: reported(values[0]) for name, values in figures.items()} | {
-        "rows": len(ranked),
-        "unknown_rows": len(ranked) - known_rows,
-        "groups": ranked.names,
-        "group_rows": group_rows,
-        "group_predicted_positives": torch.from_numpy(totals.positive_rows[0, :-1]).long(),
+        ranked = inputs.ranked
+        names, rows = ranked.names, len(ranked)
+        known_rows = rows if ranked.known is None else int(ranked.known.count_nonzero())
+        if ranked.weights is None and ranked.groups.dim() == 1:
+            outputs = ranked_areas(*ranked.rows[:3], ranked.confidence, min_count)
+            areas, counts = (output.cpu().numpy() for output in outputs)
+            figures = fused_figures(areas, counts, np.arange(len(names)), min_count)
+        else:
+            figures = figures_of(ranked.scan(min_count), min_count)
+    sizes = torch.from_numpy(figures["group_weight"][0].copy())
+    group_rows = sizes.long() if inputs.weights is None else inputs.ranked.group_rows
+    found = {
+        name: reported(values[0]) for name, values in figures.items() if name not in _UNREPORTED
     }
-
-
-def _fused_areas(inputs: Inputs, fused: ScoredRows, min_count: int) -> dict[str, Any]:
-    coded, rows = inputs.groups, len(fused.scores)
-    with scores_named(inputs.kind):
-        outputs = coverage.coverage_areas(*fused, min_count)
-    areas, counts = (output.cpu().numpy() for output in outputs)
-
-    known = coded.known(counts.sum(1))
-    all_right = int((counts[:, RIGHT] + counts[:, POSITIVE | RIGHT]).sum())
-    counts, (accuracy_areas, coverages) = counts[known], areas[known].T
-    accuracy_area, gap_integral = areas[-1].tolist()
-    group_rows, true_positives = counts.sum(1), counts[:, POSITIVE | RIGHT]
-    positives = counts[:, POSITIVE] + true_positives
-    # Once defined, a precision stays so; the gap is defined from where the second one is.
-    gap_coverage = float(np.sort(coverages)[-2]) if len(known) > 1 else 0.0
-    precision = true_positives / np.where(positives >= min_count, positives, np.nan)
-    return {
-        "accuracy_area": accuracy_area,
-        "precision_gap_area": gap_integral / (gap_coverage or math.nan),
-        "precision_gap_coverage": gap_coverage,
+    return found | {
         "rows": rows,
-        "unknown_rows": rows - int(group_rows.sum()),
-        "accuracy": all_right / (rows or math.nan),
-        "groups": coded.names_of(known),
-        "group_accuracy_area": torch.from_numpy(accuracy_areas.copy()),
-        "group_precision_coverage": torch.from_numpy(coverages.copy()),
-        "group_rows": torch.from_numpy(group_rows),
-        "group_accuracy": torch.from_numpy((counts[:, RIGHT] + true_positives) / group_rows),
-        "group_precision": torch.from_numpy(precision),
-        "group_predicted_positives": torch.from_numpy(positives),
+        "unknown_rows": rows - known_rows,
+        "groups": names,
+        "group_rows": group_rows,
     }

@@ -1,22 +1,32 @@
 """Every metric of a set of predictions, from one sort."""
 
-import math
+from collections.abc import Sequence
 
 import torch
 
 from fairsel_fast.metrics.areas import CoverageAreas, areas_of
 from fairsel_fast.metrics.bias_aucs import BiasAUCs, bias_aucs
+from fairsel_fast.metrics.bootstrap import checked_level
 from fairsel_fast.metrics.columns import Column, as_array, number
+from fairsel_fast.metrics.curve_counts import count_at_points
 from fairsel_fast.metrics.curves import CoverageCurves, curves_of
-from fairsel_fast.metrics.decisions import DecisionCounts, decision_cells
+from fairsel_fast.metrics.decisions import DecisionCounts, decision_counts
 from fairsel_fast.metrics.difference import ModelDifference, difference
+from fairsel_fast.metrics.falls import Fall, clearest_falls
+from fairsel_fast.metrics.gap_variants import (
+    OwnCoverageGap,
+    SteadyGap,
+    own_coverage_gap,
+    steady_gap,
+)
 from fairsel_fast.metrics.groups import GroupName, NamedGroups, UnknownGroup
+from fairsel_fast.metrics.harms import Disparities, Harm, disparities, seldom_flagged
 from fairsel_fast.metrics.identities import AnyGroups
 from fairsel_fast.metrics.inputs import Inputs, read_inputs
 from fairsel_fast.metrics.margins import Margins, margins
-from fairsel_fast.metrics.own_coverage import OwnCoverageGap, own_coverage_gap
 from fairsel_fast.metrics.ranked import Ranked
-from fairsel_fast.metrics.risk import RiskAreas, accepted_errors, risk_areas
+from fairsel_fast.metrics.risk import RiskAreas, risk_areas, risk_sums
+from fairsel_fast.metrics.shares import split
 from fairsel_fast.ops.checks import MAX_ROWS, whole_number
 from fairsel_fast.ops.core import limit_threads_after_fork
 
@@ -26,6 +36,13 @@ class Audit:
 
     The arguments are those of :func:`coverage_areas`, and `groups` may be left out. The columns
     are not copied, so they must not change while the audit is in use.
+
+    Args:
+        positive_class: 1 by default, and then :meth:`harms` covers every class, up to 100.
+        min_group_size: groups with fewer rows are set aside, as `small_groups`. They have no
+            figures and take no part in the gap, but their rows count among the other rows.
+        class_names: what reports call the classes, in order.
+        device: where to work. By default, where the columns are.
     """
 
     def __init__(
@@ -40,10 +57,14 @@ class Audit:
         predictions: Column | None = None,
         cut: float | None = None,
         min_count: int = 1,
-        positive_class: int = 1,
+        positive_class: int | None = None,
         unknown_group: UnknownGroup = None,
         weights: Column | None = None,
         label_cut: float | None = None,
+        clusters: Column | None = None,
+        min_group_size: int = 0,
+        class_names: Sequence[object] | None = None,
+        device: str | torch.device | None = None,
     ) -> None:
         if groups is None:
             nobody = torch.tensor(-1, dtype=torch.int8).expand(len(as_array("labels", labels)))
@@ -62,9 +83,16 @@ class Audit:
             unknown_group=unknown_group,
             weights=weights,
             label_cut=label_cut,
+            clusters=clusters,
+            min_group_size=min_group_size,
+            device=device,
             will_rank=True,
         )
         _ = self._ranked  # Now, so that a bad row is reported here.
+        self.class_names = None if class_names is None else list(map(str, class_names))
+        if self.class_names is not None and len(self.class_names) < self.num_classes:
+            found = len(self.class_names)
+            raise ValueError(f"class_names has {found} names for {self.num_classes} classes")
 
     @property
     def _inputs(self) -> Inputs:
@@ -87,9 +115,59 @@ class Audit:
         return self._inputs.positive_class
 
     @property
+    def num_classes(self) -> int:
+        return self._inputs.num_classes
+
+    @property
+    def tested_classes(self) -> list[int]:
+        """Those that :meth:`harms` takes as the positive class, each in turn."""
+        return self._inputs.tested_classes
+
+    def class_name(self, index: int) -> str:
+        names = self.class_names or []
+        return names[index] if index < len(names) else str(index)
+
+    @property
+    def small_groups(self) -> list[GroupName]:
+        return self._ranked.small_groups
+
+    @property
+    def min_group_size(self) -> int:
+        return self._inputs.min_group_size
+
+    @property
+    def num_clusters(self) -> int | None:
+        return None if self._ranked.clusters is None else self._ranked.num_clusters
+
+    @property
     def has_aucs(self) -> bool:
         """Whether there is one score a row for a binary label, as :meth:`bias_aucs` needs."""
         return self._inputs.has_one_score
+
+    def harms(self, coverage: float = 0.8, level: float = 0.95) -> list[Harm]:
+        """Where a group fares worse than the other rows beyond chance, the largest first.
+
+        The figures are `error`, `fdr`, `fpr`, `fnr` and `deferral`, at full coverage and at this
+        one. On a fair model, the chance that any harm is named is at most 1 - `level`. An empty
+        list is no proof of fairness: :meth:`disparities` says what could have been missed.
+        """
+        return self.disparities(coverage, level).harms()
+
+    def disparities(self, coverage: float = 0.8, level: float = 0.95) -> Disparities:
+        """Every comparison behind :meth:`harms`, and which of them cannot be tested."""
+        return disparities(self._inputs, _checked_coverage(coverage), checked_level(level))
+
+    def falls(self, points: int = 10) -> list[Fall]:
+        """For each group that gets worse at one of these points of coverage, the clearest case."""
+        ranked, curves = self._ranked, self.curves(points)
+        if ranked.weights is not None or ranked.clusters is None:
+            return clearest_falls(curves, tested=ranked.weights is None)
+        by_cluster = count_at_points(self._inputs, points, for_intervals=True).by_cluster
+        return clearest_falls(curves, by_cluster=by_cluster)
+
+    def seldom_flagged(self, level: float = 0.95) -> list[GroupName]:
+        """The groups that have no precision, though at the other rows' rate of flags they would."""
+        return seldom_flagged(self._ranked, self.min_count, 1 - checked_level(level))
 
     def areas(
         self, *, resamples: int = 0, level: float = 0.95, permutations: int = 0, seed: int = 0
@@ -107,21 +185,24 @@ class Audit:
 
     def risk_at(self, coverage: float) -> float:
         """The error rate at the highest threshold that reaches this coverage."""
-        run = self._run_reaching(coverage)
-        accepted, errors = accepted_errors(self._ranked)
-        return float(errors[run] / accepted[run]) if len(accepted) else math.nan
+        ends = self._ranked.ends_reaching([_checked_coverage(coverage)])
+        wrong, right = split(self._ranked.tally(ends)[0, -1], "error")
+        return float(wrong / (wrong + right))
 
     def coverage_at(self, risk: float) -> float:
         """The most coverage whose error rate on these rows is within `risk`; 0 if there is none."""
         if not 0 <= (risk := number("risk", risk)) <= 1:
             raise ValueError(f"risk must be from 0 to 1, not {risk}")
-        accepted, errors = accepted_errors(self._ranked)
-        within = self._ranked.coverage[errors / accepted <= risk * (1 + self._ranked.slack)]
-        return float(within[-1]) if len(within) else 0.0
+        sums = risk_sums(self._ranked, risk * (1 + self._ranked.slack))
+        return min(sums.within_risk / (sums.weight or 1), 1.0)
 
     def own_coverage_gap(self) -> OwnCoverageGap:
         """The gap area if each group had its own threshold, and all the same coverage."""
         return own_coverage_gap(self._ranked, self.min_count)
+
+    def steady_gap(self) -> SteadyGap:
+        """The gap area with a `min_count` of at least 100, which no few rows can carry."""
+        return steady_gap(self._ranked, self.min_count)
 
     def bias_aucs(self) -> BiasAUCs:
         """Jigsaw's subgroup, BPSN and BNSP AUCs, and its overall score."""
@@ -129,12 +210,8 @@ class Audit:
 
     def decisions(self, coverage: float) -> DecisionCounts:
         """What is flagged, cleared and deferred at the highest threshold with this coverage."""
-        ranked, run = self._ranked, self._run_reaching(coverage)
-        accepted = torch.zeros_like(ranked.flags, dtype=torch.bool)
-        accepted[: int(ranked.run_ends[run]) if len(ranked) else 0] = True
-        cells = decision_cells(self._inputs.is_positive(), ranked.positive, accepted)
-        counts = ranked.count(cells, 6, ranked.weights).view(-1, 2, 3).cpu()
-        return DecisionCounts(counts[-1], ranked.names, counts[:-1])
+        ranked = self._ranked
+        return decision_counts(ranked, ranked.ends_reaching([_checked_coverage(coverage), 1]))
 
     def margins(self, bins: int = 40) -> Margins:
         """Histograms of confidence, with wrong predictions on the negative side."""
@@ -148,7 +225,8 @@ class Audit:
             raise ValueError("other must be an Audit with the same min_count")
         return difference(self._inputs, other._inputs, self.min_count, resamples, level, seed)
 
-    def _run_reaching(self, coverage: float) -> int:
-        if not 0 < (coverage := number("coverage", coverage)) <= 1:
-            raise ValueError(f"coverage must be above 0 and at most 1, not {coverage}")
-        return int(self._ranked.runs_reaching(self._ranked.coverage.new_tensor([coverage])))
+
+def _checked_coverage(coverage: float) -> float:
+    if not 0 < (found := number("coverage", coverage)) <= 1:
+        raise ValueError(f"coverage must be above 0 and at most 1, not {found}")
+    return found

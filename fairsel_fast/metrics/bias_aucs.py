@@ -1,18 +1,16 @@
 """Jigsaw's bias AUCs (Borkan et al., 2019), all from one order of the rows."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from fairsel_fast.metrics.groups import GroupName
-from fairsel_fast.metrics.identities import Members
 from fairsel_fast.metrics.inputs import Inputs
-from fairsel_fast.metrics.ranked import Ranked
+from fairsel_fast.metrics.ranked import FALSE_NEGATIVE, FALSE_POSITIVE, TRUE_NEGATIVE, TRUE_POSITIVE
 from fairsel_fast.metrics.result import Result
-from fairsel_fast.metrics.runs import Runs
+from fairsel_fast.ops.ranked_sums import ranked_pairs
 
 POWER = -5
 
@@ -34,62 +32,36 @@ def bias_aucs(inputs: Inputs) -> BiasAUCs:
         raise ValueError("AUCs need one logit, probability or score a row, for a binary label")
     if inputs.ranking.cut:  # A rounded distance from the cut can merge distinct scores.
         inputs = replace(inputs, ranking=replace(inputs.ranking, rule="margin", cut=0.0))
-    rows = _by_score(inputs.ranked)
-    is_positive = rows.right == rows.positive
-    sides = rows.weighted(is_positive), rows.weighted(~is_positive)
-    ties = Runs(rows.confidence, rows.positive)
-
-    groups, places = rows.members
-    count, runs = len(rows.names), ties.of_entry[places]
-
-    def by_group(values: Tensor) -> Tensor:
-        return groups.bincount(values, count).double()
-
-    positives, negatives = (side[places] for side in sides)
-    own_positives, own_negatives = by_group(positives), by_group(negatives)
-    # Scaled, so that a light group is not lost in the running sum of a heavy one.
-    scale = torch.ones_like(own_positives) if rows.weights is None else own_positives.clamp(1e-300)
-    scaled = positives / scale[groups]
-    own_ties = Runs(groups, runs)
-    above = own_ties.above(scaled)[own_ties.of_entry] - Runs(groups).before(scaled)
-    own_wins = by_group(negatives * above) * scale
-
-    bpsn, bnsp = (torch.full_like(own_wins, math.nan) for _ in range(2))
-    for rated, identities in _backgrounds(inputs, rows):
-        all_positives, all_negatives = (side if rated is None else side * rated for side in sides)
-        others = all_positives.sum() - own_positives, all_negatives.sum() - own_negatives
-        wins = by_group(negatives * ties.above(all_positives)[runs]) - own_wins
-        bpsn[identities] = _share(wins, others[0], own_negatives, all_positives.sum())[identities]
-        beaten = all_negatives.sum() - ties.above(all_negatives)[runs]
-        wins = by_group(positives * beaten) - own_wins
-        bnsp[identities] = _share(wins, others[1], own_positives, all_negatives.sum())[identities]
-
-    auc = float(sides[1] @ ties.above(sides[0])[ties.of_entry] / (sides[0].sum() * sides[1].sum()))
-    subgroup = (own_wins / (own_positives * own_negatives)).clamp(0, 1)
-    three = [values.cpu() for values in (subgroup, bpsn, bnsp)]
-    means = [float((values**POWER).nanmean() ** (1 / POWER)) for values in three]
-    return BiasAUCs(auc, (auc + sum(means)) / 4, rows.names, *three)
+    ranked = inputs.ranked
+    three, overall = torch.empty(3, len(ranked.names), dtype=torch.float64), None
+    for rated, groups in ranked.backgrounds:
+        sums = ranked_pairs(*ranked.rows, rated).cpu()
+        three[:, groups] = _aucs(sums)[:, :-1][:, groups]
+        overall = sums if rated is None else overall
+    if overall is None:
+        overall = ranked_pairs(ranked.flags, None, 0, ranked.weights, None).cpu()
+    auc = float(_aucs(overall)[0, -1])
+    means = (three**POWER).nanmean(1) ** (1 / POWER)
+    return BiasAUCs(auc, (auc + float(means.sum())) / 4, ranked.names, *three)
 
 
-def _by_score(ranked: Ranked) -> Ranked:
-    """Predicted positives from the surest down, then the others from the least sure up."""
-    positive = ranked.positive
-    return ranked.at(torch.cat([positive.nonzero(), (~positive).nonzero().flip(0)])[:, 0])
+def _aucs(sums: Tensor) -> Tensor:
+    """[3, groups + 1], from the output of ``ranked_pairs``.
 
+    A positive outscores a negative if only it is flagged, or if the two have one prediction and
+    the right one is the surer.
+    """
+    counts, own_pairs, pairs = sums.permute(1, 2, 0)
+    (fn, tn, fp, tp), (all_fn, all_tn, all_fp, all_tp) = counts, counts[:, -1]
+    own = tp * tn + own_pairs[FALSE_POSITIVE] + own_pairs[FALSE_NEGATIVE]
+    as_negative = (all_tp + all_fn) * tn - pairs[TRUE_NEGATIVE] + pairs[FALSE_POSITIVE]
+    as_positive = (all_tn + all_fp) * tp - pairs[TRUE_POSITIVE] + pairs[FALSE_NEGATIVE]
+    positives, negatives = tp + fn, tn + fp
 
-def _share(wins: Tensor, others: Tensor, own: Tensor, everyone: Tensor) -> Tensor:
-    """`others` is a difference of sums, so what is left of it may be rounding alone."""
-    defined = (others > 1e-12 * everyone) & (own > 0)
-    return (wins / (others * own)).clamp(0, 1).where(defined, math.nan)
+    def others(side: Tensor) -> Tensor:
+        """A difference of sums, so what is left may be rounding alone."""
+        return (side[-1] - side).where(side[-1] - side > 1e-12 * side[-1], 0)
 
-
-def _backgrounds(inputs: Inputs, rows: Ranked) -> Iterator[tuple[Tensor | None, list[int]]]:
-    """Each distinct set of rated rows, with the groups that they are rated for."""
-    if not isinstance(inputs.groups, Members):
-        yield rows.groups >= 0, list(range(len(rows.names)))
-        return
-    sharing: dict[Tensor | None, list[int]] = {}
-    for identity, rated in enumerate(inputs.groups.rated):
-        sharing.setdefault(rated, []).append(identity)
-    for rated, identities in sharing.items():
-        yield None if rated is None else rated[rows.order], identities
+    wins = torch.stack([own, as_negative - own, as_positive - own])
+    sides = positives * negatives, others(positives) * negatives, positives * others(negatives)
+    return (wins / (contests := torch.stack(sides))).clamp(0, 1).where(contests > 0, math.nan)

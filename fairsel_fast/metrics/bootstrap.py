@@ -1,6 +1,6 @@
 """Percentile intervals by the Poisson bootstrap, whose resamples only reweight the sorted rows."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -8,7 +8,13 @@ import torch
 from torch import Tensor
 
 from fairsel_fast.metrics.columns import number
-from fairsel_fast.metrics.draws import in_chunks
+from fairsel_fast.metrics.draws import (
+    TABLE_CHUNK,
+    TABLE_FROM_ROWS,
+    chunk_for_scans,
+    in_chunks,
+    scan_steps,
+)
 from fairsel_fast.metrics.ranked import Ranked
 from fairsel_fast.metrics.totals import Array, Figures, figures_of
 
@@ -21,6 +27,13 @@ RESAMPLED = (*AREAS, "accuracy", "worst_group_accuracy", "group_accuracy", "grou
 # The extreme of many groups. Resampling adds noise to each, which pushes the extreme out further.
 _EXTREMES = ("precision_gap_area", "worst_group_accuracy")
 
+# See Note [Draws on a table]. The steps are finer at the top, where a few rows make a precision.
+_BUCKETS = 256
+_COVERAGES = (*(2 ** (-half / 2) for half in range(22, 8, -1)), *(x / 64 for x in range(4, 65)))
+_KINDS_IN_SUMS = (1, 1, 1, 1, 1), (0, 1, 0, 1, 0), (0, 0, 1, 1, 0), (0, 0, 0, 1, 0)
+# Poisson(1) in 256ths, which is drawn several times as fast as the distribution itself.
+_COPIES = np.repeat(np.arange(6.0), [94, 94, 47, 16, 4, 1])
+
 
 def checked_level(level: float) -> float:
     if not 0 < (found := number("level", level)) < 1:
@@ -29,15 +42,57 @@ def checked_level(level: float) -> float:
 
 
 def resample(
-    ranked: Ranked, min_count: int, resamples: int, seed: int, names: Iterable[str] = RESAMPLED
+    ranked: Ranked, min_count: int, resamples: int, seed: int, observed: Mapping[str, Figure]
 ) -> Figures:
-    """How often a resample holds a row depends on the row's index alone, not on its score."""
+    """The figures that `observed` names. How often a row is drawn does not depend on its score."""
+    cells = len(_COVERAGES) * _BUCKETS * (len(ranked.names) + 1)
+    if len(ranked) > TABLE_FROM_ROWS and cells <= min(4 * len(ranked), 2**24):
+        return _resample_buckets(ranked, min_count, resamples, seed, observed)
 
     def run(first: int, draws: int) -> Figures:
-        drawn = {"order": ranked.order, "seed": seed, "first_draw": first, "draws": draws}
+        drawn = {"order": ranked.units, "seed": seed, "first_draw": first, "draws": draws}
         return figures_of(ranked.scan(min_count, **drawn), min_count)
 
-    return in_chunks(ranked, resamples, names, run)
+    return in_chunks(resamples, chunk_for_scans(ranked), observed, run)
+
+
+def _resample_buckets(
+    ranked: Ranked, min_count: int, resamples: int, seed: int, observed: Mapping[str, Figure]
+) -> Figures:
+    """Deals the units into buckets at random, and resamples those: a product of two matrices."""
+    ends, buckets = (
+        ranked.ends_reaching(_COVERAGES).unique(),
+        min(ranked.num_clusters or _BUCKETS, _BUCKETS),
+    )
+
+    def sums(power: int) -> Tensor:
+        """Of all rows, right ones, predicted and true positives: [4, steps, groups + 1, buckets]"""
+        table = ranked.tally(ends, power, buckets, seed)
+        by_sum = table.new_tensor(_KINDS_IN_SUMS) @ table.flatten(0, 2).T
+        return by_sum.view(-1, *table.shape[:3]).cumsum_(1).transpose(2, 3).contiguous()
+
+    table = sums(1)
+    table = table if ranked.weights is None else torch.cat([table, sums(0)[2:3]])
+
+    def figures(copies: Array) -> Figures:
+        seen, right, positives, true_positives, *rows = table @ table.new_tensor(copies).T
+        positive_rows = rows[0] if rows else positives
+        return scan_steps(
+            positives, true_positives, positive_rows, min_count, accuracy=(seen, right)
+        )
+
+    random, coarse = np.random.default_rng(seed), figures(np.ones((1, buckets)))
+    chunk = max(TABLE_CHUNK // 8 // table[0, ..., 0].numel(), 64)
+    found = in_chunks(
+        resamples,
+        chunk,
+        observed,
+        lambda _, draws: figures(_COPIES[random.integers(256, size=(draws, buckets))]),
+    )
+    return {
+        name: (values + np.nan_to_num(np.asarray(observed[name]) - coarse[name])).clip(0, 1)
+        for name, values in found.items()
+    }
 
 
 def intervals_of(
@@ -51,9 +106,8 @@ def intervals_of(
     for name, values in resampled.items():
         missing = np.isnan(values).sum(0)
         usable = missing <= (1 - level) * len(values)
-        found = np.nanquantile(
-            np.where(usable, values, 0), [(1 - level) / 2, (1 + level) / 2, 0.5], 0
-        )
+        quantile = np.nanquantile if missing.any() else np.quantile  # The first is far slower.
+        found = quantile(np.where(usable, values, 0), [(1 - level) / 2, (1 + level) / 2, 0.5], 0)
         *ends, median = np.where(usable, found.reshape(3, *values.shape[1:]), np.nan)
         if name in _EXTREMES:
             ends = [np.clip(end - median + observed[name], lowest, 1) for end in ends]

@@ -33,6 +33,18 @@ def common_device(*columns: object) -> torch.device:
     return next((d for d in devices if d.type not in ("cpu", "mps")), torch.device("cpu"))
 
 
+def checked_device(device: str | torch.device) -> torch.device:
+    gpus = (
+        [f"cuda:{index}" for index in range(torch.cuda.device_count())] if device != "cpu" else []
+    )
+    usable = ["cpu", *(["cuda"] if gpus else []), *gpus]
+    if str(device) not in usable:
+        raise ValueError(
+            f"device must be one that torch can use here ({', '.join(usable)}), not {str(device)!r}"
+        )
+    return torch.device(device)
+
+
 def _tensors_in(columns: Iterable[object]) -> Iterator[Tensor]:
     for column in columns:
         if isinstance(column, Tensor):
@@ -135,6 +147,23 @@ def read_weights(column: Column | None, rows: int, device: torch.device) -> Tens
     good = (weights == 0) | ((weights >= 1 / MAX_WEIGHT) & (weights <= MAX_WEIGHT))
     check_rows("weights", weights, good, f"0, or a weight from {1 / MAX_WEIGHT} to {MAX_WEIGHT}")
     return weights
+
+
+def read_clusters(column: Column, rows: int, device: torch.device) -> Tensor:
+    """Ids of any kind, numbered from 0 with none left out."""
+    array = as_vector("clusters", column, rows)
+    if isinstance(array, np.ndarray) and array.dtype.kind not in "biuf":
+        values, seen = array.tolist(), dict[object, int]()
+        codes = np.fromiter((seen.setdefault(x, len(seen)) for x in values), np.int32, rows)
+        if missing := [code for value, code in seen.items() if is_missing(value)]:
+            raise RowError("clusters", int((codes == missing[0]).argmax()), None, "an id")
+        return torch.from_numpy(codes).to(device)
+    if isinstance(array, np.ndarray) and array.dtype == np.uint64:
+        array = array.view(np.int64)  # Hashed ids fill all 64 bits.
+    ids = as_tensor("clusters", array, device)
+    check_rows("clusters", ids, ~ids.isnan(), "an id")
+    numbered: Tensor = ids.unique(return_inverse=True)[1]
+    return numbered.int()
 
 
 def number(argument: str, value: object) -> float:

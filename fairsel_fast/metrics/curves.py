@@ -14,7 +14,7 @@ from fairsel_fast.metrics.groups import GroupName, UnknownGroup
 from fairsel_fast.metrics.identities import AnyGroups
 from fairsel_fast.metrics.inputs import Inputs, read_inputs
 from fairsel_fast.metrics.result import Result, plain
-from fairsel_fast.metrics.wilson import share_bands
+from fairsel_fast.metrics.shares import share_bands, split
 from fairsel_fast.ops.checks import MAX_ROWS, whole_number
 
 
@@ -71,6 +71,7 @@ def coverage_curves(
     unknown_group: UnknownGroup = None,
     weights: Column | None = None,
     label_cut: float | None = None,
+    clusters: Column | None = None,
     level: float | None = None,
 ) -> CoverageCurves:
     """What one confidence threshold, shared by all groups, does to each as it is lowered.
@@ -92,6 +93,7 @@ def coverage_curves(
         unknown_group=unknown_group,
         weights=weights,
         label_cut=label_cut,
+        clusters=clusters,
         points=checked_points(points),
     )
     return curves_of(inputs, points, min_count, level)
@@ -102,29 +104,33 @@ def curves_of(
 ) -> CoverageCurves:
     min_count = whole_number("min_count", min_count, 1, MAX_ROWS)
     level = None if level is None else checked_level(level)
-    counted = count_at_points(inputs, checked_points(points), with_squares=level is not None)
-    rows, mass = counted.rows, counted.weight
-    accepted, right = mass.accepted.double(), mass.right.double()
+    counted = count_at_points(inputs, checked_points(points), for_intervals=level is not None)
+
+    def by_group(table: Tensor, risk: str) -> Tensor:
+        return split(table, risk).transpose(1, 2).contiguous()
+
+    rows, positives = (by_group(counted.rows, risk).sum(0).long() for risk in ("error", "fdr"))
+    (wrong, right), flags, actual = (by_group(counted.weight, x) for x in ("error", "fdr", "fnr"))
+    accepted = wrong + right
     accuracy, coverage = right / accepted, accepted / accepted[:, -1:]
-    precision = mass.true_positives.double() / mass.positives
-    precision[:-1].masked_fill_(rows.positives[:-1] < min_count, math.nan)
-    recall = mass.true_positives.double() / mass.actual_positives
+    precision, recall = flags[1] / flags.sum(0), actual[1] / actual.sum(0)
+    precision[:-1].masked_fill_(positives[:-1] < min_count, math.nan)
 
     return CoverageCurves(
         groups=counted.names,
         threshold=inputs.ranking.to_threshold(counted.confidence),
         coverage=coverage[-1],
         accuracy=accuracy[-1],
-        accepted=rows.accepted[-1],
+        accepted=rows[-1],
         group_coverage=coverage[:-1],
         group_accuracy=accuracy[:-1],
         group_precision=precision[:-1],
-        group_accepted=rows.accepted[:-1],
-        group_predicted_positives=rows.positives[:-1],
+        group_accepted=rows[:-1],
+        group_predicted_positives=positives[:-1],
         precision=precision[-1],
         recall=recall[-1],
         group_recall=recall[:-1],
-        group_agnostic_accuracy=_agnostic_accuracy(right, accepted - right),
+        group_agnostic_accuracy=_agnostic_accuracy(right, wrong),
         bands={} if level is None else share_bands(counted, min_count, level),
     )
 

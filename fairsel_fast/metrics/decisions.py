@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fairsel_fast.metrics.groups import GroupName, Groups
 from fairsel_fast.metrics.identities import Members
+from fairsel_fast.metrics.ranked import Ranked
 from fairsel_fast.metrics.result import Result, plain
 
 DECISIONS = ("flagged", "cleared", "deferred")
@@ -39,9 +40,20 @@ class DecisionCounts(Result):
         return {"decisions": list(DECISIONS), **super().to_dict(), **plain(shares)}
 
 
-def decision_cells(is_positive: Tensor, predicted_positive: Tensor, accepted: Tensor) -> Tensor:
-    """Each row's index in a flat table of labels by decisions."""
-    return is_positive.long() * 3 + torch.where(accepted, (~predicted_positive).long(), 2)
+def decision_counts(ranked: Ranked, ends: Tensor) -> DecisionCounts:
+    """`ends` holds the number of accepted rows, and then that of all rows."""
+    (fn, tn, fp, tp, other), deferred = ranked.tally(ends).cpu().transpose(1, 2)
+    left_fn, left_tn, left_fp, left_tp, left_other = deferred
+    cells = fp, tn + other, left_tn + left_fp + left_other, tp, fn, left_fn + left_tp
+    counts = torch.stack(cells, 1).view(-1, 2, 3)
+    counts = counts.long() if ranked.weights is None else counts
+    return DecisionCounts(counts[-1], ranked.names, counts[:-1])
+
+
+def groups_divide_labels(decisions: DecisionCounts) -> bool:
+    """Whether each group holds one label, which leaves every precision at 0 or 1."""
+    has_label = decisions.group_counts.sum(2) > 0
+    return bool(has_label.any(0).all() and not has_label.all(1).any())
 
 
 def count_decisions(
@@ -52,7 +64,7 @@ def count_decisions(
     weights: Tensor | None = None,
 ) -> DecisionCounts:
     """The first three are booleans, one for each row."""
-    cells = decision_cells(is_positive, predicted_positive, accepted)
+    cells = is_positive.long() * 3 + torch.where(accepted, (~predicted_positive).long(), 2)
     by_group = groups.count(cells, 6, weights).cpu()
     known = groups.known((by_group > 0).sum(1).numpy())
     counts = cells.bincount(weights, 6).view(2, 3).cpu()

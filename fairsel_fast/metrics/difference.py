@@ -43,8 +43,13 @@ def difference(
     resamples = checked_draws("resamples", resamples, len(first.groups.names), least=1)
     level, seed = checked_level(level), whole_number("seed", seed, 0, MAX_SEED)
     _check_same_rows(first, second)
-    ours, theirs = (resample(each.ranked, min_count, resamples, seed) for each in (first, second))
     one, other = (areas_of(each, min_count, 0, level, 0, seed) for each in (first, second))
+    ours, theirs = (
+        resample(
+            inputs.ranked, min_count, resamples, seed, {x: getattr(areas, x) for x in RESAMPLED}
+        )
+        for inputs, areas in ((first, one), (second, other))
+    )
     differences = {name: getattr(one, name) - getattr(other, name) for name in RESAMPLED}
     resampled = {name: ours[name] - theirs[name] for name in RESAMPLED}
     intervals, undefined = intervals_of(resampled, differences, level, lowest=-1)
@@ -61,6 +66,7 @@ def _check_same_rows(first: Inputs, second: Inputs) -> None:
         return {
             "labels": inputs.labels,
             "weights": inputs.weights,
+            "clusters": inputs.clusters,
             "group names": ranked.names,
             "groups": groups,
             "positive_class": inputs.positive_class,

@@ -1,16 +1,26 @@
-"""Runs many resamples or shuffles, a chunk at a time."""
+"""What resamples and shuffles share: running them in chunks, and scanning them by steps.
+
+Note [Draws on a table]
+A draw that passes over the rows costs as much as the figure itself. With many rows, draws work on
+a table of counts at under a hundred steps of coverage, and their cost no longer grows with the
+rows. The figures that are reported stay exact: only their spread comes from the table.
+"""
 
 from collections.abc import Callable, Iterable
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from fairsel_fast.metrics.ranked import Ranked
-from fairsel_fast.metrics.totals import Figures
+from fairsel_fast.metrics.totals import Figures, figures_of
 from fairsel_fast.ops.checks import whole_number
+from fairsel_fast.ops.scan_ranked import Totals
 from fairsel_fast.ops.shuffle_blocks import MAX_DRAWS
 
 MAX_DRAW_CELLS = 10**8  # Groups times draws.
+TABLE_FROM_ROWS = 100_000
+TABLE_CHUNK = 2**21  # Steps times groups times draws, at a time.
 
 # Rows times draws in a chunk. Python regains control between chunks, so Ctrl-C is heard.
 _CPU_CHUNK = 2**22  # For each thread.
@@ -22,18 +32,70 @@ def checked_draws(argument: str, draws: int, groups: int, least: int = 0) -> int
     return whole_number(argument, draws, least, min(MAX_DRAWS, MAX_DRAW_CELLS // max(groups, 1)))
 
 
-def in_chunks(
-    ranked: Ranked, draws: int, names: Iterable[str], run: Callable[[int, int], Figures]
-) -> Figures:
-    """Joins the named results of run(first draw, number of draws)."""
+def default_draws(rows: int, groups: int) -> int:
+    """A resample or shuffle keeps figures for every group."""
+    if groups > 100_000:
+        return 0
+    return 1000 if rows <= 250_000 and groups <= 2500 else 200
+
+
+def chunk_for_scans(ranked: Ranked) -> int:
+    """How many draws to scan the rows for at a time."""
     size = len(ranked) + 32 * len(ranked.names) + 1
-    chunk = draws
+    chunk = MAX_DRAWS
     if ranked.flags.is_cpu:
         chunk = -(-_CPU_CHUNK // size // _LANES) * _LANES * torch.get_num_threads()
-    chunk = max(min(chunk, _MOST_IN_CHUNK // size, 2**20 // (len(ranked.names) + 1)), 1)
+    return max(min(chunk, _MOST_IN_CHUNK // size, 2**20 // (len(ranked.names) + 1)), 1)
+
+
+def in_chunks(
+    draws: int, chunk: int, names: Iterable[str], run: Callable[[int, int], Figures]
+) -> Figures:
+    """Joins the named results of run(first draw, number of draws)."""
     parts: dict[str, list[np.ndarray]] = {name: [] for name in names}
     for first in range(0, draws, chunk):
         figures = run(first, min(chunk, draws - first))
         for name, found in parts.items():
             found.append(figures[name])
     return {name: np.concatenate(found) for name, found in parts.items()}
+
+
+def scan_steps(
+    positives: Tensor,
+    true_positives: Tensor,
+    positive_rows: Tensor,
+    min_count: int,
+    *,
+    accuracy: tuple[Tensor, Tensor] | None = None,
+    spans: Tensor | None = None,
+) -> Figures:
+    """A scan's figures if each step were a run, from running sums [steps, groups + 1, draws].
+
+    Either `accuracy` holds the sums of all rows and of the right ones, or there are only predicted
+    positives, and `spans` [steps] holds the share of coverage for which each step stands.
+    """
+
+    def entering(sums: Tensor) -> Tensor:
+        return sums.diff(dim=0, prepend=torch.zeros_like(sums[:1]))
+
+    precision = true_positives / positives.clamp(min=1e-300)
+    undefined, zeros = positive_rows < min_count, torch.zeros_like(precision[0])
+    seen = right = accuracy_sum = lead_sum = lead_weight = zeros
+    if accuracy is None:
+        assert spans is not None
+        widths, counted = spans[:, None, None], entering(positives).masked_fill(undefined, 0)
+        lead_sum, lead_weight = (counted * (precision - precision[:, -1:])).sum(0), counted.sum(0)
+    else:
+        entered, (seen, right) = entering(accuracy[0]), (sums[-1] for sums in accuracy)
+        accuracy_sum = (entered * accuracy[1]).div_(accuracy[0].clamp(min=1e-300)).sum(0)
+        widths = entered[:, -1:]
+
+    gap_sum = zeros
+    if precision.shape[1] > 2:
+        highest = precision.masked_fill(undefined, -1)[:, :-1].amax(1, keepdim=True)
+        lowest = precision.masked_fill_(undefined, 2)[:, :-1].amin(1, keepdim=True)
+        gap_sum = (widths * (highest - lowest).clamp_(min=0)).sum(0)
+    counts = seen, right, positives[-1], true_positives[-1], positive_rows[-1]
+    sums = accuracy_sum, (widths * undefined).sum(0), lead_sum, lead_weight, gap_sum
+    totals = torch.stack(torch.broadcast_tensors(*counts, *sums)).cpu().numpy().swapaxes(1, 2)
+    return figures_of(Totals(*totals), min_count, None if spans is None else float(spans.sum()))

@@ -9,13 +9,16 @@ from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from fairsel_fast.metrics.curves import CoverageCurves
 from fairsel_fast.metrics.groups import GroupName
 from fairsel_fast.metrics.result import Result
+from fairsel_fast.metrics.shares import RISK_OF, split
 from fairsel_fast.metrics.totals import Array
 
-FIGURES = ("accuracy", "precision")
+FIGURES = tuple(RISK_OF)
 _ROUNDING = 1e-9
 
 
@@ -30,10 +33,13 @@ class Fall(Result):
     p_value: float  # Corrected for every group, figure and threshold. NaN if not tested.
 
 
-def clearest_falls(curves: CoverageCurves, *, tested: bool = True) -> list[Fall]:
+def clearest_falls(
+    curves: CoverageCurves, *, tested: bool = True, by_cluster: Tensor | None = None
+) -> list[Fall]:
     """One for each group that is anywhere below its figure at full coverage, the clearest first.
 
-    The test counts rows, so `tested` must be False for curves of weighted rows.
+    The test counts rows, so `tested` must be False for curves of weighted rows. With clusters,
+    `by_cluster` is that of the curves' PointCounts, and the design effect discounts the rows.
     """
     distinct = np.unique(curves.accepted.cpu().numpy(), return_index=True)[1]
     shares, rows = (
@@ -50,12 +56,17 @@ def clearest_falls(curves: CoverageCurves, *, tested: bool = True) -> list[Fall]
     with np.errstate(all="ignore"):
         error = np.sqrt(full * (1 - full) / rows * (all_rows - rows) / (all_rows - 1))
         standard = np.where(falls, (full - shares) / error, -np.inf)
+    effects = (
+        np.ones_like(shares) if by_cluster is None else _design_effects(by_cluster)[..., distinct]
+    )
+    standard /= np.sqrt(effects)
     p_values = np.ones_like(shares)
     # Where the normal approximation gives a corrected p of 1, that stands: SciPy is slow to load.
     comparisons = int(compared.sum())
     chosen = standard > NormalDist().inv_cdf(1 - 1 / max(comparisons, 2))
     if tested and chosen.any():
-        exact = _fisher(shares[chosen], rows[chosen], full[chosen], all_rows[chosen])
+        fewer, all_fewer = (np.ceil(each / effects)[chosen] for each in (rows, all_rows))
+        exact = _fisher(shares[chosen], fewer, full[chosen], all_fewer)
         p_values[chosen] = np.minimum(exact * comparisons, 1)
 
     found: dict[int, Fall] = {}
@@ -73,6 +84,19 @@ def clearest_falls(curves: CoverageCurves, *, tested: bool = True) -> list[Fall]
                 float(p_values[at]) if tested else math.nan,
             )
     return list(found.values())
+
+
+def _design_effects(by_cluster: Tensor) -> Array:
+    """[groups, figures, points]: the variance of a fall over clusters, against that over rows."""
+    effects = []
+    for risk in RISK_OF.values():
+        wrong, right = split(by_cluster[:, :, :-1], risk)
+        rows = (wrong + right).sum(1, keepdim=True)
+        rate, kept = wrong[-1:].sum(1, keepdim=True) / rows[-1:], rows / rows[-1:]
+        surplus = wrong - rate * (wrong + right)
+        variance = (surplus - kept * surplus[-1:]).square().sum(1, keepdim=True)
+        effects.append((variance / (rows * (1 - kept) * rate * (1 - rate)))[:, 0].T)
+    return torch.stack(effects, 1).nan_to_num(1, 1).clamp(min=1).cpu().numpy()
 
 
 def _fisher(share: Array, rows: Array, full: Array, all_rows: Array) -> Array:

@@ -8,6 +8,7 @@ from torch import Tensor
 from fairsel_fast.metrics.groups import GroupName
 from fairsel_fast.metrics.inputs import Inputs
 from fairsel_fast.metrics.result import Result
+from fairsel_fast.metrics.shares import split
 from fairsel_fast.ops.checks import whole_number
 from fairsel_fast.ops.ranking import MAX_CURVE_CELLS
 
@@ -35,12 +36,11 @@ def margins(inputs: Inputs, bins: int) -> Margins:
     lowest = widest = 0.0
     if len(finite):
         lowest = min(float(finite[-1]), 0.0)  # A caller's own confidence may be negative.
-        widest = (
-            float(finite[len(finite) // 200]) - lowest
-        )  # A few stray rows must not set the scale.
+        widest = float(finite[len(finite) // 200]) - lowest  # A few rows must not set the scale.
     half, widest = bins // 2, widest or 1.0
-    steps = ((sure - lowest) * (half / widest)).clamp(0, half - 1).long()
-    cells = torch.where(ranked.right, half + steps, half - 1 - steps)
-    counts = ranked.count(cells, bins, ranked.weights).cpu()
+    steps = (sure - lowest).mul_(half / widest).clamp_(0, half - 1).int()
+    wrong, right = split(ranked.tally(steps.bincount(minlength=half).flip(0).cumsum(0)), "error")
+    counts = torch.cat([wrong, right.flip(0)]).T.contiguous().cpu()
+    counts = counts.long() if ranked.weights is None else counts
     edges = torch.linspace(-widest, widest, bins + 1, dtype=torch.float64)
     return Margins(edges, counts[-1], ranked.names, counts[:-1])

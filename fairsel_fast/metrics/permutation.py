@@ -6,26 +6,38 @@ overlapping identities whole, and every shuffle's gap is defined over the same c
 """
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from fairsel_fast.metrics.draws import in_chunks
-from fairsel_fast.metrics.identities import Members
-from fairsel_fast.metrics.inputs import Inputs
-from fairsel_fast.metrics.ranked import Ranked
+from fairsel_fast.metrics.draws import (
+    TABLE_CHUNK,
+    TABLE_FROM_ROWS,
+    chunk_for_scans,
+    in_chunks,
+    scan_steps,
+)
+from fairsel_fast.metrics.groups import GroupName
+from fairsel_fast.metrics.ranked import Ranked, gathered
+from fairsel_fast.metrics.shares import split
 from fairsel_fast.metrics.shuffled_weights import split_weights
 from fairsel_fast.metrics.totals import Array, Figures, figures_of
 from fairsel_fast.ops.shuffle_blocks import shuffle_blocks
+from fairsel_fast.ops.tally import tally_windows
 
 _ROUNDING = 1e-9  # Figures this close are equal, however their sums were rounded.
+_TESTED = ("precision_gap_area", "group_precision_lead")
+_STEPS = 48  # By coverage, and as many again by predicted positives.
+_LEAST_MIXING = 0.05  # Of what a shuffle that ignored confidence would give a group.
 
 
-def permutation_test(inputs: Inputs, min_count: int, shuffles: int, seed: int) -> dict[str, Any]:
+def permutation_test(ranked: Ranked, min_count: int, shuffles: int, seed: int) -> dict[str, Any]:
     """The fields of CoverageAreas that the test fills."""
-    positives, levels = _positives_of_known_group(inputs)
+    positives, levels = ranked.known_positives
     starts = _blocks(positives)
     as_if_right, factor = split_weights(positives, starts)
 
@@ -36,37 +48,139 @@ def permutation_test(inputs: Inputs, min_count: int, shuffles: int, seed: int) -
         sources = shuffle_blocks(starts, len(positives), seed, first, draws)
         return scan(as_if_right, sources=sources, wrong_factor=factor, draws=draws)
 
-    observed = scan(positives)
-    null = in_chunks(positives, shuffles, ("precision_gap_area", "group_precision_lead"), run)
-    gap, null_gaps = observed["precision_gap_area"][0], null["precision_gap_area"]
-    reached = int((null_gaps >= gap - _ROUNDING).sum())
-    leads = np.concatenate([observed["group_precision_lead"], null["group_precision_lead"]])
+    exact = observed = scan(positives)
+    table_pays = len(ranked) > TABLE_FROM_ROWS and 2 * _STEPS * len(ranked.names) < len(positives)
+    if table_pays or (ranked.clusters is not None and len(positives)):
+        table = _Table(positives, as_if_right, factor, levels, starts, min_count)
+        observed, null = table.observed(), table.shuffled(shuffles, seed)
+    else:
+        null = in_chunks(shuffles, chunk_for_scans(positives), _TESTED, run)
+
+    gaps, leads = (np.concatenate([observed[name], null[name]]) for name in _TESTED)
+    # Where every shuffle gives the observed figure, the test could not have found anything.
+    moves = [shuffles == 1 or np.ptp(values, 0) > _ROUNDING for values in (gaps, leads)]
+    p_value = float((gaps >= gaps[0] - _ROUNDING).mean())
     return {
         "permutations": shuffles,
-        "null_gap": float(null_gaps.mean()),
-        "p_value": math.nan if math.isnan(gap) else (1 + reached) / (1 + shuffles),
-        "group_precision_lead": torch.from_numpy(leads[0].copy()),
-        "group_p_value": torch.from_numpy(_corrected_p_values(leads)),
+        "null_gap": float(gaps[1:].mean() if moves[0] else exact["precision_gap_area"][0]),
+        "p_value": p_value if moves[0] and not math.isnan(gaps[0]) else math.nan,
+        "group_precision_lead": torch.from_numpy(exact["group_precision_lead"][0].copy()),
+        "group_p_value": torch.from_numpy(_corrected_p_values(np.where(moves[1], leads, np.nan))),
+        "unmixed_groups": _unmixed_groups(positives, starts),
     }
 
 
-def _positives_of_known_group(inputs: Inputs) -> tuple[Ranked, Tensor]:
-    """Only these rows move the gap. The levels are the coverage, of all rows, before each."""
-    ranked, chosen = inputs.ranked, inputs.ranked.positive
-    if not isinstance(inputs.groups, Members):
-        chosen &= ranked.groups >= 0
-    elif (rated := inputs.groups.rated_for_any()) is not None:
-        chosen &= rated[ranked.order]
-    places = chosen.nonzero()[:, 0]
-    runs = torch.searchsorted(ranked.run_ends, places, right=True)
-    before = torch.nn.functional.pad(ranked.coverage, (1, 0))[runs]
-    return ranked.at(places), torch.nn.functional.pad(before, (0, 1), value=1.0)
+class _Table:
+    """The test on steps of coverage. See Note [Draws on a table].
+
+    Each block's outcomes are shuffled into a ring, and each row gets a random place on it. Turning
+    the ring by one place gives another shuffle, so a row's outcomes in many are one window of it.
+    """
+
+    def __init__(
+        self,
+        positives: Ranked,
+        as_if_right: Ranked,
+        wrong_factor: float,
+        levels: Tensor,
+        starts: Tensor,
+        min_count: int,
+    ) -> None:
+        self.positives, self.as_if_right, self.wrong_factor = positives, as_if_right, wrong_factor
+        self.starts, self.min_count = starts, min_count
+        self.block_of = torch.repeat_interleave(starts.diff().int())
+        size, shares = len(positives), torch.linspace(0, 1, _STEPS + 1).to(levels)
+        by_coverage = torch.searchsorted(levels, levels[0] + (1 - levels[0]) * shares) - 1
+        places = torch.cat([by_coverage, (shares**2 * size).long()]).clamp(0, size - 1)
+        self.ends = positives.ends_of_runs(places).unique()
+        # Between the ends of two steps, each stands for the nearer half.
+        halfway = (levels[pad(self.ends[:-1], (1, 0))] + levels[self.ends - 1]) / 2
+        self.spans = pad(halfway, (0, 1), value=1.0).diff()
+        self.rows = self._running(positives, power=0).sum(0)
+
+    def _running(self, rows: Ranked, power: int = 1) -> Tensor:
+        """[2, steps, groups + 1, 1]: the wrong rows so far, and the right ones."""
+        return split(rows.tally(self.ends, power), "fdr").cumsum(1)[..., None]
+
+    def _figures(self, wrong: Tensor, right: Tensor) -> Figures:
+        return scan_steps(wrong + right, right, self.rows, self.min_count, spans=self.spans)
+
+    def observed(self) -> Figures:
+        return self._figures(*self._running(self.positives))
+
+    def shuffled(self, shuffles: int, seed: int) -> Figures:
+        rows, starts, sizes = self.as_if_right, self.starts, self.starts.diff()
+        # No more turns than a usual block has rows, or they would repeat.
+        width = max(min(math.isqrt(len(rows)), TABLE_CHUNK // self.rows.numel(), 256, shuffles), 2)
+        block = torch.repeat_interleave((sizes + width).int())
+        turned = torch.arange(len(block), device=block.device) - block * width
+        first = gathered(starts, block)
+        rings = (turned - first) % gathered(sizes, block) + first
+        wrong, whole = (~rows.right).view(torch.uint8), self._running(rows).sum(0)
+        if rows.clusters is not None:
+            rates = gathered(self.block_of.bincount(wrong.double()) / sizes, self.block_of)
+            expected = self._running(replace(rows, weights=rows.weighted(rates))).sum(0)
+            widening = _design_effects(rows, wrong, rates).sqrt()[:, None]
+
+        def run(first: int, draws: int) -> Figures:
+            places, sources = shuffle_blocks(starts, len(rows), seed, first // width * 2, 2)
+            windows = (
+                places.add(self.block_of, alpha=width),
+                gathered(gathered(wrong, sources), rings),
+            )
+            errors = tally_windows(*rows.rows, self.ends, *windows, draws).cumsum_(0)
+            if rows.clusters is not None:
+                errors = (expected + widening * (errors - expected)).clamp(min=0).minimum(whole)
+            return self._figures(errors * self.wrong_factor, whole - errors)
+
+        return in_chunks(shuffles, width, _TESTED, run)
+
+
+def _design_effects(rows: Ranked, wrong: Tensor, rates: Tensor) -> Tensor:
+    """[groups + 1]: how many times clusters raise the variance of each group's errors.
+
+    Shuffles treat rows as independent. A small group's own estimate is noisy, so it gets no less
+    than follows from the correlation within all clusters.
+    """
+    assert rows.clusters is not None
+    groups, places, _, everyone, _ = rows.positives
+    count = len(rows.names) + 1
+    groups, places = pad(groups, (0, len(everyone)), value=count - 1), torch.cat([places, everyone])
+    keys = groups.long() * rows.num_clusters + rows.clusters[places]
+    cells, cell_of = keys.unique(return_inverse=True)
+
+    def products(values: Tensor) -> tuple[Tensor, Tensor]:
+        """Of each row with itself, and with the other rows of its cluster."""
+        terms = rows.weighted(values)[places]
+        own = groups.bincount(terms**2, count)
+        return own, (cells // rows.num_clusters).bincount(cell_of.bincount(terms) ** 2, count) - own
+
+    (_, found), (variance, at_most) = (
+        products(wrong - rates),
+        products((rates * (1 - rates)).sqrt()),
+    )
+    pooled = (found[-1] / at_most[-1]).nan_to_num().clamp(0, 1) * at_most
+    return 1 + (found.minimum(at_most).maximum(pooled) / variance).nan_to_num().clamp(min=0)
+
+
+def _unmixed_groups(rows: Ranked, starts: Tensor) -> list[GroupName]:
+    groups, places, *_ = rows.positives
+    sizes, count = starts.diff(), len(rows.names)
+    block = gathered(torch.repeat_interleave(sizes.int()), places)
+    cells, own = (groups.long() * len(sizes) + block).unique_consecutive(return_counts=True)
+    of_group = cells // max(len(sizes), 1)
+    size = of_group.bincount(own.double(), count)
+    mixing = of_group.bincount(
+        own * (1 - own.double() / sizes[cells - of_group * len(sizes)]), count
+    )
+    unmixed = (size > 0) & (mixing <= _LEAST_MIXING * size * (1 - size / len(rows)))
+    return [rows.names[at] for at in unmixed.nonzero()[:, 0].tolist()]
 
 
 def _blocks(rows: Ranked) -> Tensor:
     """Where each starts. With √n rows in each, more rows give both finer and fuller blocks."""
     size, count = len(rows), math.isqrt(len(rows))
-    ends = torch.nn.functional.pad(rows.run_ends, (1, 0))
+    ends = pad(rows.run_ends, (1, 0))
     wanted = torch.linspace(0, size, count + 1, dtype=torch.float64).long().to(ends.device)
     # A run of ties that a cut would split becomes a block of its own.
     after, before = torch.searchsorted(ends, wanted), torch.searchsorted(ends, wanted, right=True)

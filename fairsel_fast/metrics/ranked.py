@@ -1,21 +1,45 @@
 """Rows in order of confidence, with their groups and weights: what one sort leaves for all else."""
 
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import pad
 
 from fairsel_fast.metrics.groups import GroupName, Groups
-from fairsel_fast.metrics.identities import Members, rows_of_each
+from fairsel_fast.metrics.identities import Members
 from fairsel_fast.metrics.scores import Ranking
-from fairsel_fast.ops.rank_rows import ENDS_RUN, rank_rows
+from fairsel_fast.ops.rank_rows import ENDS_RUN, RankedRows, rank_rows
+from fairsel_fast.ops.ranked_sums import ranked_positives
 from fairsel_fast.ops.ranking import OUTCOMES, POSITIVE, RIGHT
-from fairsel_fast.ops.scan_input import ScanInput, Totals
-from fairsel_fast.ops.scan_ranked import scan_ranked
+from fairsel_fast.ops.scan_ranked import ScanInput, Totals, scan_ranked
+from fairsel_fast.ops.tally import tally_rows
+
+# What a row is to the positive class. The last is a mistake between two other classes.
+FALSE_NEGATIVE, TRUE_NEGATIVE, FALSE_POSITIVE, TRUE_POSITIVE, OTHER_MISTAKE = KINDS = range(5)
+
+
+class Background(NamedTuple):
+    """The rows that some groups are compared with: those rated for them, or of a known group."""
+
+    rows: Tensor | None  # None for all.
+    groups: list[int] | slice
+
+
+class Positives(NamedTuple):
+    """An entry for each predicted positive of each group, by group and then surest first."""
+
+    groups: Tensor
+    places: Tensor
+    own_levels: Tensor  # The share of the group's weight that is surer.
+    all_places: Tensor  # The same two for all rows.
+    all_levels: Tensor
 
 
 @dataclass(frozen=True)
@@ -23,32 +47,55 @@ class Ranked:
     order: Tensor  # The caller's row at each place. Rows of weight 0 have none.
     confidence: Tensor
     flags: Tensor
-    groups: Tensor  # As ScanInput has them, for the groups that are reported.
+    groups: Tensor  # As RankedRows has them, for the groups that are reported.
     names: list[GroupName]
     weights: Tensor | None
+    backgrounds: Sequence[Background] = (Background(None, slice(None)),)
+    kinds: Tensor | None = None  # With more than two classes; otherwise the flags tell.
+    clusters: Tensor | None = None  # Numbered from 0, up to
+    num_clusters: int = 0
+    small_groups: list[GroupName] = field(default_factory=list)  # Set aside, and not in `names`.
 
     def __len__(self) -> int:
         return len(self.order)
+
+    @property
+    def rows(self) -> RankedRows:
+        return RankedRows(self.flags, self.groups, len(self.names), self.weights)
 
     @property
     def right(self) -> Tensor:
         return self.flags & RIGHT > 0
 
     @property
-    def positive(self) -> Tensor:
-        return self.flags & POSITIVE > 0
+    def units(self) -> Tensor:
+        """What is drawn as one in a resample: a cluster, or else a row."""
+        return self.order if self.clusters is None else self.clusters
+
+    @cached_property
+    def known(self) -> Tensor | None:
+        """The rows in any background; None for all."""
+        masks = [rows for rows, _ in self.backgrounds if rows is not None]
+        if len(masks) < len(self.backgrounds):
+            return None
+        return masks[0] if len(masks) == 1 else torch.stack(masks).any(0)
 
     def weighted(self, values: Tensor) -> Tensor:
         return values.double() if self.weights is None else values * self.weights
 
     def at(self, places: Tensor) -> "Ranked":
-        """Some of the rows; `places` must keep tied ones together."""
-        order, confidence, flags = (
-            each.index_select(0, places) for each in (self.order, self.confidence, self.flags)
+        """Some of the rows, with no backgrounds or kinds. `places` must keep tied ones together."""
+        columns = self.order, self.confidence, self.flags, self.groups, self.weights, self.clusters
+        order, confidence, flags, groups, weights, clusters = (gathered(x, places) for x in columns)
+        rows = Ranked(
+            order, confidence, with_run_ends(flags, confidence), groups, self.names, weights
         )
-        weights = None if self.weights is None else self.weights[places]
-        flags, groups = with_run_ends(flags, confidence), _gathered(self.groups, places)
-        return Ranked(order, confidence, flags, groups, self.names, weights)
+        return replace(rows, clusters=clusters, num_clusters=self.num_clusters)
+
+    @property
+    def slack(self) -> float:
+        """Sums of weights round, so a share of them this close to another equals it."""
+        return 0.0 if self.weights is None else 1e-10
 
     @cached_property
     def run_ends(self) -> Tensor:
@@ -56,46 +103,80 @@ class Ranked:
         return (self.flags & ENDS_RUN).nonzero()[:, 0] + 1
 
     @cached_property
-    def coverage(self) -> Tensor:
-        """At each distinct threshold. A quotient, so that 55 rows of 100 equal 0.55 exactly."""
-        ends = self.run_ends
-        accepted = ends.double() if self.weights is None else self.weights.cumsum(0)[ends - 1]
-        return accepted / accepted[-1:]
+    def _running_weight(self) -> Tensor:
+        assert self.weights is not None
+        return self.weights.cumsum(0)
 
-    @property
-    def slack(self) -> float:
-        """Sums of weights round, so a share of them this close to another equals it."""
-        return 0.0 if self.weights is None else 1e-10
+    def ends_reaching(self, coverages: Tensor | Sequence[float]) -> Tensor:
+        """The rows that the highest threshold with each coverage accepts."""
+        shares = torch.as_tensor(coverages, dtype=torch.float64, device=self.flags.device)
+        if (size := len(self)) == 0:
+            return torch.zeros_like(shares, dtype=torch.int64)
+        if self.weights is None:  # Compared as quotients, so that 55 rows of 100 reach 0.55.
+            rows = (shares * size).round()
+            last = (rows - (rows / rows.new_tensor([size]) >= shares).double()).long()
+        else:
+            running = self._running_weight
+            last = torch.searchsorted(running, shares * (1 - self.slack) * running[-1])
+        # Full coverage takes even the lightest rows.
+        return self.ends_of_runs(last.masked_fill(shares >= 1, size).clamp(0, size - 1))
 
-    def runs_reaching(self, coverages: Tensor) -> Tensor:
-        """The highest threshold with each coverage. Full coverage takes even the lightest rows."""
-        runs = torch.searchsorted(self.coverage, coverages * (1 - self.slack))
-        return runs.masked_fill(coverages >= 1, len(self.coverage) - 1)
+    def ends_of_runs(self, places: Tensor) -> Tensor:
+        """One past the last row that ties with each. It searches a sample, then a few rows."""
+        size, thresholds = len(self), self.confidence[places]
+        stride = max(math.isqrt(size // max(len(places), 1)), 1)
+        passed = torch.searchsorted(-self.confidence[::stride], -thresholds, right=True)
+        near = (passed[:, None] - 1) * stride + torch.arange(stride, device=places.device)
+        tied = (self.confidence[near.clamp(max=size - 1)] >= thresholds[:, None]) & (near < size)
+        return near[:, 0] + tied.sum(1)
+
+    def tally(self, ends: Tensor, power: int = 1, buckets: int = 0, seed: int = 0) -> Tensor:
+        """[steps, groups + 1, KINDS]: each step's sum of weights to a power; all rows come last.
+
+        With `buckets`, the units are dealt into that many, along an axis after the steps.
+        """
+        weights = None if power == 0 else self.weights
+        weights = weights**power if weights is not None and power > 1 else weights
+        flags, kinds = (self.flags, OUTCOMES) if self.kinds is None else (self.kinds, 8)
+        dealt = (self.units, buckets, seed) if buckets else (None, 1, 0)
+        groups = self.groups if self.names else None
+        table: Tensor = tally_rows(flags, groups, len(self.names), weights, ends, kinds, *dealt)
+        table = table if buckets else table[:, 0]
+        return pad(table, (0, len(KINDS) - kinds))
+
+    def tally_with_others(self, ends: Tensor, **options: int) -> tuple[Tensor, Tensor]:
+        """As `tally`, without all rows: for each group, and for the rest of its background."""
+        table = self.tally(ends, **options)
+        own, others = table[..., :-1, :], torch.empty_like(table[..., :-1, :])
+        for rows, groups in self.backgrounds:
+            whole = table[..., -1:, :]
+            if rows is not None:
+                as_group = replace(self, groups=rows.int().sub_(1), names=[0])
+                whole = as_group.tally(ends, **options)[..., :1, :]
+            others[..., groups, :] = (whole - own[..., groups, :]).clamp(min=0)
+        return own, others
 
     @cached_property
-    def members(self) -> tuple[Tensor, Tensor]:
-        """A group and a place for each time that a row is in a group, by group and then place."""
-        if self.groups.dim() == 1:
-            places = (self.groups >= 0).nonzero()[:, 0]
-            groups, order = self.groups[places].sort(stable=True)
-            return groups.long(), places[order]
-        each = list(rows_of_each(self.groups, len(self.names)))
-        sizes = torch.tensor([len(places) for places in each], device=self.groups.device)
-        return torch.repeat_interleave(sizes), torch.cat(each)
+    def group_rows(self) -> Tensor:
+        return self.tally(self.ends_reaching([1]), power=0)[0, :-1].sum(1).long().cpu()
 
-    def count(self, cells: Tensor, num_cells: int, weights: Tensor | None = None) -> Tensor:
-        """[groups + 1, num_cells]: the rows, or their `weights`, by group and then overall."""
-        size = (len(self.names) + 1) * num_cells
-        if self.groups.dim() == 1:  # The rows of no group pass through the last entry.
-            index, chosen = self.groups.long() % (len(self.names) + 1) * num_cells + cells, weights
-        else:
-            groups, places = self.members
-            index = groups * num_cells + cells[places]
-            chosen = None if weights is None else weights[places]
-        table = index.bincount(chosen, size).view(len(self.names) + 1, num_cells)
-        table = table if weights is None else table.double()  # bincount of nothing gives integers.
-        table[-1] = cells.bincount(weights, num_cells)
-        return table
+    @cached_property
+    def positives(self) -> Positives:
+        starts, places, before, weights = ranked_positives(*self.rows)
+        groups, last = torch.repeat_interleave(starts.diff()[:-1].int()), int(starts[-2])
+        own_levels = before[:last] / gathered(weights, groups)
+        return Positives(
+            groups, places[:last], own_levels, places[last:], before[last:] / weights[-1]
+        )
+
+    @cached_property
+    def known_positives(self) -> tuple["Ranked", Tensor]:
+        """Only these rows move the gap. Their levels are the coverage, of all rows, before each."""
+        *_, places, levels = self.positives
+        if self.known is not None:
+            chosen = gathered(self.known, places)
+            places, levels = places[chosen], levels[chosen]
+        return self.at(places), pad(levels, (0, 1), value=1.0)
 
     def scan(self, min_count: int, **draws: Any) -> Totals[NDArray[np.float64]]:
         """Arrays [draws, groups + 1]. The keywords are further fields of ScanInput."""
@@ -105,44 +186,82 @@ class Ranked:
         return Totals(*np.moveaxis(totals, 2, 0))
 
 
-def rank(
-    ranking: Ranking,
-    labels: Tensor,
-    positive_class: int,
-    groups: Groups | Members,
-    weights: Tensor | None,
-) -> Ranked:
+def rank(ranking: Ranking, labels: Tensor, positive_class: int, weights: Tensor | None) -> Ranked:
+    """The rows in order, with no groups yet."""
     settings = ranking.rule, ranking.cut, ranking.num_classes, positive_class
     order, confidence, flags = rank_rows(ranking.values, labels, ranking.predictions, *settings)
     if weights is not None and not weights.all():
         kept = weights[order] > 0
         order, confidence = order[kept], confidence[kept]
         flags = with_run_ends(flags[kept], confidence)
+    nobody = order.new_full((1,), -1).expand(len(order))
+    return Ranked(order, confidence, flags, nobody, [], gathered(weights, order))
+
+
+def with_groups(ranked: Ranked, groups: Groups | Members, min_size: int) -> Ranked:
+    """Groups with fewer than `min_size` rows are set aside, but stay in the backgrounds."""
     if isinstance(groups, Members):
-        ordered, names = _gathered(groups.bits, order), list(groups.names)
+        sharing: dict[Tensor | None, list[int]] = {}
+        for identity, rated in enumerate(groups.rated):
+            sharing.setdefault(rated, []).append(identity)
+        backgrounds = [Background(gathered(x, ranked.order), own) for x, own in sharing.items()]
+        ordered = gathered(groups.bits, ranked.order)
+        ranked = replace(ranked, groups=ordered, names=list(groups.names), backgrounds=backgrounds)
     else:
-        ordered, names = _renumbered(replace(groups, ids=groups.ids.index_select(0, order)))
-    weights = None if weights is None else weights.index_select(0, order)
-    return Ranked(order, confidence, flags, ordered, names, weights)
+        ids = gathered(groups.ids, ranked.order)
+        ids = (ids.long() - groups.first if groups.first else ids).int()
+        ranked = replace(ranked, groups=ids, names=list(groups.names))
+        sizes = ranked.group_rows.numpy()
+        ranked = _keeping(ranked, known := groups.known(sizes))
+        if sizes[known].sum() < len(ranked):
+            ranked = replace(ranked, backgrounds=[Background(ranked.groups >= 0, slice(None))])
+    if not min_size:
+        return ranked
+    is_large = ranked.group_rows.numpy() >= min_size
+    small = [ranked.names[at] for at in np.flatnonzero(~is_large).tolist()]
+    return replace(_keeping(ranked, np.flatnonzero(is_large)), small_groups=small)
 
 
-def _gathered(groups: Tensor, places: Tensor) -> Tensor:
-    """A vector is gathered several times as fast as a matrix of one column."""
-    chosen = (groups.squeeze(1) if groups.dim() == 2 else groups).index_select(0, places)
-    return chosen.view(len(places), *groups.shape[1:])
+def _keeping(ranked: Ranked, kept: NDArray[np.intp]) -> Ranked:
+    """Only these groups, numbered afresh."""
+    if len(kept) == len(ranked.names):
+        return ranked
+    numbers, old = np.full(len(ranked.names), -1, np.int32), ranked.groups
+    numbers[kept] = np.arange(len(kept))
+    if old.dim() == 1:
+        groups = gathered(torch.from_numpy(numbers).to(old.device), old)
+    elif len(kept) == 0:
+        groups = torch.full_like(ranked.order, -1)
+    else:
+        groups = old.new_zeros(len(old), (len(kept) + 31) // 32)
+        for new, bit in enumerate(kept.tolist()):
+            groups[:, new // 32] |= ((old[:, bit // 32] >> bit % 32) & 1) << new % 32
+    backgrounds = [
+        Background(
+            rows, own if isinstance(own, slice) else [x for x in numbers[own].tolist() if x >= 0]
+        )
+        for rows, own in ranked.backgrounds
+    ]
+    names = [ranked.names[at] for at in kept.tolist()]
+    return replace(ranked, groups=groups, names=names, backgrounds=backgrounds)
 
 
-def _renumbered(groups: Groups) -> tuple[Tensor, list[GroupName]]:
-    indices = groups.indices()
-    known = groups.known(indices.bincount(minlength=len(groups.names)).cpu().numpy())
-    numbers = np.full(len(groups.names), -1, np.int32)
-    numbers[known] = np.arange(len(known))
-    ordered = torch.from_numpy(numbers).to(indices.device).index_select(0, indices)
-    return ordered, groups.names_of(known)
+def kinds_of(right: Tensor, predicted: Tensor, actual: Tensor) -> Tensor:
+    """From booleans: whether a row is right, is predicted positive, and is positive."""
+    other_mistake = ~(right | predicted | actual)
+    return right.byte() * RIGHT + predicted.byte() * POSITIVE + other_mistake.byte() * OTHER_MISTAKE
+
+
+def gathered(column: Any, places: Tensor) -> Any:
+    """None stays None. A vector is gathered several times as fast as a matrix of one column."""
+    if column is None:
+        return None
+    chosen = (column.squeeze(1) if column.dim() == 2 else column).index_select(0, places)
+    return chosen.view(len(places), *column.shape[1:])
 
 
 def with_run_ends(flags: Tensor, keys: Tensor) -> Tensor:
     """The flags, with a run ending wherever the key changes."""
     ends = torch.ones_like(flags)
     ends[:-1] = keys[1:] != keys[:-1]
-    return flags % OUTCOMES + ends * ENDS_RUN
+    return (flags & OUTCOMES - 1).add_(ends, alpha=ENDS_RUN)

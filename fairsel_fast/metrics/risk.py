@@ -9,6 +9,7 @@ from torch.nn.functional import pad
 
 from fairsel_fast.metrics.ranked import Ranked
 from fairsel_fast.metrics.result import Result
+from fairsel_fast.ops.ranked_sums import RiskSums, ranked_risk
 
 CONVENTIONS = ("fairsel", "torch-uncertainty", "fd-shifts")
 
@@ -24,13 +25,8 @@ class RiskAreas(Result):
     convention: str
 
 
-def accepted_errors(ranked: Ranked) -> tuple[Tensor, Tensor]:
-    """The weight of the accepted rows, and of the wrong ones, at each distinct threshold."""
-    last = ranked.run_ends - 1
-    accepted = (
-        ranked.run_ends.double() if ranked.weights is None else ranked.weights.cumsum(0)[last]
-    )
-    return accepted, ranked.weighted(~ranked.right).cumsum(0)[last]
+def risk_sums(ranked: Ranked, max_risk: float = 0.0) -> RiskSums:
+    return RiskSums(*ranked_risk(ranked.flags, ranked.weights, max_risk).tolist())
 
 
 def risk_areas(ranked: Ranked, convention: str) -> RiskAreas:
@@ -42,36 +38,28 @@ def risk_areas(ranked: Ranked, convention: str) -> RiskAreas:
     if len(ranked) < 1 + by_row:
         return RiskAreas(math.nan, math.nan, math.nan, math.nan, convention)
 
-    accepted, errors = accepted_errors(ranked)
-    if convention == "fd-shifts":
-        aurc, augrc = _trapezoids(accepted, errors)
-        risk = float(errors[-1] / accepted[-1])  # Its best ranking is one of infinitely many rows.
+    sums = risk_sums(ranked)
+    risk, augrc = sums.errors / sums.weight, sums.error_trapezoids / sums.weight**2
+    if convention == "fd-shifts":  # Its best ranking is one of infinitely many rows.
+        aurc = sums.trapezoids / sums.weight
         best = risk + (1 - risk) * math.log1p(-risk) if risk < 1 else 1.0, risk**2 / 2
     elif by_row:
-        rows = torch.arange(1, len(ranked) + 1, device=accepted.device).double()
-        aurc, augrc = _from_first_row(rows, _spread_over_ties(accepted, errors))
-        best = _from_first_row(rows, (rows - (rows[-1] - errors[-1])).clamp(min=0))
+        rows = torch.arange(1, len(ranked) + 1, device=ranked.flags.device).double()
+        aurc, augrc = _from_first_row(rows, _spread_over_ties(ranked))
+        best = _from_first_row(rows, (rows - (sums.weight - sums.errors)).clamp(min=0))
     else:
-        aurc, augrc = _steps(accepted, errors)
-        # Of the wrong rows, the lightest do best to come first.
-        wrong = ranked.weighted(~ranked.right)[~ranked.right]
-        best_errors = pad(
-            (wrong if ranked.weights is None else wrong.sort().values).cumsum(0), (1, 0)
-        )
-        best = _steps(best_errors + (accepted[-1] - errors[-1]), best_errors)
+        aurc, best = sums.steps / sums.weight, (_best_steps(ranked, sums), risk**2 / 2)
     return RiskAreas(aurc, augrc, aurc - best[0], augrc - best[1], convention)
 
 
-def _trapezoids(accepted: Tensor, errors: Tensor) -> tuple[float, float]:
-    """From coverage 0, where the risk is that of the first threshold."""
-    coverage, risk = pad(accepted, (1, 0)) / accepted[-1], errors / accepted
-    aurc = torch.trapezoid(torch.cat([risk[:1], risk]), coverage)
-    return float(aurc), float(torch.trapezoid(pad(errors, (1, 0)) / accepted[-1], coverage))
-
-
-def _steps(accepted: Tensor, errors: Tensor) -> tuple[float, float]:
-    aurc = (pad(accepted, (1, 0)).diff() * (errors / accepted)).nansum() / accepted[-1]
-    return float(aurc), _trapezoids(accepted, errors)[1]
+def _best_steps(ranked: Ranked, sums: RiskSums) -> float:
+    """The AURC with every right row first. Of the wrong ones, the lightest do best to follow."""
+    if ranked.weights is None:
+        wrong = ranked.confidence.new_ones(int(sums.errors))
+    else:
+        wrong = ranked.weights[~ranked.right].sort().values
+    errors = wrong.cumsum(0)
+    return float(wrong @ (errors / (errors + (sums.weight - sums.errors)))) / sums.weight
 
 
 def _from_first_row(rows: Tensor, errors: Tensor) -> tuple[float, float]:
@@ -80,7 +68,8 @@ def _from_first_row(rows: Tensor, errors: Tensor) -> tuple[float, float]:
     return float(aurc) / spans, float(augrc) / spans
 
 
-def _spread_over_ties(accepted: Tensor, errors: Tensor) -> Tensor:
+def _spread_over_ties(ranked: Ranked) -> Tensor:
     """The errors up to each row, on average over every order of the tied rows."""
-    sizes = pad(accepted, (1, 0)).diff()
-    return (pad(errors, (1, 0)).diff() / sizes).repeat_interleave(sizes.long()).cumsum(0)
+    sizes = pad(ranked.run_ends, (1, 0)).diff()
+    errors = pad((~ranked.right).cumsum(0)[ranked.run_ends - 1], (1, 0)).diff().double()
+    return (errors / sizes).repeat_interleave(sizes).cumsum(0)

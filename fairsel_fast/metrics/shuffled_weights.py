@@ -16,6 +16,12 @@ _STANDARD_ERRORS = 4
 _TOLERATED = 0.25  # Between the logarithms of two groups' factors.
 
 
+class UnshuffledWeights(ValueError):
+    """The permutation test does not hold for the weights."""
+
+    reason = "the weights depend on the label differently in each group"
+
+
 def split_weights(rows: Ranked, starts: Tensor) -> tuple[Ranked, float]:
     """The rows as they would weigh if all were right, and the factor for being wrong."""
     if rows.weights is None:
@@ -30,7 +36,7 @@ def split_weights(rows: Ranked, starts: Tensor) -> tuple[Ranked, float]:
 
 def _refuse_factors_by_group(rows: Ranked, *columns: Tensor) -> None:
     """Such weights mean that a fair model's rows are wrong at different rates in each group."""
-    groups, places = rows.members
+    groups, places, *_ = rows.positives
 
     def total(values: Tensor) -> Tensor:
         return groups.bincount(values).double()
@@ -43,7 +49,7 @@ def _refuse_factors_by_group(rows: Ranked, *columns: Tensor) -> None:
     trusted = (errors.minimum(sizes - errors) >= _FEWEST_ROWS) & reach.isfinite()
     lows, highs = (slopes - reach)[trusted], (slopes + reach)[trusted]
     if len(lows) and lows.max() - highs.min() > _TOLERATED:
-        raise ValueError(
+        raise UnshuffledWeights(
             "the permutation test does not hold for these weights, which depend on the label "
             "differently in each group; ask for 0 permutations, and read the intervals instead"
         )

@@ -3,9 +3,11 @@
 from fairsel_fast.ops import (  # noqa: F401
     class_confidence,
     coverage,
+    ranked_sums,
     scan_ranked,
     score_bins,
     sufficiency_autograd,
+    tally,
 )
 from fairsel_fast.ops.core import backend_info
 

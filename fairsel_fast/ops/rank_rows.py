@@ -5,13 +5,14 @@ returns the row (tied rows keep their own order), its confidence, and its outcom
 the next place does not tie with it.
 """
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from fairsel_fast.ops import coverage_twin
-from fairsel_fast.ops.checks import check_between, explain_refusal
+from fairsel_fast.ops.checks import MAX_GROUPS, check_between, checked, explain_refusal
 from fairsel_fast.ops.core import address, launch
 from fairsel_fast.ops.ranking import OUTCOMES, ScoredRows
 from fairsel_fast.ops.registry import define_op
@@ -20,13 +21,77 @@ ENDS_RUN = 4
 MAX_RANKED_ROWS = 2**30  # A row's index shares 32 bits with its outcome.
 
 
-def _indexed(scores: Tensor, labels: Tensor, *rest: Any) -> ScoredRows:
-    """The rows, each in a group of its own, so that the sort carries their indices."""
-    size = scores.numel()
-    check_between("the number of rows", size, 0, MAX_RANKED_ROWS)
-    indices = torch.arange(size, dtype=torch.int32, device=scores.device)
-    rows = ScoredRows._make((scores, labels, indices, *rest, 0, 1, -1)).checked()
-    return rows._replace(num_groups=max(size, 1))
+RANKED_SCHEMA = "Tensor flags, Tensor? groups, int num_groups, Tensor? weights"
+
+
+class RankedRows(NamedTuple):
+    """The leading arguments of the ops that take rows in this order."""
+
+    flags: Tensor  # [n] uint8. The last row ends a run, whatever its flags say.
+    # int32: [n] indices, or [n, words] with a bit for each group. Any past num_groups mean none.
+    groups: Tensor | None = None
+    num_groups: int = 0
+    weights: Tensor | None = None  # [n] float64
+
+    def checked(self) -> "RankedRows":
+        size, count = self.flags.numel(), self.num_groups
+        check_between("the number of rows", size, 0, MAX_RANKED_ROWS)
+        check_between("the number of groups", count, 0, MAX_GROUPS)
+        words = [(count + 31) // 32] if self.groups is not None and self.groups.dim() == 2 else []
+        if words == [0]:
+            raise ValueError("groups must be indices, or None, where there is no group")
+        return RankedRows(
+            checked("flags", self.flags, (size,), [torch.uint8], self.flags.device),
+            self.column("groups", self.groups, torch.int32, size, *words),
+            count,
+            self.column("weights", self.weights, torch.float64),
+        )
+
+    def column(self, name: str, given: Tensor | None, dtype: torch.dtype, *shape: int) -> Any:
+        """A further argument, checked; by default it has a value for each row."""
+        if given is None:
+            return None
+        return checked(name, given, shape or (self.flags.numel(),), [dtype], self.flags.device)
+
+    def for_kernel(self) -> tuple[int, ...]:
+        flags, groups, num_groups, weights = self
+        words = groups.shape[1] if groups is not None and groups.dim() == 2 else 0
+        return len(flags), address(flags), address(groups), words, num_groups, address(weights)
+
+    # The rest serves the ops' plain PyTorch forms.
+
+    def members(self) -> Iterator[Tensor]:
+        """Which rows are in each group, and last in the group of all rows."""
+        ids, everyone = self.groups, torch.ones_like(self.flags, dtype=torch.bool)
+        for group in range(self.num_groups):
+            if ids is None:
+                yield ~everyone
+            else:
+                yield (
+                    ids == group if ids.dim() == 1 else (ids[:, group // 32] >> group % 32) & 1 > 0
+                )
+        yield everyone
+
+    def all_weights(self) -> Tensor:
+        return torch.ones_like(self.flags).double() if self.weights is None else self.weights
+
+    def run_bounds(self) -> Tensor:
+        """Where each run starts, and then the number of rows."""
+        starts = torch.ones(len(self.flags) + 1, dtype=torch.bool, device=self.flags.device)
+        starts[1:-1] = self.flags[:-1] & ENDS_RUN > 0
+        return starts.nonzero()[:, 0]
+
+
+def _ungrouped(scores: Tensor, labels: Tensor, *rest: Any) -> ScoredRows:
+    """The rows, checked. The labels only stand in for groups."""
+    check_between("the number of rows", scores.numel(), 0, MAX_RANKED_ROWS)
+    rows = ScoredRows._make((scores, labels, labels, *rest, 0, 1, -1)).checked()
+    return rows._replace(num_groups=max(scores.numel(), 1))
+
+
+def _indexed(rows: ScoredRows) -> ScoredRows:
+    """Each row in a group of its own, so that the sort carries its index."""
+    return rows._replace(groups=torch.arange(len(rows.scores), device=rows.scores.device))
 
 
 def _empty(scores: Tensor, *_: Any) -> tuple[Tensor, ...]:
@@ -35,17 +100,17 @@ def _empty(scores: Tensor, *_: Any) -> tuple[Tensor, ...]:
 
 
 def _kernel(*arguments: Any) -> tuple[Tensor, ...]:
-    rows = _indexed(*arguments)
+    rows = _ungrouped(*arguments)
     outputs = _empty(rows.scores)
     if len(rows.scores) and not launch(
-        "rank_rows", rows.scores, rows.for_kernel(), *map(address, outputs)
+        "rank_rows", rows.scores, rows.for_kernel(with_groups=False), *map(address, outputs)
     ):
-        explain_refusal(rows.check_values)
+        explain_refusal(_indexed(rows).check_values)
     return outputs
 
 
 def rank_rows_twin(*arguments: Any) -> tuple[Tensor, ...]:
-    confidence, tags, accepted = coverage_twin.sort_rows(_indexed(*arguments))
+    confidence, tags, accepted = coverage_twin.sort_rows(_indexed(_ungrouped(*arguments)))
     flags = (tags % OUTCOMES).to(torch.uint8)
     flags[accepted - 1] += ENDS_RUN
     return (tags // OUTCOMES).int(), confidence.double(), flags

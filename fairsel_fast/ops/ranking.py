@@ -69,13 +69,14 @@ class ScoredRows(NamedTuple):
         if self.predictions is not None:
             checks.check_ids("predictions", self.predictions, self.num_classes)
 
-    def for_kernel(self) -> tuple[object, ...]:
+    def for_kernel(self, with_groups: bool = True) -> tuple[object, ...]:
+        """Without groups, the kernel puts each row in a group of its own."""
         return (
             len(self.scores),
             array(self.scores),
             array(self.labels),
             array(self.labels if self.predictions is None else self.predictions),
-            (array(self.groups), self.first_group, self.num_groups),
+            (array(self.groups) if with_groups else (0, 0), self.first_group, self.num_groups),
             self.unknown_group,
             RULES.index(self.rule),
             self.cut,

@@ -23,6 +23,17 @@ def check_draws(seed: int, first_draw: int, draws: int) -> None:
     check_between("first_draw", first_draw, 0, MAX_DRAWS - draws)
 
 
+def folded(word: Tensor, shift: int) -> Tensor:
+    return word.bitwise_xor((word >> shift) & ((1 << 64 - shift) - 1))
+
+
+def random_words(seed: int, indices: Tensor) -> Tensor:
+    """The hash of csrc/common/draws.h, in int64s that wrap."""
+    word = seed + (indices.long() + 1) * (0x9E3779B97F4A7C15 - 2**64)
+    word = folded(word, 30) * (0xBF58476D1CE4E5B9 - 2**64)
+    return folded(folded(word, 27) * (0x94D049BB133111EB - 2**64), 31)
+
+
 def _empty(starts: Tensor, rows: int, seed: int, first_draw: int, draws: int) -> Tensor:
     return starts.new_empty((draws, rows), dtype=torch.int32)
 

@@ -14,10 +14,8 @@ from reference_audit import Rows
 
 import fairsel_fast as fs
 from fairsel_fast.metrics.bootstrap import RESAMPLED, resample
-from fairsel_fast.ops import scan_twin
 from fairsel_fast.ops.rank_rows import rank_rows, rank_rows_twin
-from fairsel_fast.ops.scan_input import ScanInput
-from fairsel_fast.ops.scan_ranked import scan_ranked
+from fairsel_fast.ops.scan_ranked import ScanInput, copies_of_rows, scan_ranked, scan_ranked_twin
 from fairsel_fast.ops.shuffle_blocks import shuffle_blocks
 
 native_only = pytest.mark.native_only
@@ -37,7 +35,7 @@ def scan_input(rows, count, overlap, distinct=None, **fields):
 
 def check_scan(device, rows):
     found = scan_ranked(*on(device, rows)).cpu()
-    torch.testing.assert_close(found, scan_twin.scan_ranked(*rows), rtol=1e-11, atol=1e-9)
+    torch.testing.assert_close(found, scan_ranked_twin(*rows), rtol=1e-11, atol=1e-9)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -93,8 +91,8 @@ def test_resamples_and_shuffles_on_each_instruction_set(device, isa, overlap, di
 def test_a_resample_equals_repeating_the_rows(device):
     labels, groups, logits = predictions(120, distinct=40)
     audit = fs.Audit(*on(device, [labels, groups]), logits=logits.to(device), min_count=2)
-    found = resample(audit._ranked, 2, 3, seed=7)
-    for draw, copies in enumerate(scan_twin.copies_of_rows(torch.arange(120), 7, torch.arange(3))):
+    found = resample(audit._ranked, 2, 3, 7, dict.fromkeys(RESAMPLED))
+    for draw, copies in enumerate(copies_of_rows(torch.arange(120), 7, torch.arange(3))):
         repeated = [column.repeat_interleave(copies) for column in (labels, groups, logits)]
         decided, rank, _ = reference.decide("logits", repeated[2])
         expected, _ = reference.coverage(*repeated[:2], decided, rank, min_count=2)
@@ -105,7 +103,7 @@ def test_a_resample_equals_repeating_the_rows(device):
 
 @native_only
 def test_copies_are_poisson_and_independent():
-    copies = scan_twin.copies_of_rows(torch.arange(2000), 0, torch.arange(500)).double()
+    copies = copies_of_rows(torch.arange(2000), 0, torch.arange(500)).double()
     shares = copies.flatten().long().bincount()[:6] / copies.numel()
     poisson = torch.tensor([math.exp(-1) / math.factorial(k) for k in range(6)])
     assert ((shares - poisson).abs() < 4 * (poisson / copies.numel()).sqrt()).all()

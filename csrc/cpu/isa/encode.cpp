@@ -89,7 +89,11 @@ bool encode_records(const ScoredRows& rows, int64_t begin, int count,
     valid &= read_indices({rows.predictions, 0, rows.classes}, begin, count, predictions);
   }
   valid &= read_indices({rows.labels, 0, rows.classes}, begin, count, labels);
-  valid &= read_indices(rows.groups, begin, count, groups);
+  if (rows.groups.ids.data) {
+    valid &= read_indices(rows.groups, begin, count, groups);
+  } else {
+    for (int i = 0; i < count; ++i) groups[i] = begin + i;
+  }
   const uint32_t positive_class = rows.positive_class;
   for (int i = 0; i < count; ++i) {
     const bool positive = predictions[i] == positive_class, right = predictions[i] == labels[i];

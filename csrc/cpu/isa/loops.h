@@ -3,8 +3,10 @@
 #pragma once
 
 #include "common/coverage.h"
+#include "common/ranked_sums.h"
 #include "common/scan_ranked.h"
 #include "common/sufficiency.h"
+#include "common/tally.h"
 
 namespace fairsel::cpu {
 
@@ -100,15 +102,27 @@ struct SufficiencyLoops {
                                     RowRange outputs, void* workspace, void* weight, void* bias);
 };
 
-struct DrawLoops {
-  int count;  // Of lanes.
-  void (*run)(const ScanPlan&, ScanStep, int64_t item);
+template <typename Input>
+using RunItem = void (*)(const ScanTasks<Input>&, ScanStep, int64_t item);
+template <typename Tally>
+using AddRows = void (*)(const Tally&, RowRange, double* table);
+
+struct RankedLoops {
+  int lanes;  // The draws that an item of drawn_areas takes.
+  RunItem<ScanInput> drawn_areas;
+  RunItem<ScanInput> areas;
+  RunItem<PairsInput> pairs;
+  RunItem<RiskInput> risk;
+  RunItem<PositivesInput> positives;
+  AddRows<RowTally> add_rows;
+  AddRows<WindowTally> add_windows;
 };
 
 struct Loops {
   CoverageLoops<NarrowRecord> narrow;
   CoverageLoops<WideRecord> wide;
-  DrawLoops draws;
+  void (*scan_ranked_records)(RankedRecords, SegmentScan&);
+  RankedLoops ranked;
   SufficiencyLoops sufficiency;
 };
 

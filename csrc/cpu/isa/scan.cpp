@@ -82,20 +82,19 @@ int32_t add_positives(const uint32_t* tags, const int32_t* runs, int count, int3
   return from;
 }
 
-template <typename Record>
-void scan_segment(const Record* sorted, SegmentScan& scan) {
+template <typename Sorted>
+void scan_segment(Sorted sorted, SegmentScan& scan) {
   AccuracyTally overall{scan.begin, scan.right_before, scan.begin, 0};
   int32_t gap_from = scan.begin;
   for (int64_t begin = scan.begin; begin < scan.end; begin += kScanRows) {
     const int count = lesser<int64_t>(kScanRows, scan.end - begin);
-    const Record* records = sorted + begin;
     int32_t starts_run[kScanRows], is_right[kScanRows], runs[kScanRows];
-    typename Record::Key keys[kScanRows + 1];
+    decltype(sorted[0].key()) keys[kScanRows + 1];
     uint32_t tags[kScanRows];
-    keys[0] = records[begin > 0 ? -1 : 0].key();
+    keys[0] = sorted[begin > 0 ? begin - 1 : 0].key();
     for (int i = 0; i < count; ++i) {
-      keys[i + 1] = records[i].key();
-      tags[i] = records[i].tag();
+      keys[i + 1] = sorted[begin + i].key();
+      tags[i] = sorted[begin + i].tag();
       is_right[i] = tags[i] & kRight;
     }
     for (int i = 0; i < count; ++i) starts_run[i] = mask_if(keys[i + 1] != keys[i]);
@@ -114,8 +113,9 @@ void scan_segment(const Record* sorted, SegmentScan& scan) {
 }  // namespace
 
 void add_scan_loops(Loops& loops) {
-  loops.narrow.scan = scan_segment<NarrowRecord>;
-  loops.wide.scan = scan_segment<WideRecord>;
+  loops.narrow.scan = scan_segment<const NarrowRecord*>;
+  loops.wide.scan = scan_segment<const WideRecord*>;
+  loops.scan_ranked_records = scan_segment<RankedRecords>;
 }
 
 }  // namespace fairsel::cpu::FAIRSEL_ISA

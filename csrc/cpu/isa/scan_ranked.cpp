@@ -1,10 +1,11 @@
-// See Note [Draws in lanes].
+// The loops over ranked rows: the scans' jobs, and the tallies.
 #include "cpu/isa/loops.h"
 #include "cpu/isa/vector.h"
 
 namespace fairsel::cpu::FAIRSEL_ISA {
 namespace {
 
+// See Note [Draws in lanes].
 struct VectorLanes {
   using Real = Vector<double>;
   using Words = Vector<uint32_t, kVectorBytes / 2>;
@@ -14,12 +15,52 @@ struct VectorLanes {
   }
 };
 
-__attribute__((flatten)) void run_step(const ScanPlan& plan, ScanStep step, int64_t item) {
-  RankedScan<VectorLanes>(plan, item).run(step);
+template <typename Job>
+__attribute__((flatten)) void run_item(const ScanTasks<typename Job::Input>& tasks, ScanStep step,
+                                       int64_t item) {
+  RunScan<Job>(tasks, item).run(step);
+}
+
+__attribute__((flatten)) void add_rows(const RowTally& given, RowRange range, double* table) {
+  const RowTally tally = given;  // A copy, which no write to the table can change.
+  for (int64_t row = range.begin; row < range.end; ++row) {
+    double* const cells = table + tally.cell_of(row);
+    const double weight = tally.rows.weight(row);
+    cells[tally.rows.num_groups * tally.kinds] += weight;
+    tally.rows.for_each_group(row, [&](int64_t group) { cells[group * tally.kinds] += weight; });
+  }
+}
+
+__attribute__((flatten)) void add_windows(const WindowTally& given, RowRange range, double* table) {
+  const WindowTally tally = given;
+  constexpr int kChunk = 256;
+  for (int64_t first = 0; first < tally.width; first += kChunk) {
+    const int count = lesser<int64_t>(kChunk, tally.width - first);
+    for (int64_t row = range.begin; row < range.end; ++row) {
+      const uint8_t* const window = tally.window(row) + first;
+      const double weight = tally.rows.weight(row);
+      double* __restrict const all = table + tally.rows.num_groups * tally.width + first;
+      double terms[kChunk];
+      for (int i = 0; i < count; ++i) all[i] += terms[i] = weight * window[i];
+      tally.rows.for_each_group(row, [&](int64_t group) {
+        double* const own = table + group * tally.width + first;
+        for (int i = 0; i < count; ++i) own[i] += terms[i];
+      });
+    }
+  }
 }
 
 }  // namespace
 
-void add_ranked_loops(Loops& loops) { loops.draws = {kLanes<double>, run_step}; }
+void add_ranked_loops(Loops& loops) {
+  loops.ranked = {kLanes<double>,
+                  run_item<AreasJob<VectorLanes, true>>,
+                  run_item<AreasJob<OneLane, false>>,
+                  run_item<PairsJob>,
+                  run_item<RiskJob>,
+                  run_item<PositivesJob>,
+                  add_rows,
+                  add_windows};
+}
 
 }  // namespace fairsel::cpu::FAIRSEL_ISA

@@ -1,0 +1,52 @@
+"""Two variants of the precision gap: over each group's own coverage, and steadied."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fairsel_fast.metrics.ranked import Ranked, gathered
+from fairsel_fast.metrics.result import Result
+from fairsel_fast.metrics.totals import figures_of
+from fairsel_fast.ops.rank_rows import rank_rows
+from fairsel_fast.ops.ranking import RIGHT
+
+STEADY_COUNT = 100  # No row then moves a precision by more than 0.01.
+
+
+@dataclass(frozen=True, eq=False)
+class OwnCoverageGap(Result):
+    precision_gap_area: float  # The mean gap over the own coverage at which it is defined,
+    precision_gap_coverage: float  # which is this much.
+
+
+@dataclass(frozen=True, eq=False)
+class SteadyGap(Result):
+    """The gap area where a precision counts only once it rests on `min_count` rows."""
+
+    precision_gap_area: float
+    precision_gap_coverage: float
+    min_count: int
+
+
+def own_coverage_gap(ranked: Ranked, min_count: int) -> OwnCoverageGap:
+    """Merges the groups' predicted positives by the share of their own group that precedes them."""
+    groups, places, levels, *_ = ranked.positives
+    right = gathered(ranked.flags, places) & RIGHT
+    order, earliness, flags = rank_rows(
+        -levels, right, torch.ones_like(right), "confidence", 0.0, 2, 1
+    )
+    weights = gathered(gathered(ranked.weights, places), order)
+    merged = Ranked(order, earliness, flags, gathered(groups, order), ranked.names, weights)
+    levels = torch.nn.functional.pad(-earliness, (0, 1), value=1.0)
+    return OwnCoverageGap(*_gap(merged, levels, min_count))
+
+
+def steady_gap(ranked: Ranked, min_count: int) -> SteadyGap:
+    min_count = max(min_count, STEADY_COUNT)
+    return SteadyGap(*_gap(*ranked.known_positives, min_count), min_count)
+
+
+def _gap(positives: Ranked, levels: Tensor, min_count: int) -> tuple[float, float]:
+    figures = figures_of(positives.scan(min_count, levels=levels), min_count, 1.0)
+    return figures["precision_gap_area"].item(), figures["precision_gap_coverage"].item()
