@@ -1,95 +1,192 @@
-"""How often the intervals cover, and the permutation test errs, where the truth is known."""
+"""How often the audit's intervals cover, and its tests and gates err, where the truth is known."""
 
 import argparse
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import torch
 from scipy import integrate, special, stats
+from torch import Tensor
 
 import fairsel_fast as fs
+from fairsel_fast.report.audit import summarize
 
 MEAN, SPREAD = -1.0, 2.5
 SHUFFLES, ALPHA = 199, 0.05
+Rows = dict[str, Any]
+Outcomes = dict[str, bool]
 
 
-def true_accuracy_area() -> float:
+@cache
+def true_figures() -> dict[str, float]:
     """Of calibrated logits from N(MEAN, SPREAD²).
 
     A row that enters at coverage c counts in the accuracy at every larger coverage u, with weight
-    1 / u, and so with weight -log c in all.
+    1 / u, and so with weight -log c in the area.
     """
     size = stats.foldnorm(abs(MEAN) / SPREAD, scale=SPREAD)
-    return integrate.quad(lambda z: -size.pdf(z) * special.expit(z) * np.log(size.sf(z)), 0, 15)[0]
+    area = integrate.quad(lambda z: -size.pdf(z) * special.expit(z) * np.log(size.sf(z)), 0, 15)[0]
+    return {"accuracy_area": area, "accuracy": size.expect(special.expit)}
 
 
-def interval_covers(seed: int, rows: int, truth: float) -> dict[str, bool]:
-    logits = torch.randn(rows) * SPREAD + MEAN
-    labels, groups = logits.sigmoid().bernoulli(), torch.randint(2, (rows,))
-    areas = fs.coverage_areas(labels, groups, logits=logits, resamples=1000, seed=seed)
-    low, high = areas.intervals["accuracy_area"]
-    return {"covers": low <= truth <= high}
-
-
-def false_alarms(seed: int, count: int, shift: float = 0.0) -> dict[str, bool]:
+def fair(groups: Tensor, mean: float = MEAN, shift: float = 0.0) -> Rows:
     """Calibrated in every group. With a shift, every other group has higher scores."""
-    groups = torch.randint(count, (15_000,))
-    logits = torch.randn(15_000) * SPREAD + MEAN + shift * (groups % 2)
-    labels = logits.sigmoid().bernoulli()
-    areas = fs.coverage_areas(labels, groups, logits=logits, permutations=SHUFFLES, seed=seed)
-    return alarms(areas)
+    logits = torch.randn(len(groups)) * SPREAD + mean + (shift and shift * (groups % 2))
+    return {"labels": logits.sigmoid().bernoulli().long(), "groups": groups, "logits": logits}
 
 
-def false_alarms_with_weights(seed: int, kept: list[list[float]]) -> dict[str, bool]:
-    """A fair model whose rows were sampled at the rates kept[group][label], and weighted back."""
-    groups, logits = torch.randint(2, (30_000,)), torch.randn(30_000) * SPREAD + MEAN
-    labels = logits.sigmoid().bernoulli().long()
-    rates = torch.tensor(kept)[groups, labels]
-    weights = rates.bernoulli() / rates
-    areas = fs.coverage_areas(
-        labels, groups, logits=logits, weights=weights, permutations=SHUFFLES, seed=seed
-    )
-    return alarms(areas)
+def even(rows: int, count: int, **options: float) -> Rows:
+    return fair(torch.randint(count, (rows,)), **options)
 
 
-def alarms(areas: fs.CoverageAreas) -> dict[str, bool]:
-    return {"gap alarm": areas.p_value <= ALPHA, "names a group": bool(areas.hurt_groups(ALPHA))}
+def with_tiny_groups(sizes: list[int], **options: float) -> Rows:
+    """Groups 0 and 1 hold four fifths and one fifth of 20,000 rows."""
+    return fair(torch.repeat_interleave(torch.tensor([16_000, 4000, *sizes])), **options)
 
 
-def finds_the_identity(seed: int) -> dict[str, bool]:
+def overconfident(rows: Rows) -> Rows:
+    return rows | {"logits": rows["logits"] + 2 * (rows["groups"] == 1)}
+
+
+def identities(rows: int) -> Rows:
+    return fair(torch.rand(rows, 24) < torch.from_numpy(np.geomspace(0.12, 0.001, 24)))
+
+
+def sampled(rows: Rows, kept: list[list[float]]) -> Rows:
+    """Kept at the rates kept[group is 1][label], and weighted back."""
+    rates = torch.tensor(kept)[(rows["groups"] == 1).long(), rows["labels"]]
+    return rows | {"weights": rates.bernoulli() / rates}
+
+
+def uneven_weights(rows: Rows) -> Rows:
+    return rows | {"weights": torch.randn(len(rows["labels"])).exp()}
+
+
+def patients(count: int, size: int, groups: int, alike: float, by_row: bool = False) -> Rows:
+    """A row is a near copy of its patient's with the chance `alike`, and otherwise a fresh one."""
+    rows, theirs = even(count * size, groups), even(count, groups)
+    ids, copies = torch.arange(count * size) // size, torch.rand(count * size) < alike
+    rows |= {key: theirs[key][ids].where(copies, rows[key]) for key in ("labels", "logits")}
+    rows["logits"] += 0.01 * torch.randn(len(ids))
+    return rows | {"clusters": ids, "groups": rows["groups"] if by_row else theirs["groups"][ids]}
+
+
+def ignoring_clusters(rows: Rows) -> Rows:
+    return rows | {"clusters": None}
+
+
+def false_alarms(make: Callable[[], Rows], seed: int) -> Outcomes:
+    audit = fs.Audit(**make())
+    found, areas = audit.disparities(), audit.areas(permutations=SHUFFLES, seed=seed)
+    return {
+        "names a harm": bool(found.harms()),
+        "an interval misses 0": bool(((found.low > 0) | (found.high < 0)).any()),
+        "gap alarm": areas.p_value <= ALPHA,
+        "precision trails": bool(areas.hurt_groups(ALPHA)),
+    }
+
+
+def false_harms(make: Callable[[], Rows], _: int) -> Outcomes:
+    return {"names a harm": bool(fs.Audit(**make()).harms())}
+
+
+def false_falls(make: Callable[[], Rows], _: int) -> Outcomes:
+    """Confidence is made noise, shared within a cluster, so no group truly gets worse."""
+    rows = make()
+    ids = torch.arange(len(rows["labels"])) // 5
+    rows["logits"] = rows["logits"].sign() * torch.rand(len(ids))[ids]
+    return {"a group falls": any(fall.p_value <= ALPHA for fall in fs.Audit(**rows).falls())}
+
+
+def intervals_cover(make: Callable[[], Rows], seed: int) -> Outcomes:
+    truths = true_figures()
+    found = fs.coverage_areas(**make(), resamples=1000, seed=seed).intervals
+    return {f"covers {x}": found[x][0] <= truth <= found[x][1] for x, truth in truths.items()}
+
+
+def gates_fail(make: Callable[[], Rows], seed: int) -> Outcomes:
+    rows, found = make(), {}
+    for flag, value in ("min_count", 1), ("min_count", 100), ("min_group_size", 100):
+        audit = fs.Audit(**rows, **{flag: value})
+        summary = summarize(audit, resamples=0, permutations=SHUFFLES, seed=seed)
+        found[f"fail_above with {flag} {value}"] = not summary.gate(0.02)
+        if value == 1:
+            found["fail_on fpr"] = not summary.gate(fail_on={"fpr": 0.02})
+    return found
+
+
+def finds_the_identity(_: None, seed: int) -> Outcomes:
     """6,000 predicted positives, with 500 for each of 24 overlapping identities."""
     member, hurt = torch.rand(6000, 24).argsort(0) < 500, seed % 24
     labels = torch.where(member[:, hurt], 0.45, 0.7).bernoulli()
-    logits = torch.rand(6000) * 4 + 0.01
-    areas = fs.coverage_areas(labels, member, logits=logits, permutations=SHUFFLES, seed=seed)
-    named = areas.hurt_groups(ALPHA)
-    return {
-        "names it": hurt in named,
-        "names it alone": named == [hurt],
-        "gap alarm": areas.p_value <= ALPHA,
-    }
+    audit = fs.Audit(labels, member, logits=torch.rand(6000) * 4 + 0.01)
+    named = audit.areas(permutations=SHUFFLES, seed=seed).hurt_groups(ALPHA)
+    harmed = {harm.group for harm in audit.harms()}
+    return {"shuffles name it alone": named == [hurt], "harms name it alone": harmed == {hurt}}
+
+
+def finds_the_group(make: Callable[[], Rows], _: int) -> Outcomes:
+    return {"names it": any(harm.group == 1 for harm in fs.Audit(**overconfident(make())).harms())}
+
+
+TINY = partial(with_tiny_groups, [1, 2, 3, 5, 10, 20, 40] * 5)
+SMALL = partial(with_tiny_groups, [40] * 10)
+FIVE_ROWS = partial(patients, 1000, 5, 2, 1.0)
+STUDIES: dict[str, tuple[Callable[[Any, int], Outcomes], Callable[[], Rows] | None]] = {
+    "fair: 2 groups": (false_alarms, partial(even, 15_000, 2)),
+    "fair: 200 groups": (false_alarms, partial(even, 15_000, 200)),
+    "fair: 35 tiny groups": (false_alarms, TINY),
+    "fair: the same, rare positives": (false_alarms, partial(TINY, mean=-6)),
+    "fair: the same, uneven weights": (false_alarms, lambda: uneven_weights(TINY())),
+    "fair: the same, negatives sampled": (false_alarms, lambda: sampled(TINY(), [[0.1, 1]] * 2)),
+    "fair: one group sampled": (
+        false_alarms,
+        lambda: sampled(even(30_000, 2), [[1, 1], [0.1, 0.1]]),
+    ),
+    "fair: one group's negatives sampled": (
+        false_harms,
+        lambda: sampled(even(30_000, 2), [[1, 1], [0.1, 1]]),
+    ),
+    "fair: 24 identities, 120,000 rows": (false_alarms, partial(identities, 120_000)),
+    "calibrated: one group's scores higher": (false_alarms, partial(even, 15_000, 2, shift=2)),
+    "calibrated: the same, 120,000 rows": (false_alarms, partial(even, 120_000, 2, shift=2)),
+    "patients: 1,000 of 5 rows, ignored": (false_alarms, lambda: ignoring_clusters(FIVE_ROWS())),
+    "patients: 1,000 of 5 rows": (false_alarms, FIVE_ROWS),
+    "patients: the same, half alike": (false_alarms, partial(patients, 1000, 5, 2, 0.5)),
+    "patients: the same, 20 groups": (false_alarms, partial(patients, 1000, 5, 20, 0.9)),
+    "patients: 40 of 100 rows": (false_alarms, partial(patients, 40, 100, 2, 0.5)),
+    "patients: groups within": (false_alarms, partial(patients, 500, 10, 3, 0.8, by_row=True)),
+    "falls: patients, ignored": (false_falls, lambda: ignoring_clusters(FIVE_ROWS())),
+    "falls: patients": (false_falls, FIVE_ROWS),
+    "intervals: 500 rows": (intervals_cover, partial(even, 500, 2)),
+    "intervals: 5,000 rows": (intervals_cover, partial(even, 5000, 2)),
+    "intervals: 120,000 rows": (intervals_cover, partial(even, 120_000, 2)),
+    "intervals: patients, ignored": (intervals_cover, lambda: ignoring_clusters(FIVE_ROWS())),
+    "intervals: patients": (intervals_cover, FIVE_ROWS),
+    "intervals: 24,000 patients": (intervals_cover, partial(patients, 24_000, 5, 2, 1.0)),
+    "gates: fair": (gates_fail, SMALL),
+    "gates: a fifth overconfident": (gates_fail, lambda: overconfident(SMALL())),
+    "power: one of 24 identities cut from 0.7 to 0.45": (finds_the_identity, None),
+    "power: 300 patients, one group overconfident": (
+        finds_the_group,
+        partial(patients, 300, 5, 2, 0.5),
+    ),
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=1000)
-    trials, truth = parser.parse_args().trials, true_accuracy_area()
-    studies: dict[str, Callable[[int], dict[str, bool]]] = {
-        "95% interval, 500 rows": partial(interval_covers, rows=500, truth=truth),
-        "95% interval, 5,000 rows": partial(interval_covers, rows=5000, truth=truth),
-        "fair, 2 groups": partial(false_alarms, count=2),
-        "fair, 2 groups whose scores differ": partial(false_alarms, count=2, shift=2),
-        "fair, 200 groups": partial(false_alarms, count=200),
-        "fair, one group sampled": partial(false_alarms_with_weights, kept=[[1, 1], [0.1, 0.1]]),
-        "fair, negatives sampled": partial(false_alarms_with_weights, kept=[[0.1, 1], [0.1, 1]]),
-        "one of 24 identities cut from 0.7 to 0.45": finds_the_identity,
-    }
-    for name, study in studies.items():
-        torch.manual_seed(0)
-        outcomes = [study(seed) for seed in range(trials)]
-        shares = (f"{key} {np.mean([each[key] for each in outcomes]):.1%}" for key in outcomes[0])
-        print(f"{name}: {', '.join(shares)}", flush=True)
+    parser.add_argument("--only", nargs="+", default=[""], help="the starts of studies' names")
+    options = parser.parse_args()
+    for name, (study, make) in STUDIES.items():
+        if name.startswith(tuple(options.only)):
+            torch.manual_seed(0)
+            found = [study(make, seed) for seed in range(options.trials)]
+            shares = (f"{key} {np.mean([each[key] for each in found]):.1%}" for key in found[0])
+            print(f"{name} ({options.trials:,} trials): {', '.join(shares)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -58,6 +58,43 @@ struct RankedRows {
       }
     }
   }
+
+  // Calls add(read(row), group) for each group of each row. Rows are read once and in order, but
+  // added in another: how many groups a row has would mislead a CPU's branch predictor, so a block
+  // of rows is swept again and again, taking one group from each row that has any left.
+  template <typename Read, typename Add>
+  FAIRSEL_INLINE void add_to_groups(int64_t begin, int64_t end, Read read, Add add) const {
+#ifndef __CUDA_ARCH__
+    constexpr int kBlock = 128;
+    for (; groups && words && begin + kBlock <= end; begin += kBlock) {
+      decltype(read(begin)) values[kBlock];
+      for (int i = 0; i < kBlock; ++i) values[i] = read(begin + i);
+      for (int64_t word = 0; word < words; ++word) {
+        const uint32_t valid = ~0u >> greater<int64_t>(32 * (word + 1) - num_groups, 0);
+        uint64_t waiting[kBlock];  // A row of the block, above its bits that are left.
+        int count = 0;
+        for (uint64_t i = 0; i < kBlock; ++i) {
+          const uint32_t bits = groups[(begin + i) * words + word] & valid;
+          waiting[count] = i << 32 | bits;
+          count += bits != 0;
+        }
+        for (int left; count > 0; count = left) {
+          left = 0;
+          for (int i = 0; i < count; ++i) {
+            const uint64_t entry = waiting[i];
+            add(values[entry >> 32], 32 * word + lowest_bit(entry));
+            waiting[left] = entry & (entry - 1);
+            left += static_cast<uint32_t>(entry & (entry - 1)) != 0;
+          }
+        }
+      }
+    }
+#endif
+    for (int64_t row = begin; row < end; ++row) {
+      const auto value = read(row);
+      for_each_group(row, [&](int64_t group) { add(value, group); });
+    }
+  }
 };
 
 // Ranked rows of plain groups, read as the fused scan reads sorted records. It asks of keys only

@@ -63,7 +63,7 @@ class CoverageAreas(Result):
     # With permutations=:
     permutations: int = 0
     null_gap: float | None = None  # The gap area that chance alone would give.
-    p_value: float | None = None  # NaN if no shuffle moves the gap.
+    p_value: float | None = None  # NaN where the shuffles have no power.
     group_precision_lead: Tensor | None = None  # Own minus pooled precision; below 0 is hurt.
     group_p_value: Tensor | None = None  # Against trailing, corrected for the number of groups.
     # Those whose predicted positives have almost no others of like confidence to be shuffled with.

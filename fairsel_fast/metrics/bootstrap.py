@@ -13,9 +13,17 @@ from fairsel_fast.metrics.draws import (
     TABLE_FROM_ROWS,
     chunk_for_scans,
     in_chunks,
+    running_sums,
     scan_steps,
 )
-from fairsel_fast.metrics.ranked import Ranked
+from fairsel_fast.metrics.ranked import (
+    FALSE_NEGATIVE,
+    FALSE_POSITIVE,
+    OTHER_MISTAKE,
+    TRUE_NEGATIVE,
+    TRUE_POSITIVE,
+    Ranked,
+)
 from fairsel_fast.metrics.totals import Array, Figures, figures_of
 
 Figure: TypeAlias = Any  # A float, or a tensor with one value for each group.
@@ -30,7 +38,6 @@ _EXTREMES = ("precision_gap_area", "worst_group_accuracy")
 # See Note [Draws on a table]. The steps are finer at the top, where a few rows make a precision.
 _BUCKETS = 256
 _COVERAGES = (*(2 ** (-half / 2) for half in range(22, 8, -1)), *(x / 64 for x in range(4, 65)))
-_KINDS_IN_SUMS = (1, 1, 1, 1, 1), (0, 1, 0, 1, 0), (0, 0, 1, 1, 0), (0, 0, 0, 1, 0)
 # Poisson(1) in 256ths, which is drawn several times as fast as the distribution itself.
 _COPIES = np.repeat(np.arange(6.0), [94, 94, 47, 16, 4, 1])
 
@@ -65,24 +72,27 @@ def _resample_buckets(
         min(ranked.num_clusters or _BUCKETS, _BUCKETS),
     )
 
-    def sums(power: int) -> Tensor:
-        """Of all rows, right ones, predicted and true positives: [4, steps, groups + 1, buckets]"""
-        table = ranked.tally(ends, power, buckets, seed)
-        by_sum = table.new_tensor(_KINDS_IN_SUMS) @ table.flatten(0, 2).T
-        return by_sum.view(-1, *table.shape[:3]).cumsum_(1).transpose(2, 3).contiguous()
-
-    table = sums(1)
-    table = table if ranked.weights is None else torch.cat([table, sums(0)[2:3]])
+    powers = [1] if ranked.weights is None else [1, 0]
+    tables = [running_sums(ranked.tally_by_flags(ends, x, buckets, seed)) for x in powers]
 
     def figures(copies: Array) -> Figures:
-        seen, right, positives, true_positives, *rows = table @ table.new_tensor(copies).T
-        positive_rows = rows[0] if rows else positives
+        drawn = torch.from_numpy(copies.T).to(ends.device)
+        weight, *rows = (
+            (table.flatten(2).mT @ drawn).unflatten(1, table.shape[2:]).unbind(2)
+            for table in tables
+        )
+        positives = weight[FALSE_POSITIVE] + weight[TRUE_POSITIVE]
+        right = weight[TRUE_NEGATIVE] + weight[TRUE_POSITIVE]
+        seen = sum(
+            weight[OTHER_MISTAKE:], weight[FALSE_NEGATIVE] + weight[TRUE_NEGATIVE] + positives
+        )
+        counted = rows[0][FALSE_POSITIVE] + rows[0][TRUE_POSITIVE] if rows else positives
         return scan_steps(
-            positives, true_positives, positive_rows, min_count, accuracy=(seen, right)
+            positives, weight[TRUE_POSITIVE], counted, min_count, accuracy=(seen, right)
         )
 
     random, coarse = np.random.default_rng(seed), figures(np.ones((1, buckets)))
-    chunk = max(TABLE_CHUNK // 8 // table[0, ..., 0].numel(), 64)
+    chunk = max(TABLE_CHUNK // tables[0][:, 0].numel(), 64)
     found = in_chunks(
         resamples,
         chunk,

@@ -7,6 +7,7 @@ rows. The figures that are reported stay exact: only their spread comes from the
 """
 
 from collections.abc import Callable, Iterable
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -58,6 +59,15 @@ def in_chunks(
         for name, found in parts.items():
             found.append(figures[name])
     return {name: np.concatenate(found) for name, found in parts.items()}
+
+
+def running_sums(table: Tensor) -> Tensor:
+    """In place, down the steps. On a CPU, cumsum is several times slower along that axis."""
+    if not table.is_cpu:
+        return table.cumsum_(0)
+    for earlier, later in pairwise(table):
+        later += earlier
+    return table
 
 
 def scan_steps(

@@ -103,5 +103,6 @@ def _fisher(share: Array, rows: Array, full: Array, all_rows: Array) -> Array:
     """The chance of this many errors or more, among as many of the group's rows drawn blindly."""
     from scipy.stats import hypergeom
 
-    wrong, all_wrong = np.rint((1 - share) * rows), np.rint((1 - full) * all_rows)
+    # Discounted rows hold fractions of an error, which are rounded against a finding.
+    wrong, all_wrong = np.floor((1 - share) * rows + 1e-4), np.ceil((1 - full) * all_rows - 1e-4)
     return np.asarray(hypergeom.sf(wrong - 1, all_rows, all_wrong, rows))

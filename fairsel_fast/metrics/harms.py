@@ -222,7 +222,7 @@ def seldom_flagged(ranked: Ranked, min_count: int, alpha: float) -> list[GroupNa
             2
         )
         rows_each = ratio(sizes.square().sum(0).cpu().numpy(), rows)
-    units, most = rows / rows_each, (min_count - 1) / rows_each
+    units, most = rows / rows_each, (flags > 0) * (min_count - 1) / rows_each
     chance = betainc(np.where(units > most, units - most, np.nan), most + 1, 1 - rate)
     seldom = (flags < min_count) & (chance <= alpha / 2 / max(len(rows), 1))
     return [ranked.names[at] for at in np.flatnonzero(seldom).tolist()]

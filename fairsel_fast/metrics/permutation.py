@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -19,9 +20,9 @@ from fairsel_fast.metrics.draws import (
     TABLE_FROM_ROWS,
     chunk_for_scans,
     in_chunks,
+    running_sums,
     scan_steps,
 )
-from fairsel_fast.metrics.groups import GroupName
 from fairsel_fast.metrics.ranked import Ranked, gathered
 from fairsel_fast.metrics.shares import split
 from fairsel_fast.metrics.shuffled_weights import split_weights
@@ -57,16 +58,17 @@ def permutation_test(ranked: Ranked, min_count: int, shuffles: int, seed: int) -
         null = in_chunks(shuffles, chunk_for_scans(positives), _TESTED, run)
 
     gaps, leads = (np.concatenate([observed[name], null[name]]) for name in _TESTED)
-    # Where every shuffle gives the observed figure, the test could not have found anything.
-    moves = [shuffles == 1 or np.ptp(values, 0) > _ROUNDING for values in (gaps, leads)]
-    p_value = float((gaps >= gaps[0] - _ROUNDING).mean())
+    # The test could find nothing for groups that the shuffles hardly mix, or do not move at all.
+    unmixed = _unmixed(positives, starts)
+    tested = ~unmixed & (np.ptp(leads, 0) > _ROUNDING)
+    can_move = np.ptp(gaps) > _ROUNDING and (~unmixed & ~np.isnan(leads[0])).sum() > 1
     return {
         "permutations": shuffles,
-        "null_gap": float(gaps[1:].mean() if moves[0] else exact["precision_gap_area"][0]),
-        "p_value": p_value if moves[0] and not math.isnan(gaps[0]) else math.nan,
+        "null_gap": float(gaps[1:].mean()),
+        "p_value": float((gaps >= gaps[0] - _ROUNDING).mean()) if can_move else math.nan,
         "group_precision_lead": torch.from_numpy(exact["group_precision_lead"][0].copy()),
-        "group_p_value": torch.from_numpy(_corrected_p_values(np.where(moves[1], leads, np.nan))),
-        "unmixed_groups": _unmixed_groups(positives, starts),
+        "group_p_value": torch.from_numpy(_corrected_p_values(np.where(tested, leads, np.nan))),
+        "unmixed_groups": [ranked.names[at] for at in np.flatnonzero(unmixed).tolist()],
     }
 
 
@@ -128,7 +130,7 @@ class _Table:
                 places.add(self.block_of, alpha=width),
                 gathered(gathered(wrong, sources), rings),
             )
-            errors = tally_windows(*rows.rows, self.ends, *windows, draws).cumsum_(0)
+            errors = running_sums(tally_windows(*rows.rows, self.ends, *windows, draws))
             if rows.clusters is not None:
                 errors = (expected + widening * (errors - expected)).clamp(min=0).minimum(whole)
             return self._figures(errors * self.wrong_factor, whole - errors)
@@ -163,7 +165,7 @@ def _design_effects(rows: Ranked, wrong: Tensor, rates: Tensor) -> Tensor:
     return 1 + (found.minimum(at_most).maximum(pooled) / variance).nan_to_num().clamp(min=0)
 
 
-def _unmixed_groups(rows: Ranked, starts: Tensor) -> list[GroupName]:
+def _unmixed(rows: Ranked, starts: Tensor) -> NDArray[np.bool_]:
     groups, places, *_ = rows.positives
     sizes, count = starts.diff(), len(rows.names)
     block = gathered(torch.repeat_interleave(sizes.int()), places)
@@ -173,8 +175,7 @@ def _unmixed_groups(rows: Ranked, starts: Tensor) -> list[GroupName]:
     mixing = of_group.bincount(
         own * (1 - own.double() / sizes[cells - of_group * len(sizes)]), count
     )
-    unmixed = (size > 0) & (mixing <= _LEAST_MIXING * size * (1 - size / len(rows)))
-    return [rows.names[at] for at in unmixed.nonzero()[:, 0].tolist()]
+    return ((size > 0) & (mixing <= _LEAST_MIXING * size * (1 - size / len(rows)))).cpu().numpy()
 
 
 def _blocks(rows: Ranked) -> Tensor:

@@ -130,19 +130,40 @@ class Ranked:
         tied = (self.confidence[near.clamp(max=size - 1)] >= thresholds[:, None]) & (near < size)
         return near[:, 0] + tied.sum(1)
 
-    def tally(self, ends: Tensor, power: int = 1, buckets: int = 0, seed: int = 0) -> Tensor:
+    def tally(self, ends: Tensor, power: int = 1, buckets: int = 0) -> Tensor:
         """[steps, groups + 1, KINDS]: each step's sum of weights to a power; all rows come last.
 
         With `buckets`, the units are dealt into that many, along an axis after the steps.
         """
+        are_counts = power == 0 or self.weights is None
+        if (
+            buckets
+            or not are_counts
+            or not 0 < len(ends) <= min(256, 2**16 // (len(self.names) + 1))
+        ):
+            table = self.tally_by_flags(ends, power, buckets)
+            return pad(table if buckets else table[:, 0], (0, len(KINDS) - table.shape[-1]))
+        # An audit asks for the counts at the same few thresholds again and again.
+        wanted, kept = ends.tolist(), self._counts_before
+        if not kept.keys() >= set(wanted):
+            kept.update(zip(wanted, self.tally_by_flags(ends, 0)[:, 0].cumsum(0), strict=True))
+        running = torch.stack([kept[end] for end in wanted])
+        table = running.diff(dim=0, prepend=torch.zeros_like(running[:1]))
+        return pad(table, (0, len(KINDS) - table.shape[-1]))
+
+    @cached_property
+    def _counts_before(self) -> dict[int, Tensor]:
+        return {}
+
+    def tally_by_flags(self, ends: Tensor, power: int, buckets: int = 0, seed: int = 0) -> Tensor:
+        """As ``tally_rows`` gives it: with an axis of buckets, and with 4 kinds or 8."""
         weights = None if power == 0 else self.weights
         weights = weights**power if weights is not None and power > 1 else weights
         flags, kinds = (self.flags, OUTCOMES) if self.kinds is None else (self.kinds, 8)
         dealt = (self.units, buckets, seed) if buckets else (None, 1, 0)
         groups = self.groups if self.names else None
         table: Tensor = tally_rows(flags, groups, len(self.names), weights, ends, kinds, *dealt)
-        table = table if buckets else table[:, 0]
-        return pad(table, (0, len(KINDS) - kinds))
+        return table
 
     def tally_with_others(self, ends: Tensor, **options: int) -> tuple[Tensor, Tensor]:
         """As `tally`, without all rows: for each group, and for the rest of its background."""

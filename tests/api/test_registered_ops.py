@@ -46,10 +46,17 @@ def test_opcheck_metrics(device):
     torch.library.opcheck(OPS.class_confidence.default, (torch.randn(9, 4, device=device),))
     ranked = (*arguments[:2], *arguments[3:8])
     torch.library.opcheck(OPS.rank_rows.default, ranked)
-    order, _, flags = OPS.rank_rows(*ranked)
+    order, confidence, flags = OPS.rank_rows(*ranked)
     scan = flags, arguments[2].int(), 3, None, 1, None, order, 0, 0, None, 1.0, 2
     torch.library.opcheck(OPS.scan_ranked.default, scan)
     starts = torch.tensor([0, 4, 9], device=device)
+    rows = scan[:4]
+    torch.library.opcheck(OPS.ranked_areas.default, (*rows[:2], 2, confidence, 1))
+    torch.library.opcheck(OPS.ranked_pairs.default, (*rows, None))
+    torch.library.opcheck(OPS.ranked_risk.default, (flags, None, 0.1))
+    torch.library.opcheck(OPS.ranked_positives.default, rows)
+    torch.library.opcheck(OPS.tally_rows.default, (*rows, starts, 4, order, 3, 0))
+    torch.library.opcheck(OPS.tally_windows.default, (*rows, starts, order, flags, 2))
     torch.library.opcheck(OPS.shuffle_blocks.default, (starts, 9, 0, 0, 2))
 
 

@@ -7,6 +7,7 @@ from generated import batch, predictions, relative_error
 import fairsel_fast as fs
 from fairsel_fast.ops import sufficiency as ops
 from fairsel_fast.ops.class_confidence import class_confidence
+from fairsel_fast.ops.shuffle_blocks import shuffle_blocks
 
 MAX_BLOCKS = 8192  # kMaxBlocks in csrc/cuda/stream.cuh. A kernel that needs more strides.
 
@@ -64,6 +65,30 @@ def test_areas_of_large_tables(use_cpu_kernels, rows, count):
     found = fs.coverage_areas(labels, groups, logits=logits).to_dict()
     use_cpu_kernels()
     assert found == fs.coverage_areas(labels, groups, logits=logits).to_dict()
+
+
+def longest_path(**arguments):
+    """An audit's work if every thread ran at once: each launch's busiest thread's; and all work."""
+    from _cuda_on_host import _take_work
+
+    _take_work()
+    audit = fs.Audit(**arguments)
+    audit.areas(), audit.bias_aucs(), audit.risk_areas(), audit.own_coverage_gap(), audit.harms()
+    shuffle_blocks(torch.tensor([0, len(arguments["labels"])]), len(arguments["labels"]), 0, 0, 1)
+    return torch.tensor(_take_work()).sum(0).tolist()
+
+
+@pytest.mark.parametrize("overlap", [False, True], ids=["weights", "identities"])
+def test_ties_leave_no_thread_more_work(overlap):
+    rows, paths = 60_000, {}
+    for distinct in None, 10, 1:
+        labels, groups, logits = predictions(rows, 2, distinct)
+        others = {"groups": groups, "weights": torch.rand(rows) + 0.5}
+        others = {"groups": torch.rand(rows, 24) < 0.03} if overlap else others
+        paths[distinct], total = longest_path(labels=labels, logits=logits, **others)
+        print(f"distinct {distinct}: busiest threads {paths[distinct]:,}, all threads {total:,}")
+        assert 0 < paths[distinct] < total / 100
+    assert max(paths.values()) < 1.3 * paths[None]
 
 
 def test_class_confidence_strides_over_the_grid(use_cpu_kernels):

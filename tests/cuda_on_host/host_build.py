@@ -20,6 +20,8 @@ ORDERS = ("ascending", "descending")
 COMPILE = ["g++", "-std=c++17", "-fPIC", "-fvisibility=hidden", f"-I{STAND_IN}"]
 # Without -flto, a __shared__ array in a header's template is a weak symbol, and gets no guards.
 KERNEL_FLAGS = ["-Og", "-g1", "-flto", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+# These count each thread's work, to show that ties do not leave it to one thread.
+COUNTED = ("scan_ranked.cu", "shuffle_blocks.cu", "tally.cu")
 
 
 def runtime(name: str) -> Path | None:
@@ -59,7 +61,8 @@ def build_module(folder: Path, stand_in: list[Path], csrc: Path, kernels: Iterab
 
     def compile_one(name: str) -> Path:
         output = folder / f"{name}.o"
-        run_compiler(*KERNEL_FLAGS, f"-I{csrc}", "-xc++", "-c", csrc / "cuda" / name, "-o", output)
+        flags = KERNEL_FLAGS + ["-fsanitize-coverage=trace-pc"] * (name in COUNTED)
+        run_compiler(*flags, f"-I{csrc}", "-xc++", "-c", csrc / "cuda" / name, "-o", output)
         return output
 
     objects = [*stand_in, *in_parallel(compile_one, kernels)]

@@ -7,7 +7,7 @@ pytestmark = pytest.mark.cuda_on_host
 
 # Slow cases that are about indices rather than the order of threads run in one order each.
 LEFT_OUT = {
-    "ascending": "strides_over_the_grid or test_ranked_kernels",
+    "ascending": "strides_over_the_grid or test_ranked_kernels or no_thread_more",
     "descending": "large_tables or None-1100 or 3-1100",
 }
 

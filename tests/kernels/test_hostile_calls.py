@@ -22,8 +22,9 @@ def sound_calls():
     labels, groups, logits = predictions(40, distinct=9)
     scored = [logits, labels, groups, None, "margin", 0.0, 2, 1, 0, 3, -1]
     ranked = [logits, labels, *scored[3:8]]
-    order, _, flags = OPS.rank_rows(*ranked)
+    order, confidence, flags = OPS.rank_rows(*ranked)
     scan = [flags, groups.int(), 3, logits.double().abs(), 1, torch.arange(41.0).double()]
+    rows, ends = [flags, groups.int()[:, None], *scan[2:4]], torch.tensor([7, 7, 40])
     calls = [
         ("coverage_areas", [*scored, 1]),
         ("coverage_curves", [*scored[:3], labels, "confidence", *scored[5:], 5]),
@@ -33,6 +34,12 @@ def sound_calls():
         ("scan_ranked", [*scan, order, 0, 0, None, 1.0, 5]),
         ("scan_ranked", [flags, groups.int()[:, None], *scan[2:], None, 0, 0, order[None], 2.0, 1]),
         ("shuffle_blocks", [torch.tensor([0, 7, 40]), 40, 0, 0, 3]),
+        ("ranked_areas", [*scan[:3], confidence, 1]),
+        ("ranked_pairs", [*rows, labels > 0]),
+        ("ranked_risk", [flags, scan[3], 0.3]),
+        ("ranked_positives", rows),
+        ("tally_rows", [*rows, ends, 4, order, 5, 0]),
+        ("tally_windows", [*scan[:4], ends, order, flags, 6]),
     ]
     for count, classes, exact in (3, 1, False), (5, 2, True), (20, 1, True), (3, 4000, False):
         rows = [*batch(40, 9, count, classes, exact=exact).values(), -100, "none", False]
@@ -54,7 +61,7 @@ SPOIL_TENSOR = [
     lambda tensor: torch.atleast_1d(tensor)[:-1].clone(),
     lambda tensor: torch.atleast_1d(tensor)[..., :-1].clone(),
     lambda tensor: torch.atleast_1d(tensor)[:0].clone(),
-    lambda tensor: tensor.flatten()[:1].clone().expand(tensor.shape),
+    lambda tensor: tensor.flatten()[0].clone().expand(tensor.shape),
     lambda tensor: torch.stack([tensor, tensor], -1)[..., 1],
     lambda tensor: torch.stack([tensor, tensor]),
     lambda tensor: tensor.transpose(0, -1),
@@ -75,7 +82,7 @@ OTHER_VALUES = {
 }
 
 
-@settings(max_examples=300, phases=[Phase.generate])
+@settings(max_examples=400, phases=[Phase.generate])
 @given(choices=st.data())
 def test_spoiled_arguments(isa, choices):
     calls = sound_calls()

@@ -88,6 +88,14 @@ def test_resamples_and_shuffles_on_each_instruction_set(device, isa, overlap, di
         check_scan(device, case._replace(sources=sources, levels=levels, wrong_factor=2.5))
 
 
+@pytest.mark.parametrize("distinct", [None, 1, 7, 9000])
+def test_a_scan_whose_prefix_sum_has_three_levels_on_a_gpu(device, distinct):
+    weights = torch.rand(40_000, dtype=torch.float64) + 0.01
+    levels = torch.rand(40_001, dtype=torch.float64).cumsum(0) / 20_000
+    rows = scan_input(40_000, 2, False, distinct, weights=weights, levels=levels, min_count=900)[0]
+    check_scan(device, rows)
+
+
 def test_a_resample_equals_repeating_the_rows(device):
     labels, groups, logits = predictions(120, distinct=40)
     audit = fs.Audit(*on(device, [labels, groups]), logits=logits.to(device), min_count=2)
@@ -121,6 +129,20 @@ def test_shuffles_stay_in_their_blocks_and_are_uniform(device):
     assert len(orders) == 6 and ((counts - 200) ** 2 / 200).sum() < 20
     assert torch.equal(shuffle_blocks(starts.cpu(), 50, 1, 700, 3), sources[700:703])
     assert not torch.equal(shuffle_blocks(starts, 50, 2, 0, 3).cpu(), sources[:3])
+
+
+def test_long_blocks_are_shuffled_as_well_as_short_ones(device):
+    size, draws = 1500, 60
+    sources = shuffle_blocks(torch.tensor([0, 9, 9 + size], device=device), 9 + size, 3, 0, draws)
+    sources = sources[:, 9:].cpu() - 9
+    assert (sources.sort().values == torch.arange(size)).all()
+    # How many of the first rows come from among the first, or from every 39th, is hypergeometric.
+    for chosen in sources < 750, sources % 39 < 20:
+        share, counts = chosen.double().mean(), chosen[:, :300].sum(1).double()
+        spread = (300 * share * (1 - share) * 0.8).sqrt()
+        assert abs(counts.mean() - 300 * share) < 4 * spread / draws**0.5
+        assert 0.65 < counts.std() / spread < 1.35
+    assert (sources.diff().abs() == 1).double().mean() < 3 / size
 
 
 @pytest.mark.parametrize("weighted", [False, True])

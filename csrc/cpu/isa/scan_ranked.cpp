@@ -22,17 +22,23 @@ __attribute__((flatten)) void run_item(const ScanTasks<typename Job::Input>& tas
 }
 
 __attribute__((flatten)) void add_rows(const RowTally& given, RowRange range, double* table) {
-  const RowTally tally = given;  // A copy, which no write to the table can change.
-  for (int64_t row = range.begin; row < range.end; ++row) {
-    double* const cells = table + tally.cell_of(row);
-    const double weight = tally.rows.weight(row);
-    cells[tally.rows.num_groups * tally.kinds] += weight;
-    tally.rows.for_each_group(row, [&](int64_t group) { cells[group * tally.kinds] += weight; });
-  }
+  RowTally tally = given;  // A copy, which no write to the table can change.
+  struct Term {
+    double* cells;
+    double weight;
+  };
+  const auto read = [&](int64_t row) {
+    const Term term{table + tally.cell_of(row), tally.rows.weight(row)};
+    term.cells[tally.rows.num_groups * tally.kinds] += term.weight;
+    return term;
+  };
+  tally.rows.add_to_groups(range.begin, range.end, read, [&](Term term, int64_t group) {
+    term.cells[group * tally.kinds] += term.weight;
+  });
 }
 
 __attribute__((flatten)) void add_windows(const WindowTally& given, RowRange range, double* table) {
-  const WindowTally tally = given;
+  WindowTally tally = given;
   constexpr int kChunk = 256;
   for (int64_t first = 0; first < tally.width; first += kChunk) {
     const int count = lesser<int64_t>(kChunk, tally.width - first);

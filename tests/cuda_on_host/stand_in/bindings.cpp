@@ -2,6 +2,7 @@
 #include <pybind11/pybind11.h>
 
 #include "common/backend.h"
+#include "scheduler.h"
 
 // The library's module also needs the CPU kernels. Here it is an unused function that names none.
 #pragma push_macro("PYBIND11_MODULE")
@@ -12,4 +13,7 @@
 #include "module.cpp"
 #pragma pop_macro("PYBIND11_MODULE")
 
-PYBIND11_MODULE(_cuda_on_host, module) { fairsel::bind_backend<fairsel::Cuda>(module); }
+PYBIND11_MODULE(_cuda_on_host, module) {
+  fairsel::bind_backend<fairsel::Cuda>(module);
+  module.def("_take_work", stand_in::take_work);
+}

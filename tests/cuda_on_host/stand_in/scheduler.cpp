@@ -1,7 +1,9 @@
 #include "scheduler.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include "fiber.h"
 #include "shared_memory.h"
@@ -26,6 +28,8 @@ const std::function<void()>* running_kernel;
 Thread threads[kMaxThreads];
 Fiber fibers[kMaxThreads];
 uint64_t exchanged[kLanes];
+int64_t work[kMaxThreads];
+std::vector<std::pair<int64_t, int64_t>> launches;
 
 unsigned in_order(unsigned turn, unsigned count) { return descending ? count - 1 - turn : turn; }
 
@@ -106,15 +110,22 @@ std::string run_grid(dim3 grid, dim3 block, const std::function<void()>& kernel)
   gridDim = grid;
   blockDim = block;
   running_kernel = &kernel;
+  auto& [most, all] = launches.emplace_back();
   for (unsigned turn = 0; turn < grid.x; ++turn) {
     blockIdx.x = in_order(turn, grid.x);
+    std::fill_n(work, block.x, 0);
     if (const std::string problem = run_block(); !problem.empty()) {
       for (Fiber& fiber : fibers) fiber.abandon();
       return "deadlock in block " + std::to_string(blockIdx.x) + ": " + problem;
     }
+    for (unsigned i = 0; i < block.x; ++i) most = std::max(most, work[i]), all += work[i];
   }
   return "";
 }
+
+std::vector<std::pair<int64_t, int64_t>> take_work() { return std::exchange(launches, {}); }
+
+extern "C" void __sanitizer_cov_trace_pc() { ++work[threadIdx.x]; }
 
 void meet_block(Site site) { stop({State::kWaitsForBlock, site, 0, 0}); }
 

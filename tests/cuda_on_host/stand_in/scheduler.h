@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <vector>
 
 struct dim3 {
   unsigned x;  // Grids and blocks have one dimension, so a use of y or z does not compile.
@@ -29,6 +30,10 @@ struct Site {
 
 // Returns what went wrong, or an empty string.
 std::string run_grid(dim3 grid, dim3 block, const std::function<void()>& kernel);
+
+// For each launch since the last call: the most basic blocks that one thread ran, and those of all.
+// Only sources that were compiled with -fsanitize-coverage=trace-pc count.
+std::vector<std::pair<int64_t, int64_t>> take_work();
 
 // Waits until every thread of the block is at this site.
 void meet_block(Site site);

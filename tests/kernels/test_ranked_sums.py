@@ -1,0 +1,97 @@
+"""The tallies and the one-pass sums of ranked rows, against their plain PyTorch forms.
+
+test_ranked_kernels.py holds the metrics that they serve to the brute-force reference.
+"""
+
+import numpy as np
+import pytest
+import torch
+from generated import on, predictions
+
+from fairsel_fast.ops import ranked_sums, tally
+from fairsel_fast.ops.coverage import coverage_areas
+from fairsel_fast.ops.rank_rows import RankedRows, rank_rows_twin
+
+MARGIN = None, "margin", 0.0, 2, 1
+CASES = [(0, 3, False, None), (1, 1, True, None), (700, 0, False, 3), (900, 33, True, 40)]
+CASES += [(9000, 3, False, None), (9000, 5, True, 2)]
+LARGE = pytest.param(70_000, 24, True, 5000, marks=pytest.mark.native_only)
+cases = pytest.mark.parametrize(("size", "count", "overlap", "distinct"), [*CASES, LARGE])
+
+
+def ranked(size, count, overlap, distinct):
+    """Some rows name groups past the last, which stand for none."""
+    labels, groups, logits = predictions(size, count + 2, distinct)
+    ids = (groups - 1).int()
+    if overlap:
+        member = (torch.rand(size, -(-count // 32) * 32) < min(0.4, 2 / count)).numpy()
+        ids = torch.from_numpy(np.packbits(member, 1, bitorder="little").view(np.int32))
+    weights = torch.rand(size, dtype=torch.float64) + 0.01
+    return RankedRows(rank_rows_twin(logits, labels, *MARGIN)[2], ids, count, weights)
+
+
+def check(device, module, name, *arguments):
+    found = getattr(module, name)(*on(device, arguments))
+    expected = getattr(module, f"{name}_twin")(*arguments)
+    torch.testing.assert_close(found, expected, rtol=1e-11, atol=1e-9, check_device=False)
+
+
+@cases
+def test_sums(device, size, count, overlap, distinct):
+    rows = ranked(size, count, overlap, distinct)
+    check(device, ranked_sums, "ranked_pairs", *rows, torch.rand(size) < 0.8)
+    check(device, ranked_sums, "ranked_risk", rows.flags, rows.weights, 0.1)
+    check(device, ranked_sums, "ranked_positives", *rows)
+
+
+@cases
+def test_tallies(device, size, count, overlap, distinct):
+    rows, units = ranked(size, count, overlap, distinct), torch.randint(-2, 30, (size,)).int()
+    ends = torch.tensor([0, size // 50, size // 50, size - size // 20])
+    check(device, tally, "tally_rows", *rows, ends, 8, units, 7, 2**62)
+    check(device, tally, "tally_rows", *rows[:3], None, ends[3:], 4, None, 1, 0)
+    width = 300 if size == 900 else 5
+    check(
+        device,
+        tally,
+        "tally_windows",
+        *rows,
+        ends,
+        units,
+        torch.randint(3, (width + 20,)).byte(),
+        width,
+    )
+
+
+def test_a_tally_of_more_groups_than_shared_memory_holds(device):
+    rows = ranked(3000, 1100, False, None)
+    check(device, tally, "tally_rows", *rows, torch.tensor([3000]), 4, None, 1, 0)
+
+
+@pytest.mark.native_only
+def test_each_instruction_set_and_thread_count(isa, set_threads):
+    rows, ends, found = ranked(70_000, 3, True, 900), torch.tensor([9, 60_000, 70_000]), []
+    check("cpu", ranked_sums, "ranked_pairs", *rows, None)
+    for threads in 1, 3:
+        set_threads(threads)
+        table = tally.tally_rows(*rows, ends, 4, None, 1, 0)
+        found.append([table, ranked_sums.ranked_pairs(*rows, None)])
+    torch.testing.assert_close(*found, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("distinct", [None, 4])
+def test_ranked_areas_have_the_fused_ops_bits(device, distinct):
+    labels, groups, logits = predictions(3000, 4, distinct)
+    order, confidence, flags = rank_rows_twin(logits, labels, *MARGIN)
+    arguments = flags, groups[order].masked_fill(groups[order] == 3, -1).int(), 3, confidence, 5
+    expected = coverage_areas(logits, labels, groups, *MARGIN, 0, 4, 3, 5)
+    found = ranked_sums.ranked_areas(*on(device, arguments))
+    torch.testing.assert_close(on("cpu", found), expected, rtol=0, atol=0)
+    check(device, ranked_sums, "ranked_areas", *arguments)
+
+
+@pytest.mark.parametrize("ends", [[-1], [5, 4], [41]])
+def test_a_tally_refuses_bad_steps(device, ends):
+    rows = on(device, [*ranked(40, 3, False, None), torch.tensor(ends)])
+    with pytest.raises(ValueError, match="ends must rise"):
+        tally.tally_rows(*rows, 4, None, 1, 0)
