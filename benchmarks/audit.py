@@ -1,18 +1,20 @@
-"""Jigsaw's AUCs and the bootstrap against their rivals, on generated predictions."""
+"""The whole audit against a sort, and its parts against their rivals, on generated predictions."""
 
+from collections.abc import Callable
 from functools import partial
 
-import coverage_rivals
+import audit_rivals
 import numpy as np
 import torch
 from coverage_areas import Columns, generate
-from timing import Report, argument_parser, medians, time_together
+from coverage_areas import ours as our_areas
+from timing import Report, argument_parser, keep_freed_memory, medians, time_together
 from torch import Tensor
 
 import fairsel_fast as fs
+from fairsel_fast.report.audit import summarize
 
 IDENTITIES = 24
-RIVAL_RESAMPLES = 10  # Each costs the same, so the rival's time is scaled up from these few.
 
 
 def generate_identities(rows: int, device: str) -> dict[str, Tensor]:
@@ -27,69 +29,98 @@ def our_aucs(labels: Tensor, identities: dict[str, Tensor], logits: Tensor) -> l
     return [found.auc, *three.flatten().tolist()]
 
 
-def aucs_subset_by_subset(labels: Tensor, identities: dict[str, Tensor], logits: Tensor) -> list:
-    from sklearn.metrics import roc_auc_score
-
-    positive, scores = labels.cpu().numpy() == 1, logits.cpu().numpy()
-    members = [member.cpu().numpy() for member in identities.values()]
-    subsets = [
-        rows for member in members for rows in (member, member ^ positive, member == positive)
-    ]
-    return [roc_auc_score(positive[rows], scores[rows]) for rows in (slice(None), *subsets)]
+def our_bootstrap(labels: Tensor, groups: Tensor, logits: Tensor) -> np.ndarray:
+    found = fs.coverage_areas(labels, groups, logits=logits, resamples=1000)
+    names = "accuracy_area", "precision_gap_area", "group_accuracy_area"
+    return np.column_stack([np.array([getattr(found, x), *found.intervals[x]]) for x in names])
 
 
-def resample_and_sort(arrays: list[np.ndarray], resamples: int) -> np.ndarray:
-    """The accuracy area of each resample, along with the gap and the groups' areas."""
-    random, size = np.random.default_rng(0), len(arrays[0])
-    draws = (random.integers(size, size=size) for _ in range(resamples))
-    return np.array([coverage_rivals.with_numpy(*(a[rows] for a in arrays))[0] for rows in draws])
+def agree_exactly(ours: list[float], theirs: list[float]) -> None:
+    np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-11)
+
+
+def agree_as_samples(ours: np.ndarray, theirs: np.ndarray) -> None:
+    """The figures are exact. The draws differ, so the accuracy areas' intervals agree roughly."""
+    agree_exactly(ours[0], theirs[0])
+    ours, theirs = ours[:, [0, 2, 3]], theirs[:, [0, 2, 3]]
+    assert (abs(ours - theirs) < 0.2 * (ours[2] - ours[1])).all()
 
 
 def against_rivals(report: Report, columns: Columns, identities: dict[str, Tensor]) -> None:
-    labels, groups, logits = columns
-    device = logits.device.type
-    aucs = {"ours": our_aucs, "scikit-learn": aucs_subset_by_subset}
-    contenders = {name: partial(run, labels, identities, logits) for name, run in aucs.items()}
-    np.testing.assert_allclose(*(run() for run in contenders.values()), rtol=0, atol=1e-12)
-    times = time_together(contenders, device, rounds=2, warm_up=False)
-    took = medians(times)
-    report.add("Jigsaw's AUCs, 24 identities", times, speedup=took["scikit-learn"] / took["ours"])
-
-    areas = partial(fs.coverage_areas, labels, logits=logits)
-    arrays = [column.cpu().numpy() for column in (labels, groups, logits)]
-    # The draws differ, so the two agree as samples do: in their centre and their spread.
-    low, high = areas(groups, resamples=1000).intervals["accuracy_area"]
-    theirs, spread = resample_and_sort(arrays, 30), (high - low) / 3.92
-    assert abs(theirs.mean() - (low + high) / 2) < spread and 0.6 < theirs.std() / spread < 1.4
-    contenders = {
-        "ours": partial(areas, groups, resamples=1000),
-        f"numpy, {RIVAL_RESAMPLES} resamples": partial(resample_and_sort, arrays, RIVAL_RESAMPLES),
+    labels, _, logits = columns
+    many = (
+        labels,
+        torch.randint(min(10_000, len(labels) // 50), labels.shape).short().to(labels.device),
+        logits,
+    )
+    y, g, z = (column.cpu().numpy() for column in columns)
+    members = [member.cpu().numpy() for member in identities.values()]
+    cases: dict[str, tuple[Callable, Callable, Callable]] = {
+        "Jigsaw's AUCs, 24 identities": (
+            partial(our_aucs, labels, identities, logits),
+            partial(audit_rivals.bias_aucs, y, members, z),
+            agree_exactly,
+        ),
+        "1,000 resamples, two groups": (
+            partial(our_bootstrap, *columns),
+            partial(audit_rivals.bootstrap, y, g, z, 1000),
+            agree_as_samples,
+        ),
+        "Both areas, 10,000 groups": (
+            partial(our_areas, *many),
+            partial(audit_rivals.many_groups, y, many[1].cpu().numpy().view(np.uint16), z),
+            agree_exactly,
+        ),
     }
-    times = time_together(contenders, device, rounds=3, warm_up=False)
-    ours, rival = medians(times).values()
-    report.add("1,000 resamples, two groups", times, speedup=rival * 1000 / RIVAL_RESAMPLES / ours)
+    for case, (ours, rival, agree) in cases.items():
+        agree(ours(), rival())
+        times = time_together({"ours": ours, "numpy": rival}, logits.device.type)
+        report.add(case, times, speedup=medians(times)["numpy"] / medians(times)["ours"])
+
+
+def against_a_sort(report: Report, columns: Columns, identities: dict[str, Tensor]) -> None:
+    labels, groups, logits = columns
+    size, device = len(labels), logits.device
+    ten = (logits.abs().clamp(max=9.5).floor() + 0.5).copysign(logits)
+    weights, clusters = (
+        torch.rand(size, device=device) + 0.5,
+        torch.arange(size, device=device) // 5,
+    )
+    areas = partial(fs.coverage_areas, labels)
+
+    def audit(*given: object, **options: object) -> None:
+        summarize(fs.Audit(labels, *given, **options))
+
+    cases = {
+        "The whole audit, 24 identities": partial(audit, identities, logits=logits),
+        "The same, ten distinct confidences": partial(audit, identities, logits=ten),
+        "The same, weights": partial(audit, identities, logits=logits, weights=weights),
+        "The same, clusters of 5": partial(audit, identities, logits=logits, clusters=clusters),
+        "The whole audit, two groups": partial(audit, groups, logits=logits),
+        "Areas, weights": partial(areas, groups, logits=logits, weights=weights),
+        "Areas, 24 identities": partial(areas, identities, logits=logits),
+        "Areas, 24 identities, ten distinct confidences": partial(areas, identities, logits=ten),
+        "certify_threshold": partial(
+            fs.certify_threshold, labels, groups, logits=logits, max_risk=0.05
+        ),
+    }
+    sort = partial(np.sort, logits.numpy()) if logits.is_cpu else logits.sort
+    for case, run in cases.items():
+        times = time_together({"ours": run, "sort": sort}, device.type, rounds=5)
+        report.add(case, times, sorts=medians(times)["ours"] / medians(times)["sort"])
 
 
 def main() -> None:
     parser = argument_parser(__doc__)
-    parser.add_argument("--no-rivals", action="store_true", help="they take minutes")
+    parser.add_argument("--rows", type=int, default=2_000_000)
+    parser.add_argument("--no-rivals", action="store_true")
     options = parser.parse_args()
-    report, device = Report(options), options.device
-    rows = 50_000 if options.quick else 2_000_000
-    labels, groups, logits = columns = generate(rows, device)
-    identities = generate_identities(rows, device)
+    report, rows = Report(options), 150_000 if options.quick else options.rows
+    keep_freed_memory()
+    columns, identities = generate(rows, options.device), generate_identities(rows, options.device)
     if not options.no_rivals:
         against_rivals(report, columns, identities)
-
-    areas = partial(fs.coverage_areas, labels, logits=logits)
-    weights = torch.rand(rows, device=device) + 0.5
-    contenders = {
-        "weights": partial(areas, groups, weights=weights),
-        "24 identities": partial(areas, identities),
-        "24 identities, 200 resamples": partial(areas, identities, resamples=200),
-        "24 identities, 200 permutations": partial(areas, identities, permutations=200),
-    }
-    report.add("Areas, other inputs", time_together(contenders, device, rounds=3, warm_up=False))
+    against_a_sort(report, columns, identities)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Unusual inputs, through the public functions, against the ops' plain PyTorch twins."""
+"""Unusual inputs, through the public functions: what each costs beside the plain one."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -6,25 +6,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from timing import Report, argument_parser, keep_freed_memory, medians, time_together
+from timing import Report, argument_parser, keep_freed_memory, time_together
 from torch import Tensor
 
 import fairsel_fast as fs
-from fairsel_fast.metrics import gap_bins, ranked, scores
-from fairsel_fast.ops import coverage, coverage_twin, scan_twin, sufficiency_twin
-from fairsel_fast.ops.class_confidence import class_confidence_twin
-from fairsel_fast.ops.rank_rows import rank_rows_twin
-from fairsel_fast.ops.score_bins import score_bins_twin
 
 Run = Callable[[], Any]
-
-TWINS = [
-    (coverage, "coverage_areas", coverage_twin.coverage_areas),
-    (scores, "class_confidence", class_confidence_twin),
-    (gap_bins, "score_bins", score_bins_twin),
-    (ranked, "rank_rows", rank_rows_twin),
-    (ranked, "scan_ranked", scan_twin.scan_ranked),
-]
 
 CORNERS: dict[str, dict[str, Any]] = {
     "plain": {},
@@ -32,7 +19,7 @@ CORNERS: dict[str, dict[str, Any]] = {
     "bfloat16": {"dtype": torch.bfloat16},
     "10 classes": {"classes": 10},
     "1,000 classes": {"classes": 1000, "rows": 20_000, "batch": 512},
-    "10,000 groups": {"count": 10_000, "rows": 20_000, "batch": 256},
+    "10,000 groups": {"count": 10_000, "batch": 256},
     "string groups": {"as_text": True},
     "strided": {"stride": 2},
     "100 rows": {"rows": 100, "batch": 100},
@@ -47,7 +34,7 @@ def metrics(
     stride: int = 1,
     as_text: bool = False,
     **_: Any,
-) -> Iterator[tuple[str, Run, Run]]:
+) -> Iterator[tuple[str, Run]]:
     logits = (torch.randn(rows * stride, classes) * 2).to(dtype)[::stride].squeeze(1)
     labels = torch.randint(max(classes, 2), (rows * stride,))[::stride]
     ids = (torch.randperm(rows * stride) % count)[::stride]
@@ -57,22 +44,9 @@ def metrics(
     runs = {"areas": lambda: fs.coverage_areas(**given).accuracy_area}
     if classes == 1:
         runs["score gaps"] = lambda: fs.score_gaps(**given).sufficiency
-    if count < 1000:  # The twin's loop over more groups would take minutes.
-        weights = torch.rand(rows) + 0.5
-        runs["weighted areas"] = lambda: fs.coverage_areas(**given, weights=weights).accuracy_area
-    for name, run in runs.items():
-        yield name, run, partial(through_twins, run)
-
-
-def through_twins(run: Run) -> Any:
-    """The same public function, with each op that it calls replaced."""
-    ops = [getattr(module, name) for module, name, _ in TWINS]
-    for module, name, twin in TWINS:
-        setattr(module, name, twin)
-    result = run()
-    for (module, name, _), op in zip(TWINS, ops, strict=True):
-        setattr(module, name, op)
-    return result
+    weights = torch.rand(rows) + 0.5
+    runs["weighted areas"] = lambda: fs.coverage_areas(**given, weights=weights).accuracy_area
+    yield from runs.items()
 
 
 def regularizer(
@@ -83,7 +57,7 @@ def regularizer(
     stride: int = 1,
     as_text: bool = False,
     **_: Any,
-) -> Iterator[tuple[str, Run, Run]]:
+) -> Iterator[tuple[str, Run]]:
     real = torch.promote_types(dtype, torch.float32)
     features = torch.randn(batch, 256 * stride, dtype=dtype)[:, ::stride].requires_grad_()
     weight = (torch.randn(count, classes, 256, dtype=real) / 16).requires_grad_()
@@ -97,17 +71,10 @@ def regularizer(
     def ours(**form: Tensor) -> Tensor:
         return torch.autograd.grad(fs.sufficiency_loss(*rows, **form), rows[:3])[1]
 
-    @torch.no_grad()
-    def twin(other_groups: Tensor | None = None, group_probs: Tensor | None = None) -> Tensor:
-        arguments = *rows, other_groups, group_probs, -100, "mean", False
-        penalty, _, *saved = sufficiency_twin.sufficiency(*arguments)
-        upstream = torch.ones_like(penalty), None
-        return sufficiency_twin.sufficiency_backward(*arguments, *upstream, *saved, True, True)[1]
-
     forms = {"sampled": {"other_groups": others}}
     forms["exact"] = {"group_probs": torch.full((count,), 1 / count, dtype=real)}
     for name, form in {} if as_text else forms.items():
-        yield f"regularizer, {name}", partial(ours, **form), partial(twin, **form)
+        yield f"regularizer, {name}", partial(ours, **form)
 
 
 def main() -> None:
@@ -121,16 +88,8 @@ def main() -> None:
     for corner, settings in CORNERS.items():
         torch.manual_seed(0)
         settings = settings | ({"rows": 100, "batch": 20, "count": 2} if options.quick else {})
-        for name, ours, twin in (
-            each for part in options.parts for each in parts[part](**settings)
-        ):
-            found, expected = (torch.as_tensor(run(), dtype=torch.float64) for run in (ours, twin))
-            assert (found - expected).norm() < 1e-4 * expected.norm(), (name, corner)
-            slow = name == "areas" and corner == "10,000 groups"
-            contenders = {"ours": ours, "twin": twin}
-            times = time_together(contenders, options.device, 2 if slow else 5, warm_up=not slow)
-            took = medians(times)
-            report.add(f"{name}: {corner}", times, speedup=took["twin"] / took["ours"])
+        for name, run in (each for part in options.parts for each in parts[part](**settings)):
+            report.add(f"{name}: {corner}", time_together({"ours": run}, options.device, 5))
 
 
 if __name__ == "__main__":

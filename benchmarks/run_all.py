@@ -26,6 +26,7 @@ BARS = [
     ("Both areas, 20 million rows", "coverage_areas", "20,000,000 rows"),
     ("Jigsaw's AUCs, 24 identities", "audit", "Jigsaw"),
     ("1,000 bootstrap resamples", "audit", "1,000 resamples"),
+    ("Both areas, 10,000 groups", "audit", "Both areas, 10,000"),
     ("Regularizer, forward and backward", "sufficiency", "one logit, geometric mean"),
 ]
 
@@ -42,7 +43,7 @@ def first_row(script: str, case: str) -> dict:
 @styled()
 def draw() -> None:
     rows = {label: first_row(script, case) for label, script, case in reversed(BARS)}
-    figure = Figure((7.5, 2.6), layout="constrained")
+    figure = Figure((7.5, 2.9), layout="constrained")
     axes = figure.subplots()
     bars = axes.barh(list(rows), [row["speedup"] for row in rows.values()], 0.6, color=COLOURS[0])
     axes.bar_label(bars, [f"{bar.get_width():.3g}×" for bar in bars], padding=3)
