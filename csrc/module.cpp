@@ -114,6 +114,10 @@ void bind_backend(py::module_ module) {
     return Kernels::rank_rows(context(call), scored_rows(rows),
                               {at<int32_t>(order), at<double>(confidence), at<uint8_t>(flags)});
   });
+  bind("gather_rows", [](ContextArgs call, ArrayArgs column, int64_t rows, Address order,
+                         int64_t size, Address out) {
+    Kernels::gather_rows(context(call), {array(column), rows, at<int32_t>(order), size, at(out)});
+  });
   bind("scan_ranked", [](ContextArgs call, RankedArgs rows, double min_count, Address levels,
                          Address order, uint64_t seed, int64_t first_draw, Address sources,
                          double wrong_factor, int64_t draws, Address totals) {

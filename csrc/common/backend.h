@@ -29,6 +29,7 @@ struct Backend {
   static bool coverage_curves(const Context&, const ScoredRows&, int64_t points,
                               const AllocateCurves&);
   static bool rank_rows(const Context&, const ScoredRows&, RankOutput);
+  static void gather_rows(const Context&, const Gather&);
   static void scan_ranked(const Context&, const ScanInput&);
   static void ranked_pairs(const Context&, const PairsInput&);
   static void ranked_risk(const Context&, const RiskInput&);

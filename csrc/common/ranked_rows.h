@@ -23,6 +23,23 @@ FAIRSEL_INLINE void write_rank(const Sorted& sorted, int64_t row, int64_t size, 
   out.flags[row] = record.tag() % kOutcomes + ends_run * kEndsRun;
 }
 
+// Puts a column in the order of the rows. Any type passes as the integer of its size.
+struct Gather {
+  Array column;
+  int64_t rows;
+  const int32_t* order;  // One that is out of range takes the last row.
+  int64_t size;
+  void* out;
+
+  FAIRSEL_INLINE int64_t row_at(int64_t place) const {
+    return lesser<uint64_t>(static_cast<uint32_t>(order[place]), rows - 1);
+  }
+  template <typename T>
+  FAIRSEL_INLINE void copy(const T* values, int64_t place) const {
+    static_cast<T*>(out)[place] = values[row_at(place)];
+  }
+};
+
 FAIRSEL_INLINE int lowest_bit(uint32_t bits) {
 #ifdef __CUDA_ARCH__
   return __ffs(bits) - 1;

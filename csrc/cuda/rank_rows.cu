@@ -17,6 +17,14 @@ __global__ void __launch_bounds__(kThreads, 4)
   }
 }
 
+__global__ void __launch_bounds__(kThreads, 4) gather_each(Gather gather) {
+  visit_integers(gather.column, [&](const auto* column) {
+    for (int64_t place = grid_thread(); place < gather.size; place += grid_threads()) {
+      gather.copy(column, place);
+    }
+  });
+}
+
 }  // namespace
 }  // namespace cuda
 
@@ -28,6 +36,12 @@ bool Backend<Cuda>::rank_rows(const Context& context, const ScoredRows& rows, Ra
     stream.launch(write_ranks<decltype(sorted)>, blocks_for(rows.size, kThreads), kThreads, sorted,
                   rows.size, out);
   });
+}
+
+template <>
+void Backend<Cuda>::gather_rows(const Context& context, const Gather& gather) {
+  using namespace cuda;
+  Stream(context).launch(gather_each, blocks_for(gather.size, kThreads), kThreads, gather);
 }
 
 }  // namespace fairsel

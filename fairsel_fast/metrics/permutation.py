@@ -117,7 +117,7 @@ class _Table:
         block = torch.repeat_interleave((sizes + width).int())
         turned = torch.arange(len(block), device=block.device) - block * width
         first = gathered(starts, block)
-        rings = (turned - first) % gathered(sizes, block) + first
+        rings = ((turned - first) % gathered(sizes, block) + first).int()
         wrong, whole = (~rows.right).view(torch.uint8), self._running(rows).sum(0)
         if rows.clusters is not None:
             rates = gathered(self.block_of.bincount(wrong.double()) / sizes, self.block_of)

@@ -15,7 +15,7 @@ from torch.nn.functional import pad
 from fairsel_fast.metrics.groups import GroupName, Groups
 from fairsel_fast.metrics.identities import Members
 from fairsel_fast.metrics.scores import Ranking
-from fairsel_fast.ops.rank_rows import ENDS_RUN, RankedRows, rank_rows
+from fairsel_fast.ops.rank_rows import ENDS_RUN, RankedRows, gather_rows, rank_rows
 from fairsel_fast.ops.ranked_sums import ranked_positives
 from fairsel_fast.ops.ranking import OUTCOMES, POSITIVE, RIGHT
 from fairsel_fast.ops.scan_ranked import ScanInput, Totals, scan_ranked
@@ -230,7 +230,8 @@ def with_groups(ranked: Ranked, groups: Groups | Members, min_size: int) -> Rank
         ranked = replace(ranked, groups=ordered, names=list(groups.names), backgrounds=backgrounds)
     else:
         ids = gathered(groups.ids, ranked.order)
-        ids = (ids.long() - groups.first if groups.first else ids).int()
+        ids = ids if ids.dtype is torch.int64 else ids.int()  # So that no id wraps.
+        ids = ids.sub_(groups.first).int() if groups.first else ids.int()
         ranked = replace(ranked, groups=ids, names=list(groups.names))
         sizes = ranked.group_rows.numpy()
         ranked = _keeping(ranked, known := groups.known(sizes))
@@ -274,11 +275,12 @@ def kinds_of(right: Tensor, predicted: Tensor, actual: Tensor) -> Tensor:
 
 
 def gathered(column: Any, places: Tensor) -> Any:
-    """None stays None. A vector is gathered several times as fast as a matrix of one column."""
+    """The rows of a vector or a matrix at int32 places. None stays None."""
     if column is None:
         return None
-    chosen = (column.squeeze(1) if column.dim() == 2 else column).index_select(0, places)
-    return chosen.view(len(places), *column.shape[1:])
+    if column.shape[1:].numel() > 1:
+        return column.index_select(0, places)
+    return gather_rows(column.flatten(), places).view(len(places), *column.shape[1:])
 
 
 def with_run_ends(flags: Tensor, keys: Tensor) -> Tensor:

@@ -3,6 +3,8 @@
 It takes the fields of ScoredRows but for the groups. For each place, most confident first, it
 returns the row (tied rows keep their own order), its confidence, and its outcome plus ENDS_RUN if
 the next place does not tie with it.
+
+``gather_rows`` then puts another column in that order.
 """
 
 from collections.abc import Iterator
@@ -13,13 +15,15 @@ from torch import Tensor
 
 from fairsel_fast.ops import coverage_twin
 from fairsel_fast.ops.checks import MAX_GROUPS, check_between, checked, explain_refusal
-from fairsel_fast.ops.core import address, launch
+from fairsel_fast.ops.core import address, array, launch
 from fairsel_fast.ops.ranking import OUTCOMES, ScoredRows
 from fairsel_fast.ops.registry import define_op
 
 ENDS_RUN = 4
 MAX_RANKED_ROWS = 2**30  # A row's index shares 32 bits with its outcome.
 
+
+_WORDS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 RANKED_SCHEMA = "Tensor flags, Tensor? groups, int num_groups, Tensor? weights"
 
@@ -115,6 +119,33 @@ def rank_rows_twin(*arguments: Any) -> tuple[Tensor, ...]:
     flags[accepted - 1] += ENDS_RUN
     return (tags // OUTCOMES).int(), confidence.double(), flags
 
+
+def _empty_column(column: Tensor, order: Tensor) -> Tensor:
+    return column.new_empty(order.numel())
+
+
+def _gather_kernel(column: Tensor, order: Tensor) -> Tensor:
+    order = checked("order", order, (order.numel(),), [torch.int32], column.device)
+    check_between("the number of rows", column.numel(), min(len(order), 1), MAX_RANKED_ROWS)
+    check_between("the bytes of a value", column.element_size(), 1, 8)
+    column = checked("column", column, (column.numel(),), [column.dtype], column.device)
+    out, words = _empty_column(column, order), column.view(_WORDS[column.element_size()])
+    if len(order):
+        launch("gather_rows", out, array(words), len(words), address(order), len(out), address(out))
+    return out
+
+
+def gather_rows_twin(column: Tensor, order: Tensor) -> Tensor:
+    """An index that is out of range takes the last row."""
+    return column[order.where(order >= 0, len(column)).clamp(max=len(column) - 1)]
+
+
+gather_rows = define_op(
+    "gather_rows(Tensor column, Tensor order) -> Tensor",
+    kernel=_gather_kernel,
+    twin=gather_rows_twin,
+    fake=_empty_column,
+)
 
 rank_rows = define_op(
     "rank_rows(Tensor scores, Tensor labels, Tensor? predictions, str rule, float cut, "

@@ -51,6 +51,7 @@ def test_opcheck_metrics(device):
     torch.library.opcheck(OPS.scan_ranked.default, scan)
     starts = torch.tensor([0, 4, 9], device=device)
     rows = scan[:4]
+    torch.library.opcheck(OPS.gather_rows.default, (confidence, order))
     torch.library.opcheck(OPS.ranked_areas.default, (*rows[:2], 2, confidence, 1))
     torch.library.opcheck(OPS.ranked_pairs.default, (*rows, None))
     torch.library.opcheck(OPS.ranked_risk.default, (flags, None, 0.1))

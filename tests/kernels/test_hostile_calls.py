@@ -34,6 +34,7 @@ def sound_calls():
         ("scan_ranked", [*scan, order, 0, 0, None, 1.0, 5]),
         ("scan_ranked", [flags, groups.int()[:, None], *scan[2:], None, 0, 0, order[None], 2.0, 1]),
         ("shuffle_blocks", [torch.tensor([0, 7, 40]), 40, 0, 0, 3]),
+        ("gather_rows", [logits, order]),
         ("ranked_areas", [*scan[:3], confidence, 1]),
         ("ranked_pairs", [*rows, labels > 0]),
         ("ranked_risk", [flags, scan[3], 0.3]),

@@ -8,7 +8,7 @@ import pytest
 import torch
 from generated import on, predictions
 
-from fairsel_fast.ops import ranked_sums, tally
+from fairsel_fast.ops import rank_rows, ranked_sums, tally
 from fairsel_fast.ops.coverage import coverage_areas
 from fairsel_fast.ops.rank_rows import RankedRows, rank_rows_twin
 
@@ -34,6 +34,12 @@ def check(device, module, name, *arguments):
     found = getattr(module, name)(*on(device, arguments))
     expected = getattr(module, f"{name}_twin")(*arguments)
     torch.testing.assert_close(found, expected, rtol=1e-11, atol=1e-9, check_device=False)
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.half, torch.int32, torch.double])
+def test_gathering(device, dtype):
+    column = torch.randint(2 if dtype is torch.bool else 999, (80,)).to(dtype)[::2]
+    check(device, rank_rows, "gather_rows", column, torch.randint(-2, 45, (300,)).int())
 
 
 @cases

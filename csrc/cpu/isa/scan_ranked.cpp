@@ -21,20 +21,36 @@ __attribute__((flatten)) void run_item(const ScanTasks<typename Job::Input>& tas
   RunScan<Job>(tasks, item).run(step);
 }
 
-__attribute__((flatten)) void add_rows(const RowTally& given, RowRange range, double* table) {
-  RowTally tally = given;  // A copy, which no write to the table can change.
+// A row goes to one of `kCopies` tables in turn.
+template <int kCopies>
+FAIRSEL_INLINE void add_rows_to(RowTally tally, RowRange range, double* tables) {
   struct Term {
     double* cells;
     double weight;
   };
-  const auto read = [&](int64_t row) {
-    const Term term{table + tally.cell_of(row), tally.rows.weight(row)};
-    term.cells[tally.rows.num_groups * tally.kinds] += term.weight;
+  const int64_t size = tally.table_size(), all = tally.rows.num_groups * tally.kinds;
+  const auto read = [&](uint64_t row) {
+    const Term term{tables + row % kCopies * size + tally.cell_of(row), tally.rows.weight(row)};
+    term.cells[all] += term.weight;
     return term;
   };
   tally.rows.add_to_groups(range.begin, range.end, read, [&](Term term, int64_t group) {
     term.cells[group * tally.kinds] += term.weight;
   });
+}
+
+__attribute__((flatten)) void add_rows(const RowTally& tally, RowRange range, double* table) {
+  // Where the same few cells recur, copies keep an addition from waiting for the last.
+  constexpr int kCopies = 4, kFewCells = 256;
+  const int64_t size = tally.table_size();
+  if (size > kFewCells || range.end - range.begin < kCopies * kFewCells) {
+    return add_rows_to<1>(tally, range, table);
+  }
+  double copies[kCopies * kFewCells] = {};
+  add_rows_to<kCopies>(tally, range, copies);
+  for (int copy = 0; copy < kCopies; ++copy) {
+    for (int64_t cell = 0; cell < size; ++cell) table[cell] += copies[copy * size + cell];
+  }
 }
 
 __attribute__((flatten)) void add_windows(const WindowTally& given, RowRange range, double* table) {
