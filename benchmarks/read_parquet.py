@@ -3,12 +3,20 @@
 Each round is a new process, which imports torch and then does what `fairsel audit` does, so that
 every other import and first-use cost counts against the reader. The operating system has both
 torch and the file in its cache.
+
+`--audit ROWS` instead runs the whole `fairsel audit` command once, on one thread, for its time and
+its peak memory. `--file PATH` keeps the generated file there, or uses the one that is there.
 """
 
 import json
+import os
 import statistics
 import subprocess
 import sys
+import time
+from argparse import Namespace
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -19,6 +27,8 @@ from timing import Report, argument_parser
 import fairsel_fast as fs
 
 IDENTITIES = 24
+RATED_SHARE = 0.22  # Civil Comments has identity ratings for a little over a fifth of its rows.
+STORED = {"booleans": pl.Boolean, "integers": pl.Int64, "fractions": pl.Float64}
 ROUND = """
 import json, sys, time
 start = time.perf_counter()
@@ -58,12 +68,46 @@ def in_memory(frame: pl.DataFrame) -> dict:
     return fs.coverage_areas(frame["toxicity"] >= 0.5, identities, logits=frame["logit"]).to_dict()
 
 
-def main() -> None:
-    options = argument_parser(__doc__).parse_args()
+def write_predictions(path: Path, rows: int, stored: str) -> None:
+    """A label, a float32 logit and the identities. Only fractions have rows that are not rated."""
+    frame = generated(rows, RATED_SHARE if stored == "fractions" else 1.0)
+    shares = pl.col("^identity_.*$")
+    frame.select(
+        (pl.col("toxicity") >= 0.5).cast(pl.Int8).alias("label"),
+        pl.col("logit").cast(pl.Float32),
+        shares if stored == "fractions" else (shares >= 0.5).cast(STORED[stored]),
+    ).write_parquet(path)
+
+
+def time_audit(options: Namespace, folder: str) -> None:
+    options.threads = 1
+    report, path = Report(options), options.file or Path(folder, "predictions.parquet")
+    if not path.exists():
+        # Elsewhere, since a process's peak memory starts at that of its parent.
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            pool.submit(write_predictions, path, options.audit, options.stored).result()
+    flags = "--label label --logit logit --identity identity_* --json"
+    flags += " --identity-cut 0.5" if options.stored == "fractions" else ""
+    command = [sys.executable, "-m", "fairsel_fast", "audit", str(path), *flags.split()]
+    start = time.perf_counter()
+    one_thread = os.environ | {"OMP_NUM_THREADS": "1"}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=one_thread) as child:
+        printed = child.stdout.read()
+        _, status, usage = os.wait4(child.pid, 0)
+    seconds = time.perf_counter() - start
+    assert status == 0 and json.loads(printed)["rows"] == options.audit
+    report.add(
+        f"fairsel audit, {options.audit:,} generated rows, {IDENTITIES} {options.stored}",
+        {"command": {"median": seconds * 1e3}},
+        cpu_seconds=usage.ru_utime + usage.ru_stime,
+        peak_gb=usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9,
+    )
+
+
+def time_reading(options: Namespace) -> None:
     report = Report(options)
     rows, rounds = (20_000, 2) if options.quick else (2_000_000, 7)
-    # Civil Comments has identity ratings for a little over a fifth of its rows.
-    for rated_share in (0.22, 1.0):
+    for rated_share in (RATED_SHARE, 1.0):
         frame = generated(rows, rated_share)
         expected = in_memory(frame)
         milliseconds: dict[str, list[float]] = {}
@@ -86,6 +130,18 @@ def main() -> None:
         ratio = times["read and areas"]["median"] / times["import torch"]["median"]
         case = f"{rows:,} generated rows, {IDENTITIES} identities, {rated_share:.0%} rated"
         report.add(case, times, share_of_import=ratio, cpu_share=statistics.median(cpu_shares))
+
+
+def main() -> None:
+    parser = argument_parser(__doc__)
+    parser.add_argument("--audit", type=int, metavar="ROWS", help="time the whole command")
+    parser.add_argument("--stored", choices=STORED, default="booleans", help="its identities")
+    parser.add_argument("--file", type=Path, help="its Parquet file, generated if absent")
+    options = parser.parse_args()
+    if options.audit is None:
+        return time_reading(options)
+    with TemporaryDirectory() as folder:
+        time_audit(options, folder)
 
 
 if __name__ == "__main__":

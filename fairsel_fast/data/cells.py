@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from fairsel_fast.data.formats import open_source
@@ -47,7 +48,7 @@ class Cells:
         import duckdb  # Here, so that the bundled data sets train without it.
 
         self.path = path
-        self._db = duckdb.connect(config=_SETTINGS)
+        self._db = duckdb.connect(config=_SETTINGS | {"threads": torch.get_num_threads()})
         self._db.execute("SET enable_progress_bar = false")
         with self._reading():
             self._source = open_source(self._db, path, [*columns, *optional], keep_empty)

@@ -15,7 +15,7 @@ from fairsel_fast.data.table import Table
 
 _MISSING = {"", "nan", "#n/a"}
 # These are also names (North America, no religion), so they are missing only among numbers.
-_MISSING_AMONG_NUMBERS = {"na", "n/a", "null", "none"}
+MISSING_AMONG_NUMBERS = {"na", "n/a", "null", "none"}
 # A leading zero marks a code, such as a postcode, which stays text. So does "1,000".
 _WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:\.0+|,00?)?")
 _PARTS = {"train": TRAIN, "val": VALIDATION, "valid": VALIDATION, "validation": VALIDATION}
@@ -42,7 +42,7 @@ def read_names(
     names = [plain(text) for text in texts]
     words = {name for name in names if isinstance(name, str) and name not in marks}
     has_numbers = any(isinstance(name, int) for name in names)
-    if has_numbers and all(word.casefold() in _MISSING_AMONG_NUMBERS for word in words):
+    if has_numbers and all(word.casefold() in MISSING_AMONG_NUMBERS for word in words):
         names = [None if name in words else name for name in names]
         words = set()
     if None in names and None not in marks:

@@ -1,14 +1,16 @@
 """The one reader of users' tables: their columns as numbers, texts and categories."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fairsel_fast.data.cells import Cells
 from fairsel_fast.data.formats.delimited import Delimited
+from fairsel_fast.data.numbering import number_integers
 
+INTEGER_TYPES = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "UTINYINT", "USMALLINT", "UINTEGER")
 _A_NUMBER = "a number"
 _MAYBE_THOUSANDS = r"[+-]?[1-9]\d{0,2},\d{3}"
 _MISSING = "('', '?', 'na', 'n/a', '#n/a', 'nan', 'null', 'none')"
@@ -50,6 +52,14 @@ class Table(Cells):
                 expected += ", such as -1234.5, with no unit or thousands separator"
             raise self.cell_error(column, row, expected)
         return np.asarray(values)
+
+    def as_stored(self, column: str, kind: str, stored: Collection[str]) -> NDArray[Any] | None:
+        """The column as DuckDB's type `kind`, if it has one of the `stored` types and all fits."""
+        cell = self.cell(column)
+        if self.types()[cell] not in stored:
+            return None
+        values = self.array(f"TRY_CAST({cell} AS {kind})")
+        return None if np.ma.is_masked(values) else np.asarray(values)
 
     def check_thousands_points(self, column: str) -> None:
         """Refuse `1.234` among whole numbers in a file with semicolons, where it is often 1234."""
@@ -113,15 +123,27 @@ class Table(Cells):
 
     def categories(self, column: str) -> tuple[list[str], NDArray[np.int32]]:
         """The column's distinct texts, trimmed, and each row's index into them."""
-        written = f"coalesce({self.cell(column)}::VARCHAR, '')"
-        self.execute("DROP TYPE IF EXISTS names")
-        self.execute(f"CREATE TYPE names AS ENUM (SELECT DISTINCT {written} FROM cells)")
-        codes = self.array(f"enum_code(CAST({written} AS names))")
+        if (small := self.as_stored(column, "SMALLINT", INTEGER_TYPES)) is not None:
+            numbers, codes = number_integers(small)  # Far quicker than printing each.
+            return list(map(str, numbers.tolist())), codes
+        codes = self.number_texts(column)
         # Only the distinct texts are trimmed, which may make some of them one.
         trimmed = self.execute("SELECT trim(unnest(enum_range(NULL::names)))").fetchall()
+        trimmed += [("",)] if codes.min() < 0 else []
         places: dict[str, int] = {}
         merged = np.array([places.setdefault(text, len(places)) for (text,) in trimmed], np.int32)
         return list(places), merged[codes]
+
+    def number_texts(self, column: str) -> NDArray[np.int32]:
+        """Each row's index into the enum `names`, made here of the sorted texts; -1 for null."""
+        written = f"{self.cell(column)}::VARCHAR"
+        self.execute("DROP TYPE IF EXISTS names")
+        self.execute(
+            f"""CREATE TYPE names AS ENUM (
+                SELECT text FROM (SELECT DISTINCT {written} AS text FROM cells)
+                WHERE text IS NOT NULL ORDER BY text)"""
+        )
+        return np.asarray(self.array(f"coalesce(enum_code(CAST({written} AS names))::INTEGER, -1)"))
 
     def _check_decimal_commas(self, column: str) -> None:
         """Refuse a column in which a comma might separate thousands."""

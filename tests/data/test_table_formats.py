@@ -12,7 +12,7 @@ import polars
 import pytest
 
 from fairsel_fast.data.header import matching
-from fairsel_fast.data.predictions.fractions import NO_VALUE, at_least
+from fairsel_fast.data.predictions.fractions import at_least
 from fairsel_fast.data.table import Table
 
 COLUMNS = {"label": [1, 0, 1], "group": ["a", "é", "a"], "score": [0.1, -1.5, 1 + 2**-52]}
@@ -162,7 +162,8 @@ def test_a_cut_reads_every_type_alike(tmp_path):
     }
     polars.DataFrame(columns).write_parquet(tmp_path / "s.parquet")
     for found in at_least(Table(tmp_path / "s.parquet", []), list(columns), 0.7):
-        assert found.tolist() == [1, 0, NO_VALUE, 1, 0, NO_VALUE]
+        assert found.reached().tolist() == [1, 0, 0, 1, 0, 0]
+        assert found.filled().tolist() == [1, 1, 0, 1, 1, 0]
 
 
 def test_rows_are_taken_in_order_from_a_long_file(tmp_path):

@@ -5,13 +5,25 @@ import shlex
 import numpy as np
 from numpy.typing import NDArray
 
-from fairsel_fast.data.names import read_names
-from fairsel_fast.data.table import Table
+from fairsel_fast.data.names import MISSING_AMONG_NUMBERS
+from fairsel_fast.data.predictions.joins import Ids
 
 
-def read_clusters(table: Table, column: str) -> NDArray[np.int32]:
-    """Codes from 0, in the order of the sorted ids, whatever the file's format."""
-    return read_names(table, column, "the id of a cluster")[1]
+def read_clusters(ids: Ids) -> NDArray[np.int32]:
+    codes = ids.codes()
+    if (missing := (codes < 0) | _marked_missing(ids)).any():
+        raise ids.table.cell_error(ids.column, int(missing.argmax()), "the id of a cluster")
+    return codes
+
+
+def _marked_missing(ids: Ids) -> NDArray[np.bool_] | bool:
+    """The rows with `NA` or the like among numbers, which would otherwise pass for one cluster."""
+    table, text = ids.table, ids.table.text(ids.column)
+    if table.types()[table.cell(ids.column)] != "VARCHAR":
+        return False
+    marked = f"lower({text}) IN {tuple(sorted(MISSING_AMONG_NUMBERS))}"
+    words = f"SELECT 1 FROM cells WHERE TRY_CAST({text} AS DOUBLE) IS NULL AND NOT {marked} LIMIT 1"
+    return False if table.execute(words).fetchall() else np.asarray(table.array(marked))
 
 
 def repeats_note(repeated: str, id: str, suggest_cluster: bool) -> str:

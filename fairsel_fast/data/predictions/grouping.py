@@ -1,18 +1,21 @@
 """The groups of a file's rows: a column, an intersection of columns, or overlapping identities."""
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from functools import reduce
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from fairsel_fast.common.wording import first_few
 from fairsel_fast.data.header import matching, name_key, title_of
 from fairsel_fast.data.names import loosely, plain, read_groups
-from fairsel_fast.data.predictions.fractions import NO_VALUE, at_least
+from fairsel_fast.data.predictions.fractions import Outcomes, at_least
 from fairsel_fast.data.splits import UNKNOWN
 from fairsel_fast.data.table import Table
-from fairsel_fast.metrics import Identities, NamedGroups, intersect
+from fairsel_fast.metrics import NamedGroups, intersect
+from fairsel_fast.metrics.groups import checked_names
+from fairsel_fast.metrics.identities import MAX_IDENTITIES, Flags, Members, pack_members
 from fairsel_fast.metrics.intersections import JOINER
 
 BOTH = "&"
@@ -30,7 +33,8 @@ def named_groups(
         notes += (f"Column {column!r} of {table.path} {x}" for x in _near_misses(names, unknown))
         if len(columns) > 1 or by is not None:
             names = [_in_company(name, title_of(table.spelling(column))) for name in names]
-        parts.append(NamedGroups(np.where(ids == UNKNOWN, -1, ids), names))
+        ids[ids == UNKNOWN] = -1
+        parts.append(NamedGroups(ids.astype(np.min_scalar_type(-len(names) - 1)), names))
     parts += [] if by is None else [NamedGroups(by[1], by[0])]
     return parts[0] if len(parts) == 1 else intersect(*parts), notes
 
@@ -72,30 +76,34 @@ def identities(
     wanted: Sequence[Sequence[tuple[Table, str]]],
     cut: float | None,
     by: Classed | None,
-) -> Identities:
+) -> Members:
     """One identity for each list of columns, or one for each list and class."""
     spelled = [[(table, table.spelling(name)) for table, name in parts] for parts in wanted]
-    read: dict[tuple[Table, str], NDArray[np.uint8]] = {}
+    read: dict[tuple[Table, str], Outcomes] = {}
     places = list(dict.fromkeys(place for parts in spelled for place in parts))
     for table in dict.fromkeys(table for table, _ in places):
         own = [place for place in places if place[0] is table]
         read.update(zip(own, at_least(table, [name for _, name in own], cut), strict=True))
 
-    classes = {} if by is None else {name: by[1] == i for i, name in enumerate(by[0])}
-    members: dict[str, Any] = {}
-    rated: dict[str, Any] = {}
-    for first, *others in spelled:
-        member, known = read[first] == 1, read[first] != NO_VALUE
-        for other in others:
-            member &= read[other] == 1
-            known &= read[other] != NO_VALUE
-        title = JOINER.join(title_of(name) for _, name in (first, *others))
-        if by is None:
-            members[title], rated[title] = member, known
-        for name, rows in classes.items():
-            cell = f"{title}{JOINER}{name}"
-            members[cell], rated[cell] = member & rows, known
-    # Usually a row is rated for every identity or for none, and one column says it all.
-    one, *rest = rated.values()
-    is_shared = all(np.array_equal(one, other) for other in rest)
-    return Identities(members, rated=one if is_shared else rated)
+    classes = {"": None} if by is None else {JOINER + x: by[1] == i for i, x in enumerate(by[0])}
+    cells = {
+        JOINER.join(title_of(name) for _, name in parts) + ending: (parts, rows)
+        for parts in spelled
+        for ending, rows in classes.items()
+    }
+    plans = list(cells.values())
+
+    def flags_of(index: int) -> Flags:
+        parts, rows = plans[index]
+        member = _in_all([*(read[place].reached() for place in parts), rows])
+        assert member is not None
+        return member, _in_all([read[place].filled() for place in parts])
+
+    names = checked_names(cells, MAX_IDENTITIES)
+    return pack_members(names, flags_of, len(places[0][0]), torch.device("cpu"))
+
+
+def _in_all(masks: Sequence[NDArray[np.bool_] | None]) -> torch.Tensor | None:
+    """None stands for every row."""
+    given = [mask for mask in masks if mask is not None]
+    return torch.from_numpy(reduce(np.logical_and, given)) if given else None

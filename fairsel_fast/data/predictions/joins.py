@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fairsel_fast.data.numbering import number_integers
 from fairsel_fast.data.spreadsheets import runs_as_formula
-from fairsel_fast.data.table import Table
+from fairsel_fast.data.table import INTEGER_TYPES, Table
 
 NO_MATCH = -1
 _EXAMPLES = 3
@@ -36,20 +37,29 @@ class Ids:
 
     def read(self) -> NDArray[Any]:
         """Integers, which sort fastest, or else text. `7.0` is `7`; `007` is not."""
-        ids = self._with_gaps()
+        ids = self._integers()
+        ids = self.table.array(_tidy(self.table.text(self.column))) if ids is None else ids
         if np.ma.is_masked(ids):
             raise self.table.cell_error(self.column, int(ids.mask.argmax()), "an id")
         return np.asarray(ids)
 
+    def codes(self) -> NDArray[np.int32]:
+        """Codes from 0 in the order of the sorted ids, and -1 where there is none."""
+        if (ids := self._integers()) is None:
+            return self._codes_of_words()
+        if not np.ma.is_masked(ids):
+            return number_integers(np.asarray(ids))[1]
+        codes = np.full(len(ids), -1, np.int32)
+        codes[~ids.mask] = number_integers(ids.compressed())[1]
+        return codes
+
     def repeated(self) -> str | None:
         """A sentence on the rows that repeat an id, if any do. An empty cell repeats none."""
-        ids = self._with_gaps()
-        present = np.ma.compressed(ids)
-        if present.dtype != object and np.diff(np.sort(present)).all():
-            return None  # The usual case, at a tenth of the cost of numbering the ids.
-        numbers, _ = _numbered(present, present[:0])
-        later = np.zeros(len(ids), np.bool_)
-        later[~np.ma.getmaskarray(ids)] = _repeats(numbers, np.bincount(numbers))
+        codes = self.codes()
+        later = codes >= 0
+        if codes.max() + 1 == later.sum():
+            return None
+        later[later] = _repeats(codes[later])
         return self.sentence(later, "that repeat an id")
 
     def sentence(self, chosen: NDArray[np.bool_], which: str) -> str | None:
@@ -63,20 +73,29 @@ class Ids:
         count = f"{len(rows):,} of {len(chosen):,}"
         return f"Rows of {self.table.path} {which}: {count} ({', '.join(shown)}{more})"
 
-    def _with_gaps(self) -> Any:
-        cell = self.table.cell(self.column)
-        if self.table.types()[cell] in ("INTEGER", "UINTEGER", "BIGINT"):
-            return self.table.array(f"{cell}::BIGINT")
-        text = self.table.text(self.column)
-        rest = f"substr({text}, 2)"  # After an apostrophe that a command added.
-        tidy = rf"""CASE WHEN lower({text}) IN ('', 'nan', '#n/a') THEN NULL
-                    WHEN starts_with({text}, chr(39)) AND {runs_as_formula(rest)} THEN {rest}
-                    WHEN NOT contains({text}, '.0') AND NOT contains({text}, ',0') THEN {text}
-                    ELSE regexp_replace({text}, '^(-?(?:0|[1-9]\d*))[.,]00?$', '\1') END"""
-        query = f"""SELECT 1 FROM (SELECT {tidy} AS id FROM cells)
-                    WHERE TRY_CAST(id AS BIGINT)::VARCHAR IS DISTINCT FROM id LIMIT 1"""
-        has_words = self.table.execute(query).fetchall()
-        return self.table.array(tidy if has_words else f"({tidy})::BIGINT")
+    def _integers(self) -> Any:
+        """Masked where there is no id. None if any id is not an integer."""
+        table, cell = self.table, self.table.cell(self.column)
+        if table.types()[cell] in INTEGER_TYPES:
+            return table.array(f"{cell}::BIGINT")
+        # Tidying takes ten times as long as the cast, and is seldom needed.
+        for text in (f"{cell}::VARCHAR", _tidy(table.text(self.column))):
+            query = f"""SELECT 1 FROM (SELECT {text} AS id FROM cells)
+                        WHERE TRY_CAST(id AS BIGINT)::VARCHAR IS DISTINCT FROM id LIMIT 1"""
+            if not table.execute(query).fetchall():
+                return table.array(f"({text})::BIGINT")
+        return None
+
+    def _codes_of_words(self) -> NDArray[np.int32]:
+        """Only the distinct texts are tidied, and none becomes a Python string."""
+        written = self.table.number_texts(self.column)
+        ranks = self.table.execute(
+            f"""SELECT if(id IS NULL, 0, dense_rank() OVER (ORDER BY id NULLS LAST)) - 1 AS code
+                FROM (SELECT name, {_tidy("text")} AS id FROM (
+                    SELECT name, trim(name) AS text FROM unnest(enum_range(NULL::names)) AS t(name)
+                )) ORDER BY name"""
+        ).fetchnumpy()["code"]
+        return np.append(ranks, -1).astype(np.int32)[written]
 
 
 @dataclass(frozen=True)
@@ -91,10 +110,10 @@ def match(first: Ids, second: Ids) -> Match:
     """An id that the second file repeats is refused, since either row could be meant."""
     ours, theirs = _numbered(first.read(), second.read())
     size = int(max(ours.max(), theirs.max())) + 1
-    our_counts, their_counts = (np.bincount(ids, minlength=size) for ids in (ours, theirs))
+    our_counts = np.bincount(ours, minlength=size)
     here, there = first.table.path, second.table.path
 
-    if repeats := second.sentence(_repeats(theirs, their_counts), "that repeat an id"):
+    if repeats := second.sentence(_repeats(theirs), "that repeat an id"):
         raise ValueError(f"{repeats}. Keep one row for each id")
     row_of = np.full(size, NO_MATCH)
     row_of[theirs] = np.arange(len(theirs))
@@ -108,7 +127,7 @@ def match(first: Ids, second: Ids) -> Match:
         rows,
         unmatched=first.sentence(rows == NO_MATCH, f"whose id is not in {there}"),
         unused=second.sentence(our_counts[theirs] == 0, f"whose id is not in {here}"),
-        repeated=first.sentence(_repeats(ours, our_counts), "that repeat an id"),
+        repeated=first.sentence(_repeats(ours), "that repeat an id"),
     )
 
 
@@ -167,6 +186,15 @@ def align(first: Table, second: Table, id: str | None, label: str | None) -> lis
     return []
 
 
+def _tidy(text: str) -> str:
+    """The expression for the id in a trimmed text, or null."""
+    rest = f"substr({text}, 2)"  # After an apostrophe that a command added.
+    return rf"""CASE WHEN lower({text}) IN ('', 'nan', '#n/a') THEN NULL
+                WHEN starts_with({text}, chr(39)) AND {runs_as_formula(rest)} THEN {rest}
+                WHEN NOT contains({text}, '.0') AND NOT contains({text}, ',0') THEN {text}
+                ELSE regexp_replace({text}, '^(-?(?:0|[1-9]\d*))[.,]00?$', '\1') END"""
+
+
 def _numbered(first: NDArray[Any], second: NDArray[Any]) -> list[NDArray[np.intp]]:
     """Equal ids get equal numbers, counted from 0."""
     if object in (first.dtype, second.dtype):
@@ -178,9 +206,9 @@ def _numbered(first: NDArray[Any], second: NDArray[Any]) -> list[NDArray[np.intp
     return np.split(numbers, [len(first)])
 
 
-def _repeats(ids: NDArray[np.intp], counts: NDArray[np.intp]) -> NDArray[np.bool_]:
-    """The rows whose id an earlier row has."""
-    later: NDArray[np.bool_] = counts[ids] > 1
-    rows = np.flatnonzero(later)
-    later[rows[np.unique(ids[rows], return_index=True)[1]]] = False
-    return later
+def _repeats(codes: NDArray[Any]) -> NDArray[np.bool_]:
+    """The rows whose code an earlier row has."""
+    rows = np.arange(len(codes), dtype=np.min_scalar_type(len(codes)))
+    first = np.full(int(codes.max()) + 1, len(codes), rows.dtype)
+    np.minimum.at(first, codes, rows)
+    return np.not_equal(first[codes], rows)

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairsel_fast.data.names import name_or_none
-from fairsel_fast.data.predictions.fractions import NO_VALUE, at_least
+from fairsel_fast.data.predictions.fractions import at_least
 from fairsel_fast.data.spreadsheets import as_given
-from fairsel_fast.data.table import Table
+from fairsel_fast.data.table import INTEGER_TYPES, Table
 
 _NUMBERED = (
     "a class, counted from 0 (--positive VALUE or --class NAME reads words, "
@@ -35,10 +35,10 @@ class Classes:
     def labels(self, table: Table, column: str) -> NDArray[Any]:
         if self.cut is None:
             return self._ids(table, column, needs_positive=True)
-        [reached] = at_least(table, [column], self.cut)
-        if (missing := reached == NO_VALUE).any():
-            raise table.cell_error(column, int(missing.argmax()), "a number")
-        return reached
+        [outcomes] = at_least(table, [column], self.cut)
+        if (filled := outcomes.filled()) is not None:
+            raise table.cell_error(column, int(filled.argmin()), "a number")
+        return outcomes.reached().view(np.uint8)
 
     def predictions(self, table: Table, column: str) -> NDArray[Any]:
         return self._ids(table, column, needs_positive=False)
@@ -64,16 +64,19 @@ class Classes:
 
     def _ids(self, table: Table, column: str, needs_positive: bool) -> NDArray[Any]:
         if self.positive is None and not self.names:
+            if (
+                small := table.as_stored(column, "UTINYINT", ("BOOLEAN", *INTEGER_TYPES))
+            ) is not None:
+                return small
             values = table.numbers(column, expected=_NUMBERED)
             if (bad := ~((values >= 0) & (values == np.floor(values)))).any():
                 raise table.cell_error(column, int(bad.argmax()), _NUMBERED)
-            return values
+            return values.astype(np.uint8) if values.max() < 256 else values
         texts, codes = table.categories(column)
         names = self.names or self._two_names(table, column, texts, codes, needs_positive)
         index = {name_or_none(name): place for place, name in enumerate(names)}
-        ids: NDArray[np.int32] = np.array(
-            [index.get(name_or_none(x), -1) for x in texts], np.int32
-        )[codes]
+        places = [index.get(name_or_none(text), -1) for text in texts]
+        ids: NDArray[Any] = np.array(places, np.min_scalar_type(-len(names)))[codes]
         if (ids < 0).any():
             more = "" if self.positive is None else " (for more classes, repeat --class NAME)"
             raise table.cell_error(column, int(ids.argmin()), " or ".join(map(repr, names)) + more)

@@ -17,7 +17,8 @@ from fairsel_fast.data.predictions.joins import Ids, Join, Joined, align
 from fairsel_fast.data.predictions.labels import Classes
 from fairsel_fast.data.table import Table
 from fairsel_fast.data.writer import write_with_columns
-from fairsel_fast.metrics import CoverageAreas, Identities, NamedGroups, RowError, coverage_areas
+from fairsel_fast.metrics import CoverageAreas, NamedGroups, RowError, coverage_areas
+from fairsel_fast.metrics.identities import Members
 
 Scores = Mapping[str, Sequence[str]]
 _BY_CLASS = ("logits", "probs")
@@ -103,8 +104,8 @@ class Predictions:
         self.weights = None if weight is None else self._read_weights(home[weight], weight)
         self.clusters = None
         if cluster is not None:
-            self.clusters = read_clusters(self._table if by_id else home[cluster], cluster)
-        self.groups: NamedGroups | Identities | None = None
+            self.clusters = read_clusters(Ids(self._table if by_id else home[cluster], cluster))
+        self.groups: NamedGroups | Members | None = None
         cells = self._label_cells() if by_label else None
         if groups:
             columns = [(home[name], name) for name in groups]
@@ -219,10 +220,18 @@ class Predictions:
         names = next(iter(self.score_columns.values()))
         return [title_of(self._table.spelling(x)) for x in names] if len(names) > 1 else None
 
-    def _read_by_class(self, names: Sequence[str]) -> NDArray[np.float64]:
+    def _read_by_class(self, names: Sequence[str]) -> NDArray[Any]:
         table = self._table
-        if len(names) > 1 or (values := table.matrix(names[0])) is None:
-            values = np.column_stack([table.numbers(name) for name in names])
+        if len(names) > 1:
+            values = np.empty((len(table), len(names)))
+            for index, name in enumerate(names):
+                values[:, index] = table.numbers(name)
+        elif (lists := table.matrix(names[0])) is not None:
+            values = lists
+        else:
+            # One float32 score ranks as its float64 would, in half the memory and time.
+            single = table.as_stored(names[0], "FLOAT", ["FLOAT"])
+            values = (table.numbers(names[0]) if single is None else single)[:, None]
         self._classes.check_count(values.shape[1])
         if values.shape[1] > 1 and self.cut is not None:
             raise ValueError("--cut applies to a single logit, probability or score for each row")
