@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from fairsel_fast.decisions.cutoffs import SIDES, cutoff, level_window, mirrored_cutoffs, whole
 from fairsel_fast.decisions.scale import Scale, Scored
@@ -36,9 +37,9 @@ class Candidates:
 def shared_candidates(rows: Scored) -> Candidates:
     """One threshold, which defers none of the rows, about 1% of them, 2%, and so on."""
     scale = rows.scale
-    levels = np.sort(scale.level(rows.values.cpu().numpy()))
-    pairs: list[tuple[float | None, ...]] = [(scale.open_cutoff(levels[:1].min(initial=0)),) * 2]
-    for window in _level_windows(scale, levels, len(levels)):
+    lowest, windows = _level_windows(scale, _sorted_levels(scale, rows.values), len(rows.values))
+    pairs: list[tuple[float | None, ...]] = [(scale.open_cutoff(lowest),) * 2]
+    for window in windows:
         if window is None:
             pairs.append((None, None))
         else:
@@ -53,13 +54,12 @@ def separate_candidates(rows: Scored, only_flagged: bool) -> Candidates:
 
     With `only_flagged`, cleared rows play no part in the risk, so none of them is deferred.
     """
-    scale, flagged = rows.scale, rows.flagged.cpu().numpy()
-    all_levels = scale.level(rows.values.cpu().numpy())
-    sides = []
+    scale, sides = rows.scale, []
     for side in SIDES:
-        levels = np.sort(all_levels[flagged == side])
-        cutoffs: list[float | None] = [scale.open_cutoff(levels[:1].min(initial=0))]
-        for window in _level_windows(scale, levels, len(all_levels)):
+        levels = _sorted_levels(scale, rows.values, rows.flagged if side else ~rows.flagged)
+        lowest, windows = _level_windows(scale, levels, len(rows.values))
+        cutoffs: list[float | None] = [scale.open_cutoff(lowest)]
+        for window in windows:
             cutoffs.append(window and cutoff(level_window(scale, side, *window), rows.dtype))
         sides.append(cutoffs)
     clear, flag = np.indices((1 if only_flagged else STEPS, STEPS)).reshape(2, -1)
@@ -67,7 +67,7 @@ def separate_candidates(rows: Scored, only_flagged: bool) -> Candidates:
     return _candidates(rows, sides[0], sides[1], pairs)
 
 
-def buckets(rows: Scored, candidates: Candidates) -> tuple[torch.Tensor, NDArray[np.bool_]]:
+def buckets(rows: Scored, candidates: Candidates) -> tuple[Tensor, NDArray[np.bool_]]:
     """Sorts the rows into buckets that no cut-off splits.
 
     Returns each row's bucket, and whether each cut-off accepts each bucket: [2, cut-offs, buckets].
@@ -99,25 +99,48 @@ def _candidates(
     return Candidates((clears, flags), pairs)
 
 
+def _sorted_levels(scale: Scale, values: Tensor, chosen: Tensor | None = None) -> Tensor:
+    """On the rows' device. On the CPU, NumPy sorts several times as fast as torch."""
+    if values.device.type != "cpu":
+        return _sorted_by_torch(scale, values, chosen)
+    array = values.numpy() if chosen is None else values.numpy()[chosen.numpy()]
+    return torch.from_numpy(np.sort(scale.level(array)))
+
+
+def _sorted_by_torch(scale: Scale, values: Tensor, chosen: Tensor | None = None) -> Tensor:
+    levels: Tensor = scale.level(values if chosen is None else values[chosen])
+    return levels.sort().values
+
+
 def _level_windows(
-    scale: Scale, levels: NDArray[np.float64], all_rows: int
-) -> list[tuple[float, float] | None]:
-    """For each step, the levels just past its last deferred row. None if it accepts nothing."""
-    windows: list[tuple[float, float] | None] = []
-    for step in range(1, STEPS):
-        deferred = max(step * all_rows // STEPS, 1)
-        if deferred > len(levels) or (last := float(levels[deferred - 1])) >= scale.top_level:
-            windows.append(None)
-            continue
-        if last == -math.inf:
-            windows.append((last, float(np.finfo(np.float32).min)))
-            continue
-        # The room to round in is a tenth of the way back to the step before, or to a clearly
-        # lower score: 0.1 and 0.9 differ in confidence, but only by rounding.
-        lower = last - 1e-6 * (abs(scale.cut) + abs(last)) if scale.cut else last
-        below = min(deferred - all_rows // STEPS, int(levels.searchsorted(lower)))
-        back = last - float(levels[max(below - 1, 0)])
-        room = min(back if 0 < back < math.inf else abs(last) / 100 or 1e-6, scale.top_level - last)
-        limit = max(last + room / 10, math.nextafter(last, math.inf))
-        windows.append((last + room / 10_000, limit))
-    return windows
+    scale: Scale, levels: Tensor, all_rows: int
+) -> tuple[float, list[tuple[float, float] | None]]:
+    """The lowest level, and for each step the levels just past its last deferred row.
+
+    A step that accepts nothing has None. Only two levels for each step leave the device.
+    """
+    if not len(levels):
+        return 0.0, [None] * (STEPS - 1)
+    sizes = (max(step * all_rows // STEPS, 1) for step in range(1, STEPS))
+    ends = torch.tensor([size - 1 for size in sizes if size <= len(levels)], dtype=torch.int64)
+    ends = ends.to(levels.device)
+    lasts = levels[ends]
+    # The room to round in reaches back to the step before, or to a clearly lower score: 0.1 and
+    # 0.9 differ in confidence, but only by rounding.
+    lower = lasts - 1e-6 * (abs(scale.cut) + lasts.abs()) if scale.cut else lasts
+    below = torch.minimum(ends - all_rows // STEPS, torch.searchsorted(levels, lower) - 1)
+    lowest, *found = torch.cat([levels[:1], lasts, levels[below.clamp_(min=0)]]).tolist()
+    pairs = zip(found[: len(ends)], found[len(ends) :], strict=True)
+    windows = [_window(scale, last, earlier) for last, earlier in pairs]
+    return lowest, windows + [None] * (STEPS - 1 - len(windows))
+
+
+def _window(scale: Scale, last: float, earlier: float) -> tuple[float, float] | None:
+    """Past `last`, by up to a tenth of the way back to `earlier`."""
+    if last >= scale.top_level:
+        return None
+    if last == -math.inf:
+        return last, float(np.finfo(np.float32).min)
+    back = last - earlier
+    room = min(back if 0 < back < math.inf else abs(last) / 100 or 1e-6, scale.top_level - last)
+    return last + room / 10_000, max(last + room / 10, math.nextafter(last, math.inf))

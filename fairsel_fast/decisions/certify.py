@@ -7,18 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import rel_entr
 
-from fairsel_fast.decisions.candidates import (
-    STEPS,
-    Candidates,
-    buckets,
-    separate_candidates,
-    shared_candidates,
-)
+from fairsel_fast.decisions.candidates import separate_candidates, shared_candidates
 from fairsel_fast.decisions.certificate import Certificate, GroupTest
-from fairsel_fast.decisions.risks import BAD, GOOD, STATES, Risk, p_values, risk_named, rows_to_pass
+from fairsel_fast.decisions.risks import p_values, risk_named, rows_to_pass
 from fairsel_fast.decisions.rule import ThresholdRule
-from fairsel_fast.decisions.sample import Sample, read_sample
+from fairsel_fast.decisions.sample import read_sample
 from fairsel_fast.decisions.scale import read_scored
+from fairsel_fast.decisions.tally import CELLS_EACH, Tally
 from fairsel_fast.metrics.columns import Column, common_device, number
 from fairsel_fast.metrics.groups import GroupName, UnknownGroup
 from fairsel_fast.metrics.identities import AnyGroups
@@ -30,7 +25,6 @@ NO_WEIGHTS = (
     "a certificate counts rows, and does not hold with weights; "
     "certify on an unweighted sample of the rows met in use"
 )
-_CELLS_EACH = (2 * STEPS + 1) * 2 * STATES
 _GROUPS_AT_ONCE = 128
 
 
@@ -78,70 +72,32 @@ def certify_threshold(
     kind, column = given_kind(logits=logits, probs=probs, scores=scores, confidence=confidence)
     device = common_device(column, labels, groups, predictions)
     rows = read_scored(kind, column, predictions, cut, positive_class, device)
-    sample = read_sample(rows, labels, groups, None, label_cut, unknown_group, _CELLS_EACH)
+    sample = read_sample(rows, labels, groups, None, label_cut, unknown_group, CELLS_EACH)
     check_between("the number of groups", len(sample.groups.names), 0, MAX_GROUPS)
 
     candidates = separate_candidates(rows, risk == "fdr") if separate else shared_candidates(rows)
-    tally = _Tally(sample, candidates, chosen_risk)
+    tally = Tally(sample, candidates, chosen_risk)
     level = delta / len(candidates)
     large_enough = np.flatnonzero(tally.group_rows >= min_group_size)
     best, passes = _choose(tally, large_enough, max_risk, level)
 
     tested, mistakes = (counts[:, 0] for counts in tally.counts(slice(None), [best]))
     counts = np.stack([tally.group_rows, tested, mistakes], 1).tolist()
+    chances = p_values(mistakes, tested, max_risk).tolist()
     tests = tuple(
-        _group_test(name, own, min_group_size, max_risk, level)
-        for name, own in zip(tally.names, counts, strict=True)
+        _group_test(name, own, p_value, min_group_size, max_risk, level)
+        for name, own, p_value in zip(tally.names, counts, chances, strict=True)
     )
     coverage = float(tally.accepted[best]) / max(len(rows.values), 1)
     certificate = Certificate(
         passes, risk, max_risk, delta, len(candidates), min_group_size, coverage, tests
     )
     rule = ThresholdRule.on(rows.scale, *(candidates[best] if passes else (None, None)))
-    return replace(rule, counts=sample.count(rule.accept_on(rows)), certificate=certificate)
-
-
-class _Tally:
-    """The rows counted once, from which every candidate's counts follow."""
-
-    def __init__(self, sample: Sample, candidates: Candidates, risk: Risk) -> None:
-        bucket, accepts = buckets(sample.rows, candidates)
-        self._accepts, self._pairs = accepts.astype(np.float64), candidates.pairs
-        shape = (accepts.shape[2], 2, STATES)
-        flagged = sample.rows.flagged
-        states = risk.states(sample.wrong, sample.positive, flagged)
-        cells = bucket.mul_(2 * STATES).add_(flagged.byte() * STATES + states)
-        size = int(np.prod(shape))
-
-        table = sample.groups.count(cells, size).cpu().numpy()
-        known = sample.groups.known(table.sum(1))
-        self.names = sample.groups.names_of(known)
-        self.group_rows: NDArray[np.int64] = table[known].sum(1)
-        self._table = table[known].reshape(-1, *shape)
-        everyone = cells.bincount(minlength=size).cpu().numpy().reshape(1, *shape)
-        self.accepted = self._accepted(everyone.sum(3), slice(None))[0]
-
-    def counts(
-        self, groups: NDArray[np.intp] | slice, candidates: list[int] | slice = slice(None)
-    ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """The tested rows and the mistakes, each as [groups, candidates]."""
-        table = self._table[groups]
-        good, bad = (self._accepted(table[..., state], candidates) for state in (GOOD, BAD))
-        return good + bad, bad
-
-    def _accepted(
-        self, table: NDArray[np.int64], candidates: list[int] | slice
-    ) -> NDArray[np.int64]:
-        # Counts are below 2**53, so products in float64 are exact, and much the quickest.
-        cleared, flagged = (
-            (table[:, :, side] @ self._accepts[side].T)[:, self._pairs[side, candidates]]
-            for side in (0, 1)
-        )
-        return np.asarray(cleared + flagged, dtype=np.int64)
+    return replace(rule, counts=tally.decisions(best if passes else None), certificate=certificate)
 
 
 def _choose(
-    tally: _Tally, groups: NDArray[np.intp], max_risk: float, level: float
+    tally: Tally, groups: NDArray[np.intp], max_risk: float, level: float
 ) -> tuple[int, bool]:
     """The passing candidate with the most coverage, or else the one that came closest."""
     failing, unseen, hopeless, excess, shortage = np.zeros((5, len(tally.accepted)))
@@ -162,10 +118,14 @@ def _choose(
 
 
 def _group_test(
-    name: GroupName, counts: list[int], min_group_size: int, max_risk: float, level: float
+    name: GroupName,
+    counts: list[int],
+    p_value: float,
+    min_group_size: int,
+    max_risk: float,
+    level: float,
 ) -> GroupTest:
     rows, tested, mistakes = counts
-    p_value = float(p_values(mistakes, tested, max_risk))
     if rows < min_group_size:
         return GroupTest(name, "set aside", rows, tested, mistakes, p_value, None)
     if p_value <= level:

@@ -8,7 +8,7 @@ exactly, so a cut-off must not fall between the two.
 import math
 from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -19,6 +19,7 @@ from fairsel_fast.decisions.scale import Scale
 T = TypeVar("T")
 SIDES = (False, True)  # Whether flagged. Pairs are in this order: clear, then flag.
 _TRIES = 100
+_FITS_FLOAT16 = 65_504
 
 
 class Window(NamedTuple):
@@ -74,23 +75,33 @@ def mirrored_cutoffs(
     def both_flaws(pair: tuple[float, float]) -> int:
         return flaws(pair[0], clear.sign, dtype) + flaws(pair[1], flag.sign, dtype)
 
-    if next(pairs(), None) is None:
+    found = pairs()
+    if (first := next(found, None)) is None:
         return cutoff(clear, dtype), cutoff(flag, dtype)
-    return _safest(pairs(), both_flaws)
+    return _safest(chain([first], found), both_flaws)
 
 
 def flaws(number: float, sign: int, dtype: torch.dtype) -> int:
     """0 for a cut-off that is safe. A score that changes side in print counts for most."""
-
-    def accepts(score: object) -> bool:
-        return sign * float(score) >= sign * number  # type: ignore[arg-type]
-
-    with np.errstate(over="ignore"):
-        single = np.float32(number)
-        nearest = (single, np.float16(number)) if dtype is torch.float16 else (single,)
-    changes_side = sum(accepts(score) != accepts(str(score)) for score in nearest)
+    least = sign * number
+    stored, printed = _nearest(number, np.float32)
     # NumPy and torch round a cut-off to float32 before they compare it with float32 scores.
-    return 3 * changes_side + (not accepts(single))
+    is_accepted = sign * stored >= least
+    changes_side = int(is_accepted != (sign * printed >= least))
+    if dtype is torch.float16:
+        stored, printed = _nearest(number, np.float16)
+        changes_side += (sign * stored >= least) != (sign * printed >= least)
+    return 3 * changes_side + (not is_accepted)
+
+
+def _nearest(number: float, kind: type[np.float16 | np.float32]) -> tuple[float, float]:
+    """The nearest score of this type, as it is stored and as it is printed."""
+    if abs(number) < _FITS_FLOAT16:  # Silencing the warning takes longer than all the rest.
+        score = kind(number)
+    else:
+        with np.errstate(over="ignore"):
+            score = kind(number)
+    return float(score), float(str(score))
 
 
 def whole(number: float, sign: int) -> float:
@@ -112,10 +123,13 @@ def _round_numbers(low: float, high: float) -> Iterator[float]:
     if not -math.inf < low < high < math.inf:
         return
     largest = Decimal(max(abs(low), abs(high))).adjusted()
-    seen = set()
-    for exponent in range(largest + 1, largest - 17, -1):
+    # Steps of over four times the width find one number at most, so no coarser ones need a look.
+    coarsest = math.floor(min(math.log10(4 * (high - low)), largest)) + 1
+    exact_low, seen = Decimal(low), set()
+    for exponent in range(coarsest, largest - 17, -1):
+        below = math.floor(exact_low.scaleb(-exponent))
         for step in (5, 1):
-            digits = math.floor(Decimal(low).scaleb(-exponent) / step) * step
+            digits = below - below % step
             for more in range(step, step * _TRIES, step):
                 if (number := float(f"{digits + more}e{exponent}")) > high:
                     break

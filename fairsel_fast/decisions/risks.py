@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betainc
-from torch import Tensor
 
-OUTSIDE, GOOD, BAD, STATES = 0, 1, 2, 3  # What an accepted row is to a risk.
+# A row's label: a negative whose class is predicted, any other negative, or a positive.
+RIGHT_NEGATIVE, WRONG_NEGATIVE, POSITIVE, STATES = 0, 1, 2, 3
 
 
 @dataclass(frozen=True)
@@ -21,11 +21,15 @@ class Risk:
     mistakes: str
     among: str
 
-    def states(self, wrong: Tensor, positive: Tensor, flagged: Tensor) -> Tensor:
+    def cells(self) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        """The accepted rows that are tested, and the mistakes: [cleared or flagged, state]."""
+        flagged, state = np.indices((2, STATES))
+        positive = state == POSITIVE
+        misplaced = positive != flagged
         if self.name == "error":
-            return wrong.byte() + GOOD
-        counted = {"fdr": flagged, "fnr": positive, "fpr": ~positive}[self.name]
-        return ((positive != flagged).byte() + GOOD) * counted
+            return np.ones_like(positive), misplaced | (state == WRONG_NEGATIVE)
+        tested = {"fdr": flagged == 1, "fnr": positive, "fpr": ~positive}[self.name]
+        return tested, tested & misplaced
 
 
 RISKS = {

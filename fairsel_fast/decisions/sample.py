@@ -5,7 +5,7 @@ from functools import cached_property
 
 from torch import Tensor
 
-from fairsel_fast.decisions.scale import Scored
+from fairsel_fast.decisions.scale import Scored, extremes, is_class
 from fairsel_fast.metrics.columns import Column, read_labels, read_weights
 from fairsel_fast.metrics.decisions import DecisionCounts, count_decisions
 from fairsel_fast.metrics.groups import Groups, UnknownGroup
@@ -26,7 +26,7 @@ class Sample:
 
     @cached_property
     def positive(self) -> Tensor:
-        return self.labels.long() == self.rows.scale.positive_class
+        return is_class(self.labels, self.rows.scale.positive_class)
 
     def count(self, accepted: Tensor) -> DecisionCounts:
         flagged = self.rows.flagged
@@ -44,7 +44,7 @@ def read_sample(
 ) -> Sample:
     size, device = len(rows.values), rows.values.device
     classes = read_labels(labels, size, device, label_cut)
-    if size and not all(0 <= int(end) < rows.scale.num_classes for end in classes.aminmax()):
+    if size and not all(0 <= end < rows.scale.num_classes for end in extremes(classes)):
         check_ids("labels", classes, rows.scale.num_classes)
     coded = read_any_groups(groups, size, device, unknown_group, cells_each)
     return Sample(rows, classes, coded, read_weights(weights, size, device))

@@ -96,12 +96,16 @@ class Scale:
         """1 if the surer rows of this side have higher values, and -1 if they have lower ones."""
         return 1 if self.cut is None or flagged == (self.positive_class == 1) else -1
 
-    def level(self, values: NDArray[np.float64] | float) -> Any:
+    def level(self, values: Tensor | NDArray[np.float64] | float) -> Any:
         """The confidence that the curves rank by. Both sides of the cut share its units."""
         if self.cut is None:
             return values
         if self.kind != "probs":
-            return abs(values - self.cut)
+            return abs(values - self.cut if self.cut else values)
+        if isinstance(values, Tensor):
+            if self.cut == 0.5:
+                return torch.minimum(values, 1 - values).neg_()
+            return values.logit().sub_(float(logit(self.cut))).abs_()
         if self.cut == 0.5:
             return -np.minimum(values, 1 - values)
         return abs(logit(values) - logit(self.cut))
@@ -139,11 +143,21 @@ class Scored:
     @cached_property
     def flagged(self) -> Tensor:
         """The rows that are flagged if they are accepted."""
-        return self.predictions.long() == self.scale.positive_class
+        return is_class(self.predictions, self.scale.positive_class)
 
     def are_whole(self) -> bool:
         """Whether the scores are points or ranks, such as deciles."""
         return self.scale.kind not in USUAL_CUTS and not self.values.frac().any()
+
+
+def is_class(ids: Tensor, index: int) -> Tensor:
+    """Widened only for an index that a small integer type might wrap around."""
+    return (ids if index < 128 else ids.long()) == index
+
+
+def extremes(values: Tensor) -> list[float]:
+    """The least and the greatest, for one wait on a GPU."""
+    return torch.stack(values.aminmax()).tolist()
 
 
 def read_scored(
@@ -160,7 +174,7 @@ def read_scored(
         values = ranking.values.double().contiguous()
         # One pass finds whether there is a bad value; check_scores then finds its row.
         low, high = (0, 1) if kind == "probs" else (-math.inf, math.inf)
-        if len(values) and not all(low <= end <= high for end in values.aminmax()):
+        if len(values) and not all(low <= end <= high for end in extremes(values)):
             check_scores(ranking.values, are_probabilities=kind == "probs")
 
     predicted = ranking.predictions

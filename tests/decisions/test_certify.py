@@ -12,6 +12,7 @@ from scipy.special import expit, softmax
 from scipy.stats import binom
 
 import fairsel_fast as fs
+from fairsel_fast.decisions import candidates as candidates_module
 from fairsel_fast.decisions.candidates import separate_candidates, shared_candidates
 from fairsel_fast.decisions.scale import read_scored
 
@@ -257,3 +258,41 @@ def test_in_simulation_certified_rules_keep_the_limit_and_others_do_not(study, n
     found = study.simulate(study.SETTINGS[name], trials=40)
     assert found["failed"] <= 0.05 < found["failed_by_eye"]
     assert found["coverage"] >= coverage
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("size", [0, 30, 1500])
+def test_a_sort_by_torch_gives_the_same_candidates(kind, size, monkeypatch):
+    scores = of_kind(kind, rows(size)[2])[0]
+    name = next(iter(scores))
+    scored = read_scored(name, scores[name], scores.get("predictions"), scores.get("cut"), 1, CPU)
+
+    def cutoffs():
+        return shared_candidates(scored).cutoffs, separate_candidates(scored, False).cutoffs
+
+    by_numpy = cutoffs()
+    monkeypatch.setattr(candidates_module, "_sorted_levels", candidates_module._sorted_by_torch)
+    assert cutoffs() == by_numpy
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("max_risk", "separate"), [(0.3, False), (0.3, True), (1e-4, False)])
+def test_the_counts_are_those_of_applying_the_rule(kind, max_risk, separate):
+    labels, groups, logits = rows(1500)
+    scores = of_kind(kind, logits)[0]
+    for each in (groups, {"a": groups == 1, "b": logits < 1}):
+        rule = fs.certify_threshold(labels, each, **scores, max_risk=max_risk, separate=separate)
+        assert rule.counts.to_dict() == rule.count(labels, each, **scores).to_dict()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("separate", [False, True])
+def test_rows_on_a_gpu_give_the_same_rule(kind, separate):
+    labels, groups, logits = rows()
+    scores = of_kind(kind, logits)[0]
+    on_cpu, on_gpu = (
+        fs.certify_threshold(each, groups, **scores, max_risk=0.1, separate=separate).to_dict()
+        for each in (labels, torch.from_numpy(labels).cuda())
+    )
+    assert on_gpu == on_cpu
