@@ -13,6 +13,8 @@ from fairsel_fast.cli.progress import reporting
 from fairsel_fast.common.atomic import check_new_path
 
 if TYPE_CHECKING:
+    import torch
+
     from fairsel_fast.decisions.rule import ThresholdRule
 
 # The ways to get a rule, each with the options that go with it.
@@ -71,6 +73,7 @@ def threshold(
     apply: Annotated[
         Path | None, _file("OTHER_FILE", "Copy this file to --out instead; it needs no labels.")
     ] = None,
+    device: Annotated[str, typer.Option(metavar="D", help="cpu, cuda or cuda:N.")] = "cpu",
     as_json: JsonFlag = False,
 ) -> None:
     """Choose which rows to flag, clear and send to review, or apply a saved rule."""
@@ -93,25 +96,28 @@ def threshold(
 
         from fairsel_fast.data.writer import check_new_file
         from fairsel_fast.decisions.rule import ThresholdRule
+        from fairsel_fast.metrics.columns import checked_device
         from fairsel_fast.report.rules import counts_report, decided_line, rule_report
 
+        with keywords_as_flags(["device"]):
+            place = checked_device(device)
         if out is not None:
             check_new_file(out)
         if rule is None:
-            chosen = _choose(file, columns, given)
+            chosen = _choose(file, columns, place, given)
             result, report = chosen.to_dict(), rule_report(chosen)
         else:
             chosen = ThresholdRule.load(rule)
             columns = _columns_for(chosen, columns)
             # What the saved file says of other rows would be taken for a finding about these.
             chosen = replace(chosen, counts=None, certificate=None, review=None)
-            chosen = chosen if columns.label is None else _counted(chosen, file, columns)
+            chosen = chosen if columns.label is None else _counted(chosen, file, columns, place)
             result, report = chosen.to_dict(), counts_report(chosen)
 
         is_usable = chosen.certificate is None or chosen.certificate.certified
         decided = None
         if is_usable and out is not None:
-            decided = _write_decisions(chosen, apply or file, columns, out)
+            decided = _write_decisions(chosen, apply or file, columns, place, out)
         if is_usable and save is not None:
             chosen.save(save)
 
@@ -149,14 +155,16 @@ def _check_options(
             raise ValueError("--save and --out name the same file")
 
 
-def _choose(file: Path, columns: Columns, options: dict[str, Any]) -> "ThresholdRule":
+def _choose(
+    file: Path, columns: Columns, device: "torch.device", options: dict[str, Any]
+) -> "ThresholdRule":
     from fairsel_fast.decisions.budget import budget_threshold
     from fairsel_fast.decisions.certify import certify_threshold
 
     choose = certify_threshold if "max_risk" in options else budget_threshold
     predictions = columns.read(file)
     with keywords_as_flags(options), errors_in_flags(predictions):
-        rule = choose(**predictions.arguments, **options)
+        rule = choose(**predictions.arguments_on(device), **options)
     return replace(rule, columns=predictions.score_columns)
 
 
@@ -177,21 +185,23 @@ def _columns_for(rule: "ThresholdRule", columns: IndependentColumns) -> Independ
     return replace(columns, **filled)
 
 
-def _counted(rule: "ThresholdRule", file: Path, columns: Columns) -> "ThresholdRule":
+def _counted(
+    rule: "ThresholdRule", file: Path, columns: Columns, device: "torch.device"
+) -> "ThresholdRule":
     predictions = columns.read(file)
     with errors_in_flags(predictions):
-        return replace(rule, counts=rule.count(**predictions.arguments))
+        return replace(rule, counts=rule.count(**predictions.arguments_on(device)))
 
 
 def _write_decisions(
-    rule: "ThresholdRule", file: Path, columns: Columns, out: Path
+    rule: "ThresholdRule", file: Path, columns: Columns, device: "torch.device", out: Path
 ) -> dict[str, int]:
     from fairsel_fast.decisions.rule import name_decisions, tally_decisions
 
     predictions = columns.read(file, labels=False, groups=False)
     with errors_in_flags(predictions):
-        rows = rule.read(**predictions.arguments)
+        rows = rule.read(**predictions.arguments_on(device))
     decisions = rule.decide_on(rows)
-    added = {} if rule.classes is None else {"prediction": rows.predictions}
+    added = {} if rule.classes is None else {"prediction": rows.predictions.cpu()}
     predictions.write(out, {**added, "decision": name_decisions(decisions)})
     return {"rows": len(decisions), **tally_decisions(decisions)}

@@ -153,3 +153,17 @@ def test_a_rule_that_cannot_be_saved_leaves_no_decisions():
     result = fairsel(f"{COMMAND} --logit z {CERTIFY} --save rows.csv/rule.json --out out.csv")
     assert result.exit_code == 2 and "rows.csv is a file, not a folder" in result.stderr
     assert not Path("out.csv").exists()
+
+
+@pytest.mark.parametrize("way", [CERTIFY, "--review-budget 0.1"])
+def test_the_device_changes_no_decision(way, device):
+    usual = parsed(f"{COMMAND} --logit z {way} --out a.csv")
+    chosen = parsed(f"{COMMAND} --logit z {way} --out b.csv --device {device}")
+    assert chosen | {"applied": None} == usual | {"applied": None}
+    assert decisions("a.csv") == decisions("b.csv")
+
+
+@pytest.mark.parametrize("name", ["gpu", "cuda:99", "meta"])
+def test_an_unknown_or_absent_device_is_refused(name):
+    result = fairsel(f"{COMMAND} --logit z {CERTIFY} --device {name}")
+    assert result.exit_code == 2 and "--device must be" in result.stderr and name in result.stderr

@@ -20,7 +20,7 @@ class Outcomes(NamedTuple):
     shift: int
 
     def reached(self) -> NDArray[np.bool_]:
-        return np.not_equal(self.packed & (_YES << self.shift), 0)
+        return (self.packed & (_YES << self.shift)).astype(np.bool_)
 
     def filled(self) -> NDArray[np.bool_] | None:
         """None if every cell is."""

@@ -211,4 +211,4 @@ def _repeats(codes: NDArray[Any]) -> NDArray[np.bool_]:
     rows = np.arange(len(codes), dtype=np.min_scalar_type(len(codes)))
     first = np.full(int(codes.max()) + 1, len(codes), rows.dtype)
     np.minimum.at(first, codes, rows)
-    return np.not_equal(first[codes], rows)
+    return np.asarray(first[codes] != rows)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from fairsel_fast.data.header import matching, name_key, title_of
@@ -18,6 +19,7 @@ from fairsel_fast.data.predictions.labels import Classes
 from fairsel_fast.data.table import Table
 from fairsel_fast.data.writer import write_with_columns
 from fairsel_fast.metrics import CoverageAreas, NamedGroups, RowError, coverage_areas
+from fairsel_fast.metrics.columns import as_tensor
 from fairsel_fast.metrics.identities import Members
 
 Scores = Mapping[str, Sequence[str]]
@@ -124,6 +126,11 @@ class Predictions:
         named: dict[str, Any] = {"labels": self.labels, "groups": self.groups, **self.scores}
         named |= {"cut": self.cut, "weights": self.weights, "clusters": self.clusters}
         return {keyword: value for keyword, value in named.items() if value is not None}
+
+    def arguments_on(self, device: torch.device) -> dict[str, Any]:
+        """`arguments`, with the scores on `device`, to which a metric then brings the rest."""
+        scores = {name: as_tensor(name, values, device) for name, values in self.scores.items()}
+        return self.arguments | scores
 
     @property
     def score_columns(self) -> dict[str, list[str]]:
