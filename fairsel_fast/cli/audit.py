@@ -1,5 +1,10 @@
 """`fairsel audit`."""
 
+import math
+import os
+import shlex
+from collections.abc import Collection, Iterator
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,12 +14,15 @@ from fairsel_fast.cli.columns import Columns, File, takes_columns
 from fairsel_fast.cli.errors import errors_in_flags, keywords_as_flags
 from fairsel_fast.cli.output import JsonFlag, exit_on_bad_input, print_json, show, warn
 from fairsel_fast.cli.progress import reporting
+from fairsel_fast.common.wording import listed, percent
 
 if TYPE_CHECKING:
     from fairsel_fast.data.predictions import Predictions
     from fairsel_fast.metrics import Audit
+    from fairsel_fast.metrics.summary import AuditFigures
 
 _DRAWS = "1,000, or 200 past 250,000 rows"
+_CLASSES = "1; harms cover all of 3 to 100 classes"
 
 
 def _option(panel: str, metavar: str, text: str, default: str | bool = True) -> Any:
@@ -26,6 +34,7 @@ _MEASURED, _CHANCE, _RESULTS = "What is measured", "Chance", "Comparing, reporti
 
 @takes_columns
 def audit(
+    context: typer.Context,
     file: File,
     columns: Columns,
     against: Annotated[
@@ -34,22 +43,40 @@ def audit(
     report: Annotated[
         Path | None, _option(_RESULTS, "OUT.html", "Also write one self-contained page.")
     ] = None,
+    tables: Annotated[
+        bool,
+        typer.Option("--tables", help="Print every figure too.", rich_help_panel=_RESULTS),
+    ] = False,
+    fail_on: Annotated[
+        list[str] | None,
+        _option(
+            _RESULTS,
+            "FIGURE=X",
+            "Exit with 1 if a group's error, fdr, fpr, fnr or deferral exceeds the other rows' by "
+            "more than X, beyond chance. Repeatable.",
+        ),
+    ] = None,
     fail_above: Annotated[
         float | None,
         _option(
             _RESULTS,
             "X",
-            "Exit with 1 if the gap exceeds chance by more than this, or a precision is undefined.",
+            "Exit with 1 if the precision gap, or a group's precision, is worse than chance by "
+            "more than X.",
         ),
     ] = None,
     min_count: Annotated[
         int, _option(_MEASURED, "N", "Predicted positives that a group needs to have a precision.")
     ] = 1,
+    min_group_size: Annotated[
+        int, _option(_MEASURED, "N", "Set aside groups with fewer rows, as not judged.")
+    ] = 0,
     positive_class: Annotated[
-        int, _option(_MEASURED, "K", "The class whose precision counts.")
-    ] = 1,
+        str | None,
+        _option(_MEASURED, "K", "The flagged class: a number, a name, or all.", _CLASSES),
+    ] = None,
     at_coverage: Annotated[
-        float, _option(_MEASURED, "C", "Count deferrals and risk at this coverage.")
+        float, _option(_MEASURED, "C", "Look for harm here, as well as at full coverage.")
     ] = 0.8,
     at_risk: Annotated[
         float, _option(_MEASURED, "R", "Find the most coverage within this error rate.")
@@ -65,9 +92,10 @@ def audit(
     ] = None,
     level: Annotated[float, _option(_CHANCE, "L", "Of the intervals; tests are at 1 − L.")] = 0.95,
     seed: Annotated[int, _option(_CHANCE, "N", "For resamples and shuffles.")] = 0,
+    device: Annotated[str, _option(_MEASURED, "D", "cpu, cuda or cuda:N.")] = "cpu",
     as_json: JsonFlag = False,
 ) -> None:
-    """Find which groups are hurt as a model abstains, and whether that exceeds chance."""
+    """Find which groups a model harms beyond chance, and whether abstaining makes it worse."""
     options: dict[str, Any] = {
         "at_coverage": at_coverage,
         "at_risk": at_risk,
@@ -77,46 +105,55 @@ def audit(
         "level": level,
         "seed": seed,
     }
-    flags = [*options, "fail_above", "min_count", "positive_class"]
+    settings = {"min_count": min_count, "min_group_size": min_group_size, "device": device}
+    flags = [*options, *settings, "fail_above", "fail_on", "positive_class"]
     with exit_on_bad_input(), reporting(), keywords_as_flags(flags):
         if fail_above is not None and permutations == 0:
             raise ValueError("--fail-above needs shuffles, which --permutations 0 turns off")
         if fail_above is not None and columns.by_label:
             raise ValueError("--fail-above needs a precision gap, and --by-label leaves none")
-        predictions = columns.read(file)
+        limits = _limits(fail_on or [])
 
-        from fairsel_fast.report.audit.gate import checked_limit
+        from fairsel_fast.report.audit.gate import checked_limit, checked_limits
         from fairsel_fast.report.audit.page import check_page_name
         from fairsel_fast.report.audit.summary import summarize
-        from fairsel_fast.report.audit.terminal import summary_report
+        from fairsel_fast.report.audit.terminal import Screen, tables_report
 
+        checked_limits(limits)
         if fail_above is not None:
             checked_limit(fail_above)
         if report is not None:
             check_page_name(report)
+        predictions = columns.read(file)
         if _look_like_counts(predictions.weights) and (resamples, permutations) != (0, 0):
             warn(
                 "the weights are whole numbers. If they count repeated rows, give each its own "
                 "line: intervals, tests and the gate take a line for one observation, and would "
                 "miss a real gap."
             )
-        ours = _audit_of(predictions, min_count, positive_class)
+        ours = _audit_of(predictions, positive_class, settings)
         options["name"] = file.name
         if against:
             other = columns.read_against(predictions, against)
-            options["against"] = _audit_of(other, min_count, positive_class)
+            options["against"] = _audit_of(other, positive_class, settings)
             options["name"], options["against_name"] = _model_names(
                 predictions, other, columns, against
             )
         summary = summarize(ours, **options)
-        gate = None if fail_above is None else summary.gate(fail_above)
+        is_gated = fail_above is not None or bool(limits)
+        gate = summary.gate(fail_above, fail_on=limits) if is_gated else None
         if report is not None:
             summary.write_html(report, gate=gate)
 
     if as_json:
         print_json({**summary.to_dict(), "gate": None if gate is None else gate.to_dict()})
     else:
-        show(summary_report(summary))
+        footer = _next_step(context, summary, columns)
+        show(Screen(summary, footer))
+        for line in footer:  # Not through Rich, whose line breaks would spoil a pasted command.
+            typer.echo(line)
+        if tables:
+            show(tables_report(summary))
     if report is not None:
         typer.echo(f"Wrote the report to {report}", err=True)
     if gate is not None:
@@ -128,11 +165,48 @@ def _look_like_counts(weights: Any) -> bool:
     return weights is not None and weights.max() > 1 and not (weights % 1).any()
 
 
-def _audit_of(predictions: "Predictions", min_count: int, positive_class: int) -> "Audit":
+def _limits(fail_on: list[str]) -> dict[str, float]:
+    limits: dict[str, float] = {}
+    for text in fail_on:
+        figure, _, limit = (part.strip() for part in text.partition("="))
+        if figure in limits:
+            raise ValueError(f"--fail-on names {figure!r} twice; give each figure one limit")
+        try:
+            limits[figure] = float(limit)
+        except ValueError:
+            raise ValueError(f"--fail-on takes FIGURE=X, such as fpr=0.05, not {text!r}") from None
+    return limits
+
+
+def _audit_of(
+    predictions: "Predictions", positive_class: str | None, settings: dict[str, Any]
+) -> "Audit":
     from fairsel_fast.metrics import Audit
 
+    names = predictions.class_names
+    index = _class_index(positive_class, names or [])
     with errors_in_flags(predictions):
-        return Audit(**predictions.arguments, min_count=min_count, positive_class=positive_class)
+        audit = Audit(**predictions.arguments, **settings, class_names=names, positive_class=index)
+    covers_all = audit.num_classes in (2, len(audit.tested_classes))
+    if positive_class is not None and index is None and not covers_all:
+        raise ValueError(f"--positive-class all cannot cover {audit.num_classes:,} classes")
+    return audit
+
+
+def _class_index(text: str | None, names: list[str]) -> int | None:
+    """A class's number comes before a name that looks like one. None stands for all."""
+    if text is None:
+        return None
+    try:
+        index = int(text)
+    except ValueError:
+        index = None
+    if text in names and index not in range(len(names)):
+        return names.index(text)
+    if index is None and text != "all":
+        named = f", one of {listed(names)}," if names else ""
+        raise ValueError(f"--positive-class must be a class's number{named} or all, not {text!r}")
+    return index
 
 
 def _model_names(
@@ -145,3 +219,49 @@ def _model_names(
     if ours.path.name == theirs.path.name:
         return str(ours.path), str(theirs.path)
     return ours.path.name, theirs.path.name
+
+
+def _next_step(context: typer.Context, summary: "AuditFigures", columns: Columns) -> list[str]:
+    """What to do next, and the command for it, made of the user's own flags."""
+    given, audit = context.params, summary.audit
+    harm = next((each for each in summary.harms if each.figure != "deferral"), None)
+    # A certificate counts independent rows, of both labels.
+    if harm is not None and not (columns.weight or columns.cluster or columns.by_label):
+        limit = min(max(math.ceil(100 * harm.others), 1), 99) / 100
+        purpose = f"look for thresholds that hold every group's {harm.figure} to {percent(limit)}"
+        kept = [*(field.name for field in fields(columns)), "min_group_size"]
+        words = ["threshold", *_typed(context, kept), "--risk", harm.figure]
+        words += ["--max-risk", f"{limit:g}"]
+        if harm.figure != "error" and audit.num_classes == 2:
+            words.append("--separate")
+        index = audit.positive_class if harm.positive_class is None else harm.positive_class
+        if index != 1:
+            words += ["--positive-class", str(index)]
+    elif given["report"] is None and not Path("audit.html").exists():
+        purpose = "see each group's intervals and curves"
+        words = ["audit", *_typed(context, given.keys() - {"tables"}), "--report", "audit.html"]
+    elif not given["tables"]:
+        purpose = "see every figure"
+        words = ["audit", *_typed(context, given.keys() - {"report"}), "--tables"]
+    else:
+        return []
+    return [f"Next, {purpose}:", f"  fairsel {' '.join(map(_for_shell, words))}"]
+
+
+def _typed(context: typer.Context, names: Collection[str]) -> Iterator[str]:
+    """The file, and those of the named flags that differ from their defaults."""
+    file = str(context.params["file"])
+    yield f"./{file}" if file.startswith("-") else file
+    for flag in context.command.params:
+        value = context.params.get(flag.name or "")
+        if flag.name == "file" or flag.name not in names or value in (None, flag.default):
+            continue
+        for each in value if isinstance(value, list | tuple) else [value]:
+            yield from [flag.opts[0]] if each is True else [flag.opts[0], str(each)]
+
+
+def _for_shell(word: str) -> str:
+    if word.isprintable():
+        return shlex.quote(word)
+    # A terminal would obey control characters; bash and zsh read them back from this form.
+    return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(word)) + "'"

@@ -109,7 +109,7 @@ def test_a_group_with_no_precision_is_named(audit):
 
 
 def test_the_table_shows_each_group(audit):
-    lines = [line.split() for line in audit("--logit", "z").stdout.splitlines()]
+    lines = [line.split() for line in audit("--logit", "z", "--tables").stdout.splitlines()]
     assert ["Accuracy", "area", "0.7222"] in [line[:3] for line in lines]
     assert ["a", "3", "0.6667", "0.7222", "3", "0.6667", "1.0000"] in lines
 

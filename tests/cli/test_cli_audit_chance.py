@@ -27,7 +27,7 @@ def write(name="s.csv", **changes):
 
 
 def words(command):
-    result = fairsel(command)
+    result = fairsel(f"{command} --tables")
     assert result.exit_code == 0, result.output
     return " ".join(result.stdout.split())
 
@@ -62,7 +62,7 @@ def test_without_draws_nothing_is_said_to_be_tested():
     write()
     text = words(f"{USUAL} --resamples 0 --permutations 0")
     assert "The precision gap was not tested" in text
-    assert "interval" not in text and "p-value" not in text
+    assert "95% interval" not in text and "p-value" not in text
 
 
 @pytest.mark.parametrize(
@@ -122,7 +122,7 @@ def test_the_gate_sets_the_status_after_everything_is_printed_and_written(change
 
 def test_a_failed_gate_still_prints_the_tables():
     write()
-    result = fairsel(f"{USUAL} --resamples 0 --fail-above 0")
+    result = fairsel(f"{USUAL} --resamples 0 --fail-above 0 --tables")
     assert (result.exit_code, "Findings" in result.stdout) == (1, True)
 
 
@@ -158,7 +158,9 @@ def test_bad_flags_are_refused_and_leave_the_files_alone(flags, message):
 def test_names_stay_text_in_the_terminal():
     names = np.array(["[bold]x[/]", "\x1b[2J", "=1+1"])
     write(g=names[np.unique(G, return_inverse=True)[1]], **{"[/z]": NOISY})
-    result = fairsel(f"{USUAL} --against [/z] --resamples 20 --permutations 40 --fail-above 1")
+    result = fairsel(
+        f"{USUAL} --against [/z] --resamples 20 --permutations 40 --fail-above 1 --tables"
+    )
     assert result.exit_code == 0, result.output
     assert "\x1b" not in result.output
     assert all(text in result.stdout for text in ("[bold]x[/]", r"\x1b[2J", "=1+1", '"[/z]"'))

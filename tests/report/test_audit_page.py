@@ -14,6 +14,7 @@ import pytest
 
 from fairsel_fast import Audit, Identities
 from fairsel_fast.report.audit.charts import Charts, axis_for
+from fairsel_fast.report.audit.grid import Grid
 from fairsel_fast.report.audit.summary import summarize
 
 ROWS = 4000
@@ -74,6 +75,19 @@ def test_findings_come_first_and_the_hurt_groups_lead_the_tables(crowded):
     assert sections[:4] == ["findings", "curves", "groups", "decisions"]
     rows = re.findall(r'<tr( class="marked")?><th scope="row"><bdi>(.*?)</bdi>', crowded)
     assert {html.unescape(name) for marked, name in rows[:3] if marked} == set(ODD[:3])
+
+
+def test_the_picture_places_each_difference_and_marks_what_cannot_be_tested():
+    groups = np.where((IDS == 5) & (Y == 1), 2, IDS % 2)
+    summary = summarize(Audit(Y, groups, logits=Z + 2 * (groups == 1)), resamples=0, permutations=0)
+    grid, flagged = Grid(summary, str), Z + 2 * (groups == 1) > 0
+    own, others = (flagged[(Y == 0) & rows].mean() for rows in (groups == 1, groups != 1))
+    full, _ = grid.cell(1, "fpr").bars
+    assert (full.kind, full.is_full, full.label) == ("harm", True, f"{100 * (own - others):+.0f}")
+    low, at, high = full.places
+    assert 50 < low < at < high <= 100
+    assert (at - 50) / 50 * grid.reach == pytest.approx(own - others, abs=0.001)
+    assert [bar.kind for bar in grid.cell(2, "fpr").bars] == ["untested"] * 2
 
 
 def test_a_table_holds_the_counts(tmp_path):
@@ -167,6 +181,8 @@ onload = () => document.body.textContent = JSON.stringify([360, 1200].map(width 
     least_side: Math.min(...sizes.flatMap(size => [size.width, size.height])),
     lines: all("article .line").filter(line => line.getTotalLength() > 0).length,
     names: all("article h3 bdi").map(name => name.innerText),
+    least_range: Math.min(...all(".matrix i").map(track => track.getBoundingClientRect().width)),
+    spilled: all(".matrix, .matrix div").filter(box => box.scrollWidth > box.clientWidth).length,
     foreign: all("script, img").length,
   };
 }));
@@ -192,4 +208,5 @@ def test_a_browser_fits_200_groups_on_a_phone_and_on_a_desk(crowded, tmp_path):
     for measured in phone, desk:
         assert (measured["overflow"], measured["foreign"]) == (0, 0)
         assert measured["least_side"] >= 90 and measured["lines"] >= 590
+        assert measured["least_range"] >= 45 and not measured["spilled"]
         assert sorted(measured["names"]) == sorted(NAMES)

@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 import pytest
+from fairsel_fast.metrics.summary import default_draws
 
 from fairsel_fast import Audit, intersect
 from fairsel_fast.metrics.falls import clearest_falls
-from fairsel_fast.report.audit.summary import default_draws, summarize
+from fairsel_fast.report.audit.summary import summarize
 
 
 def generated(rows=3000, groups=3, seed=0, backfires=False):
@@ -67,9 +68,9 @@ def test_confidence_that_is_noise_seldom_gives_a_fall_beyond_chance():
     assert alarms <= 10
 
 
-def test_the_group_for_which_abstention_backfires_leads_the_findings():
+def test_the_group_for_which_abstention_backfires_is_named():
     summary = summary_of(*generated(backfires=True))
-    first = summary.findings[0]
+    first = finding(summary, "falling")
     assert (first.kind, first.headline) == (
         "beyond chance",
         "Group 0 gets worse as coverage falls.",
@@ -139,7 +140,9 @@ def test_tied_rows_are_not_said_to_fare_well_under_abstention():
 
 def test_a_gate_that_passes_still_names_a_hurt_group():
     summary = summary_of(*generated(backfires=True))
-    excess = summary.areas.excess_gap
+    excess = max(
+        summary.areas.excess_gap, *(h.interval[0] for h in summary.harms if h.figure == "fdr")
+    )
     assert not summary.gate(math.nextafter(excess, 0))
     assert summary.gate(excess) and "precision trails for group 0" in str(summary.gate(excess))
 
@@ -155,3 +158,49 @@ def test_a_model_does_not_differ_from_itself_and_a_rival_is_not_flattered():
 def test_large_audits_take_fewer_draws():
     sizes = (250_000, 200), (2_000_000, 24), (10_000, 5000), (10**6, 10**6)
     assert [default_draws(*size) for size in sizes] == [1000, 200, 200, 0]
+
+
+def test_harms_lead_and_no_later_finding_undoes_them():
+    y, g, z = generated(6000)
+    summary = summary_of(y, g, z + 2 * (g == 1))
+    topics = [each.topic for each in summary.findings]
+    assert set(topics[: topics.count("harm")]) == {"harm"}
+    assert summary.findings[0].headline.startswith("Group 1: ")
+    assert "within chance" not in {finding(summary, each).kind for each in ("gap", "trailing")}
+
+
+@pytest.mark.parametrize(("surest", "effect"), [(True, "widens"), (False, "narrows")])
+def test_a_harm_says_what_abstaining_does_to_it(surest, effect):
+    _, g, z = generated(6000)
+    wrong = (g == 0) & ((abs(z) > 2) if surest else (abs(z) < 0.7))
+    findings = summary_of((z > 0) ^ wrong, g, z).findings
+    error = next(each for each in findings if each.headline.endswith("(error)."))
+    assert f"abstaining {effect} it" in error.detail
+
+
+def test_with_no_harm_the_finding_says_how_much_could_be_hidden():
+    summary = summary_of(*generated())
+    found = summary.disparities
+    widest = 100 * float(found.high[found.testable].max())
+    assert f"still allow an excess of {math.ceil(widest)} points" in finding(summary, "harm").detail
+
+
+def test_a_handful_of_rows_reassures_of_nothing():
+    summary = summary_of([1, 0, 1, 0], list("aabb"), [1.0, 2, 3, -4])
+    assert finding(summary, "harm").headline == "Harm cannot be tested."
+    assert "within chance" not in {each.kind for each in summary.findings}
+    assert not summary.gate(fail_on={"error": 0.5})
+
+
+def test_a_group_with_no_negatives_is_named_as_untested_by_finding_and_gate():
+    y, g, z = generated()
+    g[np.flatnonzero(y)[:50]] = 7
+    summary = summary_of(y, g, z)
+    assert "Group 7 (fpr) cannot be tested" in finding(summary, "untestable").headline
+    gate = summary.gate(fail_on={"fpr": 0.2})
+    assert gate and "group 7 (fpr) cannot be tested" in str(gate)
+
+
+def test_a_gate_needs_a_limit():
+    with pytest.raises(ValueError, match="needs fail_above, fail_on or both"):
+        summary_of(*generated()).gate()

@@ -4,15 +4,14 @@ Their words are HTML, so names in any script wrap and print as all other text do
 """
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
 
+from fairsel_fast.metrics.summary import AuditFigures
 from fairsel_fast.metrics.totals import Array, ratio
-
-if TYPE_CHECKING:
-    from fairsel_fast.report.audit.summary import AuditSummary
+from fairsel_fast.report.audit.verdict import named_groups
 
 SIDE = 1000
 MOST_COLOURED, MOST_DRAWN = 5, 240
@@ -49,11 +48,11 @@ def axis_for(values: Array) -> Axis:
 class Charts:
     """Methods take a figure of FIGURES and a group's index, where -1 stands for all rows."""
 
-    def __init__(self, summary: "AuditSummary") -> None:
+    def __init__(self, summary: AuditFigures) -> None:
         audit, order = summary.audit, summary.worst_first
         curves = audit.curves(100 if len(order) <= 30 else 50, level=summary.level)
         self.drawn = order[:MOST_DRAWN]
-        named = len({*summary.hurt_groups, *summary.falling_groups})
+        named = len(named_groups(summary))
         # Among many groups, colour only what the tests name, or else the first in line.
         coloured = len(order) if len(order) <= MOST_COLOURED else min(named or 1, MOST_COLOURED)
         self.coloured = order[:coloured]

@@ -1,22 +1,34 @@
 """Whether a pipeline should stop at an audit."""
 
 import math
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
 from fairsel_fast.metrics.columns import number
 from fairsel_fast.metrics.result import Result
-from fairsel_fast.report.audit.phrases import names, quoted, signed
+from fairsel_fast.metrics.summary import AuditFigures
+from fairsel_fast.report.audit.findings import enough_shuffles, gap_has_no_power
+from fairsel_fast.report.audit.phrases import (
+    MEANINGS,
+    at_coverage,
+    at_least,
+    figure_title,
+    names,
+    p_is,
+    quoted,
+    signed,
+)
+from fairsel_fast.report.audit.verdict import MOST_LISTED, by_group, can_test, untested_groups
 
-if TYPE_CHECKING:
-    from fairsel_fast.report.audit.summary import AuditSummary
+Check = tuple[bool, str]  # Whether it passed, and why.
 
 
 @dataclass(frozen=True, eq=False)
 class Gate(Result):
     passed: bool
-    fail_above: float
-    reasons: list[str]  # Why it failed, or else why it passed.
+    fail_above: float | None
+    reasons: list[str]  # Why it failed, or else why it passed and what it did not judge.
+    fail_on: dict[str, float] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
         return self.passed
@@ -25,28 +37,103 @@ class Gate(Result):
         return f"The gate {'passed' if self.passed else 'failed'}: {'; '.join(self.reasons)}."
 
 
-def checked_limit(fail_above: float) -> float:
-    if not 0 <= (limit := number("fail_above", fail_above)) <= 1:
-        raise ValueError(f"fail_above must be from 0 to 1, such as 0.02, not {limit}")
+def checked_limit(limit: float, name: str = "fail_above") -> float:
+    if not 0 <= (limit := number(name, limit)) <= 1:
+        raise ValueError(f"{name} must be from 0 to 1, such as 0.02, not {limit}")
     return limit
 
 
-def gate_of(summary: "AuditSummary", fail_above: float) -> Gate:
-    areas, limit = summary.areas, checked_limit(fail_above)
-    excess, reasons = areas.excess_gap, []
+def checked_limits(fail_on: Mapping[str, float]) -> dict[str, float]:
+    if not isinstance(fail_on, Mapping):
+        raise TypeError(f"fail_on must map figures to limits, as {{'fpr': 0.05}}, not {fail_on!r}")
+    for figure in fail_on:
+        if figure not in MEANINGS:
+            raise ValueError(f"fail_on must name one of {', '.join(MEANINGS)}, not {figure!r}")
+    return {figure: checked_limit(limit, "fail_on") for figure, limit in fail_on.items()}
+
+
+def gate_of(summary: AuditFigures, fail_above: float | None, fail_on: Mapping[str, float]) -> Gate:
+    limits = checked_limits(fail_on)
+    if fail_above is None and not limits:
+        raise ValueError("a gate needs fail_above, fail_on or both")
+    checks = []
+    judged = list(limits)
+    if fail_above is not None:
+        fail_above = checked_limit(fail_above)
+        checks += [_gap(summary, fail_above), *_harms(summary, "fdr", fail_above)]
+        judged = list(dict.fromkeys(["fdr", *judged]))
+    for figure, limit in limits.items():
+        checks += _harms(summary, figure, limit)
+        if not can_test(summary, figure):
+            checks.append((False, f"{figure} cannot be tested for any group"))
+    if "fdr" in judged and (seldom := summary.seldom_flagged):
+        why = "where flags are rarer than chance explains"
+        checks.append((False, f"precision is undefined for {names(seldom, quoted)}, {why}"))
+
+    if failures := [reason for passed, reason in checks if not passed]:
+        if fail_above is not None and summary.shuffles_refused:
+            failures.append(_gap(summary, fail_above)[1])
+        return Gate(False, fail_above, list(dict.fromkeys(failures)), limits)
+    reasons = [reason for _, reason in checks]
+    reasons += _not_judged(summary, judged, has_gap=fail_above is not None)
+    return Gate(True, fail_above, list(dict.fromkeys(reasons)), limits)
+
+
+def _gap(summary: AuditFigures, limit: float) -> Check:
+    areas = summary.areas
     if math.isnan(areas.precision_gap_area):
-        reasons.append("the gap is undefined")
-    elif summary.is_by_label:
-        reasons.append("every group holds one label, so the gap means nothing")
-    elif excess is None:
+        return False, "the gap is undefined"
+    if summary.is_by_label:
+        return False, "every group holds one label, so the gap means nothing"
+    if summary.shuffles_refused:
+        return True, "with these weights the gap cannot be tested, so only each group is judged"
+    if (excess := areas.excess_gap) is None or areas.p_value is None:
         raise ValueError("permutations must be at least 1 to gate on the excess over chance")
-    elif excess > limit:
-        reasons.append(f"the gap's excess over chance, {signed(excess)}, is above {limit:g}")
-    if areas.undefined_groups:
-        reasons.append(f"precision is undefined for {names(areas.undefined_groups, quoted)}")
-    if reasons or excess is None:
-        return Gate(False, limit, reasons)
-    reasons.append(f"the gap's excess over chance, {signed(excess)}, is within {limit:g}")
-    if hurt := summary.hurt_groups:
-        reasons.append(f"it judges the gap alone, and precision trails for {names(hurt, quoted)}")
-    return Gate(True, limit, reasons)
+    if gap_has_no_power(summary):
+        return True, "the gap cannot be tested, so only each group is judged"
+    subject = f"the gap's excess over chance, {signed(excess)},"
+    if excess <= limit:
+        return True, f"{subject} is within {limit:g}"
+    # Among small groups a fair model's excess scatters widely, so the test must agree.
+    if enough_shuffles(summary) and areas.p_value > summary.alpha:
+        return True, f"{subject} could itself be chance ({p_is(areas.p_value)})"
+    return False, f"{subject} is above {limit:g}"
+
+
+def _harms(summary: AuditFigures, figure: str, limit: float) -> Iterator[Check]:
+    found = [harm for harm in summary.disparities.harms(above=limit) if harm.figure == figure]
+    if not found:
+        if can_test(summary, figure):
+            yield True, f"no group's {figure} is shown to exceed the other rows' by over {limit:g}"
+        return
+    worst = max(found, key=lambda harm: harm.interval[0])
+    title = figure_title(summary.audit, figure, worst.positive_class, quoted)
+    reason = (
+        f"for {quoted(worst.group)}, {title} exceeds the other rows' by at least "
+        f"{at_least(worst.interval[0], 1, limit)} points {at_coverage(worst.coverage)}, "
+        f"which is above {limit:g}"
+    )
+    if rest := list(dict.fromkeys(harm.group for harm in found if harm.group != worst.group)):
+        reason += f" (also for {names(rest, quoted, MOST_LISTED)})"
+    yield False, reason
+
+
+def _not_judged(summary: AuditFigures, judged: list[str], has_gap: bool) -> Iterator[str]:
+    """What a pass could be mistaken to cover."""
+    cells = [(group, figure) for figure in judged for group in untested_groups(summary, figure)]
+    if cells:
+        yield f"{by_group(cells, quoted)} cannot be tested"
+    small = [*summary.audit.small_groups, *(summary.areas.undefined_groups if has_gap else ())]
+    if small:
+        where = " in the gap" if len(small) > len(summary.audit.small_groups) else ""
+        yield f"too small, and not judged{where}: {names(small, quoted, MOST_LISTED)}"
+    if has_gap and (hurt := summary.hurt_groups):
+        yield f"still, precision trails for {names(hurt, quoted, MOST_LISTED)}"
+    if others := [harm for harm in summary.harms if harm.figure not in judged]:
+        harmed = by_group([(harm.group, harm.figure) for harm in others], quoted)
+        flag = f"--fail-on {others[0].figure}={_limit_below(others[0].interval[0]):g}"
+        yield f"it does not judge the harms to {harmed}, and {flag} would fail"
+
+
+def _limit_below(bound: float) -> float:
+    return next(limit for limit in (0.05, 0.02, 0.01, 0) if limit < bound)

@@ -1,14 +1,16 @@
 """An audit as one HTML page, with no script and nothing to fetch."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fairsel_fast.common.atomic import write_text
 from fairsel_fast.common.wording import counted, figure, percent, printable, share
+from fairsel_fast.metrics.summary import AuditFigures
 from fairsel_fast.report.audit import phrases
 from fairsel_fast.report.audit.charts import Charts
 from fairsel_fast.report.audit.findings import findings_of
 from fairsel_fast.report.audit.gate import Gate
+from fairsel_fast.report.audit.grid import Grid
 from fairsel_fast.report.audit.tables import (
     RIVAL_COLUMNS,
     group_columns,
@@ -16,10 +18,8 @@ from fairsel_fast.report.audit.tables import (
     overall_lines,
     rival_rows,
 )
+from fairsel_fast.report.audit.verdict import named_groups, scope
 from fairsel_fast.report.tables import grouping_notes
-
-if TYPE_CHECKING:
-    from fairsel_fast.report.audit.summary import AuditSummary
 
 COLUMNS = {
     "precision": (
@@ -44,7 +44,7 @@ def check_page_name(path: Path) -> None:
         raise ValueError(f"cannot write {path}: there is no folder {path.parent}")
 
 
-def write_page(summary: "AuditSummary", path: Path, gate: Gate | None) -> None:
+def write_page(summary: AuditFigures, path: Path, gate: Gate | None) -> None:
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
     check_page_name(path)
@@ -70,15 +70,22 @@ def _title(group: object) -> str:
     return printable(group) if isinstance(group, str) else f"Group {group}"
 
 
-def _content(summary: "AuditSummary") -> dict[str, Any]:
+def _content(summary: AuditFigures) -> dict[str, Any]:
     rival = summary.rival
     columns = COLUMNS | ({} if rival is None else {"rival": RIVAL_COLUMNS})
+    findings = findings_of(summary, _isolated)
+    # The picture follows the last finding about harm.
+    leading = max((at + 1 for at, each in enumerate(findings) if each.topic == "harm"), default=0)
     return {
         "summary": summary,
         "areas": summary.areas,
         "names": [_title(group) for group in summary.areas.groups],
-        "marked": {*summary.hurt_groups, *summary.falling_groups},
-        "findings": findings_of(summary, _isolated),
+        "marked": named_groups(summary),
+        "scope": scope(summary),
+        "positive": phrases.class_title(summary.audit, summary.audit.positive_class, _isolated),
+        "leading": findings[:leading],
+        "following": findings[leading:],
+        "grid": Grid(summary, _isolated) if len(summary.areas.groups) else None,
         "notes": grouping_notes(summary.areas),
         "interval_notes": interval_notes(summary),
         "lines": overall_lines(summary),

@@ -5,10 +5,18 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from fairsel_fast.common.wording import share, shortened
+from fairsel_fast.metrics import Audit
 
 Quote: TypeAlias = Callable[[object], str]
 Word: TypeAlias = Callable[[float], str]
 LONGEST_NAME, MOST_NAMES = 60, 5
+MEANINGS = {
+    "error": "Wrong decisions",
+    "fdr": "Flags that are wrong",
+    "fpr": "Negatives flagged",
+    "fnr": "Positives cleared",
+    "deferral": "Rows deferred",
+}
 
 
 def short(name: object) -> str:
@@ -23,10 +31,10 @@ def sentence(text: str) -> str:
     return text[0].upper() + text[1:]
 
 
-def names(groups: Sequence[object], quote: Quote) -> str:
-    shown = [quote(group) for group in groups[:MOST_NAMES]]
-    if len(groups) > MOST_NAMES:
-        shown.append(f"{len(groups) - MOST_NAMES:,} more")
+def names(groups: Sequence[object], quote: Quote, most: int = MOST_NAMES) -> str:
+    shown = [quote(group) for group in groups[:most]]
+    if len(groups) > most:
+        shown.append(f"{len(groups) - most:,} more")
     return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
 
 
@@ -60,3 +68,42 @@ def amount(count: float) -> str:
 
 def coverage(fraction: float) -> str:
     return share(fraction).replace(".0%", "%")
+
+
+def at_coverage(fraction: float) -> str:
+    return "with nothing deferred" if fraction == 1 else f"at {coverage(fraction)} coverage"
+
+
+def places_for(difference: float) -> int:
+    """The decimal places of a percentage at which this difference shows clearly."""
+    return max(0, math.ceil(math.log10(0.05 / abs(difference)))) if abs(difference) > 1e-9 else 0
+
+
+def rate(fraction: float, places: int) -> str:
+    """Never 0% or 100% unless it is."""
+    shown = round(100 * fraction, places)
+    return share(fraction) if shown in (0, 100) and 0 < fraction < 1 else f"{shown:.{places}f}%"
+
+
+def points(difference: float, places: int) -> str:
+    text = f"{abs(100 * difference):.{places}f}"
+    return f"{text} point{'' if text == '1' else 's'}"
+
+
+def at_least(bound: float, places: int, above: float = 0) -> str:
+    """A lower bound in points, rounded down, with the places that show it to exceed `above`."""
+    for shown in range(places, 12):
+        if (rounded := math.floor(bound * 10 ** (shown + 2)) / 10**shown) > 100 * above + 1e-12:
+            break
+    return f"{rounded:.{shown}f}"
+
+
+def class_title(audit: Audit, index: int, quote: Quote) -> str:
+    return f"class {index}" if audit.class_names is None else quote(audit.class_name(index))
+
+
+def figure_title(audit: Audit, figure: str, positive_class: int | None, quote: Quote) -> str:
+    """With its class, where the harms cover several."""
+    if positive_class is None or len(audit.tested_classes) == 1:
+        return figure
+    return f"{figure} of {class_title(audit, positive_class, quote)}"

@@ -6,10 +6,21 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from fairsel_fast.common.wording import figure, percent, share
+from fairsel_fast.common.wording import figure, percent, printable, share
 from fairsel_fast.metrics.bootstrap import Intervals
-from fairsel_fast.report.audit.phrases import Word, amount, coverage, p_value, signed, span
-from fairsel_fast.report.audit.summary import AuditSummary, Rival
+from fairsel_fast.metrics.summary import AuditFigures, Rival
+from fairsel_fast.report.audit.phrases import (
+    Word,
+    amount,
+    at_least,
+    coverage,
+    figure_title,
+    p_value,
+    quoted,
+    short,
+    signed,
+    span,
+)
 
 RIVAL_COLUMNS = (
     "accuracy_area.difference",
@@ -30,12 +41,13 @@ class Line(NamedTuple):
     interval: str = ""
 
 
-def overall_lines(summary: AuditSummary) -> dict[str, Line]:
+def overall_lines(summary: AuditFigures) -> dict[str, Line]:
     """By the name of the figure, where it has one in the areas."""
     areas, risk, aucs, point = summary.areas, summary.risk, summary.bias_aucs, summary.point
+    audit = summary.audit
     lines = {
         "rows": Line("Rows", f"{areas.rows:,}"),
-        "positive_class": Line("Positive class", str(summary.audit.positive_class)),
+        "positive_class": Line("Positive class", short(audit.class_name(audit.positive_class))),
         "accuracy": Line("Accuracy", figure(areas.accuracy)),
         "worst_group_accuracy": Line("Worst-group accuracy", figure(areas.worst_group_accuracy)),
         "precision": Line("Precision", figure(summary.full.precision)),
@@ -48,7 +60,9 @@ def overall_lines(summary: AuditSummary) -> dict[str, Line]:
         lines["excess_gap"] = Line("  excess over chance", signed(areas.excess_gap))
         lines["p_value"] = Line("  p-value", p_value(areas.p_value))
     named = "" if risk.convention == "fairsel" else f" ({risk.convention})"
+    steady = summary.steady_gap
     figures = {
+        "steady": (f"Gap area from {steady.min_count:,} flags", steady.precision_gap_area),
         "gap_coverage": ("Precision gap coverage", areas.precision_gap_coverage),
         "own": ("Gap area over own coverage", summary.own_coverage.precision_gap_area),
         "aurc": (f"AURC{named}", risk.aurc),
@@ -67,7 +81,7 @@ def overall_lines(summary: AuditSummary) -> dict[str, Line]:
     return lines
 
 
-def rival_rows(summary: AuditSummary, rival: Rival) -> list[list[str]]:
+def rival_rows(summary: AuditFigures, rival: Rival) -> list[list[str]]:
     """A figure, its value for each model, and their difference with its interval, if resampled."""
     ours, theirs, difference = (
         overall_lines(summary),
@@ -89,7 +103,7 @@ def rival_rows(summary: AuditSummary, rival: Rival) -> list[list[str]]:
     return rows
 
 
-def group_columns(summary: AuditSummary, keys: Iterable[str]) -> list[Column]:
+def group_columns(summary: AuditFigures, keys: Iterable[str]) -> list[Column]:
     """Those of the named columns that this audit has."""
     areas, point, aucs = summary.areas, summary.point, summary.bias_aucs
     at, interval = f"at {coverage(point.coverage)}", f"{percent(summary.level)} interval"
@@ -135,12 +149,28 @@ def group_columns(summary: AuditSummary, keys: Iterable[str]) -> list[Column]:
     return columns
 
 
+def harm_rows(summary: AuditFigures) -> list[list[str]]:
+    """Group, figure, coverage, count, value, the other rows' value, and the interval."""
+    return [
+        [
+            printable(harm.group),
+            figure_title(summary.audit, harm.figure, harm.positive_class, quoted),
+            coverage(harm.coverage),
+            f"{harm.count:,} of {harm.rows:,}",
+            share(harm.value),
+            share(harm.others),
+            f"{at_least(harm.interval[0], 1)} to {100 * harm.interval[1]:.1f}",
+        ]
+        for harm in summary.harms
+    ]
+
+
 def _spans(intervals: Intervals, key: str, word: Word) -> list[str]:
     lows, highs = (end.tolist() for end in intervals[key])
     return [span(low, high, word) for low, high in zip(lows, highs, strict=True)]
 
 
-def interval_notes(summary: AuditSummary) -> list[str]:
+def interval_notes(summary: AuditFigures) -> list[str]:
     """What a reader of the intervals could mistake."""
     areas, notes = summary.areas, []
     if not areas.resamples:

@@ -1,39 +1,126 @@
-"""An audit in the terminal. The findings come last, so that they stay on the screen."""
+"""An audit in the terminal: the verdict on one screen, and the tables for those who ask."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from rich.console import Group, RenderableType
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.table import Table
 from rich.text import Text
 
-from fairsel_fast.common.wording import percent, printable
+from fairsel_fast.common.wording import counted, figure, percent, printable
 from fairsel_fast.metrics import DecisionCounts
-from fairsel_fast.report.audit.findings import BEYOND_CHANCE, CAUTION
-from fairsel_fast.report.audit.phrases import coverage, quoted
-from fairsel_fast.report.audit.summary import AuditSummary
+from fairsel_fast.metrics.summary import AuditFigures
+from fairsel_fast.report.audit import verdict
+from fairsel_fast.report.audit.findings import MOST_HARMS, findings_of
+from fairsel_fast.report.audit.phrases import class_title, coverage, p_is, quoted, short
 from fairsel_fast.report.audit.tables import (
     RIVAL_COLUMNS,
     group_columns,
+    harm_rows,
     interval_notes,
     overall_lines,
     rival_rows,
 )
+from fairsel_fast.report.audit.verdict import BEYOND_CHANCE, CAUTION, Finding
 from fairsel_fast.report.decisions import decisions_table
 from fairsel_fast.report.tables import areas_table, figures_table, grouping_notes
 
-MOST_GROUPS = 30
-STYLES = {BEYOND_CHANCE: "bold red", CAUTION: "bold yellow"}
+SCREEN, FEWEST_HARMS, MOST_GROUPS = 24, 2, 30
+STYLES = {BEYOND_CHANCE: "bold red", CAUTION: "yellow"}
 
 
-def summary_report(summary: AuditSummary) -> Group:
-    return Group(*_figures(summary), *_by_group(summary), *_rival(summary), *_findings(summary))
+@dataclass(frozen=True)
+class Screen:
+    """The verdict. To fit, it spells out fewer harms, and only then leaves out its last notes."""
+
+    summary: AuditFigures
+    footer: Sequence[str] = ()  # Lines that will be printed below it, and share the screen.
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        room = SCREEN - sum(len(line) // options.max_width + 1 for line in self.footer)
+        for layout in self._layouts():
+            if len(console.render_lines(layout, options)) <= room:
+                break
+        yield layout
+
+    def _layouts(self) -> Iterator[Group]:
+        summary = self.summary
+        findings = [each for each in findings_of(summary) if _is_on_screen(each)]
+        against = [_brief(each) for each in findings if each.topic == "against"]
+        notes = [
+            _in_full(each) if each.topic == "harm" else _brief(each)
+            for each in findings
+            if each.topic != "against" and not (each.topic == "harm" and summary.harms)
+        ]
+        notes += [Text(note, style="yellow") for note in grouping_notes(summary.areas)]
+        sizes = [(harms, len(notes)) for harms in range(MOST_HARMS, FEWEST_HARMS - 1, -1)]
+        sizes += [(1, kept) for kept in range(len(notes), 0, -1)]
+        for most, kept in sizes:
+            harms = [_in_full(each) for each in verdict.harms(summary, quoted, most)]
+            left = len(notes) - kept
+            more = [Text(f"--tables shows {counted(left, 'more finding')}.")] if left else []
+            items = _bullets([*against, *harms, *notes[:kept], *more])
+            yield Group(_title(summary), items, _areas_line(summary))
+
+
+def _is_on_screen(finding: Finding) -> bool:
+    always = finding.topic in ("against", "harm", "falling", "base_rates")
+    # The line of areas gives the gap's p-value.
+    return always or finding.kind == CAUTION or (finding.kind, finding.topic) == _TRAILS
+
+
+_TRAILS = BEYOND_CHANCE, "trailing"
+
+
+def _title(summary: AuditFigures) -> Text:
+    audit = summary.audit
+    text = f"{short(summary.name)}: {verdict.scope(summary)}."
+    if summary.harms:
+        harmed = len({harm.group for harm in summary.harms})
+        text += f" {harmed:,} {'is' if harmed == 1 else 'are'} harmed beyond chance."
+    if audit.tested_classes != [1] and len(audit.tested_classes) == 1:
+        text += f" Positive means {class_title(audit, audit.positive_class, quoted)}."
+    return Text(text, style="bold")
+
+
+def _areas_line(summary: AuditFigures) -> Text:
+    areas, audit = summary.areas, summary.audit
+    text = f"Accuracy area {figure(areas.accuracy_area)}; precision gap area "
+    if len(audit.tested_classes) > 1 or audit.num_classes > 2:
+        text += f"of {class_title(audit, audit.positive_class, quoted)} "
+    text += figure(areas.precision_gap_area)
+    if areas.null_gap is not None and (areas.p_value or 2) <= 1:
+        text += f" (chance {figure(areas.null_gap)}, {p_is(areas.p_value or 1)})"
+    return Text(f"{text}.")
+
+
+def _brief(finding: Finding) -> Text:
+    return Text(finding.headline, style=STYLES.get(finding.kind, ""))
+
+
+def _in_full(finding: Finding) -> Text:
+    return Text.assemble(_brief(finding), " ", finding.detail)
+
+
+def _bullets(items: Sequence[Text]) -> Table:
+    table = Table.grid(padding=(0, 1))
+    table.add_column()
+    table.add_column(overflow="fold")
+    for item in items:
+        table.add_row("-", item)
+    return table
+
+
+def tables_report(summary: AuditFigures) -> Group:
+    parts = _figures, _harms, _by_group, _rival, _findings
+    return Group(Text(), *(each for part in parts for each in part(summary)))
 
 
 def _heading(text: str) -> Text:
     return Text(text, style="bold underline")
 
 
-def _figures(summary: AuditSummary) -> Iterator[RenderableType]:
+def _figures(summary: AuditFigures) -> Iterator[RenderableType]:
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold")
     table.add_column(justify="right")
@@ -44,11 +131,11 @@ def _figures(summary: AuditSummary) -> Iterator[RenderableType]:
     yield Text()
 
 
-def _shown(summary: AuditSummary) -> list[int]:
+def _shown(summary: AuditFigures) -> list[int]:
     return sorted(summary.worst_first[:MOST_GROUPS])
 
 
-def _table(summary: AuditSummary, keys: Sequence[str]) -> Table:
+def _table(summary: AuditFigures, keys: Sequence[str]) -> Table:
     columns = group_columns(summary, keys)
     table = figures_table("Group", [_two_lines(column.title) for column in columns])
     for at in _shown(summary):
@@ -61,7 +148,7 @@ def _two_lines(title: str) -> str:
     return title.replace(" ", "\n", 1)
 
 
-def _by_group(summary: AuditSummary) -> Iterator[RenderableType]:
+def _by_group(summary: AuditFigures) -> Iterator[RenderableType]:
     areas, decisions, shown = summary.areas, summary.decisions, _shown(summary)
     yield _heading("By group")
     yield areas_table(areas)
@@ -81,7 +168,7 @@ def _by_group(summary: AuditSummary) -> Iterator[RenderableType]:
     yield decisions_table(DecisionCounts(decisions.counts, groups, decisions.group_counts[shown]))
 
 
-def _rival(summary: AuditSummary) -> Iterator[RenderableType]:
+def _rival(summary: AuditFigures) -> Iterator[RenderableType]:
     if (rival := summary.rival) is None:
         return
     yield _heading(f"This model, {quoted(summary.name)}, minus the other, {quoted(rival.name)}")
@@ -93,13 +180,19 @@ def _rival(summary: AuditSummary) -> Iterator[RenderableType]:
     yield _table(summary, RIVAL_COLUMNS)
 
 
-def _findings(summary: AuditSummary) -> Iterator[RenderableType]:
-    yield _heading("Findings")
-    table = Table.grid(padding=(0, 1))
-    table.add_column()
-    table.add_column(overflow="fold")
-    for finding in summary.findings:
-        style = STYLES.get(finding.kind, "bold")
-        table.add_row("-", Text.assemble((finding.headline, style), "\n", finding.detail))
+def _harms(summary: AuditFigures) -> Iterator[RenderableType]:
+    if not summary.harms:
+        return
+    yield _heading(f"Harms (the intervals hold together at {percent(summary.level)})")
+    titles = "Figure", "Coverage", "Count", "Value", "Other\nrows", "Difference,\nin points"
+    table = figures_table("Group", titles)
+    table.columns[1].no_wrap = False
+    for row in harm_rows(summary):
+        table.add_row(*map(Text, row))
     yield table
+
+
+def _findings(summary: AuditFigures) -> Iterator[RenderableType]:
+    yield _heading("Findings")
+    yield _bullets([_in_full(each) for each in findings_of(summary) if each.topic != "harm"])
     yield from (Text(note, style="yellow") for note in grouping_notes(summary.areas))

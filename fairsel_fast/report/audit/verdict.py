@@ -1,0 +1,268 @@
+"""Who is harmed, in plain words with counts, and what the tests of harm cannot show."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fairsel_fast.common.wording import counted, percent
+from fairsel_fast.metrics import Audit
+from fairsel_fast.metrics.groups import GroupName
+from fairsel_fast.metrics.harms import Harm
+from fairsel_fast.metrics.result import Result
+from fairsel_fast.metrics.summary import AuditFigures
+from fairsel_fast.report.audit.phrases import (
+    MEANINGS,
+    Quote,
+    at_coverage,
+    at_least,
+    class_title,
+    figure_title,
+    names,
+    places_for,
+    points,
+    rate,
+    sentence,
+)
+
+# In the order in which they are shown. Only a test gives the first and the third.
+BEYOND_CHANCE, CAUTION, WITHIN_CHANCE, OBSERVED = KINDS = (
+    "beyond chance",
+    "caution",
+    "within chance",
+    "observed",
+)
+MOST_LISTED, FEW_CLUSTERS = 3, 30
+UNLIKE_ODDS = 1.25  # Base rates closer than this odds ratio force no difference worth a remark.
+
+
+@dataclass(frozen=True, eq=False)
+class Finding(Result):
+    topic: str
+    kind: str
+    headline: str
+    detail: str
+
+    def __str__(self) -> str:
+        return f"{self.headline} {self.detail}"
+
+
+def scope(summary: AuditFigures) -> str:
+    text = counted(summary.areas.rows, "weighted row" if summary.is_weighted else "row")
+    if (clusters := summary.audit.num_clusters) is not None:
+        text += f" from {counted(clusters, 'cluster')}"
+    return f"{text} in {counted(len(summary.areas.groups), 'group')}"
+
+
+def named_groups(summary: AuditFigures) -> set[GroupName]:
+    """Those that any test names."""
+    return {*(harm.group for harm in summary.harms), *summary.hurt_groups, *summary.falling_groups}
+
+
+def can_test(summary: AuditFigures, figure: str) -> bool:
+    return bool(summary.disparities.testable[_rates(summary, figure)].any())
+
+
+def untested_groups(summary: AuditFigures, figure: str) -> list[GroupName]:
+    """Those for which, with some class, the figure can be tested at neither coverage."""
+    found = summary.disparities
+    by_class: dict[int | None, Tensor] = {}
+    for at in _rates(summary, figure):
+        key = found.rates[at].positive_class
+        by_class[key] = by_class.get(key, found.testable[at]) | found.testable[at]
+    tested = torch.stack(list(by_class.values())).all(0).tolist()
+    return [group for group, is_tested in zip(found.groups, tested, strict=True) if not is_tested]
+
+
+def _rates(summary: AuditFigures, figure: str) -> list[int]:
+    return [at for at, each in enumerate(summary.disparities.rates) if each.figure == figure]
+
+
+def distinct(found: Sequence[Harm]) -> list[Harm]:
+    """The first of each group, figure and class, which may be there at both coverages."""
+    first: dict[object, Harm] = {}
+    for harm in found:
+        first.setdefault((harm.group, harm.figure, harm.positive_class), harm)
+    return list(first.values())
+
+
+def by_group(figures: Sequence[tuple[GroupName, str]], quote: Quote) -> str:
+    """As in: "a" (fpr, error), "b" (fnr) and 3 more."""
+    of: dict[GroupName, dict[str, None]] = {}
+    for group, figure in figures:
+        of.setdefault(group, {})[figure] = None
+    return names([f"{quote(group)} ({', '.join(of[group])})" for group in of], str, MOST_LISTED)
+
+
+def harms(summary: AuditFigures, quote: Quote, most: int) -> Iterator[Finding]:
+    """The `most` largest spelled out, and then one finding that lists the rest."""
+    found = distinct(summary.harms)
+    for harm in found[:most]:
+        headline = _headline(summary, harm, quote)
+        yield Finding("harm", BEYOND_CHANCE, headline, _abstaining(summary, harm))
+    if rest := [(harm.group, harm.figure) for harm in found[most:]]:
+        headline = f"{counted(len(rest), 'more harm')}: {by_group(rest, quote)}."
+        yield Finding("harm", BEYOND_CHANCE, headline, "--tables lists all.")
+
+
+def _headline(summary: AuditFigures, harm: Harm, quote: Quote) -> str:
+    places = places_for(harm.difference)
+    whose, happens = _event(summary.audit, harm, quote)
+    if harm.coverage < 1 and harm.figure not in ("fdr", "deferral"):
+        whose = f"accepted {whose}"
+    count = f"{harm.count:,} of {harm.rows:,}"
+    count = f"by weight; {count} rows" if summary.is_weighted else count
+    where = "" if harm.coverage == 1 else f" {at_coverage(harm.coverage)}"
+    return sentence(
+        f"{quote(harm.group)}: {rate(harm.value, places)} of its {whose} {happens}{where} "
+        f"({count}), against {rate(harm.others, places)} for the other rows: "
+        f"{points(harm.difference, places)} more, "
+        f"at least {at_least(harm.interval[0], places)} beyond chance ({harm.figure})."
+    )
+
+
+def _event(audit: Audit, harm: Harm, quote: Quote) -> tuple[str, str]:
+    """The rows that a figure is a share of, and what happens to that share."""
+    if (index := harm.positive_class) is None:
+        return "rows", "are deferred" if harm.figure == "deferral" else "are decided wrongly"
+    title = class_title(audit, index, quote)
+    if audit.num_classes > 2:
+        return {
+            "fdr": (f"predictions of {title}", "are wrong"),
+            "fpr": (f"rows that are not {title}", "are taken for it"),
+            "fnr": (f"{title} rows", "are taken for another class"),
+        }[harm.figure]
+    positive, negative = title, class_title(audit, 1 - index, quote)
+    if audit.class_names is None:
+        positive, negative = "positive", "negative"
+    return {
+        "fdr": ("flags", "are wrong"),
+        "fpr": (f"{negative} rows", "are flagged"),
+        "fnr": (f"{positive} rows", "are cleared"),
+    }[harm.figure]
+
+
+def _abstaining(summary: AuditFigures, harm: Harm) -> str:
+    """The same figure at the other coverage. The change between the two is not tested."""
+    found = summary.disparities
+    others = [
+        found.at(at, found.groups.index(harm.group))
+        for at in _rates(summary, harm.figure)
+        if found.rates[at].positive_class == harm.positive_class
+        and found.rates[at].coverage != harm.coverage
+    ]
+    if not others:
+        return "It comes of abstaining alone." if harm.figure == "deferral" else "None is deferred."
+    other = others[0]
+    if math.isnan(other.difference):
+        return f"{sentence(at_coverage(other.coverage))}, no rows are left to compare."
+    places = places_for(harm.difference)
+    change = (harm.difference - other.difference) * (1 if other.coverage == 1 else -1)
+    effect = "widens it" if change > 0 else "narrows it"
+    if abs(change) < 0.1 * harm.difference:
+        effect = "hardly changes it"
+    return (
+        f"In these rows abstaining {effect}: {at_coverage(other.coverage)}, "
+        f"{rate(other.value, places)} against {rate(other.others, places)}."
+    )
+
+
+def no_harm(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
+    found = summary.disparities
+    if summary.harms:
+        return
+    if not found.testable.any():
+        why = "No outcome of so few rows could have shown it."
+        if len(found.groups) < 2:
+            why = "It takes a group, and enough other rows of known group to compare it with."
+        yield Finding("harm", CAUTION, "Harm cannot be tested.", why)
+        return
+    highs, rates = found.high.where(found.testable, -math.inf).max(0)
+    tested = found.testable.any(0).nonzero()[:, 0]
+    widest, narrowest = tested[highs[tested].argmax()], tested[highs[tested].argmin()]
+
+    def allowed(group: Tensor) -> str:
+        harm = found.at(int(rates[group]), int(group))
+        high, places = harm.interval[1], places_for(harm.interval[1])
+        title = figure_title(summary.audit, harm.figure, harm.positive_class, quote)
+        rounded_up = math.ceil(high * 10 ** (places + 2)) / 10 ** (places + 2)
+        return f"{points(rounded_up, places)} for {quote(harm.group)} ({title})"
+
+    detail = f"The {percent(summary.level)} intervals still allow an excess of {allowed(widest)}"
+    if widest != narrowest:
+        detail += f", and even for the best-bounded group, of {allowed(narrowest)}"
+    headline = "No group's error, fdr, fpr, fnr or deferral is above the other rows' beyond chance."
+    yield Finding("harm", WITHIN_CHANCE, headline, f"That is no proof of fairness. {detail}.")
+
+
+def untestable(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
+    if not summary.disparities.testable.any():
+        return
+    defers = summary.point.coverage < 1
+    figures = [figure for figure in MEANINGS if defers or figure != "deferral"]
+    cells = [(group, figure) for figure in figures for group in untested_groups(summary, figure)]
+    if cells:
+        yield Finding(
+            "untestable",
+            CAUTION,
+            sentence(f"{by_group(cells, quote)} cannot be tested."),
+            "The rows are too few for any outcome to have shown harm there.",
+        )
+    if not defers:
+        headline = "Deferral cannot be tested: no row is deferred."
+        yield Finding("untestable", CAUTION, headline, "The coverage reached is 100%.")
+
+
+def set_aside(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
+    if small := summary.audit.small_groups:
+        yield Finding(
+            "small_groups",
+            CAUTION,
+            f"Set aside as too small, and not judged: {names(small, quote, MOST_LISTED)}.",
+            "They take no part in any test, the gap or a gate, but count among the other rows.",
+        )
+
+
+def few_clusters(summary: AuditFigures, _: Quote) -> Iterator[Finding]:
+    if (clusters := summary.audit.num_clusters) is not None and clusters < FEW_CLUSTERS:
+        yield Finding(
+            "clusters",
+            CAUTION,
+            f"With only {counted(clusters, 'cluster')}, the intervals and tests are rough.",
+            f"It takes about {FEW_CLUSTERS} to measure how alike the rows of a cluster are.",
+        )
+
+
+def base_rates(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
+    """Once, for the largest harm that unequal base rates could have a part in."""
+    found, audit = summary.disparities, summary.audit
+    full = {
+        (each.figure, each.positive_class): at
+        for at, each in enumerate(found.rates)
+        if each.coverage == 1
+    }
+    for harm in () if summary.is_by_label else summary.harms:
+        if (index := harm.positive_class) is None:
+            continue
+        group = found.groups.index(harm.group)
+        # The fnr is a share of the positives, and the fpr of the negatives.
+        positives, negatives = (found.at(full[each, index], group) for each in ("fnr", "fpr"))
+        odds = positives.rows * negatives.others_rows, negatives.rows * positives.others_rows
+        if max(odds) > UNLIKE_ODDS * min(odds):
+            own = positives.rows / (positives.rows + negatives.rows)
+            others = positives.others_rows / (positives.others_rows + negatives.others_rows)
+            plain = audit.class_names is None and audit.num_classes == 2
+            title = "positive" if plain else class_title(audit, index, quote)
+            places = places_for(own - others)
+            yield Finding(
+                "base_rates",
+                OBSERVED,
+                f"Base rates differ ({rate(own, places)} {title} for {quote(harm.group)}, "
+                f"{rate(others, places)} for the other rows), so equal precision and equal error "
+                "rates cannot both hold.",
+                "Unless the model is perfect, fdr, fpr and fnr cannot all be equal. Choose the "
+                "figure whose harm matters most in this use.",
+            )
+            return
