@@ -193,7 +193,8 @@ def no_harm(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
     detail = f"The {percent(summary.level)} intervals still allow an excess of {allowed(widest)}"
     if widest != narrowest:
         detail += f", and even for the best-bounded group, of {allowed(narrowest)}"
-    headline = "No group's error, fdr, fpr, fnr or deferral is above the other rows' beyond chance."
+    figures = ", ".join(figure for figure in MEANINGS if can_test(summary, figure))
+    headline = f"No harm was found beyond chance ({figures})."
     yield Finding("harm", WITHIN_CHANCE, headline, f"That is no proof of fairness. {detail}.")
 
 
@@ -201,14 +202,15 @@ def untestable(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
     if not summary.disparities.testable.any():
         return
     defers = summary.point.coverage < 1
-    figures = [figure for figure in MEANINGS if defers or figure != "deferral"]
+    idle = {"deferral": not defers, "fdr": summary.is_by_label}
+    figures = [figure for figure in MEANINGS if not idle.get(figure)]
     cells = [(group, figure) for figure in figures for group in untested_groups(summary, figure)]
     if cells:
         yield Finding(
             "untestable",
             CAUTION,
             sentence(f"{by_group(cells, quote)} cannot be tested."),
-            "The rows are too few for any outcome to have shown harm there.",
+            "With the rows that there are, no outcome could have shown harm.",
         )
     if not defers:
         headline = "Deferral cannot be tested: no row is deferred."
