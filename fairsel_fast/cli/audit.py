@@ -1,6 +1,5 @@
 """`fairsel audit`."""
 
-import math
 import os
 import shlex
 from collections.abc import Collection, Iterator
@@ -14,7 +13,7 @@ from fairsel_fast.cli.columns import Columns, File, takes_columns
 from fairsel_fast.cli.errors import errors_in_flags, keywords_as_flags
 from fairsel_fast.cli.output import JsonFlag, exit_on_bad_input, print_json, show, warn
 from fairsel_fast.cli.progress import reporting
-from fairsel_fast.common.wording import listed, percent
+from fairsel_fast.common.wording import listed
 
 if TYPE_CHECKING:
     from fairsel_fast.data.predictions import Predictions
@@ -223,20 +222,19 @@ def _model_names(
 
 def _next_step(context: typer.Context, summary: "AuditFigures", columns: Columns) -> list[str]:
     """What to do next, and the command for it, made of the user's own flags."""
-    given, audit = context.params, summary.audit
-    harm = next((each for each in summary.harms if each.figure != "deferral"), None)
-    # A certificate counts independent rows, of both labels.
-    if harm is not None and not (columns.weight or columns.cluster or columns.by_label):
-        limit = min(max(math.ceil(100 * harm.others), 1), 99) / 100
-        purpose = f"look for thresholds that hold every group's {harm.figure} to {percent(limit)}"
-        kept = [*(field.name for field in fields(columns)), "min_group_size"]
-        words = ["threshold", *_typed(context, kept), "--risk", harm.figure]
-        words += ["--max-risk", f"{limit:g}"]
-        if harm.figure != "error" and audit.num_classes == 2:
+    from fairsel_fast.report.audit.remedy import remedy_for
+
+    given = context.params
+    if (remedy := remedy_for(summary)) is not None:
+        purpose = str(remedy)
+        words = ["threshold", *_typed(context, [field.name for field in fields(columns)])]
+        words += ["--risk", remedy.risk, "--max-risk", f"{remedy.max_risk:g}"]
+        if remedy.separate:
             words.append("--separate")
-        index = audit.positive_class if harm.positive_class is None else harm.positive_class
-        if index != 1:
-            words += ["--positive-class", str(index)]
+        if remedy.min_group_size:
+            words += ["--min-group-size", str(remedy.min_group_size)]
+        if remedy.positive_class != 1:
+            words += ["--positive-class", str(remedy.positive_class)]
     elif given["report"] is None and not Path("audit.html").exists():
         purpose = "see each group's intervals and curves"
         words = ["audit", *_typed(context, given.keys() - {"tables"}), "--report", "audit.html"]

@@ -76,7 +76,8 @@ def test_the_verdict_fits_one_screen(case, width, monkeypatch):
     result = fairsel(f"{command} {flags if case == 'cautions' else ''}")
     assert result.exit_code == 0, result.output
     assert lines_on_screen(result.stdout, width) <= 24
-    assert "for the other rows" in " ".join(result.stdout.split())
+    verdict = "No harm was found" if case == "cautions" else "for the other rows"
+    assert verdict in " ".join(result.stdout.split())
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,8 @@ def test_the_picture_places_each_difference_and_marks_what_cannot_be_tested():
     grid, flagged = Grid(summary, str), Z + 2 * (groups == 1) > 0
     own, others = (flagged[(Y == 0) & rows].mean() for rows in (groups == 1, groups != 1))
     full, _ = grid.cell(1, "fpr").bars
-    assert (full.kind, full.is_full, full.label) == ("harm", True, f"{100 * (own - others):+.0f}")
+    assert (full.kind, full.is_full) == ("harm", True)
+    assert int(full.label) == round(100 * own) - round(100 * others)
     low, at, high = full.places
     assert 50 < low < at < high <= 100
     assert (at - 50) / 50 * grid.reach == pytest.approx(own - others, abs=0.001)

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 import pytest
-from fairsel_fast.metrics.summary import default_draws
 
 from fairsel_fast import Audit, intersect
 from fairsel_fast.metrics.falls import clearest_falls
+from fairsel_fast.metrics.summary import default_draws
 from fairsel_fast.report.audit.summary import summarize
 
 
@@ -204,3 +204,20 @@ def test_a_group_with_no_negatives_is_named_as_untested_by_finding_and_gate():
 def test_a_gate_needs_a_limit():
     with pytest.raises(ValueError, match="needs fail_above, fail_on or both"):
         summary_of(*generated()).gate()
+
+
+def test_weights_that_allow_no_shuffles_leave_the_gate_to_each_groups_precision():
+    y, g, z = generated(6000)
+    weights = np.where((g == 0) & (y == 0), 5.0, 1.0)
+    summary = summary_of(y, g, z, weights, permutations=None)
+    assert finding(summary, "gap").headline == "The precision gap cannot be tested."
+    strict, loose = summary.gate(0.02), summary.gate(0.9)
+    assert not strict and "for group 0, fdr exceeds" in str(strict)
+    assert loose and all("the gap cannot be tested" in str(gate) for gate in (strict, loose))
+
+
+def test_deferrals_follow_wrong_decisions_however_large():
+    y, g, z = generated(6000)
+    summary = summary_of(y, g, np.where(g == 2, z / 100, z + (g == 1)), at_coverage=0.7)
+    assert summary.harms[0].figure == "deferral"
+    assert not summary.findings[0].headline.endswith("(deferral).")

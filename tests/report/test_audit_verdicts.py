@@ -90,8 +90,7 @@ def test_a_word_count_model_is_found_to_flag_the_harmless_tweets_of_one_dialect(
     z = model.decision_function(words.transform(test["text"]))
     names = ["harmless", "offensive"]
     summary = summarize(Audit(test["label"], test["dialect"], logits=z, class_names=names), **QUICK)
-    first = next(each.headline for each in summary.findings if each.headline.endswith("(fpr)."))
-    assert summary.findings[0].topic == "harm"
+    first = summary.findings[0].headline
     assert first.startswith('"aae": ') and '"harmless" rows are flagged' in first
     assert not summary.gate(fail_on={"fpr": 0.02})
     assert repr(summary).count("cannot both hold") == 1

@@ -13,6 +13,7 @@ from fairsel_fast.report.audit.phrases import (
     amount,
     coverage,
     names,
+    of_class,
     p_is,
     quoted,
     sentence,
@@ -33,7 +34,7 @@ NOISY_GAP, SMALL = 0.1, 100
 
 
 def findings_of(summary: AuditFigures, quote: Quote = quoted) -> list[Finding]:
-    """The comparison, the harms, and then the rest with the gravest first."""
+    """The comparison, the harms, and then the rest by their kind."""
     if not summary.areas.rows:
         return [Finding("rows", CAUTION, "There are no rows.", "Every figure is undefined.")]
     cautions = constant, undefined
@@ -73,11 +74,11 @@ def _not_cleared(topic: str, test: str, detail: str, summary: AuditFigures) -> F
         return Finding(topic, OBSERVED, headline, f"{why} {detail}")
     if summary.harms:
         detail += " It is about precision alone, and undoes none of the harms."
-    headline = {
+    headlines = {
         "trailing": "No group's precision was shown to trail by more than chance.",
         "gap": "The precision gap could be chance.",
     }
-    return Finding(topic, WITHIN_CHANCE, headline[topic], detail)
+    return Finding(topic, WITHIN_CHANCE, headlines[topic], detail)
 
 
 def trailing(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
@@ -99,7 +100,8 @@ def trailing(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
         yield Finding(
             "trailing",
             BEYOND_CHANCE,
-            f"Precision is lower for {names(hurt, quote)} than chance explains.",
+            f"Precision{of_class(summary.audit, quote)} is lower for "
+            f"{names(hurt, quote)} than chance explains.",
             f"{start} {each}. The test is {tested}.",
         )
     elif all(map(math.isnan, p_values)) or not verdict.can_test(summary, "fdr"):
@@ -123,11 +125,12 @@ def falling(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
         )
 
     falls, falling = summary.falls, summary.falling_groups
+    end = ", but it widens a harm." if verdict.abstaining_widens_a_harm(summary) else "."
     if summary.least_coverage == 1:
         detail = "No threshold that accepts a tenth of the rows defers any."
         yield Finding("falling", CAUTION, "The rows are too closely tied to abstain on.", detail)
     elif falling:
-        each = "; ".join(map(evidence, falls[: min(len(falling), MOST_CITED)]))
+        each = "; ".join(map(evidence, falls[: min(len(falling), 2)]))
         verb = "gets" if len(falling) == 1 else "get"
         headline = sentence(f"{names(falling, quote)} {verb} worse as coverage falls.")
         yield Finding("falling", BEYOND_CHANCE, headline, f"Abstention backfires: {each}.")
@@ -140,7 +143,7 @@ def falling(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
         detail = f"The clearest fall: {evidence(falls[0])}."
         yield Finding("falling", OBSERVED, headline, detail)
     elif falls:
-        headline = "Abstaining was not shown to lower any group's own accuracy or precision."
+        headline = f"Abstaining was not shown to lower any group's accuracy or precision{end}"
         yield Finding(
             "falling", WITHIN_CHANCE, headline, f"The clearest fall: {evidence(falls[0])}."
         )
@@ -148,7 +151,7 @@ def falling(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
         yield Finding(
             "falling",
             OBSERVED,
-            "In these rows, abstaining lowers no group's own accuracy or precision.",
+            f"Here abstaining lowers no group's accuracy or precision{end}",
             "At each tenth of coverage, every accuracy and precision that is defined is at least "
             "what it is with nothing deferred.",
         )

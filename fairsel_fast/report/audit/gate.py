@@ -18,7 +18,13 @@ from fairsel_fast.report.audit.phrases import (
     quoted,
     signed,
 )
-from fairsel_fast.report.audit.verdict import MOST_LISTED, by_group, can_test, untested_groups
+from fairsel_fast.report.audit.verdict import (
+    MOST_LISTED,
+    by_group,
+    can_test,
+    gravest,
+    untested_groups,
+)
 
 Check = tuple[bool, str]  # Whether it passed, and why.
 
@@ -129,7 +135,7 @@ def _not_judged(summary: AuditFigures, judged: list[str], has_gap: bool) -> Iter
         yield f"too small, and not judged{where}: {names(small, quoted, MOST_LISTED)}"
     if has_gap and (hurt := summary.hurt_groups):
         yield f"still, precision trails for {names(hurt, quoted, MOST_LISTED)}"
-    if others := [harm for harm in summary.harms if harm.figure not in judged]:
+    if others := [harm for harm in gravest(summary) if harm.figure not in judged]:
         harmed = by_group([(harm.group, harm.figure) for harm in others], quoted)
         flag = f"--fail-on {others[0].figure}={_limit_below(others[0].interval[0]):g}"
         yield f"it does not judge the harms to {harmed}, and {flag} would fail"

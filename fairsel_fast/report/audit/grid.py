@@ -12,8 +12,11 @@ from fairsel_fast.report.audit.phrases import (
     Quote,
     at_coverage,
     class_title,
+    places_for,
     sentence,
+    shown_difference,
 )
+from fairsel_fast.report.audit.verdict import gravest
 
 REACHES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.75, 1)
 
@@ -36,7 +39,8 @@ class Grid:
         self._summary, self._quote = summary, quote
         found = summary.disparities
         self.figures = MEANINGS
-        self.groups = summary.worst_first[:MOST_DRAWN]
+        harmed = [found.groups.index(harm.group) for harm in gravest(summary)[:MOST_DRAWN]]
+        self.groups = list(dict.fromkeys([*harmed, *summary.worst_first]))[:MOST_DRAWN]
         # Wide enough for every harm. The smallest groups' intervals may run off the edge.
         sizes = (found.value - found.others)[found.testable].abs().nan_to_num()
         widths = (found.high - found.low)[found.testable].nan_to_num()
@@ -63,7 +67,8 @@ class Grid:
             return Bar("untested", is_full, "?", f"{where}: cannot be tested")
         low, high = harm.interval
         places = tuple(self._place(each) for each in (low, harm.difference, high))
-        label = f"{100 * harm.difference:+.{0 if abs(harm.difference) >= 0.095 else 1}f}"
+        digits = min(places_for(harm.difference), 1)
+        label = f"{100 * shown_difference(harm, digits):+.{digits}f}"
         kind = "harm" if low > 0 else "tested"
         return Bar(kind, is_full, label.replace("-", "−"), f"{where}: {_figures(harm)}", places)
 

@@ -6,13 +6,14 @@ from typing import TypeAlias
 
 from fairsel_fast.common.wording import share, shortened
 from fairsel_fast.metrics import Audit
+from fairsel_fast.metrics.harms import Harm
 
 Quote: TypeAlias = Callable[[object], str]
 Word: TypeAlias = Callable[[float], str]
 LONGEST_NAME, MOST_NAMES = 60, 5
 MEANINGS = {
     "error": "Wrong decisions",
-    "fdr": "Flags that are wrong",
+    "fdr": "Wrong flags",
     "fpr": "Negatives flagged",
     "fnr": "Positives cleared",
     "deferral": "Rows deferred",
@@ -85,6 +86,11 @@ def rate(fraction: float, places: int) -> str:
     return share(fraction) if shown in (0, 100) and 0 < fraction < 1 else f"{shown:.{places}f}%"
 
 
+def shown_difference(harm: Harm, places: int) -> float:
+    """That of the two rounded figures, so that a sentence with all three adds up."""
+    return (round(100 * harm.value, places) - round(100 * harm.others, places)) / 100
+
+
 def points(difference: float, places: int) -> str:
     text = f"{abs(100 * difference):.{places}f}"
     return f"{text} point{'' if text == '1' else 's'}"
@@ -107,3 +113,8 @@ def figure_title(audit: Audit, figure: str, positive_class: int | None, quote: Q
     if positive_class is None or len(audit.tested_classes) == 1:
         return figure
     return f"{figure} of {class_title(audit, positive_class, quote)}"
+
+
+def of_class(audit: Audit, quote: Quote) -> str:
+    """What follows "precision" where there are more than two classes."""
+    return f" of {class_title(audit, audit.positive_class, quote)}" if audit.num_classes > 2 else ""

@@ -1,5 +1,6 @@
 """An audit in the terminal: the verdict on one screen, and the tables for those who ask."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -12,7 +13,7 @@ from fairsel_fast.metrics import DecisionCounts
 from fairsel_fast.metrics.summary import AuditFigures
 from fairsel_fast.report.audit import verdict
 from fairsel_fast.report.audit.findings import MOST_HARMS, findings_of
-from fairsel_fast.report.audit.phrases import class_title, coverage, p_is, quoted, short
+from fairsel_fast.report.audit.phrases import class_title, coverage, of_class, p_is, quoted, short
 from fairsel_fast.report.audit.tables import (
     RIVAL_COLUMNS,
     group_columns,
@@ -47,11 +48,11 @@ class Screen:
         summary = self.summary
         findings = [each for each in findings_of(summary) if _is_on_screen(each)]
         against = [_brief(each) for each in findings if each.topic == "against"]
-        notes = [
-            _in_full(each) if each.topic == "harm" else _brief(each)
-            for each in findings
-            if each.topic != "against" and not (each.topic == "harm" and summary.harms)
-        ]
+        apart = ("against", "harm") if summary.harms else ("against",)
+        rest = [each for each in findings if each.topic not in apart]
+        # That no harm was found is the verdict, so only what is graver comes before it.
+        rest.sort(key=lambda each: not (_is_grave(each) or each.topic == "harm"))
+        notes = [_in_full(each) if _needs_detail(each) else _brief(each) for each in rest]
         notes += [Text(note, style="yellow") for note in grouping_notes(summary.areas)]
         sizes = [(harms, len(notes)) for harms in range(MOST_HARMS, FEWEST_HARMS - 1, -1)]
         sizes += [(1, kept) for kept in range(len(notes), 0, -1)]
@@ -64,12 +65,18 @@ class Screen:
 
 
 def _is_on_screen(finding: Finding) -> bool:
-    always = finding.topic in ("against", "harm", "falling", "base_rates")
-    # The line of areas gives the gap's p-value.
-    return always or finding.kind == CAUTION or (finding.kind, finding.topic) == _TRAILS
+    if (finding.topic, finding.kind) == ("gap", BEYOND_CHANCE):
+        return False  # The line of areas has its p-value.
+    always = "against", "harm", "falling", "base_rates"
+    return finding.topic in always or finding.kind in (BEYOND_CHANCE, CAUTION)
 
 
-_TRAILS = BEYOND_CHANCE, "trailing"
+def _is_grave(finding: Finding) -> bool:
+    return finding.kind == BEYOND_CHANCE or finding.topic == "constant"
+
+
+def _needs_detail(finding: Finding) -> bool:
+    return finding.topic == "harm" or (finding.topic, finding.kind) == ("falling", BEYOND_CHANCE)
 
 
 def _title(summary: AuditFigures) -> Text:
@@ -84,13 +91,13 @@ def _title(summary: AuditFigures) -> Text:
 
 
 def _areas_line(summary: AuditFigures) -> Text:
-    areas, audit = summary.areas, summary.audit
-    text = f"Accuracy area {figure(areas.accuracy_area)}; precision gap area "
-    if len(audit.tested_classes) > 1 or audit.num_classes > 2:
-        text += f"of {class_title(audit, audit.positive_class, quoted)} "
-    text += figure(areas.precision_gap_area)
-    if areas.null_gap is not None and (areas.p_value or 2) <= 1:
-        text += f" (chance {figure(areas.null_gap)}, {p_is(areas.p_value or 1)})"
+    areas = summary.areas
+    text = (
+        f"Accuracy area {figure(areas.accuracy_area)}; precision gap area"
+        f"{of_class(summary.audit, quoted)} {figure(areas.precision_gap_area)}"
+    )
+    if areas.null_gap is not None and areas.p_value is not None and not math.isnan(areas.p_value):
+        text += f" (chance {figure(areas.null_gap)}, {p_is(areas.p_value)})"
     return Text(f"{text}.")
 
 

@@ -25,6 +25,7 @@ from fairsel_fast.report.audit.phrases import (
     points,
     rate,
     sentence,
+    shown_difference,
 )
 
 # In the order in which they are shown. Only a test gives the first and the third.
@@ -80,25 +81,43 @@ def _rates(summary: AuditFigures, figure: str) -> list[int]:
     return [at for at, each in enumerate(summary.disparities.rates) if each.figure == figure]
 
 
-def distinct(found: Sequence[Harm]) -> list[Harm]:
-    """The first of each group, figure and class, which may be there at both coverages."""
+def gravest(summary: AuditFigures) -> list[Harm]:
+    """Each group, figure and class once, at the coverage where its difference is larger.
+
+    Wrong decisions come before deferrals, since a deferred row can still be decided rightly.
+    """
     first: dict[object, Harm] = {}
-    for harm in found:
+    for harm in summary.harms:
         first.setdefault((harm.group, harm.figure, harm.positive_class), harm)
-    return list(first.values())
+    return sorted(first.values(), key=lambda harm: harm.figure == "deferral")
+
+
+def at_other_coverage(summary: AuditFigures, harm: Harm) -> Harm | None:
+    found = summary.disparities
+    for at in _rates(summary, harm.figure):
+        _, coverage, positive_class = found.rates[at]
+        if positive_class == harm.positive_class and coverage != harm.coverage:
+            return found.at(at, found.groups.index(harm.group))
+    return None
 
 
 def by_group(figures: Sequence[tuple[GroupName, str]], quote: Quote) -> str:
-    """As in: "a" (fpr, error), "b" (fnr) and 3 more."""
+    """As in: "a" (fpr, error), "b" (fnr) and 3 more groups."""
     of: dict[GroupName, dict[str, None]] = {}
     for group, figure in figures:
         of.setdefault(group, {})[figure] = None
-    return names([f"{quote(group)} ({', '.join(of[group])})" for group in of], str, MOST_LISTED)
+    shown = [
+        f"{quote(group)} ({'every figure' if len(own) == len(MEANINGS) else ', '.join(own)})"
+        for group, own in list(of.items())[:MOST_LISTED]
+    ]
+    if len(of) > MOST_LISTED:
+        shown.append(counted(len(of) - MOST_LISTED, "more group"))
+    return names(shown, str)
 
 
 def harms(summary: AuditFigures, quote: Quote, most: int) -> Iterator[Finding]:
-    """The `most` largest spelled out, and then one finding that lists the rest."""
-    found = distinct(summary.harms)
+    """The first `most` spelled out, and then one finding that lists the rest."""
+    found = gravest(summary)
     for harm in found[:most]:
         headline = _headline(summary, harm, quote)
         yield Finding("harm", BEYOND_CHANCE, headline, _abstaining(summary, harm))
@@ -118,7 +137,7 @@ def _headline(summary: AuditFigures, harm: Harm, quote: Quote) -> str:
     return sentence(
         f"{quote(harm.group)}: {rate(harm.value, places)} of its {whose} {happens}{where} "
         f"({count}), against {rate(harm.others, places)} for the other rows: "
-        f"{points(harm.difference, places)} more, "
+        f"{points(shown_difference(harm, places), places)} more, "
         f"at least {at_least(harm.interval[0], places)} beyond chance ({harm.figure})."
     )
 
@@ -145,28 +164,30 @@ def _event(audit: Audit, harm: Harm, quote: Quote) -> tuple[str, str]:
 
 
 def _abstaining(summary: AuditFigures, harm: Harm) -> str:
-    """The same figure at the other coverage. The change between the two is not tested."""
-    found = summary.disparities
-    others = [
-        found.at(at, found.groups.index(harm.group))
-        for at in _rates(summary, harm.figure)
-        if found.rates[at].positive_class == harm.positive_class
-        and found.rates[at].coverage != harm.coverage
-    ]
-    if not others:
+    if (other := at_other_coverage(summary, harm)) is None:
         return "It comes of abstaining alone." if harm.figure == "deferral" else "None is deferred."
-    other = others[0]
     if math.isnan(other.difference):
         return f"{sentence(at_coverage(other.coverage))}, no rows are left to compare."
     places = places_for(harm.difference)
-    change = (harm.difference - other.difference) * (1 if other.coverage == 1 else -1)
-    effect = "widens it" if change > 0 else "narrows it"
-    if abs(change) < 0.1 * harm.difference:
-        effect = "hardly changes it"
+    difference = shown_difference(other, places)
     return (
-        f"In these rows abstaining {effect}: {at_coverage(other.coverage)}, "
-        f"{rate(other.value, places)} against {rate(other.others, places)}."
+        f"In these rows abstaining {_effect(harm, other)} it: {at_coverage(other.coverage)}, "
+        f"{points(difference, places)} {'fewer' if difference < 0 else 'more'} "
+        f"({rate(other.value, places)} against {rate(other.others, places)})."
     )
+
+
+def _effect(harm: Harm, other: Harm) -> str:
+    """The change between the two coverages, which is not tested."""
+    change = (harm.difference - other.difference) * (1 if other.coverage == 1 else -1)
+    if abs(change) < 0.1 * harm.difference:
+        return "hardly changes"
+    return "widens" if change > 0 else "narrows"
+
+
+def abstaining_widens_a_harm(summary: AuditFigures) -> bool:
+    pairs = ((harm, at_other_coverage(summary, harm)) for harm in gravest(summary))
+    return any(other is not None and _effect(harm, other) == "widens" for harm, other in pairs)
 
 
 def no_harm(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
@@ -238,14 +259,14 @@ def few_clusters(summary: AuditFigures, _: Quote) -> Iterator[Finding]:
 
 
 def base_rates(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
-    """Once, for the largest harm that unequal base rates could have a part in."""
+    """Once, for the first harm that unequal base rates could have a part in."""
     found, audit = summary.disparities, summary.audit
     full = {
         (each.figure, each.positive_class): at
         for at, each in enumerate(found.rates)
         if each.coverage == 1
     }
-    for harm in () if summary.is_by_label else summary.harms:
+    for harm in () if summary.is_by_label else gravest(summary):
         if (index := harm.positive_class) is None:
             continue
         group = found.groups.index(harm.group)

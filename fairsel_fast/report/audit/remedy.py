@@ -1,0 +1,44 @@
+"""The certificate to try after an audit that found harm."""
+
+import math
+from typing import NamedTuple
+
+from fairsel_fast.common.wording import percent
+from fairsel_fast.metrics.summary import AuditFigures
+from fairsel_fast.report.audit.verdict import at_other_coverage, gravest
+
+ENOUGH_ROWS = 1000
+
+
+class Remedy(NamedTuple):
+    """Keywords of `certify_threshold`."""
+
+    risk: str
+    max_risk: float
+    separate: bool
+    min_group_size: int
+    positive_class: int
+
+    def __str__(self) -> str:
+        among = f"groups of {self.min_group_size:,}+ rows" if self.min_group_size else "every group"
+        return f"look for thresholds that hold {self.risk} to {percent(self.max_risk)} in {among}"
+
+
+def remedy_for(summary: AuditFigures) -> Remedy | None:
+    """To hold the first harm's figure to what the other rows have with nothing deferred."""
+    audit, areas = summary.audit, summary.areas
+    harm = next((each for each in gravest(summary) if each.figure != "deferral"), None)
+    # A certificate counts independent rows, of both labels.
+    if harm is None or summary.is_weighted or summary.is_by_label or audit.num_clusters is not None:
+        return None
+    full = harm if harm.coverage == 1 else at_other_coverage(summary, harm) or harm
+    # One tiny group would keep any rule from being certified. The harmed one always takes part.
+    least = min(int(areas.group_rows[areas.groups.index(harm.group)]), ENOUGH_ROWS)
+    has_smaller = audit.small_groups or int(areas.group_rows.min()) < least
+    return Remedy(
+        harm.figure,
+        min(max(math.ceil(100 * full.others), 1), 99) / 100,
+        separate=harm.figure != "error" and audit.num_classes == 2,
+        min_group_size=least if has_smaller else 0,
+        positive_class=audit.positive_class if harm.positive_class is None else harm.positive_class,
+    )
