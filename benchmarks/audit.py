@@ -74,7 +74,7 @@ def against_rivals(report: Report, columns: Columns, identities: dict[str, Tenso
     }
     for case, (ours, rival, agree) in cases.items():
         agree(ours(), rival())
-        times = time_together({"ours": ours, "numpy": rival}, logits.device.type)
+        times = time_together({"ours": ours, "numpy": rival}, logits.device.type, pause=0.2)
         report.add(case, times, speedup=medians(times)["numpy"] / medians(times)["ours"])
 
 

@@ -157,6 +157,7 @@ STUDIES: dict[str, tuple[Callable[[Any, int], Outcomes], Callable[[], Rows] | No
     "patients: the same, half alike": (false_alarms, partial(patients, 1000, 5, 2, 0.5)),
     "patients: the same, 20 groups": (false_alarms, partial(patients, 1000, 5, 20, 0.9)),
     "patients: 40 of 100 rows": (false_alarms, partial(patients, 40, 100, 2, 0.5)),
+    "patients: 12 of 400 rows": (false_alarms, partial(patients, 12, 400, 2, 0.1)),
     "patients: groups within": (false_alarms, partial(patients, 500, 10, 3, 0.8, by_row=True)),
     "falls: patients, ignored": (false_falls, lambda: ignoring_clusters(FIVE_ROWS())),
     "falls: patients": (false_falls, FIVE_ROWS),

@@ -32,16 +32,19 @@ def time_together(
     rounds: int = 9,
     seconds: float = 0.02,
     warm_up: bool = True,
+    pause: float = 0.0,
 ) -> dict[str, dict[str, float]]:
     """Milliseconds for a call of each contender: the quartiles, and the best, over the rounds.
 
     Contenders take turns, so that a change in the machine's load reaches them all. A turn repeats
     a quick call for about `seconds`. Slow calls can do without `warm_up`, which finds how often.
+    A `pause` before each turn lets the last one's threads stop spinning, as BLAS's do for a while.
     """
 
     def turn(run: Callable[[], object], calls: int) -> float:
         wait = torch.cuda.synchronize if device == "cuda" else lambda: None
         wait()
+        time.sleep(pause)
         start = time.perf_counter()
         for _ in range(calls):
             run()

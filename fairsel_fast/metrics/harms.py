@@ -194,10 +194,10 @@ def _intervals(
 
     def joined(first: Array, second: Array) -> Array:
         squared: Array = first**2 + second**2 - 2 * correlation * first * second
-        return np.sqrt(squared.clip(0))
+        return np.asarray(np.sqrt(squared.clip(0)))
 
     value, rest = own.value, others.value
-    at_worst = 1 - tail ** ratio(np.ones(1), own.units)
+    at_worst = 1 - tail ** ratio(np.ones(1), own.units * own.gain_from_mixed_clusters(tail))
     return (
         (value - rest - joined(value - own_low, high - rest)).clip(-1),
         (value - rest + joined(own_high - value, rest - low)).clip(max=1),

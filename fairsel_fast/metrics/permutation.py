@@ -175,7 +175,8 @@ def _unmixed(rows: Ranked, starts: Tensor) -> NDArray[np.bool_]:
     mixing = of_group.bincount(
         own * (1 - own.double() / sizes[cells - of_group * len(sizes)]), count
     )
-    return ((size > 0) & (mixing <= _LEAST_MIXING * size * (1 - size / len(rows)))).cpu().numpy()
+    unmixed = (size > 0) & (mixing <= _LEAST_MIXING * size * (1 - size / len(rows)))
+    return np.asarray(unmixed.cpu())
 
 
 def _blocks(rows: Ranked) -> Tensor:

@@ -80,13 +80,13 @@ class Share:
         """
         from scipy.special import betaincinv
 
-        gain = self._gain_from_mixed_clusters(tail)
+        gain = self.gain_from_mixed_clusters(tail)
         scales = np.nan_to_num(ratio(self.squares, self.sums))
 
         def lowest(near: int, far: int, weight_ratio: Array) -> Array:
             unit = np.maximum(scales[far], scales[near] * weight_ratio)
-            padded = self.sums[far] + unit
-            scale = ratio(self.squares[far] + unit**2, padded)
+            padded = self.sums[far] + unit / gain
+            scale = ratio(self.squares[far] + unit**2 / gain, padded)
             shapes = ratio(self.sums[near], scales[near]) * gain, padded / scale * gain
             quantile = betaincinv(*shapes, tail)
             part = quantile * scales[near]
@@ -95,7 +95,7 @@ class Share:
         low, high = lowest(0, 1, rest_to_event_weight), 1 - lowest(1, 0, 1 / rest_to_event_weight)
         return np.minimum(low, self.value), np.maximum(high, self.value)
 
-    def _gain_from_mixed_clusters(self, tail: float) -> Array | float:
+    def gain_from_mixed_clusters(self, tail: float) -> Array | float:
         """Clusters that hold both events and other rows say more than as many single rows would.
 
         That gain is estimated, so few clusters keep less of it, by Student's t. It never exceeds
