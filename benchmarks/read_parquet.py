@@ -36,7 +36,7 @@ import torch
 imported, import_cpu = time.perf_counter(), time.process_time()
 torch.set_num_threads(int(sys.argv[2]))
 from pathlib import Path
-from fairsel_fast.data.predictions import Classes, Predictions
+from fairsel_fast.tables.predictions import Classes, Predictions
 predictions = Predictions(
     Path(sys.argv[1]), scores={"logits": ["logit"]}, label="toxicity", classes=Classes(cut=0.5),
     identities=["identity_*"], identity_cut=0.5,

@@ -7,7 +7,7 @@
 
 namespace fairsel {
 
-// In the order of RULES in fairsel_fast/ops/ranking.py, which says what each one means.
+// In the order of RULES in fairsel_fast/ops/coverage.py, which says what each one means.
 enum class Rule { kMargin, kProbability, kMarginFromCut, kProbabilityFromCut, kConfidence };
 
 // Fewer than 2^31 rows, so positions and counts fit an int32_t.

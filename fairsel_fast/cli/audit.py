@@ -16,9 +16,9 @@ from fairsel_fast.cli.progress import reporting
 from fairsel_fast.common.wording import listed
 
 if TYPE_CHECKING:
-    from fairsel_fast.data.predictions import Predictions
     from fairsel_fast.metrics import Audit
     from fairsel_fast.metrics.summary import AuditFigures
+    from fairsel_fast.tables.predictions import Predictions
 
 _DRAWS = "1,000, or 200 past 250,000 rows"
 _CLASSES = "1; harms cover all of 3 to 100 classes"

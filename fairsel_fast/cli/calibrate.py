@@ -13,9 +13,9 @@ from fairsel_fast.cli.progress import reporting
 from fairsel_fast.common.atomic import check_new_path
 
 if TYPE_CHECKING:
-    from fairsel_fast.data.predictions import Predictions
     from fairsel_fast.decisions.calibration_effect import Effect
     from fairsel_fast.decisions.calibrator import GroupCalibrator
+    from fairsel_fast.tables.predictions import Predictions
 
 
 def _path(metavar: str, text: str) -> Any:
@@ -102,7 +102,7 @@ def _check_columns(columns: Columns) -> None:
 
 
 def _check_outputs(target: Path | None, out: Path | None, save: Path | None) -> None:
-    from fairsel_fast.data.writer import check_new_file
+    from fairsel_fast.tables.writer import check_new_file
 
     if out and not target:
         raise ValueError("--out needs --apply OTHER_FILE, the rows to write with their new scores")

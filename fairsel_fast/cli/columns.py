@@ -24,7 +24,7 @@ import typer
 from fairsel_fast.cli.output import warn
 
 if TYPE_CHECKING:
-    from fairsel_fast.data.predictions import Predictions
+    from fairsel_fast.tables.predictions import Predictions
 
 KINDS = (
     "--logit COL, --prob COL, --score COL with --cut X, or --confidence COL with --prediction COL"
@@ -103,7 +103,7 @@ class Columns:
         scores = self.score_columns()
         self._check(labels, groups)
 
-        from fairsel_fast.data.predictions import Classes, Join, Predictions
+        from fairsel_fast.tables.predictions import Classes, Join, Predictions
 
         join = None
         if self.join is not None and (labels or (groups and not self._has_groups(file))):
@@ -132,7 +132,7 @@ class Columns:
 
         `against` holds a file, or columns in place of those that the score flags name, or both.
         """
-        from fairsel_fast.data.formats import is_table
+        from fairsel_fast.tables.formats import is_table
 
         # A column wins over a file or folder that happens to have its name.
         files = [x for x in against if not predictions.has_column(x) and is_table(Path(x))]
@@ -184,8 +184,8 @@ class Columns:
             raise ValueError("--join-id and --drop-unmatched need --join FILE")
 
     def _has_groups(self, file: Path) -> bool:
-        from fairsel_fast.data.predictions.grouping import identity_columns
-        from fairsel_fast.data.table import Table
+        from fairsel_fast.tables.predictions.grouping import identity_columns
+        from fairsel_fast.tables.table import Table
 
         scores = [name for names in self.score_columns().values() for name in names]
         table = Table(file, [], optional=[*scores, *(self.group or ())])

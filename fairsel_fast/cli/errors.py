@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from fairsel_fast.data.predictions import Predictions
+    from fairsel_fast.tables.predictions import Predictions
 
 # The metrics' keywords whose flags are not simply their names.
 _FLAGS = {

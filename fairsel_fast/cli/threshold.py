@@ -94,10 +94,10 @@ def threshold(
         _check_options(given, columns, out, apply)
         given.pop("save", None)
 
-        from fairsel_fast.data.writer import check_new_file
         from fairsel_fast.decisions.rule import ThresholdRule
-        from fairsel_fast.metrics.columns import checked_device
+        from fairsel_fast.inputs.columns import checked_device
         from fairsel_fast.report.rules import counts_report, decided_line, rule_report
+        from fairsel_fast.tables.writer import check_new_file
 
         with keywords_as_flags(["device"]):
             place = checked_device(device)

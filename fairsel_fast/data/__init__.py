@@ -1,1 +1,1 @@
-"""Data sets, one to a file, and the reader of users' tables."""
+"""Data sets, one to a file, and how their rows become a network's inputs."""

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from fairsel_fast.data.encoding import Columns, Encoding
-from fairsel_fast.data.files import open_text
 from fairsel_fast.data.splits import Split, Splits
+from fairsel_fast.tables.files import open_text
 
 BUNDLED = Path(__file__).parent / "bundled"
 FIELDS = (

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from fairsel_fast.data.files import find_download
+from fairsel_fast.data.downloads import find_download
 from fairsel_fast.data.sampling import (
     LEFT_OUT,
     TEST,
@@ -16,9 +16,9 @@ from fairsel_fast.data.sampling import (
     shuffled,
 )
 from fairsel_fast.data.splits import Splits
-from fairsel_fast.data.table import Table
 from fairsel_fast.data.text import text_splits
 from fairsel_fast.data.text_encoder import DISTILBERT
+from fairsel_fast.tables.table import Table
 
 LAYOUTS = ("reviews.csv", "amazon_v2.1/reviews.csv")
 SPLITS = "splits/user.csv"

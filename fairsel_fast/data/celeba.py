@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from fairsel_fast.data.files import find_download, open_text
-from fairsel_fast.data.header import column_index
+from fairsel_fast.data.downloads import find_download
 from fairsel_fast.data.images import ImageSource
 from fairsel_fast.data.splits import Split, Splits
-from fairsel_fast.data.table import Table
+from fairsel_fast.tables.files import open_text
+from fairsel_fast.tables.header import column_index
+from fairsel_fast.tables.table import Table
 
 RESNET = "timm/resnet50.tv_in1k"
 LAYOUTS = (

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fairsel_fast.data.files import find_download
+from fairsel_fast.data.downloads import find_download
 from fairsel_fast.data.images import ImageSource
 from fairsel_fast.data.sampling import LEFT_OUT, TRAIN, divide, shuffled
 from fairsel_fast.data.splits import Split, Splits
-from fairsel_fast.data.table import Table
+from fairsel_fast.tables.table import Table
 
 DENSENET = "timm/densenet121.tv_in1k"
 LAYOUTS = ("train.csv", "CheXpert-v1.0-small/train.csv", "CheXpert-v1.0/train.csv")

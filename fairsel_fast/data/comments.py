@@ -7,10 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fairsel_fast.data.files import find_download
-from fairsel_fast.data.names import read_parts
-from fairsel_fast.data.sampling import TEST, TEST_SHARE, TRAIN, divide, hold_out, places_within
-from fairsel_fast.data.table import Table
+from fairsel_fast.data.downloads import find_download
+from fairsel_fast.data.sampling import (
+    TEST,
+    TEST_SHARE,
+    TRAIN,
+    divide,
+    hold_out,
+    places_within,
+    read_parts,
+)
+from fairsel_fast.tables.table import Table
 
 LAYOUTS = (
     "all_data_with_identities.csv",

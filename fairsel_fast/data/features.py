@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairsel_fast.data.encoding import MAX_CATEGORIES, Columns, Encoding
-from fairsel_fast.data.names import plain
-from fairsel_fast.data.table import Table
+from fairsel_fast.tables.names import plain
+from fairsel_fast.tables.table import Table
 
 Kind = Literal["number", "category", "text", "identifier", "empty"]
 # Words that seldom repeat are prose, or else name the row. Up to this many may be categories.

@@ -11,9 +11,9 @@ from fairsel_fast.data.encoding import Encoding
 from fairsel_fast.data.features import gaps, read_columns
 from fairsel_fast.data.images import ImageSource
 from fairsel_fast.data.sources import LazyInputs
-from fairsel_fast.data.table import Table
 from fairsel_fast.data.text import TextSource
 from fairsel_fast.data.text_encoder import TextEncoder
+from fairsel_fast.tables.table import Table
 
 IMAGE_COLUMN = "image"
 

@@ -5,9 +5,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fairsel_fast.tables.table import Table
+
 TRAIN, VALIDATION, TEST = range(3)
 LEFT_OUT = -1
 VALIDATION_SHARE, TEST_SHARE = 0.1, 0.2
+_PARTS = {"train": TRAIN, "val": VALIDATION, "valid": VALIDATION, "validation": VALIDATION}
+_PARTS |= {"test": TEST}
+
+
+def read_parts(table: Table, column: str) -> NDArray[np.int64]:
+    """TRAIN, VALIDATION or TEST for each row."""
+    texts, codes = table.categories(column)
+    parts: NDArray[np.int64] = np.array([_PARTS.get(text.casefold(), -1) for text in texts])[codes]
+    if (parts < 0).any():
+        raise table.cell_error(column, int(parts.argmin()), "train, val or test")
+    return parts
 
 
 def shuffled(rows: int) -> NDArray[np.int64]:

@@ -15,9 +15,8 @@ from torch.utils.data import Dataset
 
 from fairsel_fast.data.sampling import TEST, TRAIN, VALIDATION, places_within
 from fairsel_fast.data.sources import DatasetSource, LazyInputs, Resources, Source
+from fairsel_fast.tables.names import UNKNOWN
 
-# The group id of a row whose group is not known. The regularizer ignores this id by default.
-UNKNOWN = -100
 Names = list[str] | list[int]
 LISTED_NAMES = 20
 

@@ -6,9 +6,10 @@ import numpy as np
 
 from fairsel_fast.data.comments import TEXT, read_comments
 from fairsel_fast.data.sampling import LEFT_OUT
-from fairsel_fast.data.splits import UNKNOWN, Splits
+from fairsel_fast.data.splits import Splits
 from fairsel_fast.data.text import text_splits
 from fairsel_fast.data.text_encoder import DISTILBERT
+from fairsel_fast.tables.names import UNKNOWN
 
 # Each group's identity columns.
 RACES = {

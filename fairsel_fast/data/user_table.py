@@ -11,20 +11,27 @@ from numpy.typing import NDArray
 
 from fairsel_fast.data.encoding import Encoding
 from fairsel_fast.data.features import Kind, gaps, infer_kind, read_columns
-from fairsel_fast.data.header import name_key
-from fairsel_fast.data.names import (
+from fairsel_fast.data.sampling import (
+    TEST,
+    TRAIN,
+    cell_keys,
+    divide,
+    hold_out,
+    places_within,
+    read_parts,
+)
+from fairsel_fast.data.splits import Split, Splits, listed
+from fairsel_fast.data.text import TextSource
+from fairsel_fast.data.text_encoder import BERT, TextEncoder
+from fairsel_fast.tables.header import name_key
+from fairsel_fast.tables.names import (
     check_spellings,
     loosely,
     plain,
     read_groups,
     read_names,
-    read_parts,
 )
-from fairsel_fast.data.sampling import TEST, TRAIN, cell_keys, divide, hold_out, places_within
-from fairsel_fast.data.splits import Split, Splits, listed
-from fairsel_fast.data.table import Table
-from fairsel_fast.data.text import TextSource
-from fairsel_fast.data.text_encoder import BERT, TextEncoder
+from fairsel_fast.tables.table import Table
 
 MAX_CLASSES = 1000
 UNTESTED_SHARE = 0.01  # More of the rows than this in cells with no test row is worth a note.

@@ -21,10 +21,10 @@ from fairsel_fast.decisions.review import measure_review
 from fairsel_fast.decisions.rule import ThresholdRule
 from fairsel_fast.decisions.sample import read_sample
 from fairsel_fast.decisions.scale import Scale, read_scored
-from fairsel_fast.metrics.columns import Column, common_device, number
-from fairsel_fast.metrics.groups import UnknownGroup
-from fairsel_fast.metrics.identities import AnyGroups
-from fairsel_fast.metrics.scores import given_kind
+from fairsel_fast.inputs.columns import Column, common_device, number
+from fairsel_fast.inputs.groups import UnknownGroup
+from fairsel_fast.inputs.identities import AnyGroups
+from fairsel_fast.inputs.scores import given_kind
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]

@@ -10,11 +10,11 @@ from scipy.special import logit
 from torch import Tensor
 
 from fairsel_fast.decisions.calibrator import CPU, GroupCalibrator
+from fairsel_fast.inputs.columns import Column, class_ids, score_values
+from fairsel_fast.inputs.groups import GroupName, NamedGroups, read_groups
+from fairsel_fast.inputs.scores import given_kind
 from fairsel_fast.metrics import coverage_areas, score_gaps
-from fairsel_fast.metrics.columns import Column, class_ids, score_values
-from fairsel_fast.metrics.groups import GroupName, NamedGroups, read_groups
 from fairsel_fast.metrics.result import plain
-from fairsel_fast.metrics.scores import given_kind
 
 # Indexed by 2 * label + prediction.
 OUTCOMES = ("true_negatives", "false_positives", "false_negatives", "true_positives")

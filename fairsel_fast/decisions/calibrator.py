@@ -13,9 +13,9 @@ from torch import Tensor
 
 from fairsel_fast.decisions.calibration_maps import MAPS, Array, Map, Tally
 from fairsel_fast.decisions.storage import load_json, number_from_json, number_to_json, save_json
-from fairsel_fast.metrics.columns import Column, class_ids, common_device, score_values
-from fairsel_fast.metrics.groups import GroupName, NamedGroups, UnknownGroup, read_groups
-from fairsel_fast.metrics.scores import given_kind, scores_named
+from fairsel_fast.inputs.columns import Column, class_ids, common_device, score_values
+from fairsel_fast.inputs.groups import GroupName, NamedGroups, UnknownGroup, read_groups
+from fairsel_fast.inputs.scores import given_kind, scores_named
 from fairsel_fast.ops.checks import MAX_ROWS, check_ids, check_scores, whole_number
 
 FORMAT, VERSION = "fairsel calibrator", 1

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from fairsel_fast.common.wording import counted, listed, percent, share
 from fairsel_fast.decisions.risks import risk_named, rows_to_pass
-from fairsel_fast.metrics.groups import GroupName
+from fairsel_fast.inputs.groups import GroupName
 
 
 @dataclass(frozen=True)

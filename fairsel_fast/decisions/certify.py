@@ -14,10 +14,10 @@ from fairsel_fast.decisions.rule import ThresholdRule
 from fairsel_fast.decisions.sample import read_sample
 from fairsel_fast.decisions.scale import read_scored
 from fairsel_fast.decisions.tally import CELLS_EACH, Tally
-from fairsel_fast.metrics.columns import Column, common_device, number
-from fairsel_fast.metrics.groups import GroupName, UnknownGroup
-from fairsel_fast.metrics.identities import AnyGroups
-from fairsel_fast.metrics.scores import given_kind
+from fairsel_fast.inputs.columns import Column, common_device, number
+from fairsel_fast.inputs.groups import GroupName, UnknownGroup
+from fairsel_fast.inputs.identities import AnyGroups
+from fairsel_fast.inputs.scores import given_kind
 from fairsel_fast.ops.checks import MAX_ROWS, check_between, whole_number
 
 MAX_GROUPS = 20_000

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from fairsel_fast.decisions.sample import Sample
-from fairsel_fast.metrics.groups import GroupName
+from fairsel_fast.inputs.groups import GroupName
 
 
 @dataclass(frozen=True)

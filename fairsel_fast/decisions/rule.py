@@ -15,12 +15,12 @@ from fairsel_fast.decisions.review import Review
 from fairsel_fast.decisions.sample import read_sample
 from fairsel_fast.decisions.scale import USUAL_CUTS, Scale, Scored, read_scored
 from fairsel_fast.decisions.storage import load_json, number_from_json, number_to_json, save_json
-from fairsel_fast.metrics.columns import Column, as_array, common_device, number
+from fairsel_fast.inputs.columns import Column, as_array, common_device, number
+from fairsel_fast.inputs.groups import UnknownGroup
+from fairsel_fast.inputs.identities import AnyGroups
+from fairsel_fast.inputs.scores import given_kind
 from fairsel_fast.metrics.decisions import DECISIONS, DecisionCounts
-from fairsel_fast.metrics.groups import UnknownGroup
-from fairsel_fast.metrics.identities import AnyGroups
 from fairsel_fast.metrics.result import plain
-from fairsel_fast.metrics.scores import given_kind
 
 FORMAT, VERSION = "fairsel threshold rule", 1
 

@@ -6,10 +6,10 @@ from functools import cached_property
 from torch import Tensor
 
 from fairsel_fast.decisions.scale import Scored, extremes, is_class
-from fairsel_fast.metrics.columns import Column, read_labels, read_weights
+from fairsel_fast.inputs.columns import Column, read_labels, read_weights
+from fairsel_fast.inputs.groups import Groups, UnknownGroup
+from fairsel_fast.inputs.identities import AnyGroups, Members, read_any_groups
 from fairsel_fast.metrics.decisions import DecisionCounts, count_decisions
-from fairsel_fast.metrics.groups import Groups, UnknownGroup
-from fairsel_fast.metrics.identities import AnyGroups, Members, read_any_groups
 from fairsel_fast.ops.checks import check_ids
 
 

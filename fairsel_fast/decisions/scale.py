@@ -12,8 +12,8 @@ from scipy.special import expit, logit
 from torch import Tensor
 
 from fairsel_fast.common.wording import exact
-from fairsel_fast.metrics.columns import Column
-from fairsel_fast.metrics.scores import read_ranking, scores_named
+from fairsel_fast.inputs.columns import Column
+from fairsel_fast.inputs.scores import read_ranking, scores_named
 from fairsel_fast.ops.checks import MAX_CLASSES, check_ids, check_scores, whole_number
 
 KINDS = ("logits", "probs", "scores", "confidence")

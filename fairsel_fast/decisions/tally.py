@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from fairsel_fast.decisions.candidates import STEPS, Candidates, buckets
 from fairsel_fast.decisions.risks import POSITIVE, STATES, Risk
 from fairsel_fast.decisions.sample import Sample
+from fairsel_fast.inputs.groups import Groups
 from fairsel_fast.metrics.decisions import DecisionCounts
-from fairsel_fast.metrics.groups import Groups
 
 CELLS_EACH = (2 * STEPS + 1) * 2 * STATES
 Counts = NDArray[np.int64]

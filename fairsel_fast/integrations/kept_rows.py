@@ -11,11 +11,11 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from fairsel_fast.inputs.groups import GroupName
+from fairsel_fast.inputs.identities import Members
+from fairsel_fast.inputs.scores import scores_named
 from fairsel_fast.metrics import Identities, NamedGroups
-from fairsel_fast.metrics.groups import GroupName
-from fairsel_fast.metrics.identities import Members
-from fairsel_fast.metrics.inputs import Inputs
-from fairsel_fast.metrics.scores import scores_named
+from fairsel_fast.metrics.arguments import Inputs
 from fairsel_fast.ops.checks import MAX_CLASSES, check_ids, check_scores
 
 VERSION = 1

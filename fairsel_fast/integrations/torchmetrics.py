@@ -9,13 +9,13 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from fairsel_fast.data.extras import require
+from fairsel_fast.inputs.columns import Column, as_array, class_ids, finite_number
+from fairsel_fast.inputs.groups import UnknownGroup
+from fairsel_fast.inputs.identities import AnyGroups
 from fairsel_fast.integrations.figures import FIGURES, checked_figure
 from fairsel_fast.integrations.kept_rows import KeptRows, check_same_facts, joined, looks_padded
 from fairsel_fast.metrics import Audit, NamedGroups, coverage_areas
-from fairsel_fast.metrics.columns import Column, as_array, class_ids, finite_number
-from fairsel_fast.metrics.groups import UnknownGroup
-from fairsel_fast.metrics.identities import AnyGroups
-from fairsel_fast.metrics.inputs import read_inputs
+from fairsel_fast.metrics.arguments import read_inputs
 from fairsel_fast.ops.checks import MAX_ROWS, whole_number
 
 require("torchmetrics", "torchmetrics")

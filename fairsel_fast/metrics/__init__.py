@@ -1,19 +1,18 @@
 """What abstention does to each group, and how far a score is from fair."""
 
+from fairsel_fast.inputs.groups import NamedGroups, intersect
+from fairsel_fast.inputs.identities import Identities
 from fairsel_fast.metrics.areas import CoverageAreas, coverage_areas
 from fairsel_fast.metrics.audit import Audit
 from fairsel_fast.metrics.bias_aucs import BiasAUCs
 from fairsel_fast.metrics.curves import CoverageCurves, coverage_curves
 from fairsel_fast.metrics.decisions import DecisionCounts
-from fairsel_fast.metrics.difference import ModelDifference
 from fairsel_fast.metrics.gap_variants import OwnCoverageGap, SteadyGap
 from fairsel_fast.metrics.gaps import ScoreGaps, score_gaps
-from fairsel_fast.metrics.groups import NamedGroups
-from fairsel_fast.metrics.harms import Disparities, Harm
-from fairsel_fast.metrics.identities import Identities
-from fairsel_fast.metrics.intersections import intersect
 from fairsel_fast.metrics.margins import Margins
 from fairsel_fast.metrics.risk import RiskAreas
+from fairsel_fast.metrics.uncertainty.difference import ModelDifference
+from fairsel_fast.metrics.uncertainty.harms import Disparities, Harm
 from fairsel_fast.ops.checks import RowError
 
 __all__ = [

@@ -8,7 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairsel_fast.metrics.bootstrap import (
+from fairsel_fast.inputs.columns import Column
+from fairsel_fast.inputs.groups import GroupName, UnknownGroup
+from fairsel_fast.inputs.identities import AnyGroups
+from fairsel_fast.inputs.scores import scores_named
+from fairsel_fast.metrics.arguments import Inputs, read_inputs
+from fairsel_fast.metrics.curve_counts import count_at_points
+from fairsel_fast.metrics.result import Result, plain
+from fairsel_fast.metrics.totals import figures_of, fused_figures
+from fairsel_fast.metrics.uncertainty.bootstrap import (
     AREAS,
     Figure,
     Intervals,
@@ -17,17 +25,9 @@ from fairsel_fast.metrics.bootstrap import (
     reported,
     resample,
 )
-from fairsel_fast.metrics.columns import Column
-from fairsel_fast.metrics.curve_counts import count_at_points
-from fairsel_fast.metrics.draws import checked_draws
-from fairsel_fast.metrics.groups import GroupName, UnknownGroup
-from fairsel_fast.metrics.identities import AnyGroups
-from fairsel_fast.metrics.inputs import Inputs, read_inputs
-from fairsel_fast.metrics.permutation import permutation_test
-from fairsel_fast.metrics.result import Result, plain
-from fairsel_fast.metrics.scores import scores_named
-from fairsel_fast.metrics.shares import share_intervals
-from fairsel_fast.metrics.totals import figures_of, fused_figures
+from fairsel_fast.metrics.uncertainty.draws import checked_draws
+from fairsel_fast.metrics.uncertainty.permutation import permutation_test
+from fairsel_fast.metrics.uncertainty.shares import share_intervals
 from fairsel_fast.ops import coverage
 from fairsel_fast.ops.checks import MAX_ROWS, whole_number
 from fairsel_fast.ops.ranked_sums import ranked_areas

@@ -4,29 +4,29 @@ from collections.abc import Sequence
 
 import torch
 
+from fairsel_fast.inputs.columns import Column, as_array, number
+from fairsel_fast.inputs.groups import GroupName, NamedGroups, UnknownGroup
+from fairsel_fast.inputs.identities import AnyGroups
 from fairsel_fast.metrics.areas import CoverageAreas, areas_of
+from fairsel_fast.metrics.arguments import Inputs, read_inputs
 from fairsel_fast.metrics.bias_aucs import BiasAUCs, bias_aucs
-from fairsel_fast.metrics.bootstrap import checked_level
-from fairsel_fast.metrics.columns import Column, as_array, number
 from fairsel_fast.metrics.curve_counts import count_at_points
 from fairsel_fast.metrics.curves import CoverageCurves, curves_of
 from fairsel_fast.metrics.decisions import DecisionCounts, decision_counts
-from fairsel_fast.metrics.difference import ModelDifference, difference
-from fairsel_fast.metrics.falls import Fall, clearest_falls
 from fairsel_fast.metrics.gap_variants import (
     OwnCoverageGap,
     SteadyGap,
     own_coverage_gap,
     steady_gap,
 )
-from fairsel_fast.metrics.groups import GroupName, NamedGroups, UnknownGroup
-from fairsel_fast.metrics.harms import Disparities, Harm, disparities, seldom_flagged
-from fairsel_fast.metrics.identities import AnyGroups
-from fairsel_fast.metrics.inputs import Inputs, read_inputs
 from fairsel_fast.metrics.margins import Margins, margins
 from fairsel_fast.metrics.ranked import Ranked
 from fairsel_fast.metrics.risk import RiskAreas, risk_areas, risk_sums
-from fairsel_fast.metrics.shares import split
+from fairsel_fast.metrics.uncertainty.bootstrap import checked_level
+from fairsel_fast.metrics.uncertainty.difference import ModelDifference, difference
+from fairsel_fast.metrics.uncertainty.falls import Fall, clearest_falls
+from fairsel_fast.metrics.uncertainty.harms import Disparities, Harm, disparities, seldom_flagged
+from fairsel_fast.metrics.uncertainty.shares import split
 from fairsel_fast.ops.checks import MAX_ROWS, whole_number
 from fairsel_fast.ops.core import limit_threads_after_fork
 

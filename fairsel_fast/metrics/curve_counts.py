@@ -6,13 +6,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fairsel_fast.metrics.groups import GroupName
-from fairsel_fast.metrics.inputs import Inputs
+from fairsel_fast.inputs.groups import GroupName
+from fairsel_fast.inputs.scores import scores_named
+from fairsel_fast.metrics.arguments import Inputs
 from fairsel_fast.metrics.ranked import FALSE_NEGATIVE, OTHER_MISTAKE, TRUE_POSITIVE, Ranked
-from fairsel_fast.metrics.scores import scores_named
 from fairsel_fast.ops import coverage
 from fairsel_fast.ops.checks import whole_number
-from fairsel_fast.ops.ranking import MAX_CURVE_CELLS, ScoredRows, check_curve_size
+from fairsel_fast.ops.coverage import MAX_CURVE_CELLS, ScoredRows, check_curve_size
 
 _USUAL_CELLS, _MOST_CELLS, _FEWEST_BUCKETS = 2**21, 2**26, 64  # Points × buckets × groups.
 

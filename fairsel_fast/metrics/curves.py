@@ -1,20 +1,20 @@
 """Accuracy and precision against coverage, overall and by group."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from fairsel_fast.metrics.bootstrap import checked_level
-from fairsel_fast.metrics.columns import Column
+from fairsel_fast.inputs.columns import Column
+from fairsel_fast.inputs.groups import GroupName, UnknownGroup
+from fairsel_fast.inputs.identities import AnyGroups
+from fairsel_fast.metrics.arguments import Inputs, read_inputs
 from fairsel_fast.metrics.curve_counts import checked_points, count_at_points
-from fairsel_fast.metrics.groups import GroupName, UnknownGroup
-from fairsel_fast.metrics.identities import AnyGroups
-from fairsel_fast.metrics.inputs import Inputs, read_inputs
 from fairsel_fast.metrics.result import Result, plain
-from fairsel_fast.metrics.shares import share_bands, split
+from fairsel_fast.metrics.uncertainty.bootstrap import checked_level
+from fairsel_fast.metrics.uncertainty.shares import share_bands, split
 from fairsel_fast.ops.checks import MAX_ROWS, whole_number
 
 
@@ -141,3 +141,28 @@ def _agnostic_accuracy(right: Tensor, wrong: Tensor) -> Tensor:
         counts[:-1, -1:] * (counts[-1] / counts[-1, -1:]).nan_to_num() for counts in (right, wrong)
     )
     return kept_right / (kept_right + kept_wrong)
+
+
+@dataclass(frozen=True, eq=False)
+class OperatingPoint(Result):
+    """One point of CoverageCurves, under its names. The tensors are on the CPU."""
+
+    threshold: float
+    coverage: float
+    accuracy: float
+    precision: float
+    recall: float
+    worst_group_accuracy: float
+    groups: list[GroupName]
+    group_accuracy: Tensor
+    group_agnostic_accuracy: Tensor
+    group_precision: Tensor
+    group_recall: Tensor
+
+
+def operating_point(curves: CoverageCurves, index: int) -> OperatingPoint:
+    figures: dict[str, Any] = {}
+    for name in (each.name for each in fields(OperatingPoint) if each.name != "groups"):
+        value = getattr(curves, name)[..., index].cpu()
+        figures[name] = value if value.dim() else value.item()
+    return OperatingPoint(groups=curves.groups, **figures)

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fairsel_fast.metrics.groups import GroupName, Groups
-from fairsel_fast.metrics.identities import Members
+from fairsel_fast.inputs.groups import GroupName, Groups
+from fairsel_fast.inputs.identities import Members
 from fairsel_fast.metrics.ranked import Ranked
 from fairsel_fast.metrics.result import Result, plain
 

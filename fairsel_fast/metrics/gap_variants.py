@@ -8,8 +8,8 @@ from torch import Tensor
 from fairsel_fast.metrics.ranked import Ranked, gathered
 from fairsel_fast.metrics.result import Result
 from fairsel_fast.metrics.totals import figures_of
+from fairsel_fast.ops.coverage import RIGHT
 from fairsel_fast.ops.rank_rows import rank_rows
-from fairsel_fast.ops.ranking import RIGHT
 
 STEADY_COUNT = 100  # No row then moves a precision by more than 0.01.
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fairsel_fast.metrics.groups import GroupName
-from fairsel_fast.metrics.inputs import Inputs
+from fairsel_fast.inputs.groups import GroupName
+from fairsel_fast.metrics.arguments import Inputs
 from fairsel_fast.metrics.result import Result
-from fairsel_fast.metrics.shares import split
+from fairsel_fast.metrics.uncertainty.shares import split
 from fairsel_fast.ops.checks import whole_number
-from fairsel_fast.ops.ranking import MAX_CURVE_CELLS
+from fairsel_fast.ops.coverage import MAX_CURVE_CELLS
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
-from fairsel_fast.metrics.groups import GroupName, Groups
-from fairsel_fast.metrics.identities import Members
-from fairsel_fast.metrics.scores import Ranking
+from fairsel_fast.inputs.groups import GroupName, Groups
+from fairsel_fast.inputs.identities import Members
+from fairsel_fast.inputs.scores import Ranking
+from fairsel_fast.ops.coverage import OUTCOMES, POSITIVE, RIGHT
 from fairsel_fast.ops.rank_rows import ENDS_RUN, RankedRows, gather_rows, rank_rows
 from fairsel_fast.ops.ranked_sums import ranked_positives
-from fairsel_fast.ops.ranking import OUTCOMES, POSITIVE, RIGHT
 from fairsel_fast.ops.scan_ranked import ScanInput, Totals, scan_ranked
 from fairsel_fast.ops.tally import tally_rows
 

@@ -6,22 +6,22 @@ from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
+from fairsel_fast.inputs.columns import number
+from fairsel_fast.inputs.groups import GroupName
 from fairsel_fast.metrics.areas import CoverageAreas
 from fairsel_fast.metrics.audit import Audit
 from fairsel_fast.metrics.bias_aucs import BiasAUCs
-from fairsel_fast.metrics.bootstrap import checked_level
-from fairsel_fast.metrics.columns import number
+from fairsel_fast.metrics.curves import OperatingPoint, operating_point
 from fairsel_fast.metrics.decisions import DecisionCounts, groups_divide_labels
-from fairsel_fast.metrics.difference import ModelDifference
-from fairsel_fast.metrics.draws import default_draws
-from fairsel_fast.metrics.falls import Fall
 from fairsel_fast.metrics.gap_variants import OwnCoverageGap, SteadyGap
-from fairsel_fast.metrics.groups import GroupName
-from fairsel_fast.metrics.harms import Disparities, Harm
-from fairsel_fast.metrics.operating_point import OperatingPoint, operating_point
 from fairsel_fast.metrics.result import plain
 from fairsel_fast.metrics.risk import RiskAreas
-from fairsel_fast.metrics.shuffled_weights import UnshuffledWeights
+from fairsel_fast.metrics.uncertainty.bootstrap import checked_level
+from fairsel_fast.metrics.uncertainty.difference import ModelDifference
+from fairsel_fast.metrics.uncertainty.draws import default_draws
+from fairsel_fast.metrics.uncertainty.falls import Fall
+from fairsel_fast.metrics.uncertainty.harms import Disparities, Harm
+from fairsel_fast.metrics.uncertainty.permutation import UnshuffledWeights
 
 __all__ = ["AuditFigures", "Rival", "default_draws", "measure"]
 

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from fairsel_fast.ops.ranking import POSITIVE, RIGHT
+from fairsel_fast.ops.coverage import POSITIVE, RIGHT
 from fairsel_fast.ops.scan_ranked import Totals
 
 Array: TypeAlias = NDArray[np.float64]

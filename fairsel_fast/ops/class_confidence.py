@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from fairsel_fast.ops.checks import MAX_CLASSES, check_between, checked
-from fairsel_fast.ops.core import FLOAT_DTYPES, address, array, launch
-from fairsel_fast.ops.registry import define_op
+from fairsel_fast.ops.core import FLOAT_DTYPES, address, array, define_op, launch
 
 
 def _empty(logits: Tensor) -> tuple[Tensor, Tensor]:
@@ -30,7 +29,7 @@ def _kernel(logits: Tensor) -> tuple[Tensor, Tensor]:
     return confidence, predictions
 
 
-def class_confidence_twin(logits: Tensor) -> tuple[Tensor, Tensor]:
+def class_confidence_fallback(logits: Tensor) -> tuple[Tensor, Tensor]:
     def lead(ahead: Tensor, behind: Tensor) -> Tensor:
         return (ahead - behind).masked_fill(ahead == behind, 0.0)  # Equal infinities tie.
 
@@ -44,6 +43,6 @@ def class_confidence_twin(logits: Tensor) -> tuple[Tensor, Tensor]:
 class_confidence = define_op(
     "class_confidence(Tensor logits) -> (Tensor, Tensor)",
     kernel=_kernel,
-    twin=class_confidence_twin,
+    fallback=class_confidence_fallback,
     fake=_empty,
 )

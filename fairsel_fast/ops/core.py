@@ -1,8 +1,10 @@
-"""Loads the compiled core, and passes it tensors as plain addresses."""
+"""Loads the compiled core, passes it tensors as plain addresses, and registers ops."""
 
 import functools
 import hashlib
 import os
+import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -119,3 +121,43 @@ def backend_info() -> dict[str, Any]:
         "cuda_architectures": _core.cuda.architectures.split() if built else [],
         "cuda_device": torch.cuda.get_device_name(index) if torch.cuda.is_available() else None,
     }
+
+
+LIBRARY = torch.library.Library("fairsel_fast", "DEF")
+
+Implementation = Callable[..., Any]
+
+
+@functools.cache
+def _warn_once(device_type: str, reason: str) -> None:
+    warnings.warn(
+        f"Using plain PyTorch, which is slower, for {device_type} tensors: {reason}.", stacklevel=2
+    )
+
+
+def define_op(
+    schema: str, *, kernel: Implementation, fallback: Implementation, fake: Implementation
+) -> Implementation:
+    """Registers and returns an op, whose first argument must be a tensor.
+
+    The kernel serves the CPU and CUDA, and the plain PyTorch `fallback` any other device.
+    """
+
+    def without_kernel(
+        first: Tensor, *rest: object, reason: str = "it has no kernel for them"
+    ) -> Any:
+        _warn_once(first.device.type, reason)
+        return fallback(first, *rest)
+
+    def on_cuda(first: Tensor, *rest: object) -> Any:
+        # With the first argument on the CPU, the kernel's own check reports the mix of devices.
+        problem = first.is_cuda and cuda_problem(first.get_device())
+        return without_kernel(first, *rest, reason=problem) if problem else kernel(first, *rest)
+
+    name = LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+    LIBRARY.impl(name, kernel, "CPU")
+    LIBRARY.impl(name, on_cuda, "CUDA")
+    LIBRARY.impl(name, without_kernel, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"fairsel_fast::{name}", fake, lib=LIBRARY)
+    op: Implementation = getattr(torch.ops.fairsel_fast, name).default
+    return op

@@ -13,11 +13,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from fairsel_fast.ops import coverage_twin
+from fairsel_fast.ops import coverage
 from fairsel_fast.ops.checks import MAX_GROUPS, check_between, checked, explain_refusal
-from fairsel_fast.ops.core import address, array, launch
-from fairsel_fast.ops.ranking import OUTCOMES, ScoredRows
-from fairsel_fast.ops.registry import define_op
+from fairsel_fast.ops.core import address, array, define_op, launch
+from fairsel_fast.ops.coverage import OUTCOMES, ScoredRows
 
 ENDS_RUN = 4
 MAX_RANKED_ROWS = 2**30  # A row's index shares 32 bits with its outcome.
@@ -113,8 +112,8 @@ def _kernel(*arguments: Any) -> tuple[Tensor, ...]:
     return outputs
 
 
-def rank_rows_twin(*arguments: Any) -> tuple[Tensor, ...]:
-    confidence, tags, accepted = coverage_twin.sort_rows(_indexed(_ungrouped(*arguments)))
+def rank_rows_fallback(*arguments: Any) -> tuple[Tensor, ...]:
+    confidence, tags, accepted = coverage.sorted_in_torch(_indexed(_ungrouped(*arguments)))
     flags = (tags % OUTCOMES).to(torch.uint8)
     flags[accepted - 1] += ENDS_RUN
     return (tags // OUTCOMES).int(), confidence.double(), flags
@@ -135,7 +134,7 @@ def _gather_kernel(column: Tensor, order: Tensor) -> Tensor:
     return out
 
 
-def gather_rows_twin(column: Tensor, order: Tensor) -> Tensor:
+def gather_rows_fallback(column: Tensor, order: Tensor) -> Tensor:
     """An index that is out of range takes the last row."""
     return column[order.where(order >= 0, len(column)).clamp(max=len(column) - 1)]
 
@@ -143,7 +142,7 @@ def gather_rows_twin(column: Tensor, order: Tensor) -> Tensor:
 gather_rows = define_op(
     "gather_rows(Tensor column, Tensor order) -> Tensor",
     kernel=_gather_kernel,
-    twin=gather_rows_twin,
+    fallback=gather_rows_fallback,
     fake=_empty_column,
 )
 
@@ -151,6 +150,6 @@ rank_rows = define_op(
     "rank_rows(Tensor scores, Tensor labels, Tensor? predictions, str rule, float cut, "
     "int num_classes, int positive_class) -> (Tensor, Tensor, Tensor)",
     kernel=_kernel,
-    twin=rank_rows_twin,
+    fallback=rank_rows_fallback,
     fake=_empty,
 )

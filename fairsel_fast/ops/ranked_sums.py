@@ -21,12 +21,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from fairsel_fast.ops import coverage_twin
+from fairsel_fast.ops import coverage
 from fairsel_fast.ops.checks import MAX_ROWS, check_between
-from fairsel_fast.ops.core import address, launch
+from fairsel_fast.ops.core import address, define_op, launch
+from fairsel_fast.ops.coverage import OUTCOMES, POSITIVE, RIGHT
 from fairsel_fast.ops.rank_rows import RANKED_SCHEMA, RankedRows
-from fairsel_fast.ops.ranking import OUTCOMES, POSITIVE, RIGHT
-from fairsel_fast.ops.registry import define_op
 from fairsel_fast.ops.tally import tally_rows
 
 
@@ -75,7 +74,7 @@ def _areas_kernel(*arguments: Any) -> tuple[Tensor, Tensor]:
     return areas, counts
 
 
-def ranked_areas_twin(*arguments: Any) -> tuple[Tensor, Tensor]:
+def ranked_areas_fallback(*arguments: Any) -> tuple[Tensor, Tensor]:
     (flags, groups, count, _), confidence = _checked_areas(*arguments)
     assert groups is not None
     groups, predictions = (
@@ -84,7 +83,7 @@ def ranked_areas_twin(*arguments: Any) -> tuple[Tensor, Tensor]:
     )
     columns = confidence, (predictions == flags & RIGHT).byte(), groups, predictions
     settings = "confidence", 0.0, 2, 1, 0, count + 1, count, arguments[-1]
-    return coverage_twin.coverage_areas(*columns, *settings)
+    return coverage.coverage_areas_fallback(*columns, *settings)
 
 
 def _empty_pairs(*arguments: Any) -> Tensor:
@@ -100,7 +99,7 @@ def _pairs_kernel(*arguments: Any) -> Tensor:
     return sums
 
 
-def ranked_pairs_twin(*arguments: Any) -> Tensor:
+def ranked_pairs_fallback(*arguments: Any) -> Tensor:
     rows = RankedRows(*arguments[:4]).checked()
     rated = rows.column("rated", arguments[4], torch.bool)
     outcomes = torch.arange(OUTCOMES, device=rows.flags.device)
@@ -127,7 +126,7 @@ def _risk_kernel(flags: Tensor, weights: Tensor | None, max_risk: float) -> Tens
     return sums
 
 
-def ranked_risk_twin(flags: Tensor, weights: Tensor | None, max_risk: float) -> Tensor:
+def ranked_risk_fallback(flags: Tensor, weights: Tensor | None, max_risk: float) -> Tensor:
     rows = RankedRows(flags, weights=weights).checked()
     accepted = _at_run_bounds(rows, rows.all_weights())
     errors = _at_run_bounds(rows, rows.all_weights() * (flags & RIGHT == 0))
@@ -167,7 +166,7 @@ def _positives_kernel(*arguments: Any) -> tuple[Tensor, ...]:
     return starts, *outputs
 
 
-def ranked_positives_twin(*arguments: Any) -> tuple[Tensor, ...]:
+def ranked_positives_fallback(*arguments: Any) -> tuple[Tensor, ...]:
     rows = RankedRows(*arguments).checked()
     places = [(member & (rows.flags & POSITIVE > 0)).nonzero()[:, 0] for member in rows.members()]
     running = [_at_run_bounds(rows, rows.all_weights() * member) for member in rows.members()]
@@ -184,27 +183,27 @@ ranked_areas = define_op(
     "ranked_areas(Tensor flags, Tensor groups, int num_groups, Tensor confidence, int min_count)"
     " -> (Tensor, Tensor)",
     kernel=_areas_kernel,
-    twin=ranked_areas_twin,
+    fallback=ranked_areas_fallback,
     fake=_empty_areas,
 )
 
 ranked_pairs = define_op(
     f"ranked_pairs({RANKED_SCHEMA}, Tensor? rated) -> Tensor",
     kernel=_pairs_kernel,
-    twin=ranked_pairs_twin,
+    fallback=ranked_pairs_fallback,
     fake=_empty_pairs,
 )
 
 ranked_risk = define_op(
     "ranked_risk(Tensor flags, Tensor? weights, float max_risk) -> Tensor",
     kernel=_risk_kernel,
-    twin=ranked_risk_twin,
+    fallback=ranked_risk_fallback,
     fake=_empty_risk,
 )
 
 ranked_positives = define_op(
     f"ranked_positives({RANKED_SCHEMA}) -> (Tensor, Tensor, Tensor, Tensor)",
     kernel=_positives_kernel,
-    twin=ranked_positives_twin,
+    fallback=ranked_positives_fallback,
     fake=_positives_fake,
 )

@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 
 from fairsel_fast.ops import checks
-from fairsel_fast.ops.core import address, launch
+from fairsel_fast.ops.core import address, define_op, launch
+from fairsel_fast.ops.coverage import POSITIVE, RIGHT
 from fairsel_fast.ops.rank_rows import ENDS_RUN, RankedRows
-from fairsel_fast.ops.ranking import POSITIVE, RIGHT
-from fairsel_fast.ops.registry import define_op
 from fairsel_fast.ops.shuffle_blocks import check_draws, folded, random_words
 
 MAX_SCAN_CELLS = 2**25  # Groups times draws, in one call.
@@ -139,7 +138,7 @@ def copies_of_rows(rows: Tensor, seed: int, draws: Tensor) -> Tensor:
     return torch.bucketize(-word, -word.new_tensor(_TAILS))
 
 
-def scan_ranked_twin(*arguments: Any) -> Tensor:
+def scan_ranked_fallback(*arguments: Any) -> Tensor:
     rows = ScanInput(*arguments).checked()
     copies = rows.flags.new_ones((rows.draws, len(rows.flags)), dtype=torch.float64)
     weights, right = copies[0] if rows.weights is None else rows.weights, rows.flags & RIGHT
@@ -186,6 +185,6 @@ scan_ranked = define_op(
     "Tensor? levels, Tensor? order, int seed, int first_draw, Tensor? sources, "
     "float wrong_factor, int draws) -> Tensor",
     kernel=_kernel,
-    twin=scan_ranked_twin,
+    fallback=scan_ranked_fallback,
     fake=_empty,
 )

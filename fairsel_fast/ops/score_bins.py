@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from fairsel_fast.ops import checks
-from fairsel_fast.ops.core import address, array, launch
-from fairsel_fast.ops.registry import define_op
+from fairsel_fast.ops.core import address, array, define_op, launch
 
 MAX_BIN_CELLS = 2**25  # Groups times bins.
 
@@ -52,7 +51,7 @@ def _kernel(*arguments: Any) -> tuple[Tensor, Tensor]:
     return counts, sums
 
 
-def score_bins_twin(*arguments: Any) -> tuple[Tensor, Tensor]:
+def score_bins_fallback(*arguments: Any) -> tuple[Tensor, Tensor]:
     rows = _BinnedRows(*arguments).checked()
     rows.check_values()
     scores = rows.scores.double().sigmoid() if rows.are_logits else rows.scores.double()
@@ -68,6 +67,6 @@ score_bins = define_op(
     "score_bins(Tensor scores, Tensor labels, Tensor groups, bool are_logits, int first_group, "
     "int num_groups, int bins) -> (Tensor, Tensor)",
     kernel=_kernel,
-    twin=score_bins_twin,
+    fallback=score_bins_fallback,
     fake=_empty,
 )

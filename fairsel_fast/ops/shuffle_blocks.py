@@ -9,9 +9,8 @@ import torch
 from torch import Tensor
 
 from fairsel_fast.ops.checks import check_between, checked
-from fairsel_fast.ops.core import address, launch
+from fairsel_fast.ops.core import address, define_op, launch
 from fairsel_fast.ops.rank_rows import MAX_RANKED_ROWS
-from fairsel_fast.ops.registry import define_op
 
 MAX_DRAWS = 10**6
 MAX_SEED = 2**63 - 1
@@ -60,6 +59,6 @@ def _through_cpu(starts: Tensor, *rest: Any) -> Tensor:
 shuffle_blocks = define_op(
     "shuffle_blocks(Tensor starts, int rows, int seed, int first_draw, int draws) -> Tensor",
     kernel=_kernel,
-    twin=_through_cpu,
+    fallback=_through_cpu,
     fake=_empty,
 )

@@ -12,10 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fairsel_fast.ops import sufficiency_twin
+from fairsel_fast.ops import sufficiency_fallback
 from fairsel_fast.ops.checks import checked, explain_refusal
-from fairsel_fast.ops.core import address, launch
-from fairsel_fast.ops.registry import define_op
+from fairsel_fast.ops.core import address, define_op, launch
 from fairsel_fast.ops.sufficiency_batch import SCHEMA, Batch
 
 # The most residuals that backward holds at once, where it has to compute them again.
@@ -143,7 +142,7 @@ def _run_backward_in_chunks(
 sufficiency = define_op(
     f"sufficiency({SCHEMA}) -> (Tensor, Tensor, Tensor, Tensor)",
     kernel=_forward_kernel,
-    twin=sufficiency_twin.sufficiency,
+    fallback=sufficiency_fallback.sufficiency,
     fake=_forward_fake,
 )
 
@@ -151,6 +150,6 @@ sufficiency_backward = define_op(
     f"sufficiency_backward({SCHEMA}, Tensor? grad_penalty, Tensor? grad_head_loss, Tensor scale, "
     "Tensor residuals, bool want_features, bool want_heads) -> Tensor[]",
     kernel=_backward_kernel,
-    twin=sufficiency_twin.sufficiency_backward,
+    fallback=sufficiency_fallback.sufficiency_backward,
     fake=_backward_fake,
 )

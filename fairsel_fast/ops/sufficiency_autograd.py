@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from fairsel_fast.ops import sufficiency as ops
-from fairsel_fast.ops import sufficiency_twin
-from fairsel_fast.ops.registry import LIBRARY
+from fairsel_fast.ops import sufficiency_fallback
+from fairsel_fast.ops.core import LIBRARY
 
 Gradients = tuple[Tensor | None, ...]
 
@@ -29,7 +29,7 @@ def input_gradients(
     features, heads = wanted_gradients(ctx, penalty, head_loss)
     # Gradients are enabled here only under create_graph, which needs a differentiable backward.
     run = (
-        sufficiency_twin.sufficiency_backward
+        sufficiency_fallback.sufficiency_backward
         if torch.is_grad_enabled()
         else ops.sufficiency_backward
     )

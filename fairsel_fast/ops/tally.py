@@ -17,9 +17,8 @@ import torch
 from torch import Tensor
 
 from fairsel_fast.ops.checks import check_between, checked
-from fairsel_fast.ops.core import address, launch
+from fairsel_fast.ops.core import address, define_op, launch
 from fairsel_fast.ops.rank_rows import RANKED_SCHEMA, RankedRows
-from fairsel_fast.ops.registry import define_op
 from fairsel_fast.ops.shuffle_blocks import MAX_SEED, random_words
 
 MAX_TALLY_CELLS = 2**30
@@ -68,7 +67,7 @@ def _rows_kernel(*arguments: Any) -> Tensor:
     return _filled("tally_rows", rows, ends, shape, kinds, address(units), buckets, seed)
 
 
-def tally_rows_twin(*arguments: Any) -> Tensor:
+def tally_rows_fallback(*arguments: Any) -> Tensor:
     rows, ends, kinds, units, buckets, seed = _checked_rows(*arguments)
     cells = _step_of_rows(rows, ends) * buckets
     if units is not None:
@@ -102,7 +101,7 @@ def _windows_kernel(*arguments: Any) -> Tensor:
     return _filled("tally_windows", rows, ends, _windows_shape(*arguments), *windows)
 
 
-def tally_windows_twin(*arguments: Any) -> Tensor:
+def tally_windows_fallback(*arguments: Any) -> Tensor:
     rows, ends, offsets, values, width = _checked_windows(*arguments)
     windows = values.unfold(0, width, 1)[offsets.clamp(0, len(values) - width)]
     terms, steps = rows.all_weights()[:, None] * windows, _step_of_rows(rows, ends)
@@ -114,7 +113,7 @@ tally_rows = define_op(
     f"tally_rows({RANKED_SCHEMA}, Tensor ends, int kinds, Tensor? units, int buckets, int seed)"
     " -> Tensor",
     kernel=_rows_kernel,
-    twin=tally_rows_twin,
+    fallback=tally_rows_fallback,
     fake=lambda *given: given[0].new_empty(_rows_shape(*given), dtype=torch.float64),
 )
 
@@ -122,6 +121,6 @@ tally_windows = define_op(
     f"tally_windows({RANKED_SCHEMA}, Tensor ends, Tensor offsets, Tensor values, int width)"
     " -> Tensor",
     kernel=_windows_kernel,
-    twin=tally_windows_twin,
+    fallback=tally_windows_fallback,
     fake=lambda *given: given[0].new_empty(_windows_shape(*given), dtype=torch.float64),
 )

@@ -9,7 +9,7 @@ from rich.text import Text
 from fairsel_fast.common.wording import figure, first_few, printable
 from fairsel_fast.decisions.calibration_effect import Changes, Effect
 from fairsel_fast.decisions.calibrator import GroupCalibrator
-from fairsel_fast.metrics.groups import GroupName
+from fairsel_fast.inputs.groups import GroupName
 from fairsel_fast.report.tables import figures_table
 
 COUNTS = {

@@ -1,6 +1,7 @@
 """One training loop, the methods that plug into it, and the folder that a run leaves."""
 
-from fairsel_fast.data.splits import UNKNOWN, Split, Splits
+from fairsel_fast.data.splits import Split, Splits
+from fairsel_fast.tables.names import UNKNOWN
 from fairsel_fast.training.comparison import compare
 from fairsel_fast.training.comparison_calibrated import Calibrated
 from fairsel_fast.training.comparison_results import Comparison

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from fairsel_fast.data.sources import Progress, Resources
-from fairsel_fast.data.splits import UNKNOWN, Split, Splits
+from fairsel_fast.data.splits import Split, Splits
 from fairsel_fast.metrics import NamedGroups
+from fairsel_fast.tables.names import UNKNOWN
 from fairsel_fast.training.cluster import choose_device
 from fairsel_fast.training.comparison_results import Trial
 from fairsel_fast.training.engine import Engine

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from fairsel_fast.data.splits import UNKNOWN, Names
+from fairsel_fast.data.splits import Names
 from fairsel_fast.metrics import ScoreGaps, score_gaps
+from fairsel_fast.tables.names import UNKNOWN
 
 # Raised only when a key of `Comparison.to_dict` changes its meaning.
 FORMAT = 1

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fairsel_fast.data.splits import UNKNOWN, Split, Splits
+from fairsel_fast.data.splits import Split, Splits
 from fairsel_fast.metrics import CoverageAreas, coverage_areas, score_gaps
+from fairsel_fast.tables.names import UNKNOWN
 
 HEADLINES = ("accuracy", "accuracy_area", "precision_gap_area", "precision_gap_coverage")
 # The heaviest row is counted this often when rows are reweighted.

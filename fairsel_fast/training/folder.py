@@ -15,8 +15,9 @@ from torch import nn
 
 from fairsel_fast import __version__
 from fairsel_fast.common.atomic import PARTIAL, atomic
-from fairsel_fast.data.splits import UNKNOWN, Names, Splits
-from fairsel_fast.data.spreadsheets import inert
+from fairsel_fast.data.splits import Names, Splits
+from fairsel_fast.tables.names import UNKNOWN
+from fairsel_fast.tables.spreadsheets import inert
 from fairsel_fast.training import saved
 from fairsel_fast.training.checkpoint import Checkpoint, read_tensors, write_tensors
 from fairsel_fast.training.evaluation import Evaluation

@@ -13,11 +13,11 @@ from torch import Tensor
 from fairsel_fast.data.new_rows import open_table, read_inputs
 from fairsel_fast.data.sources import LazyInputs, Progress, Resources, no_progress
 from fairsel_fast.data.splits import Split
-from fairsel_fast.data.table import Table
-from fairsel_fast.data.writer import check_new_file, write_with_columns
 from fairsel_fast.decisions.rule import ThresholdRule, name_decisions, tally_decisions
 from fairsel_fast.metrics.decisions import DECISIONS
 from fairsel_fast.ops.class_confidence import class_confidence
+from fairsel_fast.tables.table import Table
+from fairsel_fast.tables.writer import check_new_file, write_with_columns
 from fairsel_fast.training.cluster import choose_device, default_device
 from fairsel_fast.training.engine import Engine
 from fairsel_fast.training.loop import predict

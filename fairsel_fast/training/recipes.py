@@ -23,8 +23,8 @@ from fairsel_fast.data import (
     user_table,
 )
 from fairsel_fast.data.extras import encoder_name
-from fairsel_fast.data.formats import is_table
 from fairsel_fast.data.splits import Splits
+from fairsel_fast.tables.formats import is_table
 from fairsel_fast.training.backbone import fine_tuned
 from fairsel_fast.training.cluster import default_device
 from fairsel_fast.training.methods import METHODS
@@ -56,7 +56,7 @@ def one_layer(preprocessing: Mapping[str, Any], classes: int) -> Classifier:
 
 
 def elu_layers(*widths: int) -> Callable[[Mapping[str, Any], int], Classifier]:
-    """The plain twin of the Gaussian network with these hidden layers."""
+    """The plain fallback of the Gaussian network with these hidden layers."""
     return lambda facts, classes: perceptron(facts["width"], widths, classes, torch.nn.ELU)
 
 

@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fairsel_fast.data.files import open_text
-from fairsel_fast.data.splits import UNKNOWN, Names
-from fairsel_fast.data.spreadsheets import inert
+from fairsel_fast.data.splits import Names
+from fairsel_fast.tables.files import open_text
+from fairsel_fast.tables.names import UNKNOWN
+from fairsel_fast.tables.spreadsheets import inert
 from fairsel_fast.training.checkpoint import read_tensors, under
 from fairsel_fast.training.methods import METHODS
 from fairsel_fast.training.methods.base import Method

@@ -10,8 +10,8 @@ from generated import on, predictions
 from scipy.stats import binomtest
 
 import fairsel_fast as fs
-from fairsel_fast.metrics import bootstrap, permutation
 from fairsel_fast.metrics.summary import measure
+from fairsel_fast.metrics.uncertainty import bootstrap, permutation
 
 
 def by_definition(labels, predicted, accepted, chosen, figure, positive, weights):

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import fairsel_fast as fs
-from fairsel_fast.metrics import identities
-from fairsel_fast.metrics.identities import read_any_groups
+from fairsel_fast.inputs import identities
+from fairsel_fast.inputs.identities import read_any_groups
 
 CPU = torch.device("cpu")
 

@@ -9,7 +9,7 @@ from generated import batch, on, predictions, relative_error
 from torch.utils.checkpoint import checkpoint
 
 import fairsel_fast as fs
-from fairsel_fast.ops import registry
+from fairsel_fast.ops import core
 
 OPS = torch.ops.fairsel_fast
 LEAVES = ("features", "weight", "bias")
@@ -119,10 +119,10 @@ def test_autocast_keeps_the_heads_and_losses_in_float32(device, dtype):
         assert 0 < relative_error(mixed, full) < 0.03
 
 
-def test_a_device_without_a_kernel_gets_the_twin_and_one_warning():
+def test_a_device_without_a_kernel_gets_the_fallback_and_one_warning():
     arguments = *batch(12, 8, 3, 1).values(), -100, "mean", False
     expected = OPS.sufficiency(*arguments)
-    registry._warn_once.cache_clear()
+    core._warn_once.cache_clear()
     as_another_device = torch.DispatchKeySet(torch.DispatchKey.XPU)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

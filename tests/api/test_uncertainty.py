@@ -10,7 +10,7 @@ import torch
 from generated import on, predictions
 
 import fairsel_fast as fs
-from fairsel_fast.metrics import draws
+from fairsel_fast.metrics.uncertainty import draws
 
 
 def test_a_seed_fixes_the_result_whatever_the_threads_chunks_and_device(

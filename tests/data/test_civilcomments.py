@@ -5,8 +5,8 @@ import torch
 
 from fairsel_fast.data import civilcomments
 from fairsel_fast.data.sources import Resources
-from fairsel_fast.data.splits import UNKNOWN
 from fairsel_fast.data.text_encoder import TextEncoder
+from fairsel_fast.tables.names import UNKNOWN
 
 ROWS = downloads.comments()
 

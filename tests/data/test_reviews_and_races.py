@@ -9,8 +9,8 @@ from commands import fairsel, parsed
 
 from fairsel_fast.data import amazon, toxic_race
 from fairsel_fast.data.sources import Resources
-from fairsel_fast.data.splits import UNKNOWN
 from fairsel_fast.data.text_encoder import DISTILBERT, TextEncoder
+from fairsel_fast.tables.names import UNKNOWN
 from fairsel_fast.training import read_run
 
 RACES = ["asian", "black", "latino", "other_race_or_ethnicity", "white"]

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 from commands import parsed
 
-from fairsel_fast.data.predictions import Predictions
+from fairsel_fast.tables.predictions import Predictions
 
 ROWS, NAMES = 300, [f"is_{j}" for j in range(35)]
 _rng = np.random.default_rng(0)

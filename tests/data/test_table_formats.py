@@ -11,9 +11,9 @@ import numpy as np
 import polars
 import pytest
 
-from fairsel_fast.data.header import matching
-from fairsel_fast.data.predictions.fractions import at_least
-from fairsel_fast.data.table import Table
+from fairsel_fast.tables.header import matching
+from fairsel_fast.tables.predictions.fractions import at_least
+from fairsel_fast.tables.table import Table
 
 COLUMNS = {"label": [1, 0, 1], "group": ["a", "é", "a"], "score": [0.1, -1.5, 1 + 2**-52]}
 ROWS = [dict(zip(COLUMNS, row, strict=True)) for row in zip(*COLUMNS.values(), strict=True)]

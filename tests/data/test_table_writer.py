@@ -8,10 +8,10 @@ from full_disk import room_for
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fairsel_fast.data.files import open_text
-from fairsel_fast.data.spreadsheets import inert
-from fairsel_fast.data.table import Table
-from fairsel_fast.data.writer import write_with_columns
+from fairsel_fast.tables.files import open_text
+from fairsel_fast.tables.spreadsheets import inert
+from fairsel_fast.tables.table import Table
+from fairsel_fast.tables.writer import write_with_columns
 
 HOSTILE = ["=1+1", "<b>x</b>", 'a"; DROP TABLE cells; --', "it's", "@x", "-x", "#a,b\r\nc", "$path"]
 

@@ -5,7 +5,7 @@ import torch
 
 from fairsel_fast.data import user_table
 from fairsel_fast.data.sources import Resources
-from fairsel_fast.data.splits import UNKNOWN
+from fairsel_fast.tables.names import UNKNOWN
 
 ROWS = downloads.people()
 

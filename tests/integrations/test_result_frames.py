@@ -8,8 +8,8 @@ import pytest
 from rich.cells import cell_len
 
 import fairsel_fast as fs
-from fairsel_fast.metrics.falls import Fall
-from fairsel_fast.metrics.operating_point import operating_point
+from fairsel_fast.metrics.curves import operating_point
+from fairsel_fast.metrics.uncertainty.falls import Fall
 
 NAMES = ["\x1b[2J\n", "<b>$1 & $2</b>", "日本"]
 rng = np.random.default_rng(0)

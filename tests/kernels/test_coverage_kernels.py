@@ -1,4 +1,4 @@
-"""The coverage kernels against the brute-force reference and the twin."""
+"""The coverage kernels against the brute-force reference and the fallback."""
 
 import math
 
@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fairsel_fast as fs
-from fairsel_fast.ops import coverage, coverage_twin
-from fairsel_fast.ops.class_confidence import class_confidence, class_confidence_twin
+from fairsel_fast.ops import coverage
+from fairsel_fast.ops.class_confidence import class_confidence, class_confidence_fallback
 
 native_only = pytest.mark.native_only
 
@@ -118,26 +118,26 @@ def op_arguments(labels, groups, scores, rule="margin", cut=0.0):
     return scores, labels, groups, None, rule, cut, 2, 1, 0, int(groups.max()) + 1, -1
 
 
-def check_against_twin(arguments):
+def check_against_fallback(arguments):
     areas, counts = coverage.coverage_areas(*arguments, 2)
-    twin_areas, twin_counts = coverage_twin.coverage_areas(*arguments, 2)
-    torch.testing.assert_close(areas, twin_areas, rtol=0, atol=1e-12, equal_nan=True)
-    assert torch.equal(counts, twin_counts)
+    fallback_areas, fallback_counts = coverage.coverage_areas_fallback(*arguments, 2)
+    torch.testing.assert_close(areas, fallback_areas, rtol=0, atol=1e-12, equal_nan=True)
+    assert torch.equal(counts, fallback_counts)
     for points in (0, 33):
         confidence, counts = coverage.coverage_curves(*arguments, points)
-        twin_confidence, twin_counts = coverage_twin.coverage_curves(*arguments, points)
-        torch.testing.assert_close(confidence, twin_confidence, rtol=0, atol=1e-12)
-        assert torch.equal(counts, twin_counts)
+        fallback_confidence, fallback_counts = coverage.coverage_curves_fallback(*arguments, points)
+        torch.testing.assert_close(confidence, fallback_confidence, rtol=0, atol=1e-12)
+        assert torch.equal(counts, fallback_counts)
 
 
 @pytest.mark.parametrize(
     ("rule", "cut"),
     [("margin", 0), ("probability", 0), ("margin_from_cut", 0.3), ("probability_from_cut", 0.3)],
 )
-def test_twin_agrees_on_each_rule(device, rule, cut):
+def test_fallback_agrees_on_each_rule(device, rule, cut):
     labels, groups, logits = on(device, predictions(9000, distinct=2000))
     scores = logits.sigmoid() if rule.startswith("probability") else logits
-    check_against_twin(op_arguments(labels, groups, scores, rule, cut))
+    check_against_fallback(op_arguments(labels, groups, scores, rule, cut))
 
 
 def shaped(logits, shape):
@@ -159,9 +159,11 @@ SHAPES = ["smooth", "sorted", "equal", "one_spike", "narrow_cluster", "every_exp
 @native_only
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64])
 @pytest.mark.parametrize("shape", SHAPES)
-def test_large_inputs_match_the_twin(device, dtype, shape):
+def test_large_inputs_match_the_fallback(device, dtype, shape):
     labels, groups, logits = predictions(200_003, dtype=torch.float64)
-    check_against_twin(op_arguments(*on(device, (labels, groups, shaped(logits, shape).to(dtype)))))
+    check_against_fallback(
+        op_arguments(*on(device, (labels, groups, shaped(logits, shape).to(dtype))))
+    )
 
 
 @native_only
@@ -229,7 +231,7 @@ def test_no_rows(device):
     assert fs.coverage_curves(labels, groups, logits=logits, points=3).accuracy.isnan().sum() == 3
 
 
-@pytest.mark.parametrize("implementation", [class_confidence, class_confidence_twin])
+@pytest.mark.parametrize("implementation", [class_confidence, class_confidence_fallback])
 def test_class_confidence_at_ties_and_infinities(device, implementation):
     inf, half_log_2 = math.inf, math.log(2) / 2
     rows = [[1, 1, 1], [0, inf, inf], [-inf, -inf, -inf], [0, inf, 0], [-inf, -inf, 2]]
@@ -243,4 +245,4 @@ def test_rows_with_the_same_logits_in_any_order_tie(device):
     logits = torch.randn(9, dtype=torch.float64)[torch.rand(300, 9).argsort(1)].to(device)
     confidence, _ = class_confidence(logits)
     assert len(confidence.unique()) == 1
-    torch.testing.assert_close(confidence, class_confidence_twin(logits)[0], rtol=0, atol=1e-14)
+    torch.testing.assert_close(confidence, class_confidence_fallback(logits)[0], rtol=0, atol=1e-14)

@@ -1,4 +1,4 @@
-"""The ops that rank, shuffle and scan rows, against the brute-force reference and their twins."""
+"""The ops that rank, shuffle and scan rows, against the reference and their fallbacks."""
 
 import itertools
 import math
@@ -13,9 +13,14 @@ from hypothesis import strategies as st
 from reference_audit import Rows
 
 import fairsel_fast as fs
-from fairsel_fast.metrics.bootstrap import RESAMPLED, resample
-from fairsel_fast.ops.rank_rows import rank_rows, rank_rows_twin
-from fairsel_fast.ops.scan_ranked import ScanInput, copies_of_rows, scan_ranked, scan_ranked_twin
+from fairsel_fast.metrics.uncertainty.bootstrap import RESAMPLED, resample
+from fairsel_fast.ops.rank_rows import rank_rows, rank_rows_fallback
+from fairsel_fast.ops.scan_ranked import (
+    ScanInput,
+    copies_of_rows,
+    scan_ranked,
+    scan_ranked_fallback,
+)
 from fairsel_fast.ops.shuffle_blocks import shuffle_blocks
 
 native_only = pytest.mark.native_only
@@ -24,7 +29,7 @@ MARGIN = None, "margin", 0.0, 2, 1
 
 def scan_input(rows, count, overlap, distinct=None, **fields):
     labels, groups, logits = predictions(rows, count + 1, distinct)
-    order, _, flags = rank_rows_twin(logits, labels, *MARGIN)
+    order, _, flags = rank_rows_fallback(logits, labels, *MARGIN)
     ids = (groups - 1).int()
     if overlap:
         member = np.zeros((rows, -(-count // 32) * 32), bool)
@@ -35,7 +40,7 @@ def scan_input(rows, count, overlap, distinct=None, **fields):
 
 def check_scan(device, rows):
     found = scan_ranked(*on(device, rows)).cpu()
-    torch.testing.assert_close(found, scan_ranked_twin(*rows), rtol=1e-11, atol=1e-9)
+    torch.testing.assert_close(found, scan_ranked_fallback(*rows), rtol=1e-11, atol=1e-9)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -43,7 +48,7 @@ def check_scan(device, rows):
 def test_ranks_equal_a_stable_sort(device, dtype, rows):
     labels, _, logits = predictions(rows, distinct=200, dtype=dtype)
     found = rank_rows(*on(device, [logits, labels]), *MARGIN)
-    torch.testing.assert_close(on("cpu", found), rank_rows_twin(logits, labels, *MARGIN))
+    torch.testing.assert_close(on("cpu", found), rank_rows_fallback(logits, labels, *MARGIN))
 
 
 @native_only
@@ -53,7 +58,7 @@ def test_ties_keep_their_order_in_a_bucket_too_large_for_the_spare_memory(set_th
     labels, _, logits = predictions(300_000)
     logits[:200_000] = 1 + torch.randint(40, (200_000,)) * 2.0**-23
     found = rank_rows(logits, labels, *MARGIN)
-    torch.testing.assert_close(found, rank_rows_twin(logits, labels, *MARGIN), rtol=0, atol=0)
+    torch.testing.assert_close(found, rank_rows_fallback(logits, labels, *MARGIN), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(("count", "overlap"), [(1, False), (5, False), (3, True), (33, True)])

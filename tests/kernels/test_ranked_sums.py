@@ -10,7 +10,7 @@ from generated import on, predictions
 
 from fairsel_fast.ops import rank_rows, ranked_sums, tally
 from fairsel_fast.ops.coverage import coverage_areas
-from fairsel_fast.ops.rank_rows import RankedRows, rank_rows_twin
+from fairsel_fast.ops.rank_rows import RankedRows, rank_rows_fallback
 
 MARGIN = None, "margin", 0.0, 2, 1
 CASES = [(0, 3, False, None), (1, 1, True, None), (700, 0, False, 3), (900, 33, True, 40)]
@@ -27,12 +27,12 @@ def ranked(size, count, overlap, distinct):
         member = (torch.rand(size, -(-count // 32) * 32) < min(0.4, 2 / count)).numpy()
         ids = torch.from_numpy(np.packbits(member, 1, bitorder="little").view(np.int32))
     weights = torch.rand(size, dtype=torch.float64) + 0.01
-    return RankedRows(rank_rows_twin(logits, labels, *MARGIN)[2], ids, count, weights)
+    return RankedRows(rank_rows_fallback(logits, labels, *MARGIN)[2], ids, count, weights)
 
 
 def check(device, module, name, *arguments):
     found = getattr(module, name)(*on(device, arguments))
-    expected = getattr(module, f"{name}_twin")(*arguments)
+    expected = getattr(module, f"{name}_fallback")(*arguments)
     torch.testing.assert_close(found, expected, rtol=1e-11, atol=1e-9, check_device=False)
 
 
@@ -88,7 +88,7 @@ def test_each_instruction_set_and_thread_count(isa, set_threads):
 @pytest.mark.parametrize("distinct", [None, 4])
 def test_ranked_areas_have_the_fused_ops_bits(device, distinct):
     labels, groups, logits = predictions(3000, 4, distinct)
-    order, confidence, flags = rank_rows_twin(logits, labels, *MARGIN)
+    order, confidence, flags = rank_rows_fallback(logits, labels, *MARGIN)
     arguments = flags, groups[order].masked_fill(groups[order] == 3, -1).int(), 3, confidence, 5
     expected = coverage_areas(logits, labels, groups, *MARGIN, 0, 4, 3, 5)
     found = ranked_sums.ranked_areas(*on(device, arguments))

@@ -1,4 +1,4 @@
-"""The binned counts behind score_gaps, against the reference and the twin."""
+"""The binned counts behind score_gaps, against the reference and the fallback."""
 
 import math
 
@@ -8,7 +8,7 @@ import torch
 from generated import FLOATS, assert_fields, on, predictions
 
 import fairsel_fast as fs
-from fairsel_fast.ops.score_bins import score_bins, score_bins_twin
+from fairsel_fast.ops.score_bins import score_bins, score_bins_fallback
 
 
 @pytest.mark.parametrize("rows", [1, 33, 8191, 8192, 8193])
@@ -22,13 +22,13 @@ def test_gaps_match_the_reference(device, rows, count, bins):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("are_logits", [False, True])
-def test_twin_agrees(device, dtype, are_logits):
+def test_fallback_agrees(device, dtype, are_logits):
     labels, groups, logits = on(device, predictions(900, dtype=dtype))
     arguments = logits if are_logits else logits.sigmoid(), labels, groups + 4, are_logits, 4, 3, 6
     counts, sums = score_bins(*arguments)
-    twin_counts, twin_sums = score_bins_twin(*arguments)
-    assert torch.equal(counts, twin_counts)
-    torch.testing.assert_close(sums, twin_sums, rtol=0, atol=1e-12)
+    fallback_counts, fallback_sums = score_bins_fallback(*arguments)
+    assert torch.equal(counts, fallback_counts)
+    torch.testing.assert_close(sums, fallback_sums, rtol=0, atol=1e-12)
 
 
 def test_one_shares_the_last_bin(device):

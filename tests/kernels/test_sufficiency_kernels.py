@@ -1,4 +1,4 @@
-"""The regularizer's kernels and twin against float64 autograd."""
+"""The regularizer's kernels and fallback against float64 autograd."""
 
 import math
 
@@ -9,7 +9,7 @@ from generated import FLOATS, batch, on, relative_error
 
 import fairsel_fast as fs
 from fairsel_fast.ops import sufficiency as ops
-from fairsel_fast.ops import sufficiency_eager, sufficiency_twin
+from fairsel_fast.ops import sufficiency_eager, sufficiency_fallback
 from fairsel_fast.ops.sufficiency_eager import sufficiency_losses
 
 LEAVES = ("features", "weight", "bias")
@@ -26,10 +26,10 @@ def through_kernels(arguments, upstream):
     return losses, torch.autograd.grad(losses, leaves, upstream)
 
 
-def through_twin(arguments, upstream):
-    *losses, scale, residuals = sufficiency_twin.sufficiency(*arguments)
+def through_fallback(arguments, upstream):
+    *losses, scale, residuals = sufficiency_fallback.sufficiency(*arguments)
     rest = *upstream, scale, residuals, True, True
-    return losses, sufficiency_twin.sufficiency_backward(*arguments, *rest)
+    return losses, sufficiency_fallback.sufficiency_backward(*arguments, *rest)
 
 
 def expected_results(tensors, reduction, routed, upstream):
@@ -92,7 +92,7 @@ def test_many_heads(device, exact, groups, classes):
 
 
 @forms
-@pytest.mark.parametrize("run", [through_kernels, through_twin])
+@pytest.mark.parametrize("run", [through_kernels, through_fallback])
 @pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
 @pytest.mark.parametrize("routed", [False, True])
 @pytest.mark.parametrize("classes", [1, 3])

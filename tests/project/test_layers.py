@@ -12,8 +12,10 @@ LAYERS = [
     {"report"},
     {"training"},
     {"data"},
+    {"tables"},
     {"decisions"},
     {"metrics", "nn"},
+    {"inputs"},
     {"ops"},
     {"common"},
 ]
@@ -54,7 +56,7 @@ def test_imports_point_down(folder):
 @pytest.mark.parametrize(
     "source",
     [
-        "from fairsel_fast.data.table import Table",
+        "from fairsel_fast.tables.table import Table",
         "def f():\n    import fairsel_fast.cli",
         "from fairsel_fast import nn",
         "import fairsel_fast",

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from fairsel_fast import Audit, intersect
-from fairsel_fast.metrics.falls import clearest_falls
 from fairsel_fast.metrics.summary import default_draws
+from fairsel_fast.metrics.uncertainty.falls import clearest_falls
 from fairsel_fast.report.audit.summary import summarize
 
 

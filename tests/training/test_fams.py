@@ -71,11 +71,11 @@ def test_batched_training_equals_a_loop_over_groups(monkeypatch, device, name, l
     monkeypatch.setattr(fams_groups.GroupTrainer, "chunk_size", lambda *_: chunk)
     data = toy(5, classes)
     rows = data.train.to(device)
-    method, twin = (build(data, divergence=name, sampled_groups=4).to(device) for _ in range(2))
+    method, fallback = (build(data, divergence=name, sampled_groups=4).to(device) for _ in range(2))
     start = method.gaussians.gaussian.clone()
     trained(method, rows)
     found = method.gaussians.gaussian, {key: x[0] for key, x in method.workspace.items()}
-    expected = by_definition(twin, rows, DIVERGENCES[name], lam)
+    expected = by_definition(fallback, rows, DIVERGENCES[name], lam)
     torch.testing.assert_close(found, expected, atol=1e-7, rtol=0)
     assert (found[0] - start).abs().median() > 1e-3
 
@@ -96,12 +96,12 @@ def test_weights_of_an_input_that_a_group_never_has_stay_at_the_prior(name):
 
 def test_the_update_for_a_gpu_is_adagrad_too():
     weights, gradients = torch.randn(9, dtype=torch.float64), torch.randn(3, 9, dtype=torch.float64)
-    twin, squares = nn.Parameter(weights.clone()), torch.zeros_like(weights)
-    optimizer = torch.optim.Adagrad([twin], lr=0.3)
-    for twin.grad in gradients:
+    fallback, squares = nn.Parameter(weights.clone()), torch.zeros_like(weights)
+    optimizer = torch.optim.Adagrad([fallback], lr=0.3)
+    for fallback.grad in gradients:
         optimizer.step()
-        fams_groups.plain_adagrad(weights, squares, twin.grad, 0.3)
-    torch.testing.assert_close(weights, twin.data, atol=1e-14, rtol=0)
+        fams_groups.plain_adagrad(weights, squares, fallback.grad, 0.3)
+    torch.testing.assert_close(weights, fallback.data, atol=1e-14, rtol=0)
 
 
 def test_a_round_draws_distinct_groups_equally_often_whatever_their_size():

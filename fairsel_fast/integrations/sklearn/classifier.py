@@ -19,10 +19,10 @@ from fairsel_fast.data.splits import Split, Splits
 from fairsel_fast.decisions.budget import budget_threshold
 from fairsel_fast.decisions.certify import certify_threshold
 from fairsel_fast.decisions.rule import ThresholdRule
+from fairsel_fast.inputs.columns import number
+from fairsel_fast.inputs.groups import UnknownGroup
 from fairsel_fast.integrations.sklearn.columns import group_ids, positive_class
 from fairsel_fast.metrics import NamedGroups
-from fairsel_fast.metrics.columns import number
-from fairsel_fast.metrics.groups import UnknownGroup
 from fairsel_fast.ops.checks import MAX_ROWS, whole_number
 from fairsel_fast.training import loop
 from fairsel_fast.training.cluster import choose_device

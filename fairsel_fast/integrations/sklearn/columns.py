@@ -8,10 +8,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fairsel_fast.data.splits import UNKNOWN, listed
+from fairsel_fast.data.splits import listed
+from fairsel_fast.inputs.columns import as_array
+from fairsel_fast.inputs.groups import UnknownGroup, read_groups
 from fairsel_fast.metrics import Identities, NamedGroups, intersect
-from fairsel_fast.metrics.columns import as_array
-from fairsel_fast.metrics.groups import UnknownGroup, read_groups
+from fairsel_fast.tables.names import UNKNOWN
 
 
 def positive_class(classes: NDArray[Any], pos_label: Any) -> int:

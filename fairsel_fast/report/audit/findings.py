@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from fairsel_fast.common.wording import counted, figure, percent, share
-from fairsel_fast.metrics.falls import Fall
 from fairsel_fast.metrics.summary import AuditFigures
+from fairsel_fast.metrics.uncertainty.falls import Fall
 from fairsel_fast.report.audit import verdict
 from fairsel_fast.report.audit.phrases import (
     Quote,

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from fairsel_fast.metrics.columns import number
+from fairsel_fast.inputs.columns import number
 from fairsel_fast.metrics.result import Result
 from fairsel_fast.metrics.summary import AuditFigures
 from fairsel_fast.report.audit.findings import enough_shuffles, gap_has_no_power

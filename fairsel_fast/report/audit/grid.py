@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 from fairsel_fast.common.wording import share
-from fairsel_fast.metrics.harms import Harm
 from fairsel_fast.metrics.summary import AuditFigures
+from fairsel_fast.metrics.uncertainty.harms import Harm
 from fairsel_fast.report.audit.charts import MOST_DRAWN
 from fairsel_fast.report.audit.phrases import (
     MEANINGS,

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from fairsel_fast.common.wording import share, shortened
 from fairsel_fast.metrics import Audit
-from fairsel_fast.metrics.harms import Harm
+from fairsel_fast.metrics.uncertainty.harms import Harm
 
 Quote: TypeAlias = Callable[[object], str]
 Word: TypeAlias = Callable[[float], str]

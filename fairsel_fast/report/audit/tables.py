@@ -7,8 +7,8 @@ from typing import NamedTuple
 from torch import Tensor
 
 from fairsel_fast.common.wording import figure, percent, printable, share
-from fairsel_fast.metrics.bootstrap import Intervals
 from fairsel_fast.metrics.summary import AuditFigures, Rival
+from fairsel_fast.metrics.uncertainty.bootstrap import Intervals
 from fairsel_fast.report.audit.phrases import (
     Word,
     amount,

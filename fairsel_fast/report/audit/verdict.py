@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from fairsel_fast.common.wording import counted, percent
+from fairsel_fast.inputs.groups import GroupName
 from fairsel_fast.metrics import Audit
-from fairsel_fast.metrics.groups import GroupName
-from fairsel_fast.metrics.harms import Harm
 from fairsel_fast.metrics.result import Result
 from fairsel_fast.metrics.summary import AuditFigures
+from fairsel_fast.metrics.uncertainty.harms import Harm
 from fairsel_fast.report.audit.phrases import (
     MEANINGS,
     Quote,

@@ -5,7 +5,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from fairsel_fast.data.splits import UNKNOWN, Batch, Splits
+from fairsel_fast.data.splits import Batch, Splits
+from fairsel_fast.tables.names import UNKNOWN
 from fairsel_fast.training.methods.base import Losses, Method, draw_rows
 from fairsel_fast.training.model import Classifier, task_loss
 

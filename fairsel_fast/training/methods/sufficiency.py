@@ -6,8 +6,9 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from fairsel_fast.data.splits import UNKNOWN, Batch, Splits
+from fairsel_fast.data.splits import Batch, Splits
 from fairsel_fast.nn import SufficiencyRegularizer
+from fairsel_fast.tables.names import UNKNOWN
 from fairsel_fast.training.methods.base import Epoch, Losses, Method, Step, check_number, draw_rows
 from fairsel_fast.training.methods.sufficiency_direct import DirectPenalty
 from fairsel_fast.training.model import Classifier, task_loss

@@ -1,7 +1,0 @@
-"""A file of predictions: its scores, labels and groups, and a second file joined to it."""
-
-from fairsel_fast.data.predictions.joins import Join
-from fairsel_fast.data.predictions.labels import Classes
-from fairsel_fast.data.predictions.reader import Predictions
-
-__all__ = ["Classes", "Join", "Predictions"]

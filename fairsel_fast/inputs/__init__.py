@@ -1,0 +1,1 @@
+"""Users' columns, checked once: scores, labels, weights, groups, identities and clusters."""

@@ -1,0 +1,142 @@
+"""The arguments that the coverage metrics share, read once."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from fairsel_fast.inputs.columns import (
+    Column,
+    checked_device,
+    common_device,
+    read_clusters,
+    read_labels,
+    read_weights,
+)
+from fairsel_fast.inputs.groups import Groups, UnknownGroup
+from fairsel_fast.inputs.identities import (
+    AnyGroups,
+    Members,
+    may_overlap,
+    read_any_groups,
+)
+from fairsel_fast.inputs.scores import Ranking, given_kind, read_ranking, scores_named
+from fairsel_fast.metrics.ranked import Ranked, gathered, kinds_of, rank, with_groups
+from fairsel_fast.ops.checks import MAX_CLASSES, MAX_ROWS, check_between, whole_number
+from fairsel_fast.ops.coverage import ScoredRows
+from fairsel_fast.ops.rank_rows import MAX_RANKED_ROWS
+
+MOST_TESTED_CLASSES = 100
+
+
+@dataclass(frozen=True)
+class Inputs:
+    kind: str
+    ranking: Ranking
+    labels: Tensor
+    groups: Groups | Members
+    weights: Tensor | None
+    positive_class: int
+    clusters: Tensor | None = None
+    min_group_size: int = 0
+    will_rank: bool = False  # Whether more is asked than one sort and one scan give.
+    tests_every_class: bool = False
+
+    def fused(self) -> ScoredRows | None:
+        """The rows for the ops that sort and scan in one go, if those serve."""
+        groups, ranking = self.groups, self.ranking
+        if self.will_rank or isinstance(groups, Members):
+            return None
+        columns = ranking.values, self.labels, groups.ids, ranking.predictions
+        settings = ranking.rule, ranking.cut, ranking.num_classes, self.positive_class
+        return ScoredRows(*columns, *settings, groups.first, len(groups.names), groups.unknown)
+
+    @cached_property
+    def ranked(self) -> Ranked:
+        with scores_named(self.kind):
+            ranked = rank(self.ranking, self.labels, self.positive_class, self.weights)
+        ranked = with_groups(ranked, self.groups, self.min_group_size)
+        if self.clusters is not None:
+            count = int(self.clusters.max()) + 1 if len(self.clusters) else 0
+            ranked = replace(
+                ranked, clusters=gathered(self.clusters, ranked.order), num_clusters=count
+            )
+        if self.num_classes == 2 and self.positive_class < 2:
+            return ranked
+        return replace(ranked, kinds=self._kinds(ranked, self.positive_class))
+
+    def ranked_for(self, positive_class: int) -> Ranked:
+        """For tallies of another class. The flags stay those of the first."""
+        if positive_class == self.positive_class:
+            return self.ranked
+        return replace(self.ranked, kinds=self._kinds(self.ranked, positive_class))
+
+    def _kinds(self, ranked: Ranked, positive_class: int) -> Tensor:
+        assert self.ranking.predictions is not None
+        columns = self.ranking.predictions, self.labels
+        predicted, actual = (gathered(x.long() == positive_class, ranked.order) for x in columns)
+        return kinds_of(ranked.right, predicted, actual)
+
+    @property
+    def has_one_score(self) -> bool:
+        return self.ranking.predictions is None
+
+    @cached_property
+    def num_classes(self) -> int:
+        """A caller's own predictions may be of any class, so there it is as many as occur."""
+        count, predictions = self.ranking.num_classes, self.ranking.predictions
+        if count < MAX_CLASSES or predictions is None:
+            return count
+        return max([2, *(int(ids.max()) + 1 for ids in (self.labels, predictions) if len(ids))])
+
+    @property
+    def tested_classes(self) -> list[int]:
+        """With two classes, the second would only repeat the figures of the first."""
+        if self.tests_every_class and 2 < self.num_classes <= MOST_TESTED_CLASSES:
+            return list(range(self.num_classes))
+        return [self.positive_class]
+
+
+def read_inputs(
+    labels: Column,
+    groups: AnyGroups,
+    *,
+    predictions: Column | None,
+    cut: float | None,
+    positive_class: int | None,
+    unknown_group: UnknownGroup,
+    weights: Column | None,
+    label_cut: float | None,
+    clusters: Column | None = None,
+    min_group_size: int = 0,
+    device: str | torch.device | None = None,
+    will_rank: bool = False,
+    points: int | None = 1,
+    **kinds: Column | None,
+) -> Inputs:
+    """`points` is how many values an op will hold for each group; None for up to one a row."""
+    kind, column = given_kind(**kinds)
+    columns = column, labels, groups, predictions, weights, clusters
+    device = common_device(*columns) if device is None else checked_device(device)
+    with scores_named(kind):
+        ranking = read_ranking(kind, column, predictions, cut, device)
+    rows = len(ranking.values)
+    will_rank = will_rank or weights is not None or clusters is not None or may_overlap(groups)
+    if will_rank:
+        check_between("the number of rows", rows, 0, MAX_RANKED_ROWS)
+    coded = read_any_groups(groups, rows, device, unknown_group, points or rows)
+    return Inputs(
+        kind,
+        ranking,
+        read_labels(labels, rows, device, label_cut),
+        coded,
+        read_weights(weights, rows, device),
+        1
+        if positive_class is None
+        else whole_number("positive_class", positive_class, 0, ranking.num_classes - 1),
+        None if clusters is None else read_clusters(clusters, rows, device),
+        whole_number("min_group_size", min_group_size, 0, MAX_ROWS),
+        will_rank,
+        tests_every_class=positive_class is None,
+    )

@@ -1,0 +1,1 @@
+"""Intervals and tests: whether what the metrics show exceeds chance."""

@@ -1,0 +1,129 @@
+"""Percentile intervals by the Poisson bootstrap, whose resamples only reweight the sorted rows."""
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fairsel_fast.inputs.columns import number
+from fairsel_fast.metrics.ranked import (
+    FALSE_NEGATIVE,
+    FALSE_POSITIVE,
+    OTHER_MISTAKE,
+    TRUE_NEGATIVE,
+    TRUE_POSITIVE,
+    Ranked,
+)
+from fairsel_fast.metrics.totals import Array, Figures, figures_of
+from fairsel_fast.metrics.uncertainty.draws import (
+    TABLE_CHUNK,
+    TABLE_FROM_ROWS,
+    chunk_for_scans,
+    in_chunks,
+    running_sums,
+    scan_steps,
+)
+
+Figure: TypeAlias = Any  # A float, or a tensor with one value for each group.
+Intervals: TypeAlias = dict[str, tuple[Figure, Figure]]
+
+AREAS = ("accuracy_area", "precision_gap_area", "group_accuracy_area")
+RESAMPLED = (*AREAS, "accuracy", "worst_group_accuracy", "group_accuracy", "group_precision")
+
+# The extreme of many groups. Resampling adds noise to each, which pushes the extreme out further.
+_EXTREMES = ("precision_gap_area", "worst_group_accuracy")
+
+# See Note [Draws on a table]. The steps are finer at the top, where a few rows make a precision.
+_BUCKETS = 256
+_COVERAGES = (*(2 ** (-half / 2) for half in range(22, 8, -1)), *(x / 64 for x in range(4, 65)))
+# Poisson(1) in 256ths, which is drawn several times as fast as the distribution itself.
+_COPIES = np.repeat(np.arange(6.0), [94, 94, 47, 16, 4, 1])
+
+
+def checked_level(level: float) -> float:
+    if not 0 < (found := number("level", level)) < 1:
+        raise ValueError(f"level must lie strictly between 0 and 1, such as 0.95, not {found}")
+    return found
+
+
+def resample(
+    ranked: Ranked, min_count: int, resamples: int, seed: int, observed: Mapping[str, Figure]
+) -> Figures:
+    """The figures that `observed` names. How often a row is drawn does not depend on its score."""
+    cells = len(_COVERAGES) * _BUCKETS * (len(ranked.names) + 1)
+    if len(ranked) > TABLE_FROM_ROWS and cells <= min(4 * len(ranked), 2**24):
+        return _resample_buckets(ranked, min_count, resamples, seed, observed)
+
+    def run(first: int, draws: int) -> Figures:
+        drawn = {"order": ranked.units, "seed": seed, "first_draw": first, "draws": draws}
+        return figures_of(ranked.scan(min_count, **drawn), min_count)
+
+    return in_chunks(resamples, chunk_for_scans(ranked), observed, run)
+
+
+def _resample_buckets(
+    ranked: Ranked, min_count: int, resamples: int, seed: int, observed: Mapping[str, Figure]
+) -> Figures:
+    """Deals the units into buckets at random, and resamples those: a product of two matrices."""
+    ends, buckets = (
+        ranked.ends_reaching(_COVERAGES).unique(),
+        min(ranked.num_clusters or _BUCKETS, _BUCKETS),
+    )
+
+    powers = [1] if ranked.weights is None else [1, 0]
+    tables = [running_sums(ranked.tally_by_flags(ends, x, buckets, seed)) for x in powers]
+
+    def figures(copies: Array) -> Figures:
+        drawn = torch.from_numpy(copies.T).to(ends.device)
+        weight, *rows = (
+            (table.flatten(2).mT @ drawn).unflatten(1, table.shape[2:]).unbind(2)
+            for table in tables
+        )
+        positives = weight[FALSE_POSITIVE] + weight[TRUE_POSITIVE]
+        right = weight[TRUE_NEGATIVE] + weight[TRUE_POSITIVE]
+        seen = sum(
+            weight[OTHER_MISTAKE:], weight[FALSE_NEGATIVE] + weight[TRUE_NEGATIVE] + positives
+        )
+        counted = rows[0][FALSE_POSITIVE] + rows[0][TRUE_POSITIVE] if rows else positives
+        return scan_steps(
+            positives, weight[TRUE_POSITIVE], counted, min_count, accuracy=(seen, right)
+        )
+
+    random, coarse = np.random.default_rng(seed), figures(np.ones((1, buckets)))
+    chunk = max(TABLE_CHUNK // tables[0][:, 0].numel(), 64)
+    found = in_chunks(
+        resamples,
+        chunk,
+        observed,
+        lambda _, draws: figures(_COPIES[random.integers(256, size=(draws, buckets))]),
+    )
+    return {
+        name: (values + np.nan_to_num(np.asarray(observed[name]) - coarse[name])).clip(0, 1)
+        for name, values in found.items()
+    }
+
+
+def intervals_of(
+    resampled: Figures, observed: Mapping[str, Figure], level: float, lowest: float = 0.0
+) -> tuple[Intervals, dict[str, Figure]]:
+    """Each figure's interval, and the number of resamples in which the figure is undefined.
+
+    With more of those than an interval may leave out, the others say too little, and it is NaN.
+    """
+    intervals, undefined = {}, {}
+    for name, values in resampled.items():
+        missing = np.isnan(values).sum(0)
+        usable = missing <= (1 - level) * len(values)
+        quantile = np.nanquantile if missing.any() else np.quantile  # The first is far slower.
+        found = quantile(np.where(usable, values, 0), [(1 - level) / 2, (1 + level) / 2, 0.5], 0)
+        *ends, median = np.where(usable, found.reshape(3, *values.shape[1:]), np.nan)
+        if name in _EXTREMES:
+            ends = [np.clip(end - median + observed[name], lowest, 1) for end in ends]
+        intervals[name], undefined[name] = (reported(ends[0]), reported(ends[1])), reported(missing)
+    return intervals, undefined
+
+
+def reported(value: Array) -> float | Tensor:
+    return value.item() if np.ndim(value) == 0 else torch.from_numpy(value.copy())

@@ -1,0 +1,80 @@
+"""Two models on the same rows, compared on shared resamples."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from fairsel_fast.inputs.groups import GroupName
+from fairsel_fast.metrics.areas import CoverageAreas, areas_of
+from fairsel_fast.metrics.arguments import Inputs
+from fairsel_fast.metrics.result import Result
+from fairsel_fast.metrics.uncertainty.bootstrap import (
+    RESAMPLED,
+    Figure,
+    Intervals,
+    checked_level,
+    intervals_of,
+    resample,
+)
+from fairsel_fast.metrics.uncertainty.draws import checked_draws
+from fairsel_fast.ops.checks import MAX_ROWS, whole_number
+from fairsel_fast.ops.shuffle_blocks import MAX_SEED
+
+
+@dataclass(frozen=True, eq=False)
+class ModelDifference(Result):
+    """The first model's figures minus the second's, under the names that CoverageAreas uses."""
+
+    groups: list[GroupName]
+    differences: dict[str, Figure]
+    intervals: Intervals  # A difference is beyond chance where its interval leaves out 0.
+    undefined_resamples: dict[str, Figure]
+    resamples: int
+    level: float
+    first: CoverageAreas
+    second: CoverageAreas
+
+
+def difference(
+    first: Inputs, second: Inputs, min_count: int, resamples: int, level: float, seed: int
+) -> ModelDifference:
+    min_count = whole_number("min_count", min_count, 1, MAX_ROWS)
+    resamples = checked_draws("resamples", resamples, len(first.groups.names), least=1)
+    level, seed = checked_level(level), whole_number("seed", seed, 0, MAX_SEED)
+    _check_same_rows(first, second)
+    one, other = (areas_of(each, min_count, 0, level, 0, seed) for each in (first, second))
+    ours, theirs = (
+        resample(
+            inputs.ranked, min_count, resamples, seed, {x: getattr(areas, x) for x in RESAMPLED}
+        )
+        for inputs, areas in ((first, one), (second, other))
+    )
+    differences = {name: getattr(one, name) - getattr(other, name) for name in RESAMPLED}
+    resampled = {name: ours[name] - theirs[name] for name in RESAMPLED}
+    intervals, undefined = intervals_of(resampled, differences, level, lowest=-1)
+    return ModelDifference(
+        one.groups, differences, intervals, undefined, resamples, level, one, other
+    )
+
+
+def _check_same_rows(first: Inputs, second: Inputs) -> None:
+    def facts(inputs: Inputs) -> dict[str, object]:
+        ranked = inputs.ranked
+        groups = ranked.groups.new_zeros((len(inputs.labels), *ranked.groups.shape[1:]))
+        groups[ranked.order] = ranked.groups
+        return {
+            "labels": inputs.labels,
+            "weights": inputs.weights,
+            "clusters": inputs.clusters,
+            "group names": ranked.names,
+            "groups": groups,
+            "positive_class": inputs.positive_class,
+        }
+
+    theirs = facts(second)
+    for name, ours in facts(first).items():
+        pair = (each.cpu() if isinstance(each, Tensor) else each for each in (ours, theirs[name]))
+        one, other = map(np.asarray, pair)
+        if not np.array_equal(one, other):
+            raise ValueError(f"the models need the same rows in one order, but differ in {name}")

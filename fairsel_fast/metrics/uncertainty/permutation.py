@@ -1,0 +1,262 @@
+"""The permutation test: how large a gap would be if groups had nothing to do with being right.
+
+Predicted positives of similar confidence trade their outcomes, and keep their
+groups. That pairs groups with outcomes just as shuffling the groups would, but it leaves
+overlapping identities whole, and every shuffle's gap is defined over the same coverage.
+"""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import pad
+
+from fairsel_fast.metrics.ranked import Ranked, gathered
+from fairsel_fast.metrics.totals import Array, Figures, figures_of
+from fairsel_fast.metrics.uncertainty.draws import (
+    TABLE_CHUNK,
+    TABLE_FROM_ROWS,
+    chunk_for_scans,
+    in_chunks,
+    running_sums,
+    scan_steps,
+)
+from fairsel_fast.metrics.uncertainty.shares import split
+from fairsel_fast.ops.shuffle_blocks import shuffle_blocks
+from fairsel_fast.ops.tally import tally_windows
+
+_ROUNDING = 1e-9  # Figures this close are equal, however their sums were rounded.
+_TESTED = ("precision_gap_area", "group_precision_lead")
+_STEPS = 48  # By coverage, and as many again by predicted positives.
+_LEAST_MIXING = 0.05  # Of what a shuffle that ignored confidence would give a group.
+
+
+def permutation_test(ranked: Ranked, min_count: int, shuffles: int, seed: int) -> dict[str, Any]:
+    """The fields of CoverageAreas that the test fills."""
+    positives, levels = ranked.known_positives
+    starts = _blocks(positives)
+    as_if_right, factor = split_weights(positives, starts)
+
+    def scan(rows: Ranked, **drawn: Any) -> Figures:
+        return figures_of(rows.scan(min_count, levels=levels, **drawn), min_count, 1.0)
+
+    def run(first: int, draws: int) -> Figures:
+        sources = shuffle_blocks(starts, len(positives), seed, first, draws)
+        return scan(as_if_right, sources=sources, wrong_factor=factor, draws=draws)
+
+    exact = observed = scan(positives)
+    table_pays = len(ranked) > TABLE_FROM_ROWS and 2 * _STEPS * len(ranked.names) < len(positives)
+    if table_pays or (ranked.clusters is not None and len(positives)):
+        table = _Table(positives, as_if_right, factor, levels, starts, min_count)
+        observed, null = table.observed(), table.shuffled(shuffles, seed)
+    else:
+        null = in_chunks(shuffles, chunk_for_scans(positives), _TESTED, run)
+
+    gaps, leads = (np.concatenate([observed[name], null[name]]) for name in _TESTED)
+    # The test could find nothing for groups that the shuffles hardly mix, or do not move at all.
+    unmixed = _unmixed(positives, starts)
+    tested = ~unmixed & (np.ptp(leads, 0) > _ROUNDING)
+    can_move = np.ptp(gaps) > _ROUNDING and (~unmixed & ~np.isnan(leads[0])).sum() > 1
+    return {
+        "permutations": shuffles,
+        "null_gap": float(gaps[1:].mean()),
+        "p_value": float((gaps >= gaps[0] - _ROUNDING).mean()) if can_move else math.nan,
+        "group_precision_lead": torch.from_numpy(exact["group_precision_lead"][0].copy()),
+        "group_p_value": torch.from_numpy(_corrected_p_values(np.where(tested, leads, np.nan))),
+        "unmixed_groups": [ranked.names[at] for at in np.flatnonzero(unmixed).tolist()],
+    }
+
+
+class _Table:
+    """The test on steps of coverage. See Note [Draws on a table].
+
+    Each block's outcomes are shuffled into a ring, and each row gets a random place on it. Turning
+    the ring by one place gives another shuffle, so a row's outcomes in many are one window of it.
+    """
+
+    def __init__(
+        self,
+        positives: Ranked,
+        as_if_right: Ranked,
+        wrong_factor: float,
+        levels: Tensor,
+        starts: Tensor,
+        min_count: int,
+    ) -> None:
+        self.positives, self.as_if_right, self.wrong_factor = positives, as_if_right, wrong_factor
+        self.starts, self.min_count = starts, min_count
+        self.block_of = torch.repeat_interleave(starts.diff().int())
+        size, shares = len(positives), torch.linspace(0, 1, _STEPS + 1).to(levels)
+        by_coverage = torch.searchsorted(levels, levels[0] + (1 - levels[0]) * shares) - 1
+        places = torch.cat([by_coverage, (shares**2 * size).long()]).clamp(0, size - 1)
+        self.ends = positives.ends_of_runs(places).unique()
+        # Between the ends of two steps, each stands for the nearer half.
+        halfway = (levels[pad(self.ends[:-1], (1, 0))] + levels[self.ends - 1]) / 2
+        self.spans = pad(halfway, (0, 1), value=1.0).diff()
+        self.rows = self._running(positives, power=0).sum(0)
+
+    def _running(self, rows: Ranked, power: int = 1) -> Tensor:
+        """[2, steps, groups + 1, 1]: the wrong rows so far, and the right ones."""
+        return split(rows.tally(self.ends, power), "fdr").cumsum(1)[..., None]
+
+    def _figures(self, wrong: Tensor, right: Tensor) -> Figures:
+        return scan_steps(wrong + right, right, self.rows, self.min_count, spans=self.spans)
+
+    def observed(self) -> Figures:
+        return self._figures(*self._running(self.positives))
+
+    def shuffled(self, shuffles: int, seed: int) -> Figures:
+        rows, starts, sizes = self.as_if_right, self.starts, self.starts.diff()
+        # No more turns than a usual block has rows, or they would repeat.
+        width = max(min(math.isqrt(len(rows)), TABLE_CHUNK // self.rows.numel(), 256, shuffles), 2)
+        block = torch.repeat_interleave((sizes + width).int())
+        turned = torch.arange(len(block), device=block.device) - block * width
+        first = gathered(starts, block)
+        rings = ((turned - first) % gathered(sizes, block) + first).int()
+        wrong, whole = (~rows.right).view(torch.uint8), self._running(rows).sum(0)
+        if rows.clusters is not None:
+            rates = gathered(self.block_of.bincount(wrong.double()) / sizes, self.block_of)
+            expected = self._running(replace(rows, weights=rows.weighted(rates))).sum(0)
+            widening = _design_effects(rows, wrong, rates).sqrt()[:, None]
+
+        def run(first: int, draws: int) -> Figures:
+            places, sources = shuffle_blocks(starts, len(rows), seed, first // width * 2, 2)
+            windows = (
+                places.add(self.block_of, alpha=width),
+                gathered(gathered(wrong, sources), rings),
+            )
+            errors = running_sums(tally_windows(*rows.rows, self.ends, *windows, draws))
+            if rows.clusters is not None:
+                errors = (expected + widening * (errors - expected)).clamp(min=0).minimum(whole)
+            return self._figures(errors * self.wrong_factor, whole - errors)
+
+        return in_chunks(shuffles, width, _TESTED, run)
+
+
+def _design_effects(rows: Ranked, wrong: Tensor, rates: Tensor) -> Tensor:
+    """[groups + 1]: how many times clusters raise the variance of each group's errors.
+
+    Shuffles treat rows as independent. A small group's own estimate is noisy, so it gets no less
+    than follows from the correlation within all clusters.
+    """
+    assert rows.clusters is not None
+    groups, places, _, everyone, _ = rows.positives
+    count = len(rows.names) + 1
+    groups, places = pad(groups, (0, len(everyone)), value=count - 1), torch.cat([places, everyone])
+    keys = groups.long() * rows.num_clusters + rows.clusters[places]
+    cells, cell_of = keys.unique(return_inverse=True)
+
+    def products(values: Tensor) -> tuple[Tensor, Tensor]:
+        """Of each row with itself, and with the other rows of its cluster."""
+        terms = rows.weighted(values)[places]
+        own = groups.bincount(terms**2, count)
+        return own, (cells // rows.num_clusters).bincount(cell_of.bincount(terms) ** 2, count) - own
+
+    (_, found), (variance, at_most) = (
+        products(wrong - rates),
+        products((rates * (1 - rates)).sqrt()),
+    )
+    pooled = (found[-1] / at_most[-1]).nan_to_num().clamp(0, 1) * at_most
+    return 1 + (found.minimum(at_most).maximum(pooled) / variance).nan_to_num().clamp(min=0)
+
+
+def _unmixed(rows: Ranked, starts: Tensor) -> NDArray[np.bool_]:
+    groups, places, *_ = rows.positives
+    sizes, count = starts.diff(), len(rows.names)
+    block = gathered(torch.repeat_interleave(sizes.int()), places)
+    cells, own = (groups.long() * len(sizes) + block).unique_consecutive(return_counts=True)
+    of_group = cells // max(len(sizes), 1)
+    size = of_group.bincount(own.double(), count)
+    mixing = of_group.bincount(
+        own * (1 - own.double() / sizes[cells - of_group * len(sizes)]), count
+    )
+    unmixed = (size > 0) & (mixing <= _LEAST_MIXING * size * (1 - size / len(rows)))
+    return np.asarray(unmixed.cpu())
+
+
+def _blocks(rows: Ranked) -> Tensor:
+    """Where each starts. With √n rows in each, more rows give both finer and fuller blocks."""
+    size, count = len(rows), math.isqrt(len(rows))
+    ends = pad(rows.run_ends, (1, 0))
+    wanted = torch.linspace(0, size, count + 1, dtype=torch.float64).long().to(ends.device)
+    # A run of ties that a cut would split becomes a block of its own.
+    after, before = torch.searchsorted(ends, wanted), torch.searchsorted(ends, wanted, right=True)
+
+    def drop(first: Tensor, last: Tensor) -> Tensor:
+        sure = rows.confidence
+        return (sure[first.clamp(min=0)] - sure[last.clamp(max=size - 1)]).nan_to_num(nan=0.0)
+
+    # Nor may a block span a cliff: a drop in confidence greater than a block's on either side.
+    inner = ends[1:-1]
+    beside = drop(inner - count, inner - 1).maximum(drop(inner, inner + count - 1))
+    cliffs = inner[drop(inner - 1, inner) > beside]
+    starts: Tensor = torch.cat([ends[after], ends[before - 1], cliffs]).unique()
+    return starts
+
+
+def _corrected_p_values(leads: Array) -> Array:
+    """Westfall and Young's step-down test of which groups trail, from [1 + shuffles, groups].
+
+    The observed row is standardised along with the shuffles, so that all stay exchangeable.
+    """
+    defined = np.flatnonzero(~np.isnan(leads[0]))
+    tested = leads[:, defined]
+    trailing = (tested.mean(0) - tested) / np.maximum(tested.std(0), 1e-6)
+    rising = np.argsort(trailing[0])
+    worst_so_far = np.maximum.accumulate(trailing[:, rising], 1)
+    shares = (worst_so_far >= trailing[0, rising] - _ROUNDING).mean(0)
+    p_values = np.full(leads.shape[1], np.nan)
+    p_values[defined[rising]] = np.maximum.accumulate(shares[::-1])[::-1]
+    return p_values
+
+
+_FEWEST_ROWS = 10  # Right and wrong ones, before a group's own factor is trusted.
+_STANDARD_ERRORS = 4
+_TOLERATED = 0.25  # Between the logarithms of two groups' factors.
+
+
+class UnshuffledWeights(ValueError):
+    """The permutation test does not hold for the weights."""
+
+    reason = "the weights depend on the label differently in each group"
+
+
+def split_weights(rows: Ranked, starts: Tensor) -> tuple[Ranked, float]:
+    """The rows as they would weigh if all were right, and the factor for being wrong.
+
+    Weights that come from sampling groups must stay with their rows in a shuffle, and those from
+    sampling labels must follow the outcomes. A regression within the blocks tells them apart.
+    """
+    if rows.weights is None:
+        return rows, 1.0
+    wrong, block = (~rows.right).double(), torch.repeat_interleave(starts.diff())
+    surprise = wrong - (block.bincount(wrong) / starts.diff())[block]
+    logs = rows.weights.log()
+    _refuse_factors_by_group(rows, wrong, surprise, logs)
+    factor = (surprise @ logs / (surprise @ surprise)).nan_to_num(nan=0.0).exp()
+    return replace(rows, weights=rows.weights / factor**wrong), float(factor)
+
+
+def _refuse_factors_by_group(rows: Ranked, *columns: Tensor) -> None:
+    """Such weights mean that a fair model's rows are wrong at different rates in each group."""
+    groups, places, *_ = rows.positives
+
+    def total(values: Tensor) -> Tensor:
+        return groups.bincount(values).double()
+
+    sizes, errors = groups.bincount(), total(columns[0][places])
+    wrong, surprise, logs = (x[places] - (total(x[places]) / sizes)[groups] for x in columns)
+    slopes = total(surprise * logs) / total(surprise * wrong)
+    spread = total((surprise * (logs - slopes[groups] * wrong)) ** 2).sqrt()
+    reach = _STANDARD_ERRORS * spread / total(surprise * wrong).abs()
+    trusted = (errors.minimum(sizes - errors) >= _FEWEST_ROWS) & reach.isfinite()
+    lows, highs = (slopes - reach)[trusted], (slopes + reach)[trusted]
+    if len(lows) and lows.max() - highs.min() > _TOLERATED:
+        raise UnshuffledWeights(
+            "the permutation test does not hold for these weights, which depend on the label "
+            "differently in each group; ask for 0 permutations, and read the intervals instead"
+        )

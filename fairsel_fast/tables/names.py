@@ -1,0 +1,95 @@
+"""Columns that name things: groups, classes and ids."""
+
+import re
+import unicodedata
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairsel_fast.tables.spreadsheets import as_given
+from fairsel_fast.tables.table import Table
+
+UNKNOWN = -100  # The id of a row of no known group: the one that torch's losses ignore.
+
+_MISSING = {"", "nan", "#n/a"}
+# These are also names (North America, no religion), so they are missing only among numbers.
+MISSING_AMONG_NUMBERS = {"na", "n/a", "null", "none"}
+# A leading zero marks a code, such as a postcode, which stays text. So does "1,000".
+_WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:\.0+|,00?)?")
+
+
+def read_groups(
+    table: Table, column: str, unknown: Collection[str]
+) -> tuple[list[Any], NDArray[np.int32]]:
+    return read_names(
+        table, column, 'a group (--unknown-group "" keeps rows that have none)', unknown
+    )
+
+
+def read_names(
+    table: Table, column: str, expected: str, unknown: Collection[str] = ()
+) -> tuple[list[Any], NDArray[np.int32]]:
+    """The sorted names, and each row's index into them, or UNKNOWN.
+
+    Only the distinct texts pass through Python, so millions of rows never become strings.
+    """
+    texts, codes = table.categories(column)
+    marks = {plain(text) for text in unknown}
+    names = [plain(text) for text in texts]
+    words = {name for name in names if isinstance(name, str) and name not in marks}
+    has_numbers = any(isinstance(name, int) for name in names)
+    if has_numbers and all(word.casefold() in MISSING_AMONG_NUMBERS for word in words):
+        names = [None if name in words else name for name in names]
+        words = set()
+    if None in names and None not in marks:
+        missing = np.array([name is None for name in names])[codes]
+        raise table.cell_error(column, int(missing.argmax()), expected)
+    # Among words, a number is a word like any other.
+    kind: Any = str if words else int
+    ordered = sorted(set(names) - marks, key=kind)
+    index = {name: position for position, name in enumerate(ordered)}
+    lookup = np.array([index.get(name, UNKNOWN) for name in names], dtype=np.int32)
+    return [kind(name) for name in ordered], lookup[codes]
+
+
+def check_spellings(table: Table, column: str, names: list[Any], ids: NDArray[np.int32]) -> None:
+    """Refuse "South" beside "south.", which would each be trained as a thing of its own."""
+    first_of: dict[str, str] = {}
+    for index in np.argsort(-np.bincount(ids[ids != UNKNOWN]), kind="stable"):
+        name = str(names[index])
+        first = first_of.setdefault(loosely(name), name)
+        if first != name:
+            raise table.cell_error(
+                column, int((ids == index).argmax()), f"the spelling {first!r}, as in other rows"
+            )
+
+
+def loosely(name: object) -> str:
+    return unicodedata.normalize("NFKC", str(name)).casefold().rstrip(".")
+
+
+def name_or_none(text: str) -> str | None:
+    """What is left of a name without its letter case and the form of a number."""
+    name = plain(text)
+    return None if name is None else loosely(name)
+
+
+def other_names(first: Table, second: Table, column: str) -> NDArray[np.bool_]:
+    """The rows in which two tables of one length name different things."""
+    seen: dict[str | None, int] = {}
+    ours, theirs = (
+        np.array([seen.setdefault(name_or_none(text), len(seen)) for text in texts])[codes]
+        for texts, codes in (first.categories(column), second.categories(column))
+    )
+    return np.asarray(ours != theirs)
+
+
+def plain(text: str) -> str | int | None:
+    """A name as its writer meant it: `1.0` is 1, `'=a` is `=a`, and a missing value is None."""
+    text = unicodedata.normalize("NFC", as_given(text.strip()).strip())
+    if text.casefold() in _MISSING:
+        return None
+    whole = _WHOLE_NUMBER.fullmatch(text)
+    return int(whole[1]) if whole else text

@@ -1,0 +1,93 @@
+"""Columns that are cut into yes and no, such as the share of raters who saw an identity."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairsel_fast.tables.table import INTEGER_TYPES, Table
+
+_NO, _YES, _EMPTY, _UNREAD = range(4)
+_CELLS_IN_A_BYTE = 4
+
+
+class Outcomes(NamedTuple):
+    """A column's cells, as two bits of each row's byte. Other columns may have the other bits."""
+
+    packed: NDArray[np.uint8]
+    shift: int
+
+    def reached(self) -> NDArray[np.bool_]:
+        return (self.packed & (_YES << self.shift)).astype(np.bool_)
+
+    def filled(self) -> NDArray[np.bool_] | None:
+        """None if every cell is."""
+        empty = _EMPTY << self.shift
+        return np.equal(self.packed & empty, 0) if _any_bits(self.packed) & empty else None
+
+
+def at_least(table: Table, columns: Sequence[str], cut: float | None) -> list[Outcomes]:
+    """For each column, where it reaches `cut` and where it is empty.
+
+    With no cut, the cells must be 0 or 1. A cut between 0 and 1 takes only shares, so that neither
+    percentages nor a -1 for "not rated" pass for one.
+    """
+    if cut is not None and not math.isfinite(cut):
+        raise ValueError(f"a cut-off must be a finite number, not {cut}")
+    cells = [table.cell(column) for column in columns]
+    types = table.types()
+    # In the query, so that a cell reaches NumPy as two bits instead of nine bytes.
+    shifts = [index % _CELLS_IN_A_BYTE * 2 for index in range(len(cells))]
+    terms = [_outcome(x, types[x], cut, shift) for x, shift in zip(cells, shifts, strict=True)]
+    starts = range(0, len(terms), _CELLS_IN_A_BYTE)
+    found = table.arrays([" | ".join(terms[start : start + _CELLS_IN_A_BYTE]) for start in starts])
+    unread = [_any_bits(packed & (packed >> 1)) for packed in found]
+    return [
+        Outcomes(_cell_by_cell(table, column, cut), 0)
+        if unread[index // _CELLS_IN_A_BYTE] >> shift & 1
+        else Outcomes(found[index // _CELLS_IN_A_BYTE], shift)
+        for index, (column, shift) in enumerate(zip(columns, shifts, strict=True))
+    ]
+
+
+def _any_bits(packed: NDArray[np.uint8]) -> int:
+    return int(np.bitwise_or.reduce(packed))
+
+
+def _bounds(cut: float | None) -> tuple[float, float]:
+    return (0, 1) if cut is None or 0 < cut < 1 else (-math.inf, math.inf)
+
+
+def _outcome(cell: str, kind: str, cut: float | None, shift: int) -> str:
+    no, yes, empty, unread = (f"{x << shift}::UTINYINT" for x in (_NO, _YES, _EMPTY, _UNREAD))
+    start = f"CASE WHEN {cell} IS NULL THEN {empty}"
+    if cut is None or 0 < cut < 1:  # Whole numbers need no cast, which would double the time.
+        if kind == "BOOLEAN":
+            return f"{start} WHEN {cell} THEN {yes} ELSE {no} END"
+        if kind in INTEGER_TYPES:
+            return f"{start} WHEN {cell} = 0 THEN {no} WHEN {cell} = 1 THEN {yes} ELSE {unread} END"
+    # In the column's own type: 0.7 in float32 is less than 0.7, and should reach that cut.
+    kind = "FLOAT" if kind == "FLOAT" else "DOUBLE"
+    value = f"TRY_CAST({cell} AS {kind})"
+    low, high, least = (f"'{float(x)}'::{kind}" for x in (*_bounds(cut), 1 if cut is None else cut))
+    below = f"{value} = 0" if cut is None else f"{value} >= {low} AND {value} < {least}"
+    return f"""{start} WHEN {below} THEN {no}
+                       WHEN {value} BETWEEN {least} AND {high} THEN {yes}
+                       WHEN isnan({value}) THEN {empty}
+                       ELSE {unread} END"""
+
+
+def _cell_by_cell(table: Table, column: str, cut: float | None) -> NDArray[np.uint8]:
+    """For decimal commas, words such as `yes` and `NA`, and faults."""
+    values = table.numbers(column, allow_missing=True)
+    low, high = _bounds(cut)
+    if cut is None:
+        good, expected = np.isin(values, (0, 1)), "0 or 1 (--identity-cut X reads fractions)"
+    else:
+        good, expected = (low <= values) & (values <= high), "a share from 0 to 1, like the cut-off"
+    missing = np.isnan(values)
+    if not (good := good | missing).all():
+        raise table.cell_error(column, int(good.argmin()), expected)
+    return np.where(missing, _EMPTY, values >= (1 if cut is None else cut)).astype(np.uint8)

@@ -1,0 +1,107 @@
+"""The groups of a file's rows: a column, an intersection of columns, or overlapping identities."""
+
+from collections.abc import Collection, Iterator, Sequence
+from functools import reduce
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from fairsel_fast.common.wording import first_few
+from fairsel_fast.inputs.groups import JOINER, checked_names
+from fairsel_fast.inputs.identities import MAX_IDENTITIES, Flags, Members, pack_members
+from fairsel_fast.metrics import NamedGroups, intersect
+from fairsel_fast.tables.header import matching, name_key, title_of
+from fairsel_fast.tables.names import UNKNOWN, loosely, plain, read_groups
+from fairsel_fast.tables.predictions.fractions import Outcomes, at_least
+from fairsel_fast.tables.table import Table
+
+BOTH = "&"
+# The names of the classes, and each row's index into them.
+Classed = tuple[list[str], NDArray[np.intp]]
+
+
+def named_groups(
+    columns: Sequence[tuple[Table, str]], unknown: Collection[str], by: Classed | None
+) -> tuple[NamedGroups, list[str]]:
+    """The intersection of the columns and of `by`, and warnings. Unknown in any is unknown."""
+    parts, notes = [], list[str]()
+    for table, column in columns:
+        names, ids = read_groups(table, column, unknown)
+        notes += (f"Column {column!r} of {table.path} {x}" for x in _near_misses(names, unknown))
+        if len(columns) > 1 or by is not None:
+            names = [_in_company(name, title_of(table.spelling(column))) for name in names]
+        ids[ids == UNKNOWN] = -1
+        parts.append(NamedGroups(ids.astype(np.min_scalar_type(-len(names) - 1)), names))
+    parts += [] if by is None else [NamedGroups(by[1], by[0])]
+    return parts[0] if len(parts) == 1 else intersect(*parts), notes
+
+
+def _in_company(name: object, title: str) -> str:
+    """Beside another column's value, a bare 0 or true would not say whose it is.
+
+    The other values have no say in this, so a group has one name in every file.
+    """
+    is_bare = isinstance(plain(str(name)), int) or loosely(name) in ("true", "false", "yes", "no")
+    return f"{title}={name}" if is_bare else str(name)
+
+
+def _near_misses(names: Sequence[object], unknown: Collection[str]) -> Iterator[str]:
+    """Names that differ only in letter case or punctuation were probably meant as one."""
+    marks = set(map(loosely, unknown))
+    alike: dict[str, list[object]] = {}
+    for name in names:
+        if isinstance(name, str):
+            alike.setdefault(loosely(name.strip('"')), []).append(name)
+    if split := [spellings for spellings in alike.values() if len(spellings) > 1]:
+        listed = first_few([" and ".join(map(repr, spellings)) for spellings in split], 3)
+        yield f"holds {listed}, which count as different groups."
+    for key in sorted(marks & alike.keys()):
+        yield f"holds {alike[key][0]!r}, which stays a group: --unknown-group is spelled otherwise."
+
+
+def identity_columns(wanted: Sequence[str], names: Sequence[str]) -> list[list[str]]:
+    """The columns behind each identity: one, or several for an intersection such as `a&b`."""
+    keys = set(map(name_key, names))
+    found = dict.fromkeys(name for each in wanted for name in matching(names, each))
+    return [
+        [name] if name_key(name) in keys else [part.strip() for part in name.split(BOTH)]
+        for name in found
+    ]
+
+
+def identities(
+    wanted: Sequence[Sequence[tuple[Table, str]]],
+    cut: float | None,
+    by: Classed | None,
+) -> Members:
+    """One identity for each list of columns, or one for each list and class."""
+    spelled = [[(table, table.spelling(name)) for table, name in parts] for parts in wanted]
+    read: dict[tuple[Table, str], Outcomes] = {}
+    places = list(dict.fromkeys(place for parts in spelled for place in parts))
+    for table in dict.fromkeys(table for table, _ in places):
+        own = [place for place in places if place[0] is table]
+        read.update(zip(own, at_least(table, [name for _, name in own], cut), strict=True))
+
+    classes = {"": None} if by is None else {JOINER + x: by[1] == i for i, x in enumerate(by[0])}
+    cells = {
+        JOINER.join(title_of(name) for _, name in parts) + ending: (parts, rows)
+        for parts in spelled
+        for ending, rows in classes.items()
+    }
+    plans = list(cells.values())
+
+    def flags_of(index: int) -> Flags:
+        parts, rows = plans[index]
+        member = _in_all([*(read[place].reached() for place in parts), rows])
+        assert member is not None
+        return member, _in_all([read[place].filled() for place in parts])
+
+    names = checked_names(cells, MAX_IDENTITIES)
+    return pack_members(names, flags_of, len(places[0][0]), torch.device("cpu"))
+
+
+def _in_all(masks: Sequence[NDArray[np.bool_] | None]) -> torch.Tensor | None:
+    """None stands for every row."""
+    given = [mask for mask in masks if mask is not None]
+    return torch.from_numpy(reduce(np.logical_and, given)) if given else None

@@ -1,0 +1,122 @@
+"""Copying a user's table to a new file, with columns added."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairsel_fast.common.atomic import atomic, check_new_path
+from fairsel_fast.tables.files import content_suffix
+from fairsel_fast.tables.formats.source import Database
+from fairsel_fast.tables.header import name_key
+from fairsel_fast.tables.spreadsheets import inert, runs_as_formula
+from fairsel_fast.tables.table import Table
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyRelation
+
+log = logging.getLogger(__name__)
+
+_UNWRITTEN = {".json", ".jsonl", ".ndjson", ".npz", ".npy", ".xlsx", ".xls", ".ods", ".feather"}
+_OTHER_PACKINGS = {".bz2", ".xz", ".zip", ".zst"}
+
+
+def check_new_file(out: Path) -> None:
+    """Refuse a name that `write_with_columns` would, before any long work."""
+    check_new_path(out)
+    packed = out.suffix.lower() == ".gz"
+    unwritten = _UNWRITTEN | {".parquet"} if packed else _UNWRITTEN
+    if content_suffix(out) in unwritten or out.suffix.lower() in _OTHER_PACKINGS:
+        raise ValueError(f"name a .csv, .tsv, .csv.gz or .parquet file, not {out.name}")
+
+
+def write_with_columns(table: Table, out: Path, columns: Mapping[str, Any]) -> list[str]:
+    """Write every row and column of `table` to the new file `out`, and then `columns`.
+
+    Those are lists, arrays or CPU tensors of numbers, booleans or text, just as they are: this
+    function makes text safe for a spreadsheet. NaN and None become empty cells. Returns their
+    titles, which have `new_` in front where the table has the name already.
+    """
+    import duckdb
+
+    check_new_file(out)
+    if not table.is_whole:
+        raise ValueError(f"a copy of {table.path} needs all its rows, and some were left out")
+    cells = table.every_cell()
+    added = {f"added{index}": _vector(values) for index, values in enumerate(columns.values())}
+    rows = len(table)
+    for title, values in zip(columns, added.values(), strict=True):
+        if values.shape != (rows,):
+            raise ValueError(f"{title!r} has shape {list(values.shape)}; expected [{rows}]")
+    titles = list(table.names)
+    for title in columns:
+        titles.append(_unused(title, titles))
+
+    db = table.db
+    db.register("added", added)
+    db.execute("CREATE OR REPLACE VIEW whole AS FROM cells POSITIONAL JOIN added")
+    types = {name: kind for name, kind, *_ in db.execute("DESCRIBE whole").fetchall()}
+    types = {name: types[name] for name in (*cells, *added)}
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with atomic(out) as partial:
+        try:
+            if content_suffix(out) == ".parquet":
+                _named(db, types, titles).write_parquet(str(partial.absolute()))
+            else:
+                _as_text(db, types, titles).write_csv(
+                    str(partial.absolute()),
+                    sep="\t" if content_suffix(out) == ".tsv" else ",",
+                    header=False,
+                    compression="gzip" if out.suffix.lower() == ".gz" else "none",
+                    use_tmp_file=False,
+                )
+        except duckdb.Error as error:
+            raise ValueError(f"cannot write {out}: {str(error).splitlines()[0]}") from error
+    return titles[len(cells) :]
+
+
+def _vector(values: Any) -> NDArray[Any]:
+    array = np.asarray(values)
+    if array.dtype.kind == "f":
+        return np.ascontiguousarray(array, np.float64)
+    if array.dtype.kind in "biu":
+        return np.ascontiguousarray(array)
+    return np.array([None if value is None else str(value) for value in array.tolist()], object)
+
+
+def _unused(title: str, names: Sequence[str]) -> str:
+    free = title
+    while name_key(free) in map(name_key, names):
+        free = f"new_{free}"
+    if free != title:
+        log.info("The file has a column %r already, so the new one is %r.", title, free)
+    return free
+
+
+def _as_text(db: Database, types: Mapping[str, str], titles: list[str]) -> "DuckDBPyRelation":
+    # The header is a row like the others, so that names are bound, and may repeat or be empty.
+    db.execute("SET VARIABLE titles = $titles", {"titles": list(map(inert, titles))})
+    header = (f"nullif(getvariable('titles')[{index + 1}], '')" for index in range(len(titles)))
+    cells = map(_inert_text, types, types.values())
+    return db.sql(f"SELECT {', '.join(header)} UNION ALL SELECT {', '.join(cells)} FROM whole")
+
+
+def _inert_text(cell: str, kind: str) -> str:
+    """What `inert` does, for a whole column."""
+    if kind in ("FLOAT", "DOUBLE"):  # The short text of a float32 would read back as another value.
+        return f"{cell}::DOUBLE::VARCHAR"
+    text = f"{cell}::VARCHAR"
+    return f"CASE WHEN {runs_as_formula(text)} THEN '''' || {text} ELSE nullif({text}, '') END"
+
+
+def _named(db: Database, types: Mapping[str, str], titles: list[str]) -> "DuckDBPyRelation":
+    import duckdb
+
+    if len({title.lower() for title in titles}) < len(titles) or not all(titles):
+        raise ValueError("Parquet needs a name of its own for each column; write a .csv file")
+    # As aliases of expressions, the names are never parsed.
+    named = zip(map(duckdb.ColumnExpression, types), titles, strict=True)
+    return db.view("whole").select(*(cell.alias(title) for cell, title in named))
