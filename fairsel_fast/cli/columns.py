@@ -24,9 +24,10 @@ import typer
 from fairsel_fast.cli.output import warn
 
 if TYPE_CHECKING:
+    from fairsel_fast.inputs.scores import ScoreKind
     from fairsel_fast.tables.predictions import Predictions
 
-KINDS = (
+_SCORE_FLAGS = (
     "--logit COL, --prob COL, --score COL with --cut X, or --confidence COL with --prediction COL"
 )
 
@@ -139,29 +140,38 @@ class Columns:
         names = [x for x in against if x not in files]
         if len(files) > 1:
             raise ValueError(f"--against takes one file, not {' and '.join(files)}")
-        scores = self.score_columns()
-        if names and "confidence" in scores:
+        scores, [kind] = self.score_columns(), self.score_kinds()
+        if names and kind.companion:
             if len(names) != 2:
-                raise ValueError("give --against twice: the confidence, and then the prediction")
-            scores = {"confidence": names[:1], "predictions": names[1:]}
-        elif len(names) > 1 and "scores" in scores:
-            raise ValueError("--against takes one column, as --score does")
+                raise ValueError(f"give --against twice: the {kind.noun}, and then the prediction")
+            scores = {kind.keyword: names[:1], kind.companion: names[1:]}
+        elif len(names) > 1 and not kind.has_odds:
+            raise ValueError(f"--against takes one column, as --{kind.flag} does")
         elif names:
             scores = dict.fromkeys(scores, names)
         if not files and not predictions.has_column(names[0]) and re.search(r"/|\.\D+$", names[0]):
             raise ValueError(f"{names[0]} is neither a file nor a column of {predictions.path}")
         return _with_notes_shown(predictions.against(Path(files[0]) if files else None, scores))
 
+    def score_kinds(self) -> list["ScoreKind"]:
+        """Those whose flags were given."""
+        from fairsel_fast.inputs.scores import KINDS
+
+        return [kind for kind in KINDS.values() if getattr(self, kind.flag) not in (None, [], ())]
+
     def score_columns(self) -> dict[str, list[str]]:
         """The columns behind each keyword of the metrics."""
-        many = {"logits": self.logit, "probs": self.prob}
-        one = {"scores": self.score, "confidence": self.confidence, "predictions": self.prediction}
-        given = {kind: names for kind, names in many.items() if names}
-        given |= {kind: [name] for kind, name in one.items() if name is not None}
-        if list(given) not in (["logits"], ["probs"], ["scores"], ["confidence", "predictions"]):
-            raise ValueError(f"name exactly one kind of score: {KINDS}")
-        if self.score is not None and self.cut is None:
-            raise ValueError("--score needs --cut X, the value above which the prediction is 1")
+        kinds = self.score_kinds()
+        if len(kinds) != 1 or (kinds[0].companion is None) != (self.prediction is None):
+            raise ValueError(f"name exactly one kind of score: {_SCORE_FLAGS}")
+        kind, named = kinds[0], getattr(self, kinds[0].flag)
+        given = {kind.keyword: [named] if isinstance(named, str) else named}
+        if kind.companion:
+            given[kind.companion] = [self.prediction]
+        if kind.needs_cut and self.cut is None:
+            raise ValueError(
+                f"--{kind.flag} needs --cut X, the value above which the prediction is 1"
+            )
         if self.cut is not None and sum(map(len, given.values())) > 1:
             raise ValueError("--cut applies to a single column of logits, probabilities or scores")
         return given

@@ -23,7 +23,6 @@ WAYS = {
     "review_budget": ("flag_share", "separate", "positive_class", "save"),
     "rule": (),
 }
-_SCORE_FLAGS = {"logits": "logit", "probs": "prob", "scores": "score", "confidence": "confidence"}
 
 
 def _choice(metavar: str | None, text: str, *names: str, default: str | bool = False) -> Any:
@@ -170,17 +169,17 @@ def _choose(
 
 def _columns_for(rule: "ThresholdRule", columns: IndependentColumns) -> IndependentColumns:
     """The score flags that the user gave, or else those that the rule was made with."""
-    flag = _SCORE_FLAGS[rule.kind]
-    named = [name for name in _SCORE_FLAGS.values() if getattr(columns, name)]
-    saved = rule.columns or {}
-    if named != [flag] and (named or rule.kind not in saved):
-        raise ValueError(f"the rule is in units of {rule.kind}; name their column with --{flag}")
+    kind, named, saved = rule.scale.kind, columns.score_kinds(), rule.columns or {}
+    if named != [kind] and (named or rule.kind not in saved):
+        raise ValueError(
+            f"the rule is in units of {rule.kind}; name their column with --{kind.flag}"
+        )
     filled: dict[str, Any] = {}
     if not named:
-        filled[flag] = list(saved[rule.kind]) if flag in ("logit", "prob") else saved[rule.kind][0]
-    if columns.prediction is None and "predictions" in saved:
-        filled["prediction"] = saved["predictions"][0]
-    if columns.cut is None and rule.kind == "scores":
+        filled[kind.flag] = list(saved[rule.kind]) if kind.has_odds else saved[rule.kind][0]
+    if columns.prediction is None and kind.companion and kind.companion in saved:
+        filled["prediction"] = saved[kind.companion][0]
+    if columns.cut is None and kind.needs_cut:
         filled["cut"] = rule.cut
     return replace(columns, **filled)
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from fractions import Fraction
+from typing import Unpack
 
 import numpy as np
 import torch
@@ -24,7 +25,7 @@ from fairsel_fast.decisions.scale import Scale, read_scored
 from fairsel_fast.inputs.columns import Column, common_device, number
 from fairsel_fast.inputs.groups import UnknownGroup
 from fairsel_fast.inputs.identities import AnyGroups
-from fairsel_fast.inputs.scores import given_kind
+from fairsel_fast.inputs.scores import GivenScores, ScoreArguments
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -38,16 +39,11 @@ def budget_threshold(
     review_budget: float,
     separate: bool = False,
     flag_share: float | None = None,
-    logits: Column | None = None,
-    probs: Column | None = None,
-    scores: Column | None = None,
-    confidence: Column | None = None,
-    predictions: Column | None = None,
-    cut: float | None = None,
     positive_class: int = 1,
     label_cut: float | None = None,
     unknown_group: UnknownGroup = None,
     weights: Column | None = None,
+    **scores: Unpack[ScoreArguments],
 ) -> ThresholdRule:
     """The rule that defers the least sure rows, as many as `review_budget` allows.
 
@@ -69,9 +65,9 @@ def budget_threshold(
         )
     if flag_share is not None and not 0 <= (flag_share := number("flag_share", flag_share)) <= 1:
         raise ValueError(f"flag_share must be from 0 to 1, not {flag_share}")
-    kind, column = given_kind(logits=logits, probs=probs, scores=scores, confidence=confidence)
-    device = common_device(column, labels, groups, predictions, weights)
-    rows = read_scored(kind, column, predictions, cut, positive_class, device)
+    given = GivenScores.of(scores)
+    device = common_device(*given.columns, labels, groups, weights)
+    rows = read_scored(given, positive_class, device)
     sample = read_sample(rows, labels, groups, weights, label_cut, unknown_group)
     scale, values, flagged = rows.scale, rows.values.cpu().numpy(), rows.flagged.cpu().numpy()
     sizes = None if sample.weights is None else sample.weights.cpu().numpy()

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from scipy.special import logit
 from torch import Tensor
 
 from fairsel_fast.decisions.calibrator import CPU, GroupCalibrator
@@ -77,18 +76,18 @@ def calibration_effect(
     One on other scores belongs to their scale, and gives way to a probability of one half.
     """
     kind, column = given_kind(**scores)
-    if cut is not None and not (0 < cut < 1 if kind == "probs" else math.isfinite(cut)):
-        bounds = "between 0 and 1" if kind == "probs" else "finite"
+    if cut is not None and not (0 < cut < 1 if kind.is_probability else math.isfinite(cut)):
+        bounds = "between 0 and 1" if kind.is_probability else "finite"
         raise ValueError(f"cut must be {bounds}, not {cut}")
-    values = score_values(kind, column, CPU)
+    values = score_values(kind.keyword, column, CPU)
     coded, fitted = read_groups(groups, len(values), CPU, None), list(calibrator.groups)
     places = _places_among(fitted, coded.names)
     matched = NamedGroups(torch.tensor(places)[coded.indices()], fitted)
-    given: dict[str, Any] = {kind: values}
+    given: dict[str, Any] = {kind.keyword: values}
     logits = calibrator.transform(matched, as_logits=True, **given)
 
-    old_cut = (0.5 if kind == "probs" else 0.0) if cut is None else cut
-    new_cut = {"logits": old_cut, "probs": float(logit(old_cut)), "scores": 0.0}[kind]
+    old_cut = (kind.usual_cut or 0.0) if cut is None else cut
+    new_cut = float(kind.linear(old_cut)) if kind.has_odds else 0.0
     before, after = values.double() > old_cut, logits > new_cut
     cells, figures = 2 * before + after, {}
     if labels is not None:
@@ -128,7 +127,7 @@ def _figures(
     labels: Column, groups: NamedGroups, scores: dict[str, Any], cut: float | None
 ) -> dict[str, float]:
     areas = coverage_areas(labels, groups, **scores, cut=cut)
-    gaps = None if "scores" in scores else score_gaps(labels, groups, **scores)
+    gaps = score_gaps(labels, groups, **scores) if given_kind(**scores)[0].has_odds else None
     return {
         "accuracy": areas.accuracy,
         "accuracy_area": areas.accuracy_area,

@@ -8,15 +8,14 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import torch
-from scipy.special import logit
 from torch import Tensor
 
 from fairsel_fast.decisions.calibration_maps import MAPS, Array, Map, Tally
 from fairsel_fast.decisions.storage import load_json, number_from_json, number_to_json, save_json
-from fairsel_fast.inputs.columns import Column, class_ids, common_device, score_values
+from fairsel_fast.inputs.columns import Column, class_ids, common_device
 from fairsel_fast.inputs.groups import GroupName, NamedGroups, UnknownGroup, read_groups
-from fairsel_fast.inputs.scores import given_kind, scores_named
-from fairsel_fast.ops.checks import MAX_ROWS, check_ids, check_scores, whole_number
+from fairsel_fast.inputs.scores import ScoreKind, given_kind, one_value_a_row
+from fairsel_fast.ops.checks import MAX_ROWS, check_ids, whole_number
 
 FORMAT, VERSION = "fairsel calibrator", 1
 MIN_GROUP_SIZE = 50
@@ -104,7 +103,9 @@ class GroupCalibrator:
         units, values = _read(kind, column)
         if units != self.units:
             fitted = "scores" if self.units == "scores" else "logits or probabilities"
-            raise ValueError(f"the calibrator was fitted on {fitted}, and cannot read {kind}")
+            raise ValueError(
+                f"the calibrator was fitted on {fitted}, and cannot read {kind.keyword}"
+            )
         values = values.clip(*self.limits)
         mapped, rest = np.empty_like(values), np.ones(len(values), bool)
         for name, rows in _members(groups, len(values), unknown_group):
@@ -113,7 +114,8 @@ class GroupCalibrator:
                 mapped[rows], rest[rows] = fit.map(values[rows]), False
         mapped[rest] = pooled(values[rest])
         new = torch.from_numpy(mapped)
-        return (new if as_logits or kind == "logits" else new.sigmoid()).to(common_device(column))
+        new = new if as_logits else kind.from_logits(new)
+        return new.to(common_device(column))
 
     @property
     def pooled_groups(self) -> list[GroupName]:
@@ -178,15 +180,11 @@ class GroupCalibrator:
             raise TypeError(f"groups has {name!r}, but the calibrator's groups are like {fitted!r}")
 
 
-def _read(kind: str, column: Column) -> tuple[str, Array]:
+def _read(kind: ScoreKind, column: Column) -> tuple[str, Array]:
     """The units and the values that a map reads."""
-    values = score_values(kind, column, CPU)
-    if values.dim() != 1:
-        raise ValueError(f"{kind} must hold one value a row, for class 1, not {list(values.shape)}")
-    with scores_named(kind, other_kinds="other kinds of score go in logits= or scores="):
-        check_scores(values, are_probabilities=kind == "probs")
-    wide = values.double().numpy()
-    return ("logits", logit(wide)) if kind == "probs" else (kind, wide)
+    values = one_value_a_row(kind, column, CPU)
+    kind.check_values(values, other_kinds="other kinds of score go in logits= or scores=")
+    return "logits" if kind.has_odds else "scores", kind.linear(values.double().numpy())
 
 
 def _limits(values: Array, huge: float) -> tuple[float, float]:

@@ -1,7 +1,7 @@
 """The rule with the most coverage whose risk is within a limit for every group."""
 
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,7 @@ from fairsel_fast.decisions.tally import CELLS_EACH, Tally
 from fairsel_fast.inputs.columns import Column, common_device, number
 from fairsel_fast.inputs.groups import GroupName, UnknownGroup
 from fairsel_fast.inputs.identities import AnyGroups
-from fairsel_fast.inputs.scores import given_kind
+from fairsel_fast.inputs.scores import GivenScores, ScoreArguments
 from fairsel_fast.ops.checks import MAX_ROWS, check_between, whole_number
 
 MAX_GROUPS = 20_000
@@ -37,16 +37,11 @@ def certify_threshold(
     risk: Literal["error", "fdr", "fnr", "fpr"] = "error",
     separate: bool = False,
     min_group_size: int = 0,
-    logits: Column | None = None,
-    probs: Column | None = None,
-    scores: Column | None = None,
-    confidence: Column | None = None,
-    predictions: Column | None = None,
-    cut: float | None = None,
     positive_class: int = 1,
     label_cut: float | None = None,
     unknown_group: UnknownGroup = None,
     weights: None = None,
+    **scores: Unpack[ScoreArguments],
 ) -> ThresholdRule:
     """The rule with the most coverage at which every group's risk is at most `max_risk`.
 
@@ -69,9 +64,9 @@ def certify_threshold(
     max_risk, delta = _probability("max_risk", max_risk), _probability("delta", delta)
     min_group_size = whole_number("min_group_size", min_group_size, 0, MAX_ROWS)
     chosen_risk = risk_named(risk)
-    kind, column = given_kind(logits=logits, probs=probs, scores=scores, confidence=confidence)
-    device = common_device(column, labels, groups, predictions)
-    rows = read_scored(kind, column, predictions, cut, positive_class, device)
+    given = GivenScores.of(scores)
+    device = common_device(*given.columns, labels, groups)
+    rows = read_scored(given, positive_class, device)
     sample = read_sample(rows, labels, groups, None, label_cut, unknown_group, CELLS_EACH)
     check_between("the number of groups", len(sample.groups.names), 0, MAX_GROUPS)
 

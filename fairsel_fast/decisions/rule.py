@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import torch
@@ -13,12 +13,12 @@ from torch import Tensor
 from fairsel_fast.decisions.certificate import Certificate
 from fairsel_fast.decisions.review import Review
 from fairsel_fast.decisions.sample import read_sample
-from fairsel_fast.decisions.scale import USUAL_CUTS, Scale, Scored, read_scored
+from fairsel_fast.decisions.scale import Scale, Scored, read_scored
 from fairsel_fast.decisions.storage import load_json, number_from_json, number_to_json, save_json
 from fairsel_fast.inputs.columns import Column, as_array, common_device, number
 from fairsel_fast.inputs.groups import UnknownGroup
 from fairsel_fast.inputs.identities import AnyGroups
-from fairsel_fast.inputs.scores import given_kind
+from fairsel_fast.inputs.scores import KINDS, GivenScores, ScoreArguments, given_kind, kind_named
 from fairsel_fast.metrics.decisions import DECISIONS, DecisionCounts
 from fairsel_fast.metrics.result import plain
 
@@ -57,7 +57,7 @@ class ThresholdRule:
 
     def __post_init__(self) -> None:
         if self.cut is None and self.classes is None:
-            object.__setattr__(self, "cut", USUAL_CUTS.get(self.kind))
+            object.__setattr__(self, "cut", kind_named(self.kind).usual_cut)
         for name in ("clear", "flag", "cut"):
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, number(name, value))
@@ -70,11 +70,11 @@ class ThresholdRule:
 
     @classmethod
     def on(cls, scale: Scale, clear: float | None, flag: float | None) -> "ThresholdRule":
-        return cls(clear=clear, flag=flag, **vars(scale))
+        return cls(clear=clear, flag=flag, **scale.to_dict())
 
     @property
     def scale(self) -> Scale:
-        return Scale(self.kind, self.cut, self.classes, self.positive_class)
+        return Scale(kind_named(self.kind), self.cut, self.classes, self.positive_class)
 
     @property
     def threshold(self) -> float | None:
@@ -94,10 +94,15 @@ class ThresholdRule:
 
         Name the scores as for the metrics, such as ``logits=z``. They must be of the rule's kind.
         """
-        confidence = scores.get("confidence")
-        if confidence is not None and scores.get("predictions") is None and self.clear == self.flag:
-            rows = len(as_array("confidence", confidence))
-            scores["predictions"] = torch.zeros(rows, dtype=torch.uint8)  # They make no difference.
+        column, companion = scores.get(self.kind), kind_named(self.kind).companion
+        if (
+            companion
+            and column is not None
+            and scores.get(companion) is None
+            and self.clear == self.flag
+        ):
+            rows = len(as_array(self.kind, column))
+            scores[companion] = torch.zeros(rows, dtype=torch.uint8)  # They make no difference.
         return self.accept_on(self.read(**scores))
 
     def decide(self, **scores: Any) -> Tensor:
@@ -135,25 +140,22 @@ class ThresholdRule:
 
     def read(
         self,
-        *,
-        logits: Column | None = None,
-        probs: Column | None = None,
-        scores: Column | None = None,
-        confidence: Column | None = None,
-        predictions: Column | None = None,
-        cut: float | None = None,
+        **scores: Unpack[ScoreArguments],
     ) -> Scored:
         """New rows, checked against the rule's scale."""
-        kind, column = given_kind(logits=logits, probs=probs, scores=scores, confidence=confidence)
-        if kind != self.kind:
-            raise TypeError(f"the rule is in units of {self.kind}=, and cannot take {kind}=")
-        if cut is not None and number("cut", cut) != self.cut:
+        named: dict[str, Any] = dict(scores)
+        kind, column = given_kind(**{name: named.get(name) for name in KINDS})
+        if kind.keyword != self.kind:
+            raise TypeError(
+                f"the rule is in units of {self.kind}=, and cannot take {kind.keyword}="
+            )
+        if (cut := named.get("cut")) is not None and number("cut", cut) != self.cut:
             raise ValueError(f"the rule's cut is {self.cut}, not {cut}")
-        array = as_array(kind, column)
+        array = as_array(self.kind, column)
         if (found := array.shape[1] if array.ndim == 2 else 1) != (self.classes or 1):
-            raise ValueError(f"the rule takes {self.classes or 1} {kind} a row, not {found}")
-        device = common_device(column, predictions)
-        return read_scored(kind, array, predictions, self.cut, self.positive_class, device)
+            raise ValueError(f"the rule takes {self.classes or 1} {self.kind} a row, not {found}")
+        given = GivenScores.of(named | {self.kind: array, "cut": self.cut})
+        return read_scored(given, self.positive_class, common_device(*given.columns))
 
     def clauses(self) -> dict[str, str]:
         """When to clear and to flag. The numbers are exact, so they can be typed elsewhere."""
@@ -174,7 +176,7 @@ class ThresholdRule:
             "format": FORMAT,
             "version": VERSION,
             "rule": str(self),
-            **vars(self.scale),
+            **self.scale.to_dict(),
             **{key: value and number_to_json(value) for key, value in numbers.items()},
             "columns": self.columns and {key: list(names) for key, names in self.columns.items()},
             "coverage": plain(self.coverage),

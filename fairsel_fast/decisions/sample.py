@@ -5,8 +5,8 @@ from functools import cached_property
 
 from torch import Tensor
 
-from fairsel_fast.decisions.scale import Scored, extremes, is_class
-from fairsel_fast.inputs.columns import Column, read_labels, read_weights
+from fairsel_fast.decisions.scale import Scored, is_class
+from fairsel_fast.inputs.columns import Column, extremes, read_labels, read_weights
 from fairsel_fast.inputs.groups import Groups, UnknownGroup
 from fairsel_fast.inputs.identities import AnyGroups, Members, read_any_groups
 from fairsel_fast.metrics.decisions import DecisionCounts, count_decisions

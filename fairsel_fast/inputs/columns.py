@@ -122,6 +122,11 @@ def as_integers(argument: str, tensor: Tensor) -> Tensor:
     return tensor.long()
 
 
+def extremes(values: Tensor) -> list[Any]:
+    """The least and the greatest, for one wait on a GPU."""
+    return torch.stack(values.aminmax()).tolist()
+
+
 def class_ids(argument: str, column: Column, rows: int, device: torch.device) -> Tensor:
     return as_integers(argument, as_tensor(argument, as_vector(argument, column, rows), device))
 

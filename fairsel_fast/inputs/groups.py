@@ -20,6 +20,7 @@ from fairsel_fast.inputs.columns import (
     as_vector,
     class_ids,
     common_device,
+    extremes,
     is_missing,
 )
 from fairsel_fast.ops.checks import MAX_GROUPS, RowError, check_between, check_ids
@@ -100,7 +101,7 @@ def read_groups(
         tensor = ids.masked_fill_(missing, unknown)
     ids = as_integers("groups", tensor)
 
-    first, last = map(int, ids.aminmax())
+    first, last = extremes(ids)
     names: Sequence[Any] = range(first, last + 1)
     # Ids in a short range serve as they are, which saves a pass over the rows.
     if last - first >= max(min(rows, 2**16, 2**22 // cells_each), 4):
@@ -117,7 +118,7 @@ def _from_named(
 ) -> Groups:
     names = checked_names(named.names, MAX_GROUPS - 1)
     ids = class_ids("groups", named.ids, rows, device)
-    first, last = map(int, ids.aminmax()) if rows else (-1, -1)
+    first, last = extremes(ids) if rows else (-1, -1)
     if first < -1 or last >= len(names):
         check_ids("groups", ids, len(names) + 1, -1)
     if (unknown_index := _index_of(unknown, names)) >= 0:

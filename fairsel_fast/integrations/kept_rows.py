@@ -13,10 +13,9 @@ from torch import Tensor
 
 from fairsel_fast.inputs.groups import GroupName
 from fairsel_fast.inputs.identities import Members
-from fairsel_fast.inputs.scores import scores_named
 from fairsel_fast.metrics import Identities, NamedGroups
 from fairsel_fast.metrics.arguments import Inputs
-from fairsel_fast.ops.checks import MAX_CLASSES, check_ids, check_scores
+from fairsel_fast.ops.checks import MAX_CLASSES, check_ids
 
 VERSION = 1
 
@@ -37,8 +36,7 @@ class KeptRows:
         """`named` groups keep their order and their unused names."""
         ranking, groups = inputs.ranking, inputs.groups
         # The kernels would find these faults only at the end, far from the batch that holds them.
-        with scores_named(inputs.kind):
-            check_scores(ranking.values, are_probabilities=inputs.kind == "probs")
+        ranking.kind.check_values(ranking.values)
         check_ids("labels", inputs.labels, ranking.num_classes)
         columns = {"scores": ranking.values, "labels": _narrowed(inputs.labels)}
         if ranking.predictions is not None:
@@ -49,7 +47,11 @@ class KeptRows:
             columns["weights"] = short if short.double().equal(weights) else weights
         if ids is not None:
             columns["ids"] = _narrowed(ids)
-        facts |= {"kind": inputs.kind, "columns": list(columns), "classes": ranking.num_classes}
+        facts |= {
+            "kind": ranking.kind.keyword,
+            "columns": list(columns),
+            "classes": ranking.num_classes,
+        }
 
         if isinstance(groups, Members):
             names = list(groups.names)

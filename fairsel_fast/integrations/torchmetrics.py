@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -12,6 +12,7 @@ from fairsel_fast.data.extras import require
 from fairsel_fast.inputs.columns import Column, as_array, class_ids, finite_number
 from fairsel_fast.inputs.groups import UnknownGroup
 from fairsel_fast.inputs.identities import AnyGroups
+from fairsel_fast.inputs.scores import kind_named
 from fairsel_fast.integrations.figures import FIGURES, checked_figure
 from fairsel_fast.integrations.kept_rows import KeptRows, check_same_facts, joined, looks_padded
 from fairsel_fast.metrics import Audit, NamedGroups, coverage_areas
@@ -24,7 +25,6 @@ from torchmetrics import Metric  # noqa: E402
 from torchmetrics.utilities.distributed import gather_all_tensors  # noqa: E402
 from torchmetrics.utilities.exceptions import TorchMetricsUserError  # noqa: E402
 
-KINDS = ("logits", "probs", "scores", "confidence")
 # A chunk's header outweighs a small batch, so a run of small chunks is joined into one.
 RUN_OF_CHUNKS, SMALL_CHUNK_BYTES = 32, 2**18
 
@@ -51,7 +51,7 @@ class CoverageMetric(Metric):
 
     def __init__(
         self,
-        kind: Literal["logits", "probs", "scores", "confidence"],
+        kind: str,
         *,
         figure: str | None = None,
         cut: float | None = None,
@@ -63,9 +63,7 @@ class CoverageMetric(Metric):
         **kwargs: Any,
     ) -> None:
         super().__init__(sync_on_compute=sync_on_compute or False, **kwargs)
-        if kind not in KINDS:
-            raise ValueError(f"kind must be one of {', '.join(KINDS)}, not {kind!r}")
-        self.kind, self.cut, self.positive_class = kind, cut, positive_class
+        self.kind, self.cut, self.positive_class = kind_named(kind).keyword, cut, positive_class
         self.figure = None if figure is None else checked_figure(figure)
         self.min_count = whole_number("min_count", min_count, 1, MAX_ROWS)
         self.unknown_group = unknown_group
@@ -96,19 +94,16 @@ class CoverageMetric(Metric):
         named = isinstance(groups, NamedGroups)
         if groups is None:
             groups = NamedGroups(torch.full((len(as_array("labels", target)),), -1), [])
-        scores: dict[str, Any] = {self.kind: preds}
         inputs = read_inputs(
             target,
             groups,
-            predictions=predictions,
-            cut=self.cut,
+            {self.kind: preds, "predictions": predictions, "cut": self.cut},
             positive_class=self.positive_class,
             unknown_group=self.unknown_group,
             weights=weights,
             label_cut=self.label_cut,
             will_rank=False,
             points=1,
-            **scores,
         )
         size, device = len(inputs.labels), inputs.labels.device
         row_ids = None if ids is None else class_ids("ids", ids, size, device)

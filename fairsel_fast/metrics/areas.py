@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor
 from fairsel_fast.inputs.columns import Column
 from fairsel_fast.inputs.groups import GroupName, UnknownGroup
 from fairsel_fast.inputs.identities import AnyGroups
-from fairsel_fast.inputs.scores import scores_named
+from fairsel_fast.inputs.scores import ScoreArguments
 from fairsel_fast.metrics.arguments import Inputs, read_inputs
 from fairsel_fast.metrics.curve_counts import count_at_points
 from fairsel_fast.metrics.result import Result, plain
@@ -106,12 +106,6 @@ def coverage_areas(
     labels: Column,
     groups: AnyGroups,
     *,
-    logits: Column | None = None,
-    probs: Column | None = None,
-    scores: Column | None = None,
-    confidence: Column | None = None,
-    predictions: Column | None = None,
-    cut: float | None = None,
     min_count: int = 1,
     positive_class: int = 1,
     unknown_group: UnknownGroup = None,
@@ -122,6 +116,7 @@ def coverage_areas(
     level: float = 0.95,
     permutations: int = 0,
     seed: int = 0,
+    **scores: Unpack[ScoreArguments],
 ) -> CoverageAreas:
     """Accuracy, and the gap in precision between groups, averaged over every level of abstention.
 
@@ -155,12 +150,7 @@ def coverage_areas(
     inputs = read_inputs(
         labels,
         groups,
-        logits=logits,
-        probs=probs,
-        scores=scores,
-        confidence=confidence,
-        predictions=predictions,
-        cut=cut,
+        scores,
         positive_class=positive_class,
         unknown_group=unknown_group,
         weights=weights,
@@ -195,7 +185,7 @@ def areas_of(
 def _point_figures(inputs: Inputs, min_count: int) -> dict[str, Any]:
     """Plain groups with no weights are summed exactly, whether or not they are ranked already."""
     if fused := inputs.fused():
-        with scores_named(inputs.kind):
+        with inputs.ranking.kind.in_errors():
             areas, counts = (x.cpu().numpy() for x in coverage.coverage_areas(*fused, min_count))
         known = inputs.groups.known(counts.sum(1))
         figures, names = (

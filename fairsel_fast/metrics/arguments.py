@@ -1,7 +1,9 @@
 """The arguments that the coverage metrics share, read once."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,7 +23,7 @@ from fairsel_fast.inputs.identities import (
     may_overlap,
     read_any_groups,
 )
-from fairsel_fast.inputs.scores import Ranking, given_kind, read_ranking, scores_named
+from fairsel_fast.inputs.scores import GivenScores, Ranking
 from fairsel_fast.metrics.ranked import Ranked, gathered, kinds_of, rank, with_groups
 from fairsel_fast.ops.checks import MAX_CLASSES, MAX_ROWS, check_between, whole_number
 from fairsel_fast.ops.coverage import ScoredRows
@@ -32,7 +34,6 @@ MOST_TESTED_CLASSES = 100
 
 @dataclass(frozen=True)
 class Inputs:
-    kind: str
     ranking: Ranking
     labels: Tensor
     groups: Groups | Members
@@ -54,7 +55,7 @@ class Inputs:
 
     @cached_property
     def ranked(self) -> Ranked:
-        with scores_named(self.kind):
+        with self.ranking.kind.in_errors():
             ranked = rank(self.ranking, self.labels, self.positive_class, self.weights)
         ranked = with_groups(ranked, self.groups, self.min_group_size)
         if self.clusters is not None:
@@ -101,9 +102,8 @@ class Inputs:
 def read_inputs(
     labels: Column,
     groups: AnyGroups,
+    scores: Mapping[str, Any],
     *,
-    predictions: Column | None,
-    cut: float | None,
     positive_class: int | None,
     unknown_group: UnknownGroup,
     weights: Column | None,
@@ -113,28 +113,24 @@ def read_inputs(
     device: str | torch.device | None = None,
     will_rank: bool = False,
     points: int | None = 1,
-    **kinds: Column | None,
 ) -> Inputs:
     """`points` is how many values an op will hold for each group; None for up to one a row."""
-    kind, column = given_kind(**kinds)
-    columns = column, labels, groups, predictions, weights, clusters
+    given = GivenScores.of(scores)
+    columns = *given.columns, labels, groups, weights, clusters
     device = common_device(*columns) if device is None else checked_device(device)
-    with scores_named(kind):
-        ranking = read_ranking(kind, column, predictions, cut, device)
+    ranking = given.ranking(device)
     rows = len(ranking.values)
     will_rank = will_rank or weights is not None or clusters is not None or may_overlap(groups)
     if will_rank:
         check_between("the number of rows", rows, 0, MAX_RANKED_ROWS)
     coded = read_any_groups(groups, rows, device, unknown_group, points or rows)
+    positive = 1 if positive_class is None else positive_class
     return Inputs(
-        kind,
         ranking,
         read_labels(labels, rows, device, label_cut),
         coded,
         read_weights(weights, rows, device),
-        1
-        if positive_class is None
-        else whole_number("positive_class", positive_class, 0, ranking.num_classes - 1),
+        whole_number("positive_class", positive, 0, ranking.num_classes - 1),
         None if clusters is None else read_clusters(clusters, rows, device),
         whole_number("min_group_size", min_group_size, 0, MAX_ROWS),
         will_rank,

@@ -1,12 +1,14 @@
 """Every metric of a set of predictions, from one sort."""
 
 from collections.abc import Sequence
+from typing import Unpack
 
 import torch
 
 from fairsel_fast.inputs.columns import Column, as_array, number
 from fairsel_fast.inputs.groups import GroupName, NamedGroups, UnknownGroup
 from fairsel_fast.inputs.identities import AnyGroups
+from fairsel_fast.inputs.scores import ScoreArguments
 from fairsel_fast.metrics.areas import CoverageAreas, areas_of
 from fairsel_fast.metrics.arguments import Inputs, read_inputs
 from fairsel_fast.metrics.bias_aucs import BiasAUCs, bias_aucs
@@ -50,12 +52,6 @@ class Audit:
         labels: Column,
         groups: AnyGroups | None = None,
         *,
-        logits: Column | None = None,
-        probs: Column | None = None,
-        scores: Column | None = None,
-        confidence: Column | None = None,
-        predictions: Column | None = None,
-        cut: float | None = None,
         min_count: int = 1,
         positive_class: int | None = None,
         unknown_group: UnknownGroup = None,
@@ -65,6 +61,7 @@ class Audit:
         min_group_size: int = 0,
         class_names: Sequence[object] | None = None,
         device: str | torch.device | None = None,
+        **scores: Unpack[ScoreArguments],
     ) -> None:
         if groups is None:
             nobody = torch.tensor(-1, dtype=torch.int8).expand(len(as_array("labels", labels)))
@@ -73,12 +70,7 @@ class Audit:
         self._read = read_inputs(
             labels,
             groups,
-            logits=logits,
-            probs=probs,
-            scores=scores,
-            confidence=confidence,
-            predictions=predictions,
-            cut=cut,
+            scores,
             positive_class=positive_class,
             unknown_group=unknown_group,
             weights=weights,

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from fairsel_fast.inputs.groups import GroupName
-from fairsel_fast.inputs.scores import scores_named
 from fairsel_fast.metrics.arguments import Inputs
 from fairsel_fast.metrics.ranked import FALSE_NEGATIVE, OTHER_MISTAKE, TRUE_POSITIVE, Ranked
 from fairsel_fast.ops import coverage
@@ -36,7 +35,7 @@ def checked_points(points: int | None) -> int | None:
 def count_at_points(inputs: Inputs, points: int | None, for_intervals: bool) -> PointCounts:
     if (fused := inputs.fused()) is None:
         return _from_ranked(inputs.ranked, points, for_intervals)
-    with scores_named(inputs.kind):
+    with inputs.ranking.kind.in_errors():
         return _from_fused(inputs, fused, points or 0)
 
 

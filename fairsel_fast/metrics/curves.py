@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, Unpack
 
 import torch
 from torch import Tensor
@@ -10,6 +10,7 @@ from torch import Tensor
 from fairsel_fast.inputs.columns import Column
 from fairsel_fast.inputs.groups import GroupName, UnknownGroup
 from fairsel_fast.inputs.identities import AnyGroups
+from fairsel_fast.inputs.scores import ScoreArguments
 from fairsel_fast.metrics.arguments import Inputs, read_inputs
 from fairsel_fast.metrics.curve_counts import checked_points, count_at_points
 from fairsel_fast.metrics.result import Result, plain
@@ -59,12 +60,6 @@ def coverage_curves(
     labels: Column,
     groups: AnyGroups,
     *,
-    logits: Column | None = None,
-    probs: Column | None = None,
-    scores: Column | None = None,
-    confidence: Column | None = None,
-    predictions: Column | None = None,
-    cut: float | None = None,
     points: int | None = 200,
     min_count: int = 1,
     positive_class: int = 1,
@@ -73,6 +68,7 @@ def coverage_curves(
     label_cut: float | None = None,
     clusters: Column | None = None,
     level: float | None = None,
+    **scores: Unpack[ScoreArguments],
 ) -> CoverageCurves:
     """What one confidence threshold, shared by all groups, does to each as it is lowered.
 
@@ -83,12 +79,7 @@ def coverage_curves(
     inputs = read_inputs(
         labels,
         groups,
-        logits=logits,
-        probs=probs,
-        scores=scores,
-        confidence=confidence,
-        predictions=predictions,
-        cut=cut,
+        scores,
         positive_class=positive_class,
         unknown_group=unknown_group,
         weights=weights,

@@ -10,9 +10,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fairsel_fast.inputs.columns import Column, class_ids, common_device, score_values
+from fairsel_fast.inputs.columns import Column, class_ids, common_device
 from fairsel_fast.inputs.groups import GroupName, Groups, NamedGroups, UnknownGroup, read_groups
-from fairsel_fast.inputs.scores import given_kind, scores_named
+from fairsel_fast.inputs.scores import given_kind, one_value_a_row
 from fairsel_fast.metrics.gap_estimators import (
     Array,
     Baseline,
@@ -147,13 +147,11 @@ def score_gaps(
     make_bins = _chosen("binning", binning, BINNINGS)
     make_estimator = _chosen("estimator", estimator, ESTIMATORS)
     seed = whole_number("seed", seed, 0, 2**64 - 1)
-    values = score_values(kind, column, device)
-    if values.dim() != 1:
-        raise ValueError(f"{kind} must hold one value a row, for class 1, not {list(values.shape)}")
+    values = one_value_a_row(kind, column, device)
     coded = read_groups(groups, len(values), device, unknown_group, cells_each=bins)
     label_ids = class_ids("labels", labels, len(values), device)
-    with scores_named(kind, other_kinds="logits go in logits="):
-        counts, sums, edges = make_bins(values, label_ids, coded, kind == "logits", bins)
+    with kind.in_errors(other_kinds="logits go in logits="):
+        counts, sums, edges = make_bins(values, label_ids, coded, not kind.is_probability, bins)
 
     known = coded.known(counts.sum((1, 2)))
     most = MAX_SHUFFLED_GAPS // max(len(known), 1)

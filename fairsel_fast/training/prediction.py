@@ -80,7 +80,8 @@ def predict_file(
     columns = _columns(saved, table, logits, probs)
     accepted, counts = columns["confidence"] >= (threshold or 0), {}
     if rule is not None:
-        scored = rule.read(logits=logits) if rule.kind == "logits" else rule.read(probs=probs)
+        scores: dict[str, Any] = {rule.kind: rule.scale.kind.from_logits(logits)}
+        scored = rule.read(**scores)
         decisions = rule.decide_on(scored)
         columns["prediction"] = _named(saved, scored.predictions)  # The rule may move the cut.
         columns["decision"], counts = name_decisions(decisions), tally_decisions(decisions)
@@ -93,7 +94,7 @@ def predict_file(
 
 
 def _check_fit(rule: ThresholdRule, saved: SavedRun) -> None:
-    if rule.kind not in ("logits", "probs"):
+    if not rule.scale.kind.has_odds:
         raise ValueError(
             f"the rule is in units of {rule.kind}, and a run gives logits and probabilities; "
             "choose the rule on those"

@@ -61,7 +61,7 @@ def build_module(folder: Path, stand_in: list[Path], csrc: Path, kernels: Iterab
 
     def compile_one(name: str) -> Path:
         output = folder / f"{name}.o"
-        flags = KERNEL_FLAGS + ["-fsanitize-coverage=trace-pc"] * (name in COUNTED)
+        flags = KERNEL_FLAGS + ["-fno-lto", "-fsanitize-coverage=trace-pc"] * (name in COUNTED)
         run_compiler(*flags, f"-I{csrc}", "-xc++", "-c", csrc / "cuda" / name, "-o", output)
         return output
 

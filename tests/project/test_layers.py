@@ -1,6 +1,10 @@
-"""Imports point down the layers of docs/architecture.md, also those inside functions."""
+"""Imports point down the layers of docs/architecture.md, and never round in a circle.
+
+Those inside functions, or for type checkers alone, count too.
+"""
 
 import ast
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -40,6 +44,37 @@ def wrong_imports(folder, source):
         for name in imports(source)
         if name.split(".")[0] == PACKAGE.name and not allowed.intersection(name.split(".")[1:2])
     ]
+
+
+def import_cycle(sources):
+    """Modules that import each other, from their sources by name; or None."""
+
+    def module_of(name):
+        return name if name in sources else name.rpartition(".")[0]
+
+    graph = {
+        module: {module_of(name) for name in imports(source) if not name.endswith(".__version__")}
+        for module, source in sources.items()
+    }
+    try:
+        TopologicalSorter(graph).prepare()
+    except CycleError as error:
+        return error.args[1]
+    return None
+
+
+def test_no_modules_import_each_other():
+    sources = {}
+    for path in PACKAGE.rglob("*.py"):
+        name = ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
+        sources[name.removesuffix(".__init__")] = path.read_text("utf-8")
+    assert import_cycle(sources) is None
+
+
+def test_a_cycle_is_found_through_any_kind_of_import():
+    sources = {"p.a": "from p.b import B", "p.b": "if TYPE_CHECKING:\n    from p import c"}
+    assert import_cycle(sources | {"p.c": ""}) is None
+    assert len(import_cycle(sources | {"p.c": "def f():\n    import p.a"})) == 4
 
 
 def test_every_folder_has_a_layer():

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from fairsel_fast.inputs.columns import as_tensor
 from fairsel_fast.inputs.identities import Members
+from fairsel_fast.inputs.scores import KINDS
 from fairsel_fast.metrics import CoverageAreas, NamedGroups, RowError, coverage_areas
 from fairsel_fast.tables.header import matching, name_key, title_of
 from fairsel_fast.tables.names import other_names
@@ -23,7 +24,6 @@ from fairsel_fast.tables.table import Table
 from fairsel_fast.tables.writer import write_with_columns
 
 Scores = Mapping[str, Sequence[str]]
-_BY_CLASS = ("logits", "probs")
 _ROUNDED_SUM = 0.1  # How far from 1 probabilities that were saved with few digits may add up.
 
 
@@ -208,11 +208,13 @@ class Predictions:
             self._origins[keyword] = table, names
             if keyword == "predictions":
                 read[keyword] = self._classes.predictions(table, names[0])
-            elif keyword in _BY_CLASS:
+            elif _is_by_class(keyword):
                 read[keyword] = self._read_by_class(names)
                 if len(names) > 1 and any("*" in x and x not in names for x in scores[keyword]):
                     self.notes.append(f"The classes' columns are, in order: {names}.")
-                if keyword == "probs" and (count := _rows_not_summing_to_one(read[keyword])):
+                if KINDS[keyword].is_probability and (
+                    count := _rows_not_summing_to_one(read[keyword])
+                ):
                     self.notes.append(
                         f"In {count:,} rows the probabilities do not add up to 1. They are read "
                         "as one model's classes; --against compares two models."
@@ -261,6 +263,10 @@ class Predictions:
         return [f"{title}={self._classes.name_of(int(value))}" for value in values], ids
 
 
+def _is_by_class(keyword: str) -> bool:
+    return keyword in KINDS and KINDS[keyword].has_odds
+
+
 def _rows_not_summing_to_one(probs: NDArray[np.float64]) -> int:
     return int((abs(probs.sum(1) - 1) > _ROUNDED_SUM).sum()) if probs.ndim == 2 else 0
 
@@ -268,7 +274,7 @@ def _rows_not_summing_to_one(probs: NDArray[np.float64]) -> int:
 def _score_names(table: Table, scores: Scores) -> dict[str, list[str]]:
     return {
         keyword: [name for each in wanted for name in matching(table.names, each)]
-        if keyword in _BY_CLASS
+        if _is_by_class(keyword)
         else list(wanted)
         for keyword, wanted in scores.items()
     }
