@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from types import SimpleNamespace
 from typing import Any, TypeAlias
@@ -17,6 +17,7 @@ from fairsel_fast.ops.core import FLOAT_DTYPES, INTEGER_DTYPES, limit_threads_af
 
 Column: TypeAlias = Tensor | ArrayLike
 
+CPU = torch.device("cpu")
 MAX_WEIGHT = 1e100  # So that products of two sums of weights stay within float64.
 
 
@@ -29,8 +30,15 @@ class HoldsColumns:
 
 def common_device(*columns: object) -> torch.device:
     """The first accelerator that holds a column. Apple's has no float64, so its rows are copied."""
-    devices = (tensor.device for tensor in _tensors_in(columns))
-    return next((d for d in devices if d.type not in ("cpu", "mps")), torch.device("cpu"))
+    for column in columns:
+        if isinstance(column, Tensor):
+            if not (column.is_cpu or column.is_mps):
+                return column.device
+        elif column is not None and isinstance(column, Mapping | HoldsColumns):
+            held = column.values() if isinstance(column, Mapping) else column.held_columns()
+            if (device := common_device(*held)) != CPU:
+                return device
+    return CPU
 
 
 def checked_device(device: str | torch.device) -> torch.device:
@@ -43,16 +51,6 @@ def checked_device(device: str | torch.device) -> torch.device:
             f"device must be one that torch can use here ({', '.join(usable)}), not {str(device)!r}"
         )
     return torch.device(device)
-
-
-def _tensors_in(columns: Iterable[object]) -> Iterator[Tensor]:
-    for column in columns:
-        if isinstance(column, Tensor):
-            yield column
-        elif isinstance(column, Mapping):
-            yield from _tensors_in(column.values())
-        elif isinstance(column, HoldsColumns):
-            yield from _tensors_in(column.held_columns())
 
 
 def is_missing(value: object) -> bool:
@@ -68,7 +66,7 @@ def as_array(argument: str, column: Column) -> Tensor | NDArray[Any]:
     if isinstance(column, Tensor):
         if column.layout != torch.strided or column.is_nested or column.is_meta:
             raise TypeError(f"{argument} must be a dense tensor that holds values")
-        array = column.detach()
+        array = column.detach() if column.requires_grad else column
     elif isinstance(column, np.ma.MaskedArray) and np.ma.is_masked(column):
         array = np.where(np.ma.getmaskarray(column), np.array(None), np.asarray(column))
     else:
@@ -108,7 +106,7 @@ def as_tensor(argument: str, array: Tensor | NDArray[Any], device: torch.device)
         raise TypeError(
             f"{argument} must hold integers or 16- to 64-bit floats, not {tensor.dtype}"
         )
-    return tensor.to(device)
+    return tensor if tensor.device == device else tensor.to(device)
 
 
 def as_integers(argument: str, tensor: Tensor) -> Tensor:

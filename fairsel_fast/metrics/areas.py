@@ -5,35 +5,29 @@ from dataclasses import dataclass, field
 from typing import Any, Unpack
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from fairsel_fast.inputs.columns import Column
 from fairsel_fast.inputs.groups import GroupName, UnknownGroup
 from fairsel_fast.inputs.identities import AnyGroups
 from fairsel_fast.inputs.scores import ScoreArguments
-from fairsel_fast.metrics.arguments import Inputs, read_inputs
+from fairsel_fast.metrics.arguments import Inputs, checked_draws, checked_level, read_inputs
 from fairsel_fast.metrics.curve_counts import count_at_points
 from fairsel_fast.metrics.result import Result, plain
-from fairsel_fast.metrics.totals import figures_of, fused_figures
+from fairsel_fast.metrics.totals import figures_of, fused_figures, reported
 from fairsel_fast.metrics.uncertainty.bootstrap import (
     AREAS,
     Figure,
     Intervals,
-    checked_level,
     intervals_of,
-    reported,
     resample,
 )
-from fairsel_fast.metrics.uncertainty.draws import checked_draws
 from fairsel_fast.metrics.uncertainty.permutation import permutation_test
 from fairsel_fast.metrics.uncertainty.shares import share_intervals
 from fairsel_fast.ops import coverage
 from fairsel_fast.ops.checks import MAX_ROWS, whole_number
 from fairsel_fast.ops.ranked_sums import ranked_areas
 from fairsel_fast.ops.shuffle_blocks import MAX_SEED
-
-_UNREPORTED = ("worst_group_accuracy", "group_precision_lead", "group_weight")
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,13 +180,12 @@ def _point_figures(inputs: Inputs, min_count: int) -> dict[str, Any]:
     """Plain groups with no weights are summed exactly, whether or not they are ranked already."""
     if fused := inputs.fused():
         with inputs.ranking.kind.in_errors():
-            areas, counts = (x.cpu().numpy() for x in coverage.coverage_areas(*fused, min_count))
-        known = inputs.groups.known(counts.sum(1))
-        figures, names = (
-            fused_figures(areas, counts, known, min_count),
-            inputs.groups.names_of(known),
-        )
-        rows, known_rows = len(fused.scores), int(figures["group_weight"].sum())
+            areas, counts = coverage.coverage_areas(*fused, min_count)
+        by_id = counts.cpu().numpy()
+        known = inputs.groups.known(by_id.sum(1))
+        figures = fused_figures(areas.cpu().numpy(), by_id, known, min_count)
+        names, rows = inputs.groups.names_of(known), len(fused.scores)
+        known_rows = int(figures["group_rows"].sum())
     else:
         ranked = inputs.ranked
         names, rows = ranked.names, len(ranked)
@@ -202,15 +195,11 @@ def _point_figures(inputs: Inputs, min_count: int) -> dict[str, Any]:
             areas, counts = (output.cpu().numpy() for output in outputs)
             figures = fused_figures(areas, counts, np.arange(len(names)), min_count)
         else:
-            figures = figures_of(ranked.scan(min_count), min_count)
-    sizes = torch.from_numpy(figures["group_weight"][0].copy())
-    group_rows = sizes.long() if inputs.weights is None else inputs.ranked.group_rows
-    found = {
-        name: reported(values[0]) for name, values in figures.items() if name not in _UNREPORTED
-    }
-    return found | {
-        "rows": rows,
-        "unknown_rows": rows - known_rows,
-        "groups": names,
-        "group_rows": group_rows,
-    }
+            figures = {
+                x: draws[0] for x, draws in figures_of(ranked.scan(min_count), min_count).items()
+            }
+            del figures["worst_group_accuracy"], figures["group_precision_lead"]
+            sizes = figures["group_rows"] if ranked.weights is None else ranked.group_rows.numpy()
+            figures["group_rows"] = sizes.astype(np.int64)
+    found = {name: reported(value) for name, value in figures.items()}
+    return found | {"rows": rows, "unknown_rows": rows - known_rows, "groups": names}

@@ -12,6 +12,7 @@ from fairsel_fast.inputs.columns import (
     Column,
     checked_device,
     common_device,
+    number,
     read_clusters,
     read_labels,
     read_weights,
@@ -28,8 +29,10 @@ from fairsel_fast.metrics.ranked import Ranked, gathered, kinds_of, rank, with_g
 from fairsel_fast.ops.checks import MAX_CLASSES, MAX_ROWS, check_between, whole_number
 from fairsel_fast.ops.coverage import ScoredRows
 from fairsel_fast.ops.rank_rows import MAX_RANKED_ROWS
+from fairsel_fast.ops.shuffle_blocks import MAX_DRAWS
 
 MOST_TESTED_CLASSES = 100
+MAX_DRAW_CELLS = 10**8  # Groups times draws.
 
 
 @dataclass(frozen=True)
@@ -136,3 +139,13 @@ def read_inputs(
         will_rank,
         tests_every_class=positive_class is None,
     )
+
+
+def checked_level(level: float) -> float:
+    if not 0 < (found := number("level", level)) < 1:
+        raise ValueError(f"level must lie strictly between 0 and 1, such as 0.95, not {found}")
+    return found
+
+
+def checked_draws(argument: str, draws: int, groups: int, least: int = 0) -> int:
+    return whole_number(argument, draws, least, min(MAX_DRAWS, MAX_DRAW_CELLS // max(groups, 1)))

@@ -10,7 +10,7 @@ from fairsel_fast.inputs.groups import GroupName, NamedGroups, UnknownGroup
 from fairsel_fast.inputs.identities import AnyGroups
 from fairsel_fast.inputs.scores import ScoreArguments
 from fairsel_fast.metrics.areas import CoverageAreas, areas_of
-from fairsel_fast.metrics.arguments import Inputs, read_inputs
+from fairsel_fast.metrics.arguments import Inputs, checked_level, read_inputs
 from fairsel_fast.metrics.bias_aucs import BiasAUCs, bias_aucs
 from fairsel_fast.metrics.curve_counts import count_at_points
 from fairsel_fast.metrics.curves import CoverageCurves, curves_of
@@ -24,7 +24,6 @@ from fairsel_fast.metrics.gap_variants import (
 from fairsel_fast.metrics.margins import Margins, margins
 from fairsel_fast.metrics.ranked import Ranked
 from fairsel_fast.metrics.risk import RiskAreas, risk_areas, risk_sums
-from fairsel_fast.metrics.uncertainty.bootstrap import checked_level
 from fairsel_fast.metrics.uncertainty.difference import ModelDifference, difference
 from fairsel_fast.metrics.uncertainty.falls import Fall, clearest_falls
 from fairsel_fast.metrics.uncertainty.harms import Disparities, Harm, disparities, seldom_flagged

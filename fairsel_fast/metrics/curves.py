@@ -11,10 +11,9 @@ from fairsel_fast.inputs.columns import Column
 from fairsel_fast.inputs.groups import GroupName, UnknownGroup
 from fairsel_fast.inputs.identities import AnyGroups
 from fairsel_fast.inputs.scores import ScoreArguments
-from fairsel_fast.metrics.arguments import Inputs, read_inputs
+from fairsel_fast.metrics.arguments import Inputs, checked_level, read_inputs
 from fairsel_fast.metrics.curve_counts import checked_points, count_at_points
 from fairsel_fast.metrics.result import Result, plain
-from fairsel_fast.metrics.uncertainty.bootstrap import checked_level
 from fairsel_fast.metrics.uncertainty.shares import share_bands, split
 from fairsel_fast.ops.checks import MAX_ROWS, whole_number
 

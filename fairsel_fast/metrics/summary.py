@@ -9,6 +9,7 @@ from typing import Any
 from fairsel_fast.inputs.columns import number
 from fairsel_fast.inputs.groups import GroupName
 from fairsel_fast.metrics.areas import CoverageAreas
+from fairsel_fast.metrics.arguments import checked_level
 from fairsel_fast.metrics.audit import Audit
 from fairsel_fast.metrics.bias_aucs import BiasAUCs
 from fairsel_fast.metrics.curves import OperatingPoint, operating_point
@@ -16,7 +17,6 @@ from fairsel_fast.metrics.decisions import DecisionCounts, groups_divide_labels
 from fairsel_fast.metrics.gap_variants import OwnCoverageGap, SteadyGap
 from fairsel_fast.metrics.result import plain
 from fairsel_fast.metrics.risk import RiskAreas
-from fairsel_fast.metrics.uncertainty.bootstrap import checked_level
 from fairsel_fast.metrics.uncertainty.difference import ModelDifference
 from fairsel_fast.metrics.uncertainty.draws import default_draws
 from fairsel_fast.metrics.uncertainty.falls import Fall

@@ -5,9 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from fairsel_fast.inputs.columns import number
 from fairsel_fast.metrics.ranked import (
     FALSE_NEGATIVE,
     FALSE_POSITIVE,
@@ -16,7 +14,7 @@ from fairsel_fast.metrics.ranked import (
     TRUE_POSITIVE,
     Ranked,
 )
-from fairsel_fast.metrics.totals import Array, Figures, figures_of
+from fairsel_fast.metrics.totals import Array, Figures, figures_of, reported
 from fairsel_fast.metrics.uncertainty.draws import (
     TABLE_CHUNK,
     TABLE_FROM_ROWS,
@@ -40,12 +38,6 @@ _BUCKETS = 256
 _COVERAGES = (*(2 ** (-half / 2) for half in range(22, 8, -1)), *(x / 64 for x in range(4, 65)))
 # Poisson(1) in 256ths, which is drawn several times as fast as the distribution itself.
 _COPIES = np.repeat(np.arange(6.0), [94, 94, 47, 16, 4, 1])
-
-
-def checked_level(level: float) -> float:
-    if not 0 < (found := number("level", level)) < 1:
-        raise ValueError(f"level must lie strictly between 0 and 1, such as 0.95, not {found}")
-    return found
 
 
 def resample(
@@ -123,7 +115,3 @@ def intervals_of(
             ends = [np.clip(end - median + observed[name], lowest, 1) for end in ends]
         intervals[name], undefined[name] = (reported(ends[0]), reported(ends[1])), reported(missing)
     return intervals, undefined
-
-
-def reported(value: Array) -> float | Tensor:
-    return value.item() if np.ndim(value) == 0 else torch.from_numpy(value.copy())

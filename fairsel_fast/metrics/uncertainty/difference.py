@@ -7,17 +7,15 @@ from torch import Tensor
 
 from fairsel_fast.inputs.groups import GroupName
 from fairsel_fast.metrics.areas import CoverageAreas, areas_of
-from fairsel_fast.metrics.arguments import Inputs
+from fairsel_fast.metrics.arguments import Inputs, checked_draws, checked_level
 from fairsel_fast.metrics.result import Result
 from fairsel_fast.metrics.uncertainty.bootstrap import (
     RESAMPLED,
     Figure,
     Intervals,
-    checked_level,
     intervals_of,
     resample,
 )
-from fairsel_fast.metrics.uncertainty.draws import checked_draws
 from fairsel_fast.ops.checks import MAX_ROWS, whole_number
 from fairsel_fast.ops.shuffle_blocks import MAX_SEED
 

@@ -15,11 +15,9 @@ from torch import Tensor
 
 from fairsel_fast.metrics.ranked import Ranked
 from fairsel_fast.metrics.totals import Figures, figures_of
-from fairsel_fast.ops.checks import whole_number
 from fairsel_fast.ops.scan_ranked import Totals
 from fairsel_fast.ops.shuffle_blocks import MAX_DRAWS
 
-MAX_DRAW_CELLS = 10**8  # Groups times draws.
 TABLE_FROM_ROWS = 100_000
 TABLE_CHUNK = 2**21  # Steps times groups times draws, at a time.
 
@@ -27,10 +25,6 @@ TABLE_CHUNK = 2**21  # Steps times groups times draws, at a time.
 _CPU_CHUNK = 2**22  # For each thread.
 _MOST_IN_CHUNK = 2**28  # Shuffles take four bytes for each.
 _LANES = 8  # The most draws that a thread runs at once.
-
-
-def checked_draws(argument: str, draws: int, groups: int, least: int = 0) -> int:
-    return whole_number(argument, draws, least, min(MAX_DRAWS, MAX_DRAW_CELLS // max(groups, 1)))
 
 
 def default_draws(rows: int, groups: int) -> int:
