@@ -1,4 +1,4 @@
-"""The six methods with their defaults, as the tables of docs/results.md.
+"""The six methods with their defaults, as in benchmarks/results/six_methods.csv.
 
     python benchmarks/fams_results.py adult-race-sex scratch
     python benchmarks/fams_results.py many-groups scratch

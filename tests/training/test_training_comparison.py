@@ -156,7 +156,7 @@ def test_a_calibrated_row_is_the_plain_run_under_maps_of_the_validation_rows(tmp
 
 
 def test_calibration_closes_the_gap_on_adult(tmp_path):
-    """The first of the five seeds in docs/calibration.md."""
+    """The first of the five seeds in benchmarks/results/calibration_adult.csv."""
     (row,) = compare([Calibrated(make_settings("adult", "erm"))], out=tmp_path, seeds=1).rows
     assert row.spread("accuracy_area").mean >= 0.95
     assert row.spread("precision_gap_area").mean <= 0.021
