@@ -1,7 +1,7 @@
 """The sufficiency regularizer, with its heads and its group frequencies."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,9 +15,10 @@ from fairsel_fast.ops.sufficiency_batch import (
     check_probabilities,
     compute_dtype,
 )
+from fairsel_fast.ops.torch_internals import MoveAwareModule
 
 
-class SufficiencyRegularizer(nn.Module):
+class SufficiencyRegularizer(MoveAwareModule):
     """Pushes features to say no more about the label once the group is known.
 
     A call returns ``(penalty, head_loss)``; add both to the task's loss. The penalty's gradient
@@ -67,7 +68,7 @@ class SufficiencyRegularizer(nn.Module):
         self.bias = nn.Parameter(torch.empty(num_groups, logits))
         self.register_buffer("group_counts", torch.empty(num_groups, dtype=torch.int64))
         self._given_probs = None if group_probs is None else _normalised(group_probs, num_groups)
-        self._place_given_probs()
+        self.after_move()
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -115,8 +116,9 @@ class SufficiencyRegularizer(nn.Module):
 
     def _frequencies(self, counts: Tensor, real: torch.dtype) -> tuple[Tensor, Tensor]:
         """The probabilities, and the points at which they divide the unit interval."""
-        if self._placed is not None and self._placed[0].dtype is real:
-            return self._placed
+        placed = self._placed
+        if placed is not None and placed[0].dtype is real and placed[0].device == counts.device:
+            return placed
         if self._given_probs is not None:
             return _with_boundaries(
                 torch.tensor(self._given_probs, dtype=real, device=counts.device)
@@ -124,16 +126,11 @@ class SufficiencyRegularizer(nn.Module):
         smoothed = counts + 1
         return _with_boundaries(smoothed.to(real) / smoothed.sum())
 
-    def _place_given_probs(self) -> None:
+    def after_move(self) -> None:
+        # As buffers, the given probabilities would be rounded for good by .half() or .bfloat16().
         self._placed: tuple[Tensor, Tensor] | None = None
         if self._given_probs is not None:
             self._placed = self._frequencies(self.group_counts, compute_dtype(self.weight.dtype))
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        # As buffers, the given probabilities would be rounded for good by .half() or .bfloat16().
-        super()._apply(fn, recurse)
-        self._place_given_probs()
-        return self
 
 
 def _with_boundaries(probs: Tensor) -> tuple[Tensor, Tensor]:

@@ -12,6 +12,7 @@ import torch  # Before the core, so that both use torch's OpenMP threads.
 from torch import Tensor
 
 from fairsel_fast import __version__
+from fairsel_fast.ops.torch_internals import stream_handle
 
 _REBUILD = "Run `pip install .` in the source folder, with this Python."
 
@@ -72,11 +73,10 @@ def launch(kernel: str, like: Tensor, *arguments: object) -> Any:
     if like.is_cpu:
         return getattr(_core.cpu, kernel)((torch.get_num_threads(), 0, 0, allocate), *arguments)
     index = like.get_device()
-    if index != torch._C._cuda_getDevice():  # The guard costs as much as a launch.
+    if index != torch.cuda.current_device():  # The guard costs as much as a launch.
         with torch.cuda.device(index):
             return launch(kernel, like, *arguments)
-    # The handle that Inductor and Triton launch on. Building a Stream costs more than a launch.
-    stream = torch._C._cuda_getCurrentRawStream(index)
+    stream = stream_handle(index)
     return getattr(_core.cuda, kernel)((1, index, stream, allocate), *arguments)
 
 

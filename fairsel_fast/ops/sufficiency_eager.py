@@ -4,7 +4,6 @@ On a small batch, and on a GPU for all but huge ones, Python costs more than the
 usual call skips the dispatcher and allocates as little as it can. Any other goes through the op.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -15,18 +14,10 @@ from fairsel_fast.ops.core import address, cuda_problem, launch
 from fairsel_fast.ops.sufficiency import CHUNK_RESIDUALS, sufficiency
 from fairsel_fast.ops.sufficiency_autograd import Gradients, input_gradients, wanted_gradients
 from fairsel_fast.ops.sufficiency_batch import Batch
+from fairsel_fast.ops.torch_internals import needs_dispatcher
 
-_PLAIN = {Tensor, nn.Parameter, type(None)}
-
-
-def _watched() -> bool:
-    """Whether something must see the op: a tracer, a dispatch mode, a transform or the profiler."""
-    return bool(
-        torch._C._len_torch_dispatch_stack()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
-        or torch._C._autograd._profiler_enabled()
-    )
+# A subclass of Tensor may want to intercept the op.
+_ORDINARY_TYPES = {Tensor, nn.Parameter, type(None)}
 
 
 class _Sufficiency(torch.autograd.Function):
@@ -60,8 +51,8 @@ class _Sufficiency(torch.autograd.Function):
         batch = Batch(*tensors, *ctx.settings)
         if (
             torch.is_grad_enabled()
-            or _watched()
-            or not _PLAIN.issuperset(map(type, upstream))
+            or needs_dispatcher()
+            or not _ORDINARY_TYPES.issuperset(map(type, upstream))
             or batch.for_kernel() != ctx.described  # Hooks on saved tensors may have moved them.
         ):
             residuals = kept[2:].view(len(batch.features), batch.slots(), -1)
@@ -78,18 +69,15 @@ class _Sufficiency(torch.autograd.Function):
         return features, weight, bias, None
 
 
-# Function.apply only adds support for transforms, which go through the op.
-_apply: Callable[..., tuple[Tensor, ...]] = super(torch.autograd.Function, _Sufficiency).apply
-
-
 def sufficiency_losses(arguments: tuple[Any, ...]) -> tuple[Tensor, ...]:
     """The penalty and, if routed, the head loss, from the fields of a Batch."""
+    losses: tuple[Tensor, ...]
     features = arguments[0]
     if (
         not torch.compiler.is_compiling()
-        and _PLAIN.issuperset(map(type, arguments[:7]))
+        and _ORDINARY_TYPES.issuperset(map(type, arguments[:7]))
         and (features.is_cpu or (features.is_cuda and not cuda_problem(features.get_device())))
-        and not _watched()
+        and not needs_dispatcher()
     ):
         batch = Batch._make(arguments)
         batch = batch if batch.is_sound() else batch.checked()
@@ -98,6 +86,7 @@ def sufficiency_losses(arguments: tuple[Any, ...]) -> tuple[Tensor, ...]:
         if batch.reduction != "none" and fits and features.numel():
             if batch.group_probs is not None and features.is_cpu:
                 batch.check_group_probs()
-            return _apply(*batch[:3], batch)
-    losses: tuple[Tensor, ...] = sufficiency(*arguments)[: 2 if arguments[-1] else 1]
+            losses = _Sufficiency.apply(*batch[:3], batch)
+            return losses
+    losses = sufficiency(*arguments)[: 2 if arguments[-1] else 1]
     return losses

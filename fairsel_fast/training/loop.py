@@ -2,19 +2,22 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim import Adam, Optimizer
+from torch.optim.adam import adam
 
 from fairsel_fast.data.splits import Split
 from fairsel_fast.training.engine import Engine
 from fairsel_fast.training.methods.base import Epoch, EpochPlan, Method
 from fairsel_fast.training.model import Classifier
-from fairsel_fast.training.stepping import stepper
 
 PREDICTION_BATCH = 8192
+_SPECIAL_ADAM_OPTIONS = ("amsgrad", "maximize", "weight_decay", "capturable", "differentiable")
 
 
 def seed_stage(seed: int, stage: int) -> None:
@@ -27,7 +30,7 @@ def seed_stage(seed: int, stage: int) -> None:
 
 def fit(
     method: Method,
-    optimizer: torch.optim.Optimizer,
+    optimizer: Optimizer,
     rows: Split,
     *,
     epochs: int,
@@ -80,3 +83,47 @@ def predict(
     with torch.no_grad(), engine.running():
         batches = engine.batches("Predicting", rows, batch_size)
         return torch.cat([model(batch.inputs) for batch in batches]).cpu()
+
+
+def stepper(optimizer: Optimizer) -> Callable[[], object]:
+    """`optimizer.step`, or for plain fused Adam on the CPU a shortcut that runs no hooks.
+
+    On a small network, half of the time in `Adam.step` goes to its own checks and a profiler
+    scope. The shortcut calls the function that does its arithmetic.
+    """
+    plain = type(optimizer) is Adam and all(
+        group["fused"]
+        and not any(group[name] for name in _SPECIAL_ADAM_OPTIONS)
+        and all(parameter.is_cpu for parameter in group["params"])
+        for group in optimizer.param_groups
+    )
+    return partial(_step_adam, optimizer) if plain else optimizer.step
+
+
+def _step_adam(optimizer: Optimizer) -> None:
+    work = []
+    for group in optimizer.param_groups:
+        parameters = [each for each in group["params"] if each.grad is not None]
+        states = [optimizer.state[each] for each in parameters]
+        if not all(states):  # Adam makes a parameter's state at its first step.
+            optimizer.step()
+            return
+        work.append((group, parameters, states))
+    with torch.no_grad():
+        for group, parameters, states in work:
+            adam(
+                parameters,
+                [each.grad for each in parameters],
+                [state["exp_avg"] for state in states],
+                [state["exp_avg_sq"] for state in states],
+                [],
+                [state["step"] for state in states],
+                fused=True,
+                lr=group["lr"],
+                beta1=group["betas"][0],
+                beta2=group["betas"][1],
+                weight_decay=0.0,
+                eps=group["eps"],
+                amsgrad=False,
+                maximize=False,
+            )

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from fairsel_fast.training.stepping import stepper
+from fairsel_fast.training.loop import stepper
 
 
 def trained(shortcut, kind=torch.optim.Adam, **options):

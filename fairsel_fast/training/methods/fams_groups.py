@@ -6,11 +6,11 @@ benchmarks/fams.py measures the difference, and the tests check them against aut
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import elu_, one_hot
+from torch.optim.adagrad import adagrad
 
 from fairsel_fast.nn.divergences import Divergence
 from fairsel_fast.nn.gaussian import GaussianNetwork
@@ -74,9 +74,18 @@ class GroupTrainer:
 
 def fused_adagrad(weights: Tensor, squares: Tensor, gradient: Tensor, lr: float) -> None:
     """One pass in place of four. Not every supported torch has it for a GPU."""
-    settings: dict[str, Any] = {"lr_decay": 0.0, "weight_decay": 0.0, "maximize": False}
-    step = [torch.ones(())]
-    torch._fused_adagrad_([weights], [gradient], [squares], step, lr=lr, eps=EPSILON, **settings)
+    adagrad(
+        [weights],
+        [gradient],
+        [squares],
+        [torch.zeros(())],  # The count of steps matters only to `lr_decay`.
+        fused=True,
+        lr=lr,
+        lr_decay=0.0,
+        weight_decay=0.0,
+        eps=EPSILON,
+        maximize=False,
+    )
 
 
 def plain_adagrad(weights: Tensor, squares: Tensor, gradient: Tensor, lr: float) -> None:

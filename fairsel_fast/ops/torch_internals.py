@@ -1,0 +1,56 @@
+"""Every use of a private part of torch. Each saves time, and has a fallback on public calls.
+
+Any release may remove one of these names, so no other module may use such a name. The times are
+for the regularizer's forward and backward on 128 rows, on one core.
+"""
+
+from typing import Any, Self
+
+import torch
+from torch import nn
+
+try:
+    from torch._C import _are_functorch_transforms_active, _len_torch_dispatch_stack
+    from torch._C._autograd import _profiler_enabled
+except ImportError:
+
+    def needs_dispatcher() -> bool:
+        """Nothing public can tell, so every call takes the registered op: about 1.7 times as long."""
+        return True
+
+else:
+
+    def needs_dispatcher() -> bool:
+        """Whether a dispatch mode, a transform, the profiler or a tracer must see each op."""
+        return bool(
+            _len_torch_dispatch_stack()
+            or _are_functorch_transforms_active()
+            or _profiler_enabled()
+            or torch.jit.is_tracing()  # type: ignore[attr-defined]
+        )
+
+
+def _public_stream_handle(device: int) -> int:
+    return int(torch.cuda.current_stream(device).cuda_stream)
+
+
+# The handle of a device's current stream, as Inductor and Triton get it. Building the public
+# Stream object costs more than a kernel's launch.
+stream_handle = getattr(torch._C, "_cuda_getCurrentRawStream", _public_stream_handle)
+
+
+class MoveAwareModule(nn.Module):
+    """Calls `after_move` when `.to()`, `.cuda()`, `.half()` and the like have changed its tensors.
+
+    Torch has no public hook for that. A subclass may only refresh a cache there, and must check
+    the cache when it uses it. Without the regularizer's cache, a call takes about 1.2 times as
+    long, and on a GPU it waits for a copy from the host.
+    """
+
+    def after_move(self) -> None:
+        pass
+
+    def _apply(self, *arguments: Any, **options: Any) -> Self:
+        super()._apply(*arguments, **options)
+        self.after_move()
+        return self

@@ -1,0 +1,143 @@
+"""Private parts of torch are named in one module, and all works the same when they are gone."""
+
+import ast
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+from generated import batch, on
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import fairsel_fast as fs
+from fairsel_fast.ops import core, sufficiency_eager, torch_internals
+
+PACKAGE = Path(fs.__file__).parent
+# Classes that the package subclasses or holds. Their private names are torch's on any object.
+TORCH_OBJECTS = (torch.Tensor, torch.nn.Module(), torch.autograd.Function, torch.optim.Adam)
+
+
+def is_private(name):
+    return name.startswith("_") and not name.endswith("__")
+
+
+MEMBERS = {name for each in TORCH_OBJECTS for name in dir(each) if is_private(name)}
+
+
+def private_names(source):
+    """Those reached from an import of torch, and private members used or overridden anywhere."""
+    nodes, from_torch, found = list(ast.walk(ast.parse(source))), set(), []
+    for node in nodes:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for alias in node.names:
+                path = f"{getattr(node, 'module', '')}.{alias.name}".strip(".").split(".")
+                if path[0] == "torch":
+                    from_torch.add(alias.asname or alias.name.split(".")[0])
+                    found += filter(is_private, path)
+    for node in nodes:
+        if isinstance(node, ast.Attribute):
+            owner, name = node.value, node.attr
+        elif isinstance(node, ast.Call) and ast.unparse(node.func) in ("getattr", "hasattr"):
+            owner, name = node.args[0], str(getattr(node.args[1], "value", ""))
+        elif isinstance(node, ast.ClassDef) and node.bases:
+            found += MEMBERS.intersection(getattr(each, "name", "") for each in node.body)
+            continue
+        else:
+            continue
+        while isinstance(owner, ast.Attribute):
+            owner = owner.value
+        if name in MEMBERS or (is_private(name) and ast.unparse(owner) in from_torch):
+            found.append(name)
+    return found
+
+
+def test_one_module_names_private_parts_of_torch():
+    found = {path: private_names(path.read_text("utf-8")) for path in PACKAGE.rglob("*.py")}
+    assert found.pop(Path(torch_internals.__file__))
+    assert {path: names for path, names in found.items() if names} == {}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import torch\ntorch._foreach_add_([], 1)",
+        "import torch._dynamo",
+        "from torch._C import Graph",
+        "from torch.optim.adam import _fused_adam",
+        "import torch.distributed as dist\ndist.distributed_c10d._get_default_group()",
+        "import torch\ngetattr(torch.cuda, '_sleep')",
+        "def f(tensor):\n    return tensor._version",
+        "class Layer(Module):\n    def _apply(self, fn): ...",
+    ],
+)
+def test_a_private_name_is_found(source):
+    assert private_names(source)
+
+
+def loaded_without(owner, name):
+    """The module as it loads under a torch that lacks `name`."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delattr(owner, name, raising=False)
+        return SimpleNamespace(**runpy.run_path(torch_internals.__file__))
+
+
+def losses_and_gradients(device):
+    torch.manual_seed(0)
+    features, _, _, labels, groups, _, _ = on(device, batch(40, 8, 3, 1)).values()
+    module = fs.SufficiencyRegularizer(8, 3, group_probs=[0.2, 0.3, 0.5]).to(device)
+    losses = module(features.requires_grad_(), labels, groups)
+    return *losses, *torch.autograd.grad(sum(losses), [features, *module.parameters()])
+
+
+def assert_same(found, expected):
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [
+        (torch._C, "_len_torch_dispatch_stack"),
+        (torch._C, "_are_functorch_transforms_active"),
+        (torch._C._autograd, "_profiler_enabled"),
+    ],
+)
+def test_a_missing_check_sends_calls_through_the_op(device, monkeypatch, owner, name):
+    expected, fallback = losses_and_gradients(device), loaded_without(owner, name)
+    monkeypatch.setattr(sufficiency_eager, "needs_dispatcher", fallback.needs_dispatcher)
+    monkeypatch.delattr(sufficiency_eager, "_Sufficiency")
+    assert_same(losses_and_gradients(device), expected)
+
+
+def test_this_torch_lets_an_ordinary_call_skip_the_dispatcher():
+    """If this fails the results are still right, but the regularizer has become slower."""
+    assert not torch_internals.needs_dispatcher()
+    with TorchDispatchMode():
+        assert torch_internals.needs_dispatcher()
+
+
+def test_a_missing_stream_handle_is_taken_from_the_public_stream(monkeypatch):
+    fallback = loaded_without(torch._C, "_cuda_getCurrentRawStream")
+    streams = {1: SimpleNamespace(cuda_stream=1234)}
+    monkeypatch.setattr(torch.cuda, "current_stream", streams.get)
+    assert fallback.stream_handle(1) == 1234
+
+
+@pytest.mark.gpu
+def test_kernels_launch_on_the_public_stream_too(monkeypatch):
+    fallback = loaded_without(torch._C, "_cuda_getCurrentRawStream")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        index = torch.cuda.current_device()
+        assert fallback.stream_handle(index) == torch_internals.stream_handle(index)
+        expected = losses_and_gradients("cuda")
+        monkeypatch.setattr(core, "stream_handle", fallback.stream_handle)
+        assert_same(losses_and_gradients("cuda"), expected)
+
+
+def test_given_probabilities_follow_a_move_that_torch_does_not_report(device, monkeypatch):
+    expected = losses_and_gradients(device)
+    monkeypatch.delattr(torch_internals.MoveAwareModule, "_apply")
+    assert_same(losses_and_gradients(device), expected)
+    module = fs.SufficiencyRegularizer(8, 2, group_probs=[0.1, 0.9])
+    assert module.double().group_probs.tolist() == [0.1, 0.9]
+    assert module.to("meta", torch.float32).group_probs.is_meta
