@@ -13,8 +13,7 @@ import torch
 from timing import Report, argument_parser, keep_freed_memory, medians, time_together
 from torch.nn.functional import binary_cross_entropy_with_logits, elu
 
-from fairsel_fast.nn.divergences import DIVERGENCES, INITIAL_STD
-from fairsel_fast.nn.gaussian import GaussianNetwork
+from fairsel_fast.nn.gaussian import DIVERGENCES, INITIAL_STD, GaussianNetwork
 from fairsel_fast.training.methods.fams_groups import GroupTrainer
 
 # The layers, and how many steps to time. A step costs the same whatever their number.

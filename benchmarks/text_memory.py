@@ -39,7 +39,7 @@ def comments(rows: int) -> list[str]:
 
 
 def generate(folder: Path, rows: int, encoder: str) -> None:
-    from fairsel_fast.data.embedding_cache import EmbeddingCache
+    from fairsel_fast.data.text import EmbeddingCache
     from fairsel_fast.data.text_encoder import TextEncoder
 
     texts, random = comments(rows), np.random.default_rng(1)

@@ -12,7 +12,7 @@ from fairsel_fast.cli.progress import reporting
 
 if TYPE_CHECKING:
     from fairsel_fast.training import Settings
-    from fairsel_fast.training.comparison_calibrated import Calibrated
+    from fairsel_fast.training.comparison.calibrated import Calibrated
 
 # Every other parameter of the command is a keyword of make_settings.
 OWN = ("dataset", "methods", "seeds", "out", "as_json")
@@ -107,8 +107,8 @@ def compare(
 def _rows(dataset: str, listed: str, flags: dict[str, Any]) -> list["Settings | Calibrated"]:
     """Each method with the flags that apply to it, once for each mix of the swept values."""
     from fairsel_fast.training import make_settings
-    from fairsel_fast.training.comparison import usual_methods
-    from fairsel_fast.training.comparison_calibrated import Calibrated
+    from fairsel_fast.training.comparison.calibrated import Calibrated
+    from fairsel_fast.training.comparison.runner import usual_methods
 
     named: list[tuple[str, str | None]] = []
     for item in listed.split(","):

@@ -71,7 +71,7 @@ def train(
     from fairsel_fast import training
     from fairsel_fast.report.tables import areas_report
     from fairsel_fast.training.cluster import is_leader
-    from fairsel_fast.training.comparison_results import option_texts
+    from fairsel_fast.training.comparison.results import option_texts
     from fairsel_fast.training.folder import default_folder
 
     with exit_on_bad_input(), reporting(quiet=not is_leader()) as reporter:

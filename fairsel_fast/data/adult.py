@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from fairsel_fast.data.encoding import Columns, Encoding
+from fairsel_fast.data.features import Columns, Encoding
 from fairsel_fast.data.splits import Split, Splits
 from fairsel_fast.tables.files import open_text
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from fairsel_fast.data.downloads import find_download
+from fairsel_fast.data.extras import find_download
 from fairsel_fast.data.sampling import (
     LEFT_OUT,
     TEST,

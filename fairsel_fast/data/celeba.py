@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fairsel_fast.data.downloads import find_download
+from fairsel_fast.data.extras import find_download
 from fairsel_fast.data.images import ImageSource
 from fairsel_fast.data.splits import Split, Splits
 from fairsel_fast.tables.files import open_text

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fairsel_fast.data.downloads import find_download
+from fairsel_fast.data.extras import find_download
 from fairsel_fast.data.images import ImageSource
 from fairsel_fast.data.sampling import LEFT_OUT, TRAIN, divide, shuffled
 from fairsel_fast.data.splits import Split, Splits

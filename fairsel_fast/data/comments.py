@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fairsel_fast.data.downloads import find_download
+from fairsel_fast.data.extras import find_download
 from fairsel_fast.data.sampling import (
     TEST,
     TEST_SHARE,

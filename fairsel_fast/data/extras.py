@@ -1,5 +1,6 @@
-"""The optional libraries, loaded on first use."""
+"""What does not come with the package: optional libraries, pretrained encoders and data sets."""
 
+from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -26,3 +27,15 @@ def unloadable(encoder: str, error: Exception) -> ValueError:
         "Name a model on the Hugging Face hub, or a folder with its config.json and "
         "model.safetensors."
     )
+
+
+def find_download(dataset: str, path: Path | None, layouts: Sequence[str]) -> Path:
+    """The file `path`, or else the first of `layouts` that is in the folder `path`."""
+    if path is None:
+        raise ValueError(f"{dataset} is not bundled; download it, and name its folder with --data")
+    if not path.exists():
+        raise ValueError(f"{path} does not exist")
+    for candidate in (path, *(path / layout for layout in layouts)):
+        if candidate.is_file():
+            return candidate
+    raise ValueError(f"found no copy of {dataset} in {path}; looked for {', '.join(layouts)}")

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairsel_fast.data.encoding import Encoding
+from fairsel_fast.data.features import Encoding
 from fairsel_fast.data.splits import Split, Splits
 
 GROUPS, FEATURES = 200, 20

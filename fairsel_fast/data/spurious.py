@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 
-from fairsel_fast.data.encoding import Encoding
+from fairsel_fast.data.features import Encoding
 from fairsel_fast.data.splits import Split, Splits
 
 FEATURES = 10

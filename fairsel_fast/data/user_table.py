@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fairsel_fast.data.encoding import Encoding
-from fairsel_fast.data.features import Kind, gaps, infer_kind, read_columns
+from fairsel_fast.data.features import Encoding, Kind, gaps, infer_kind, read_columns
 from fairsel_fast.data.sampling import (
     TEST,
     TRAIN,

@@ -1,21 +1,76 @@
-"""The sufficiency regularizer, with its heads and its group frequencies."""
+"""The sufficiency regularizer: a function for the caller's own heads, and a module with heads."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fairsel_fast.nn.functional import Reduction, as_floats, as_ids, run_sufficiency
-from fairsel_fast.ops.checks import MAX_CLASSES, MAX_GROUPS, check_between, whole_number
+from fairsel_fast.ops.checks import MAX_CLASSES, MAX_GROUPS, check_between, check_rows, whole_number
 from fairsel_fast.ops.sufficiency_batch import (
     MAX_OUTPUTS,
     REDUCTIONS,
+    Batch,
     check_probabilities,
     compute_dtype,
 )
+from fairsel_fast.ops.sufficiency_eager import sufficiency_losses
 from fairsel_fast.ops.torch_internals import MoveAwareModule
+
+Reduction = Literal["mean", "sum", "none"]
+
+
+def sufficiency_loss(
+    features: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    labels: Tensor,
+    groups: Tensor,
+    *,
+    other_groups: Tensor | None = None,
+    group_probs: Tensor | Sequence[float] | None = None,
+    ignore_index: int = -100,
+    reduction: Reduction = "mean",
+    check: bool = False,
+) -> Tensor:
+    """How much likelier each label is under its own group's head than under another group's.
+
+    Differentiable in `features`, `weight` and `bias`. The result is float64 for float64 features
+    and float32 otherwise, with or without autocast.
+
+    Args:
+        features: [n, H], in float16, bfloat16, float32 or float64.
+        weight: [G, C, H], one linear head for each group. C = 1 is one logit for a binary label.
+        bias: [G, C].
+        labels: [n] class ids.
+        groups: [n] group ids, from 0 to G - 1.
+        other_groups: [n] groups drawn independently of the rows, for the sampled form.
+        group_probs: [G] group frequencies, for the exact expectation. Give this or `other_groups`.
+        ignore_index: rows of this group add nothing, and do not count in the mean.
+        reduction: "mean", "sum", or "none" for one value a row.
+        check: on CUDA, wait for the device and raise for a bad id, which otherwise gives NaN.
+    """
+    if (other_groups is None) == (group_probs is None):
+        raise TypeError("give one of other_groups (sampled form) and group_probs (exact form)")
+    real = compute_dtype(_as_floats("features", features).dtype)
+    if other_groups is not None:
+        other_groups = _as_ids("other_groups", other_groups, check)
+    else:
+        group_probs = torch.as_tensor(group_probs, dtype=real, device=features.device).detach()
+    arguments = (
+        features,
+        _as_floats("weight", weight, real),
+        _as_floats("bias", bias, real),
+        _as_ids("labels", labels, check),
+        _as_ids("groups", groups, check),
+        other_groups,
+        group_probs,
+        ignore_index,
+        reduction,
+        False,
+    )
+    return _losses(arguments, check)[0]
 
 
 class SufficiencyRegularizer(MoveAwareModule):
@@ -88,8 +143,11 @@ class SufficiencyRegularizer(MoveAwareModule):
         return {"params": list(self.parameters()), "lr": lr, **options}
 
     def forward(self, features: Tensor, labels: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
-        real = compute_dtype(as_floats("features", features).dtype)
-        labels, groups = as_ids("labels", labels, self.check), as_ids("groups", groups, self.check)
+        real = compute_dtype(_as_floats("features", features).dtype)
+        labels, groups = (
+            _as_ids("labels", labels, self.check),
+            _as_ids("groups", groups, self.check),
+        )
         counting = self._given_probs is None and self.training
         counts = self._counts_with(groups) if counting else self.group_counts
         probs, boundaries = self._frequencies(counts, real)
@@ -97,10 +155,10 @@ class SufficiencyRegularizer(MoveAwareModule):
         if not self.exact:
             draws = torch.rand(groups.shape, dtype=real, device=boundaries.device)
             other_groups = torch.bucketize(draws, boundaries, right=True)
-        heads = as_floats("weight", self.weight, real), as_floats("bias", self.bias, real)
+        heads = _as_floats("weight", self.weight, real), _as_floats("bias", self.bias, real)
         settings = self.ignore_index, self.reduction, True
         batch = features, *heads, labels, groups, other_groups, probs, *settings
-        penalty, head_loss = run_sufficiency(batch, self.check)
+        penalty, head_loss = _losses(batch, self.check)
         if counting:  # Only now, so that a refused batch leaves no trace.
             self.group_counts.copy_(counts)
         return penalty, head_loss
@@ -131,6 +189,37 @@ class SufficiencyRegularizer(MoveAwareModule):
         self._placed: tuple[Tensor, Tensor] | None = None
         if self._given_probs is not None:
             self._placed = self._frequencies(self.group_counts, compute_dtype(self.weight.dtype))
+
+
+def _losses(arguments: tuple[Any, ...], check: bool) -> tuple[Tensor, ...]:
+    """The penalty and, if routed, the head loss, from the fields of a Batch."""
+    losses = sufficiency_losses(arguments)
+    if check and not losses[0].is_cpu:  # The CPU kernel always checks.
+        batch = Batch(*arguments)
+        batch.check_ids()
+        batch.check_group_probs()
+    return losses
+
+
+def _as_floats(argument: str, tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    if not isinstance(tensor, Tensor) or not tensor.is_floating_point():
+        found = tensor.dtype if isinstance(tensor, Tensor) else type(tensor).__name__
+        raise TypeError(f"{argument} must be a floating-point tensor, not {found}")
+    return tensor if dtype is None or tensor.dtype is dtype else tensor.to(dtype)
+
+
+def _as_ids(argument: str, ids: Tensor, check: bool) -> Tensor:
+    if not isinstance(ids, Tensor):
+        raise TypeError(f"{argument} must be a tensor, not {type(ids).__name__}")
+    if ids.dtype is torch.int64:
+        return ids
+    if not ids.is_floating_point():
+        return ids.long()
+    # Labels are often floats, as binary cross-entropy wants them. A fraction must not be truncated.
+    whole = ids.frac() == 0
+    if (check or ids.is_cpu) and not torch.compiler.is_compiling():
+        check_rows(argument, ids, whole, "a whole number")
+    return ids.long().masked_fill(~whole, torch.iinfo(torch.int64).min)
 
 
 def _with_boundaries(probs: Tensor) -> tuple[Tensor, Tensor]:

@@ -6,7 +6,7 @@ from fairsel_fast.ops import (  # noqa: F401
     ranked_sums,
     scan_ranked,
     score_bins,
-    sufficiency_autograd,
+    sufficiency,
     tally,
 )
 from fairsel_fast.ops.core import backend_info

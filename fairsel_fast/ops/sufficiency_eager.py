@@ -11,8 +11,13 @@ from torch import Tensor, nn
 
 from fairsel_fast.ops.checks import explain_refusal
 from fairsel_fast.ops.core import address, cuda_problem, launch
-from fairsel_fast.ops.sufficiency import CHUNK_RESIDUALS, sufficiency
-from fairsel_fast.ops.sufficiency_autograd import Gradients, input_gradients, wanted_gradients
+from fairsel_fast.ops.sufficiency import (
+    CHUNK_RESIDUALS,
+    Gradients,
+    input_gradients,
+    sufficiency,
+    wanted_gradients,
+)
 from fairsel_fast.ops.sufficiency_batch import Batch
 from fairsel_fast.ops.torch_internals import needs_dispatcher
 

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from fairsel_fast.common.wording import first_few, printable
 from fairsel_fast.report.tables import figures_table
-from fairsel_fast.training.comparison_results import Comparison, Row, Spread, option_texts
+from fairsel_fast.training.comparison.results import Comparison, Row, Spread, option_texts
 
 AREAS = {"accuracy_area": "Accuracy\narea", "precision_gap_area": "Precision\ngap area"}
 SCORES = {"accuracy": "Accuracy", "sufficiency_gap": "Sufficiency\ngap"}

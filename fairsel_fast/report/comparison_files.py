@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fairsel_fast.common.atomic import atomic
-from fairsel_fast.training.comparison_results import FORMAT, Comparison
+from fairsel_fast.training.comparison.results import FORMAT, Comparison
 
 SUMMARY = "comparison.json"
 # A summary that does not list its pictures came with these.

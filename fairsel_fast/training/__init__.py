@@ -2,13 +2,13 @@
 
 from fairsel_fast.data.splits import Split, Splits
 from fairsel_fast.tables.names import UNKNOWN
-from fairsel_fast.training.comparison import compare
-from fairsel_fast.training.comparison_calibrated import Calibrated
-from fairsel_fast.training.comparison_results import Comparison
+from fairsel_fast.training.comparison.calibrated import Calibrated
+from fairsel_fast.training.comparison.results import Comparison
+from fairsel_fast.training.comparison.runner import compare
+from fairsel_fast.training.folder import SavedRun, is_finished, read_run
 from fairsel_fast.training.prediction import predict_file
 from fairsel_fast.training.recipes import load_data, make_settings
 from fairsel_fast.training.run import Run, train
-from fairsel_fast.training.saved import SavedRun, is_finished, read_run
 from fairsel_fast.training.settings import Settings
 
 __all__ = [

@@ -1,32 +1,129 @@
-"""Writing the folder that a run leaves. Each file appears whole or not at all."""
+"""The folder that a run leaves: reading it, and then writing it. docs/runs.md has its format.
+
+Each file appears whole or not at all.
+"""
 
 import csv
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, fields
+from dataclasses import asdict, dataclass, fields
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import torch
 from filelock import FileLock, Timeout
-from torch import nn
+from torch import Tensor, nn
 
 from fairsel_fast import __version__
 from fairsel_fast.common.atomic import PARTIAL, atomic
 from fairsel_fast.data.splits import Names, Splits
+from fairsel_fast.tables.files import open_text
 from fairsel_fast.tables.names import UNKNOWN
 from fairsel_fast.tables.spreadsheets import inert
-from fairsel_fast.training import saved
-from fairsel_fast.training.checkpoint import Checkpoint, read_tensors, write_tensors
+from fairsel_fast.training.checkpoint import Checkpoint, read_tensors, under, write_tensors
 from fairsel_fast.training.evaluation import Evaluation
+from fairsel_fast.training.methods import METHODS
+from fairsel_fast.training.methods.base import Method
+from fairsel_fast.training.model import Classifier
+from fairsel_fast.training.recipes import recipe_of
 from fairsel_fast.training.settings import Settings
 
+# Raised only when a file or key changes its meaning. Additions leave it alone.
+FORMAT = 1
+SETTINGS, CHECKPOINT = "settings.json", "checkpoint.safetensors"
+WEIGHTS, PREDICTIONS, METRICS = "weights.safetensors", "predictions.csv", "metrics.json"
 RUNS = Path("runs")
 LOCK = ".lock"
 # The image workers of a killed run hold its lock for the few seconds that they outlive it.
 RESUME_WAIT_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class SavedRun:
+    """A finished run. `fingerprint` is that of the `Splits` that it was trained on."""
+
+    folder: Path
+    settings: Settings
+    metrics: dict[str, Any]
+    group_names: Names
+    class_names: Names
+    positive_class: int
+    preprocessing: dict[str, Any]
+    fingerprint: str
+
+    def predictions(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The test split's labels, group ids and logits."""
+        ids = {inert(name): index for index, name in enumerate(self.group_names)} | {"": UNKNOWN}
+        with open_text(self.folder / PREDICTIONS) as file:
+            rows = list(csv.reader(file))[1:]
+        try:
+            return (
+                torch.tensor([int(row[0]) for row in rows]),
+                torch.tensor([ids[row[1]] for row in rows]),
+                torch.tensor([list(map(float, row[2:])) for row in rows]).squeeze(1),
+            )
+        except (ValueError, LookupError) as error:
+            raise ValueError(f"{self.folder / PREDICTIONS} is damaged: {error}") from error
+
+    def model(self) -> Classifier:
+        """The trained network, on the CPU."""
+        usual = recipe_of(self.settings).model(self.preprocessing, len(self.class_names))
+        # The run may come from a method of the user's own, which this process has not registered.
+        method = METHODS.get(self.settings.method, Method)
+        model = method.network(usual, self.settings.method_options)
+        weights, _ = read_tensors(self.folder / WEIGHTS)
+        try:
+            model.load_state_dict(under("model.", weights))
+        except RuntimeError as error:
+            raise ValueError(f"{self.folder / WEIGHTS} does not fit {SETTINGS}") from error
+        return model.eval()
+
+
+def is_finished(folder: Path | str) -> bool:
+    return Path(folder, METRICS).is_file()
+
+
+def read_run(folder: Path | str) -> SavedRun:
+    folder = Path(folder)
+    settings, data = read_description(folder)
+    if not is_finished(folder):
+        raise ValueError(f"the run in {folder} is unfinished; repeat its command with --resume")
+    return SavedRun(
+        folder,
+        settings,
+        metrics=_read_json(folder / METRICS),
+        group_names=data["groups"],
+        class_names=data["classes"],
+        positive_class=data["positive_class"],
+        preprocessing=data["preprocessing"],
+        fingerprint=data["fingerprint"],
+    )
+
+
+def read_description(folder: Path) -> tuple[Settings, dict[str, Any]]:
+    """The settings of a run, finished or not, and the facts about its data."""
+    path = folder / SETTINGS
+    if not path.is_file():
+        raise ValueError(f"{folder} is not a run's folder: it has no {SETTINGS}")
+    saved = _read_json(path)
+    if saved.get("format") != FORMAT:
+        raise ValueError(
+            f"{path} has format {saved.get('format')}, and this release reads {FORMAT}"
+        )
+    try:
+        known = {field.name for field in fields(Settings)}
+        return Settings(**{k: v for k, v in saved["settings"].items() if k in known}), saved["data"]
+    except (KeyError, TypeError) as error:
+        raise ValueError(f"{path} is damaged: {error!r}") from error
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_text(encoding="utf-8")))
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{path} is damaged: {error}") from error
 
 
 def default_folder(settings: Settings, resume: bool) -> Path:
@@ -35,8 +132,8 @@ def default_folder(settings: Settings, resume: bool) -> Path:
     folders = (RUNS / (name if number == 1 else f"{name}-{number}") for number in count(1))
     alike = None
     while (folder := next(folders)).exists():
-        if resume and (folder / saved.SETTINGS).exists():
-            alike = folder if saved.read_description(folder)[0] == settings else alike
+        if resume and (folder / SETTINGS).exists():
+            alike = folder if read_description(folder)[0] == settings else alike
     return alike or folder
 
 
@@ -72,47 +169,47 @@ class RunFolder:
         """Where the run stands, if it has been here before."""
         fingerprint = data.fingerprint()
         self._description = _describe(self.settings, data, fingerprint)
-        if not (self.path / saved.SETTINGS).exists():
+        if not (self.path / SETTINGS).exists():
             return None
-        if saved.read_description(self.path)[1]["fingerprint"] != fingerprint:
+        if read_description(self.path)[1]["fingerprint"] != fingerprint:
             raise ValueError(
                 f"the run in {self.path} was trained on other rows, or with another encoder; "
                 "name another folder"
             )
-        if saved.is_finished(self.path):
-            metrics = saved.read_run(self.path).metrics
-            weights, _ = read_tensors(self.path / saved.WEIGHTS)
+        if is_finished(self.path):
+            metrics = read_run(self.path).metrics
+            weights, _ = read_tensors(self.path / WEIGHTS)
             return Checkpoint(metrics["history"], metrics["train_seconds"], weights)
-        path = self.path / saved.CHECKPOINT
+        path = self.path / CHECKPOINT
         return Checkpoint.read(path) if path.exists() else None
 
     def save_checkpoint(self, checkpoint: Checkpoint) -> None:
-        if not (self.path / saved.SETTINGS).exists():
-            _write_json(self.path / saved.SETTINGS, self._description)
-        checkpoint.write(self.path / saved.CHECKPOINT)
+        if not (self.path / SETTINGS).exists():
+            _write_json(self.path / SETTINGS, self._description)
+        checkpoint.write(self.path / CHECKPOINT)
 
     def finish(
         self, method: nn.Module, test: Evaluation, groups: Names, metrics: dict[str, Any]
     ) -> None:
         """The metrics come last, and mark the run as finished."""
-        if not saved.is_finished(self.path):
-            write_tensors(self.path / saved.WEIGHTS, method.state_dict())
-            _write_predictions(self.path / saved.PREDICTIONS, test, groups)
-            _write_json(self.path / saved.METRICS, metrics)
-        (self.path / saved.CHECKPOINT).unlink(missing_ok=True)
+        if not is_finished(self.path):
+            write_tensors(self.path / WEIGHTS, method.state_dict())
+            _write_predictions(self.path / PREDICTIONS, test, groups)
+            _write_json(self.path / METRICS, metrics)
+        (self.path / CHECKPOINT).unlink(missing_ok=True)
 
 
 def _check_usable(path: Path, settings: Settings, resume: bool) -> None:
     # A run that was killed before its first checkpoint leaves at most these.
-    if {each.name for each in path.iterdir()} <= {LOCK, saved.SETTINGS + PARTIAL}:
+    if {each.name for each in path.iterdir()} <= {LOCK, SETTINGS + PARTIAL}:
         return
-    is_run = (path / saved.SETTINGS).exists()
+    is_run = (path / SETTINGS).exists()
     if not (resume and is_run):
-        advice = ", or add --resume" if is_run and not saved.is_finished(path) else ""
+        advice = ", or add --resume" if is_run and not is_finished(path) else ""
         raise ValueError(
             f"{path} is not empty, and a run never overwrites; name another folder{advice}"
         )
-    before, now = _flat(saved.read_description(path)[0]), _flat(settings)
+    before, now = _flat(read_description(path)[0]), _flat(settings)
     for name in before | now:
         if before.get(name) != now.get(name):
             raise ValueError(
@@ -129,7 +226,7 @@ def _flat(settings: Settings) -> dict[str, Any]:
 
 def _describe(settings: Settings, data: Splits, fingerprint: str) -> dict[str, Any]:
     return {
-        "format": saved.FORMAT,
+        "format": FORMAT,
         "versions": {"fairsel_fast": __version__, "torch": str(torch.__version__)},
         "settings": asdict(settings),
         "data": {

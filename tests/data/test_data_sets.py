@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from fairsel_fast.data import adult, spurious
-from fairsel_fast.data.encoding import Encoding
+from fairsel_fast.data.features import Encoding
 from fairsel_fast.data.splits import Split
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from fairsel_fast.data import embedding_cache as caching
+from fairsel_fast.data import text as caching
 from fairsel_fast.data.sources import Resources
 from fairsel_fast.data.text_encoder import TextEncoder
 

@@ -7,9 +7,9 @@ import numpy as np
 import polars
 import pytest
 
-from fairsel_fast.data.new_rows import open_table
 from fairsel_fast.tables.names import read_groups
 from fairsel_fast.tables.table import Table
+from fairsel_fast.training.prediction import open_table
 
 CLEAN = "label,group,score\n1,a,0.25\n0,b,-1.5\n1,a,3.0\n"
 

@@ -18,7 +18,7 @@ from fairsel_fast.report.comparison_files import PICTURES, save_comparison
 from fairsel_fast.report.figures import comparison_figures
 from fairsel_fast.report.figures.curves import margins
 from fairsel_fast.training import UNKNOWN, Split, Splits
-from fairsel_fast.training.comparison_results import Comparison, Row, Trial
+from fairsel_fast.training.comparison.results import Comparison, Row, Trial
 from fairsel_fast.training.evaluation import evaluate
 
 LABELS = [1, 1, 0, 0, 1, 0]

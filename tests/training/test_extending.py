@@ -7,7 +7,7 @@ import pytest
 import torch
 from commands import parsed
 
-from fairsel_fast.data.encoding import Encoding
+from fairsel_fast.data.features import Encoding
 from fairsel_fast.training import Split, Splits, read_run
 from fairsel_fast.training.methods import METHODS
 from fairsel_fast.training.methods.base import Method

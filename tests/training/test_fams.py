@@ -6,8 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from fairsel_fast.nn.divergences import DIVERGENCES
-from fairsel_fast.nn.gaussian import GaussianNetwork
+from fairsel_fast.nn.gaussian import DIVERGENCES, GaussianNetwork
 from fairsel_fast.training import UNKNOWN, Split, Splits, load_data, make_settings, train
 from fairsel_fast.training.loop import fit, seed_stage
 from fairsel_fast.training.methods import METHODS, fams_groups

@@ -6,8 +6,7 @@ import torch
 from scipy import stats
 from torch.distributions import Normal, kl_divergence
 
-from fairsel_fast.nn.divergences import DIVERGENCES
-from fairsel_fast.nn.gaussian import GaussianNetwork
+from fairsel_fast.nn.gaussian import DIVERGENCES, GaussianNetwork
 
 
 def gaussians(*shape):

@@ -11,9 +11,8 @@ import pytest
 
 import fairsel_fast as fs
 from fairsel_fast.training import compare, make_settings, train
-from fairsel_fast.training.comparison import usual_methods
-from fairsel_fast.training.comparison_calibrated import Calibrated
-from fairsel_fast.training.comparison_paper import published
+from fairsel_fast.training.comparison.calibrated import Calibrated
+from fairsel_fast.training.comparison.runner import published, usual_methods
 
 
 def write_table(path, seed=0):

@@ -6,7 +6,7 @@ from fairsel_fast.report.figures.abstention import accuracy, margins, precision,
 from fairsel_fast.report.figures.curves import row_curves
 from fairsel_fast.report.figures.drawing import styled
 from fairsel_fast.report.figures.gaps import reliability, subgroups, sufficiency
-from fairsel_fast.training.comparison_results import Comparison
+from fairsel_fast.training.comparison.results import Comparison
 
 
 def comparison_figures(comparison: Comparison) -> dict[str, Figure]:

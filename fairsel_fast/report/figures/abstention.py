@@ -20,7 +20,7 @@ from fairsel_fast.report.figures.parts import (
     row_styles,
     sweeps,
 )
-from fairsel_fast.training.comparison_results import Comparison, Row
+from fairsel_fast.training.comparison.results import Comparison, Row
 
 DASHES = ("-", "--", ":", "-.", (0, (6, 1.5, 1, 1.5, 1, 1.5)), (0, (9, 3)))
 BINS = 60

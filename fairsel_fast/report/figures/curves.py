@@ -11,7 +11,7 @@ from torch import Tensor
 from fairsel_fast.metrics import coverage_curves
 from fairsel_fast.ops.class_confidence import class_confidence
 from fairsel_fast.tables.names import UNKNOWN
-from fairsel_fast.training.comparison_results import Comparison, Row
+from fairsel_fast.training.comparison.results import Comparison, Row
 
 POINTS = 200
 

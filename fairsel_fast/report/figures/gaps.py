@@ -18,7 +18,7 @@ from fairsel_fast.report.figures.parts import (
     one_against_another,
     row_styles,
 )
-from fairsel_fast.training.comparison_results import Comparison, RowGaps
+from fairsel_fast.training.comparison.results import Comparison, RowGaps
 
 CHANCE: dict[str, Any] = {"linestyle": "none", "markersize": 9, "markeredgewidth": 1.5}
 DOT: dict[str, Any] = {"linestyle": "none", "markersize": 5, "fillstyle": "full"}

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fairsel_fast.report.figures.drawing import COLOURS, GREY, label, panels
-from fairsel_fast.training.comparison_results import Comparison, Row, row_name
+from fairsel_fast.training.comparison.results import Comparison, Row, row_name
 
 FAINT: dict[str, Any] = {"color": GREY, "linewidth": 0.5, "zorder": 1}
 HOLLOW: dict[str, Any] = {"markersize": 10, "fillstyle": "none", "linestyle": "none"}

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fairsel_fast.data.splits import Batch, Splits
-from fairsel_fast.nn.divergences import DIVERGENCES
+from fairsel_fast.nn.gaussian import DIVERGENCES
 from fairsel_fast.training.methods.base import Epoch, EpochPlan, Losses, check_count, check_number
 from fairsel_fast.training.methods.fams_groups import GroupTrainer
 from fairsel_fast.training.methods.snn import MAX_NOISE, SNN

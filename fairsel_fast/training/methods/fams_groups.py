@@ -12,8 +12,7 @@ from torch import Tensor
 from torch.nn.functional import elu_, one_hot
 from torch.optim.adagrad import adagrad
 
-from fairsel_fast.nn.divergences import Divergence
-from fairsel_fast.nn.gaussian import GaussianNetwork
+from fairsel_fast.nn.gaussian import Divergence, GaussianNetwork
 from fairsel_fast.training.model import task_loss
 
 EPSILON = 1e-10  # as in torch.optim.Adagrad

@@ -8,22 +8,29 @@ from pathlib import Path
 from typing import Any
 
 from fairsel_fast.data.sources import Progress, no_progress
-from fairsel_fast.training.backbone import fine_tuned
 from fairsel_fast.training.cluster import Cluster, choose_device, is_leader
-from fairsel_fast.training.comparison_calibrated import Calibrated
-from fairsel_fast.training.comparison_paper import published
-from fairsel_fast.training.comparison_results import Comparison, Row, Trial, plain_value
+from fairsel_fast.training.comparison.calibrated import Calibrated
+from fairsel_fast.training.comparison.results import Comparison, Published, Row, Trial, plain_value
+from fairsel_fast.training.folder import is_finished, read_description, read_run
 from fairsel_fast.training.methods import METHODS
 from fairsel_fast.training.methods.snn import SNN
+from fairsel_fast.training.model import fine_tuned
 from fairsel_fast.training.recipes import load_data, make_settings, recipe_of
 from fairsel_fast.training.run import train
-from fairsel_fast.training.saved import is_finished, read_description, read_run
 from fairsel_fast.training.settings import CUSTOM, Settings
 
 log = logging.getLogger(__name__)
 # The settings that decide which rows are used. Results on different rows do not compare.
 SAME_DATA = ("dataset", "data", "data_options", "validation", "limit")
 MAY_DIFFER = ("epochs", "batch_size", "lr", "precision")
+# Lee, Bu et al., "Fair Selective Classification via Sufficiency" (ICML 2021).
+PAPER_LAM = 0.7
+TABLE_2 = {
+    "adult": {"erm": (0.931, 0.220), "dro": (0.911, 0.116), "sufficiency": (0.887, 0.021)},
+    "celeba": {"erm": (0.852, 0.094), "dro": (0.965, 0.018), "sufficiency": (0.975, 0.013)},
+    "civilcomments": {"erm": (0.888, 0.026), "dro": (0.944, 0.013), "sufficiency": (0.943, 0.010)},
+    "chexpert": {"erm": (0.929, 0.064), "dro": (0.933, 0.080), "sufficiency": (0.934, 0.031)},
+}
 
 
 def usual_methods(dataset: str | Path) -> list[str]:
@@ -158,3 +165,11 @@ class _Shelf:
         free = next(path for path in paths if not path.exists())
         self.runs.append((settings, free))
         return free, False
+
+
+def published(settings: Settings) -> Published | None:
+    """The paper's areas for this data set, method and λ, if it gives any."""
+    areas = TABLE_2.get(settings.dataset, {}).get(settings.method)
+    if areas is None or settings.method_options.get("lam", PAPER_LAM) != PAPER_LAM:
+        return None
+    return Published(*areas)

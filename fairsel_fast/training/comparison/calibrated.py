@@ -13,11 +13,11 @@ from fairsel_fast.data.splits import Split, Splits
 from fairsel_fast.metrics import NamedGroups
 from fairsel_fast.tables.names import UNKNOWN
 from fairsel_fast.training.cluster import choose_device
-from fairsel_fast.training.comparison_results import Trial
+from fairsel_fast.training.comparison.results import Trial
 from fairsel_fast.training.engine import Engine
 from fairsel_fast.training.evaluation import Evaluation, evaluate, reweighted
+from fairsel_fast.training.folder import SavedRun, read_run
 from fairsel_fast.training.loop import predict
-from fairsel_fast.training.saved import SavedRun, read_run
 from fairsel_fast.training.settings import Settings
 
 if TYPE_CHECKING:

@@ -1,0 +1,1 @@
+"""Several methods over several seeds: `runner` trains them, and `results` holds what they found."""
