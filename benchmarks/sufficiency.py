@@ -16,7 +16,7 @@ from torch.nn.functional import linear, logsigmoid
 
 import fairsel_fast as fs
 from fairsel_fast.ops.sufficiency import run_backward, run_forward
-from fairsel_fast.ops.sufficiency_batch import Batch
+from fairsel_fast.ops.sufficiency_batch import SufficiencyBatch
 
 SHAPES = [
     (128, 80, 2),
@@ -121,7 +121,7 @@ class Nothing(torch.autograd.Function):
 
 def floors(inputs: list[Tensor]) -> dict[str, Callable[[], object]]:
     """Where our time goes, for one logit in the sampled form."""
-    batch, x = Batch(*inputs, None, -100, "mean", False), inputs[:1]
+    batch, x = SufficiencyBatch(*inputs, None, -100, "mean", False), inputs[:1]
     one, gradient = x[0].new_ones(()), torch.empty_like(x[0])
     return {
         "kernels": lambda: run_backward(batch, one, None, *run_forward(batch, 2)[2:], gradient, []),

@@ -84,15 +84,15 @@ def compare(
         save_comparison,
         summary_of,
     )
-    from fairsel_fast.training.cluster import is_leader
+    from fairsel_fast.training.distributed import is_main_process
     from fairsel_fast.training.folder import RUNS
 
-    with exit_on_bad_input(), reporting(quiet=not is_leader()) as reporter:
+    with exit_on_bad_input(), reporting(quiet=not is_main_process()) as reporter:
         rows = _rows(dataset, methods, flags)
         out = out or RUNS / f"compare-{training.make_settings(dataset).name}"
         check_folder(out)
         comparison = training.compare(rows, out=out, seeds=seeds, on_progress=reporter.advance)
-        if not is_leader():
+        if not is_main_process():
             return
         save_comparison(comparison, out)
 

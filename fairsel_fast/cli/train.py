@@ -70,11 +70,11 @@ def train(
 
     from fairsel_fast import training
     from fairsel_fast.report.tables import areas_report
-    from fairsel_fast.training.cluster import is_leader
     from fairsel_fast.training.comparison.results import option_texts
+    from fairsel_fast.training.distributed import is_main_process
     from fairsel_fast.training.folder import default_folder
 
-    with exit_on_bad_input(), reporting(quiet=not is_leader()) as reporter:
+    with exit_on_bad_input(), reporting(quiet=not is_main_process()) as reporter:
         settings = options.settings_from_flags(**flags)
         out = out or default_folder(settings, resume)
         run = training.train(
@@ -84,7 +84,7 @@ def train(
             on_epoch=lambda epoch: reporter.say(_summary(epoch, settings.epochs)),
             on_progress=reporter.advance,
         )
-    if not is_leader():
+    if not is_main_process():
         return
 
     for warning in run.warnings:

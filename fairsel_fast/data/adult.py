@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from fairsel_fast.data.features import Columns, Encoding
+from fairsel_fast.data.features import ColumnArrays, Encoding
 from fairsel_fast.data.splits import Split, Splits
 from fairsel_fast.tables.files import open_text
 
@@ -41,13 +41,13 @@ HIGH_INCOME_WOMEN = 50
 
 def load(path: Path | None = None, validation: bool = True) -> Splits:
     """Read the bundled copy, or the folder `path`, and thin the training rows as Lee et al. do."""
-    parts = read_parts(path, validation)
+    parts = read_complete_rows(path, validation)
     # After the validation rows have left, or they would include almost no high-income women.
     parts["train"] = _thin(parts["train"])
     return encoded(parts, {part: columns["sex"] for part, columns in parts.items()}, SEXES)
 
 
-def read_parts(path: Path | None, validation: bool) -> dict[str, Columns]:
+def read_complete_rows(path: Path | None, validation: bool) -> dict[str, ColumnArrays]:
     """The complete rows of "train", "test" and, if it is wanted, "validation"."""
     folder = BUNDLED if path is None else path
     train, test = _read(_find(folder, "adult.data")), _read(_find(folder, "adult.test"))
@@ -65,7 +65,7 @@ def read_parts(path: Path | None, validation: bool) -> dict[str, Columns]:
     }
 
 
-def encoded(parts: dict[str, Columns], groups: Columns, group_names: list[str]) -> Splits:
+def encoded(parts: dict[str, ColumnArrays], groups: ColumnArrays, group_names: list[str]) -> Splits:
     """`groups` holds, for each part, every row's name among the sorted `group_names`."""
     encoding = Encoding.fit({name: parts["train"][name] for name in INPUTS})
     splits = {
@@ -96,7 +96,7 @@ def _find(folder: Path, name: str) -> Path:
     )
 
 
-def _read(path: Path) -> Columns:
+def _read(path: Path) -> ColumnArrays:
     """The rows that have no missing value."""
     rows = []
     with open_text(path) as file:
@@ -131,7 +131,7 @@ def _parse(cells: list[str]) -> list[str | float]:
     return row
 
 
-def _thin(columns: Columns) -> Columns:
+def _thin(columns: ColumnArrays) -> ColumnArrays:
     """Plant the bias that the experiment studies: keep only the first few high-income women."""
     scarce = (columns["sex"] == "Female") & (columns["income"] == ">50K")
     keep = ~scarce | (scarce.cumsum() <= HIGH_INCOME_WOMEN)

@@ -9,7 +9,7 @@ from fairsel_fast.data.splits import Splits
 
 
 def load(path: Path | None = None, validation: bool = True) -> Splits:
-    parts = adult.read_parts(path, validation)
+    parts = adult.read_complete_rows(path, validation)
     names = {
         part: np.char.add(np.char.add(columns["race"], " "), columns["sex"])
         for part, columns in parts.items()

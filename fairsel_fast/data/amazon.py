@@ -38,7 +38,7 @@ def load(
     if reviewers < 2:
         raise ValueError(f"reviewers must be at least 2, not {reviewers}")
     path = find_download("amazon", path, LAYOUTS)
-    parts = _read_parts(path.parent / SPLITS)
+    parts = _read_wilds_splits(path.parent / SPLITS)
     table = Table(path, [REVIEWER, STARS, TEXT])
     if len(table) != len(parts):
         raise ValueError(
@@ -74,6 +74,6 @@ def load(
     )
 
 
-def _read_parts(path: Path) -> NDArray[np.int64]:
+def _read_wilds_splits(path: Path) -> NDArray[np.int64]:
     codes = Table(path, ["split"]).codes("split", CODES)
     return np.select([codes == code for code in PARTS], list(PARTS.values()), LEFT_OUT)

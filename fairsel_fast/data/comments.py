@@ -15,7 +15,7 @@ from fairsel_fast.data.sampling import (
     divide,
     hold_out,
     places_within,
-    read_parts,
+    read_split_column,
 )
 from fairsel_fast.tables.table import Table
 
@@ -79,7 +79,7 @@ def _read(path: Path, part: int, identities: Sequence[str]) -> Comments:
     label = "target" if table.has("target") and not table.has("toxicity") else "toxicity"
     toxicity = _fractions(table, label, allow_missing=False)
     ratings = np.stack([_fractions(table, name, allow_missing=True) for name in identities], 1)
-    parts = read_parts(table, "split") if table.has("split") else np.full(len(table), part)
+    parts = read_split_column(table, "split") if table.has("split") else np.full(len(table), part)
     texts = table.texts(TEXT)
     table.close()
     return Comments(texts, toxicity, ratings, parts)

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from fairsel_fast.tables.names import plain
 from fairsel_fast.tables.table import Table
 
-Columns = Mapping[str, NDArray[Any]]
+ColumnArrays = Mapping[str, NDArray[Any]]
 MAX_CATEGORIES = 256
-Kind = Literal["number", "category", "text", "identifier", "empty"]
+FeatureKind = Literal["number", "category", "text", "identifier", "empty"]
 # Words that seldom repeat are prose, or else name the row. Up to this many may be categories.
 FEW_VALUES = 30
 PROSE_WORDS = 3
@@ -31,7 +31,7 @@ class Encoding:
     missing: list[str] = field(default_factory=list)  # the numbers that training rows lacked
 
     @classmethod
-    def fit(cls, columns: Columns) -> "Encoding":
+    def fit(cls, columns: ColumnArrays) -> "Encoding":
         """Learn from training rows: float columns are numbers, and all others categories."""
         numbers, categories, missing = {}, {}, []
         for name, values in columns.items():
@@ -66,7 +66,7 @@ class Encoding:
     def describe(self) -> dict[str, Any]:
         return {**asdict(self), "width": self.width}
 
-    def apply(self, columns: Columns) -> torch.Tensor:
+    def apply(self, columns: ColumnArrays) -> torch.Tensor:
         parts = [
             np.where(np.isnan(columns[name]), 0, (columns[name] - mean) / scale)
             for name, (mean, scale) in self.numbers.items()
@@ -84,7 +84,7 @@ def _one_hot(values: NDArray[Any], seen: list[str]) -> NDArray[np.bool_]:
     return hot
 
 
-def infer_kind(table: Table, column: str) -> Kind:
+def infer_kind(table: Table, column: str) -> FeatureKind:
     filled, distinct, numeric, mean_words = table.profile(column)
     if filled == 0:
         return "empty"
@@ -115,7 +115,9 @@ def read_columns(
     return columns
 
 
-def gaps(columns: Columns, encoding: Encoding, texts: Mapping[str, Collection[str]]) -> list[str]:
+def cell_notes(
+    columns: ColumnArrays, encoding: Encoding, texts: Mapping[str, Collection[str]]
+) -> list[str]:
     """A sentence for each column with cells that the network will not see as written."""
     notes = []
     for name in encoding.numbers:

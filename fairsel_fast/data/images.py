@@ -63,10 +63,10 @@ class ImageSource(DatasetSource):
         unseen = rows[~self._found[rows]].tolist()
         paths = (self.files.folder / self.files.names[row] for row in unseen)
         if missing := [path for path in paths if not (path.is_file() and path.stat().st_size)]:
-            listed = "".join(f"\n  {path}" for path in missing[:LISTED_FILES])
+            shown = "".join(f"\n  {path}" for path in missing[:LISTED_FILES])
             more = f"\n  and {len(missing) - LISTED_FILES:,} more" * (len(missing) > LISTED_FILES)
             raise ValueError(
-                f"{len(missing):,} of {len(rows):,} images are missing or empty:{listed}{more}"
+                f"{len(missing):,} of {len(rows):,} images are missing or empty:{shown}{more}"
             )
         self._found[rows] = True
 

@@ -14,7 +14,7 @@ _PARTS = {"train": TRAIN, "val": VALIDATION, "valid": VALIDATION, "validation": 
 _PARTS |= {"test": TEST}
 
 
-def read_parts(table: Table, column: str) -> NDArray[np.int64]:
+def read_split_column(table: Table, column: str) -> NDArray[np.int64]:
     """TRAIN, VALIDATION or TEST for each row."""
     texts, codes = table.categories(column)
     parts: NDArray[np.int64] = np.array([_PARTS.get(text.casefold(), -1) for text in texts])[codes]

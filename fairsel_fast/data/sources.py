@@ -26,7 +26,7 @@ class Resources:
     progress: Progress = no_progress
 
 
-class Source(ABC):
+class InputSource(ABC):
     @abstractmethod
     def prepare(self, rows: Tensor, resources: Resources) -> None:
         """Do, before training, whatever is slow or may fail for these rows."""
@@ -44,7 +44,7 @@ class Source(ABC):
 class LazyInputs:
     """Some rows of a source. Indexing selects among them, as it does in a tensor."""
 
-    source: Source
+    source: InputSource
     rows: Tensor
 
     def __len__(self) -> int:
@@ -57,7 +57,7 @@ class LazyInputs:
         return self.source.read([self.rows[positions] for positions in batches], device)
 
 
-class DatasetSource(Source):
+class DatasetSource(InputSource):
     """A map-style `Dataset`, read by worker processes. Of a tuple, the first item is the input."""
 
     def __init__(self, dataset: Dataset[Any] | Sequence[Any]) -> None:

@@ -14,14 +14,15 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from fairsel_fast.data.sampling import TEST, TRAIN, VALIDATION, places_within
-from fairsel_fast.data.sources import DatasetSource, LazyInputs, Resources, Source
+from fairsel_fast.data.sources import DatasetSource, InputSource, LazyInputs, Resources
 from fairsel_fast.tables.names import UNKNOWN
 
 Names = list[str] | list[int]
-LISTED_NAMES = 20
 
 
 class Batch(NamedTuple):
+    """The rows of one step."""
+
     inputs: Any
     labels: Tensor
     groups: Tensor
@@ -40,7 +41,7 @@ class Split:
     cases: Tensor | None = None
 
     @classmethod
-    def from_source(cls, source: Source, labels: ArrayLike, groups: ArrayLike) -> "Split":
+    def from_source(cls, source: InputSource, labels: ArrayLike, groups: ArrayLike) -> "Split":
         label_ids = _ids("labels", labels)
         rows = torch.arange(len(label_ids))
         return cls(LazyInputs(source, rows), label_ids, _ids("groups", groups))
@@ -89,11 +90,11 @@ class Split:
         self,
         size: int,
         order: Tensor | None = None,
-        share: Callable[[Tensor], Tensor] | None = None,
+        shard: Callable[[Tensor], Tensor] | None = None,
     ) -> Iterator[Batch]:
         """Yield the rows that `order` lists, or every row in place.
 
-        `share` picks from each batch's rows those whose inputs this process is to read.
+        `shard` picks from each batch's rows those whose inputs this process is to read.
         """
         device = self.labels.device
         placed = None if order is None else order.to(device)
@@ -103,10 +104,10 @@ class Split:
             return torch.split(column if placed is None else column.index_select(0, placed), size)
 
         labels, groups = in_batches(self.labels), in_batches(self.groups)
-        if isinstance(self.inputs, Tensor) and share is None:
+        if isinstance(self.inputs, Tensor) and shard is None:
             return map(Batch, in_batches(self.inputs), labels, groups)
         rows: Sequence[Tensor] = (torch.arange(len(self)) if order is None else order).split(size)
-        rows = rows if share is None else list(map(share, rows))
+        rows = rows if shard is None else list(map(shard, rows))
         if isinstance(self.inputs, Tensor):
             return map(Batch, map(self.inputs.__getitem__, rows), labels, groups)
         return map(Batch, self.inputs.read(rows, device), labels, groups)
@@ -166,7 +167,7 @@ class Splits:
 
     def prepare(self, resources: Resources) -> None:
         """Embed the text, and find the files, of the rows in use. A second call is cheap."""
-        wanted: defaultdict[Source, list[Tensor]] = defaultdict(list)
+        wanted: defaultdict[InputSource, list[Tensor]] = defaultdict(list)
         for split in self.named().values():
             if isinstance(split.inputs, LazyInputs):
                 wanted[split.inputs.source].append(split.inputs.rows)
@@ -224,11 +225,6 @@ class Splits:
         for fault, rows in faults.items():
             if rows.any():
                 raise ValueError(f"row {int(rows.nonzero()[0])} of the {name} split has {fault}")
-
-
-def listed(names: Sequence[Any]) -> str:
-    more = f" and {len(names) - LISTED_NAMES:,} more" if len(names) > LISTED_NAMES else ""
-    return ", ".join(map(repr, names[:LISTED_NAMES])) + more
 
 
 def _ids(argument: str, values: ArrayLike) -> Tensor:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fairsel_fast.data.features import Encoding
-from fairsel_fast.data.sources import Resources, Source
+from fairsel_fast.data.sources import InputSource, Resources
 from fairsel_fast.data.splits import Names, Split, Splits
 from fairsel_fast.data.text_encoder import TextEncoder
 
@@ -25,7 +25,7 @@ CACHE_FORMAT = 1
 BLOCK = 1024
 
 
-class TextSource(Source):
+class TextSource(InputSource):
     """A row's input is its `dense` part, if any, and then the vector of each of its texts."""
 
     def __init__(

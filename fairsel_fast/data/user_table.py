@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fairsel_fast.data.features import Encoding, Kind, gaps, infer_kind, read_columns
+from fairsel_fast.common.wording import listed
+from fairsel_fast.data.features import Encoding, FeatureKind, cell_notes, infer_kind, read_columns
 from fairsel_fast.data.sampling import (
     TEST,
     TRAIN,
@@ -17,9 +18,9 @@ from fairsel_fast.data.sampling import (
     divide,
     hold_out,
     places_within,
-    read_parts,
+    read_split_column,
 )
-from fairsel_fast.data.splits import Split, Splits, listed
+from fairsel_fast.data.splits import Split, Splits
 from fairsel_fast.data.text import TextSource
 from fairsel_fast.data.text_encoder import BERT, TextEncoder
 from fairsel_fast.tables.header import name_key
@@ -32,12 +33,12 @@ from fairsel_fast.tables.names import (
 )
 from fairsel_fast.tables.table import Table
 
-MAX_CLASSES = 1000
+MAX_LABEL_VALUES = 1000
 UNTESTED_SHARE = 0.01  # More of the rows than this in cells with no test row is worth a note.
 # What pandas calls its row index when it has been saved, and saved again.
 _UNNAMED = re.compile(r"\s*|Unnamed: \d+|__index_level_\d+__")
 _FRACTION = re.compile(r"[+-]?\d*[.,]\d+(e[+-]?\d+)?", re.IGNORECASE)
-_HEADINGS: dict[Kind, str] = {
+_HEADINGS: dict[FeatureKind, str] = {
     "number": "Numbers",
     "category": "Categories",
     "text": "Text",
@@ -72,7 +73,7 @@ def load(
     check_spellings(table, group, group_names, groups)
     if len(group_names) < 2:
         raise ValueError(f"column {group!r} must hold two groups or more, but has {group_names}")
-    parts = _read_parts(table, split, places_within(labels, groups), validation)
+    parts = _assign_splits(table, split, places_within(labels, groups), validation)
     kinds = _kinds(table, roles, features, ignore, categories, texts)
 
     advice = " (--category COL reads a column as categories)"
@@ -104,7 +105,7 @@ def load(
         class_names=class_names,
         positive_class=positive_class,
         preprocessing=preprocessing,
-        notes=notes + gaps(columns, encoding, prose),
+        notes=notes + cell_notes(columns, encoding, prose),
     )
 
 
@@ -117,9 +118,9 @@ def _read_labels(
     for index, name in enumerate(names):
         if _FRACTION.fullmatch(str(name)):
             raise table.cell_error(column, int((labels == index).argmax()), "a class, not a score")
-    if not 2 <= len(names) <= MAX_CLASSES:
+    if not 2 <= len(names) <= MAX_LABEL_VALUES:
         raise ValueError(
-            f"column {column!r} must hold 2 to {MAX_CLASSES} classes, but has {listed(names)}"
+            f"column {column!r} must hold 2 to {MAX_LABEL_VALUES} classes, but has {listed(names)}"
         )
     index = 1
     if positive is not None:
@@ -133,12 +134,12 @@ def _read_labels(
     return names, labels, index
 
 
-def _read_parts(
+def _assign_splits(
     table: Table, column: str | None, places: NDArray[Any], validation: bool
 ) -> NDArray[np.int64]:
     if column is None:
         return divide(places, validation)
-    parts = read_parts(table, column)
+    parts = read_split_column(table, column)
     if TRAIN not in parts:
         raise ValueError(f"column {column!r} marks no row as train")
     return hold_out(parts, places, validation)
@@ -157,15 +158,15 @@ def _untested(labels: NDArray[Any], groups: NDArray[Any], parts: NDArray[Any]) -
     ]
 
 
-def _kinds(table: Table, *named: Sequence[str]) -> dict[Kind, list[str]]:
+def _kinds(table: Table, *named: Sequence[str]) -> dict[FeatureKind, list[str]]:
     """The feature columns of each kind, under the file's own spelling."""
     roles, features, ignore, categories, texts = ([*map(table.spelling, x)] for x in named)
     if roles[0] in (*roles[1:], *features, *categories, *texts):
         raise ValueError(f"column {roles[0]!r} is the label, and can have no other use")
     others = [name for name in table.names if name not in roles and not _UNNAMED.fullmatch(name)]
-    chosen: dict[str, Kind] = dict.fromkeys(categories, "category")
+    chosen: dict[str, FeatureKind] = dict.fromkeys(categories, "category")
     chosen.update(dict.fromkeys(texts, "text"))
-    kinds: dict[Kind, list[str]] = {kind: [] for kind in _HEADINGS}
+    kinds: dict[FeatureKind, list[str]] = {kind: [] for kind in _HEADINGS}
     # Sorted, so that the order of the file's columns has no effect on the run.
     for name in sorted(
         {*(features or others), *chosen} - {*ignore}, key=lambda x: (name_key(x), x)

@@ -11,7 +11,7 @@ from fairsel_fast.ops.checks import MAX_CLASSES, MAX_GROUPS, check_between, chec
 from fairsel_fast.ops.sufficiency_batch import (
     MAX_OUTPUTS,
     REDUCTIONS,
-    Batch,
+    SufficiencyBatch,
     check_probabilities,
     compute_dtype,
 )
@@ -192,10 +192,10 @@ class SufficiencyRegularizer(MoveAwareModule):
 
 
 def _losses(arguments: tuple[Any, ...], check: bool) -> tuple[Tensor, ...]:
-    """The penalty and, if routed, the head loss, from the fields of a Batch."""
+    """`sufficiency_losses`, with the checks that would make CUDA wait if `check` asks for them."""
     losses = sufficiency_losses(arguments)
     if check and not losses[0].is_cpu:  # The CPU kernel always checks.
-        batch = Batch(*arguments)
+        batch = SufficiencyBatch(*arguments)
         batch.check_ids()
         batch.check_group_probs()
     return losses

@@ -1,4 +1,6 @@
-"""The ops ``sufficiency`` and ``sufficiency_backward``. Each takes the fields of Batch first.
+"""The ops ``sufficiency`` and ``sufficiency_backward``, and the gradients of the first.
+
+Each takes the fields of a SufficiencyBatch first.
 
 ``sufficiency`` returns the penalty, the head loss, and what its backward needs: the factor that the
 reduction applied, and the residuals. Note [Slots] in csrc/common/sufficiency.h explains those.
@@ -15,7 +17,7 @@ from torch import Tensor
 from fairsel_fast.ops import sufficiency_fallback
 from fairsel_fast.ops.checks import checked, explain_refusal
 from fairsel_fast.ops.core import LIBRARY, address, define_op, launch
-from fairsel_fast.ops.sufficiency_batch import SCHEMA, Batch
+from fairsel_fast.ops.sufficiency_batch import SCHEMA, SufficiencyBatch
 
 # The most residuals that backward holds at once, where it has to compute them again.
 CHUNK_RESIDUALS = 2**21
@@ -24,18 +26,18 @@ Outputs = tuple[Tensor, Tensor, Tensor, Tensor]
 Gradients = tuple[Tensor | None, ...]
 
 
-def _empty_outputs(batch: Batch, slots: int) -> Outputs:
+def _empty_outputs(batch: SufficiencyBatch, slots: int) -> Outputs:
     rows, new = batch.features.shape[0], batch.weight.new_empty
     loss = (rows,) if batch.reduction == "none" else ()
     return new(loss), new(loss), new(()), new((rows, slots, batch.weight.shape[1]))
 
 
 def _forward_fake(*arguments: Any) -> Outputs:
-    batch = Batch(*arguments).checked()
+    batch = SufficiencyBatch(*arguments).checked()
     return _empty_outputs(batch, batch.kept_slots())
 
 
-def run_forward(batch: Batch, slots: int) -> Outputs:
+def run_forward(batch: SufficiencyBatch, slots: int) -> Outputs:
     penalty, head_loss, scale, residuals = _empty_outputs(batch, slots)
     if batch.features.shape[0] == 0:
         return penalty.zero_(), head_loss.zero_(), scale.fill_(1), residuals
@@ -47,13 +49,13 @@ def run_forward(batch: Batch, slots: int) -> Outputs:
 
 
 def _forward_kernel(*arguments: Any) -> Outputs:
-    batch = Batch(*arguments).checked()
+    batch = SufficiencyBatch(*arguments).checked()
     if batch.features.is_cpu:
         batch.check_group_probs()
     return run_forward(batch, batch.kept_slots())
 
 
-def _chunks(batch: Batch) -> Iterator[tuple[slice, Batch]]:
+def _chunks(batch: SufficiencyBatch) -> Iterator[tuple[slice, SufficiencyBatch]]:
     """For the exact form with many groups, whose residuals would fill an [n, G, C] tensor."""
     size = max(CHUNK_RESIDUALS // batch.bias.numel(), 1)
     for begin in range(0, len(batch.features), size):
@@ -62,18 +64,20 @@ def _chunks(batch: Batch) -> Iterator[tuple[slice, Batch]]:
         yield rows, batch._replace(features=features, labels=labels, groups=groups)
 
 
-def _empty_gradients(batch: Batch, want_features: bool, want_heads: bool) -> list[Tensor]:
+def _empty_gradients(
+    batch: SufficiencyBatch, want_features: bool, want_heads: bool
+) -> list[Tensor]:
     features = [torch.empty_like(batch.features)] if want_features else []
     heads = [torch.empty_like(batch.weight), torch.empty_like(batch.bias)] if want_heads else []
     return features + heads
 
 
 def _backward_fake(*arguments: Any) -> list[Tensor]:
-    return _empty_gradients(Batch(*arguments[:-6]).checked(), *arguments[-2:])
+    return _empty_gradients(SufficiencyBatch(*arguments[:-6]).checked(), *arguments[-2:])
 
 
 def _backward_kernel(*arguments: Any) -> list[Tensor]:
-    batch = Batch._make(arguments[:-6]).checked()
+    batch = SufficiencyBatch._make(arguments[:-6]).checked()
     grad_penalty, grad_head_loss, scale, residuals, want_features, want_heads = arguments[-6:]
     rows, real, device = batch.features.shape[0], (batch.bias.dtype,), batch.bias.device
     loss = (rows,) if batch.reduction == "none" else ()
@@ -98,7 +102,7 @@ def _backward_kernel(*arguments: Any) -> list[Tensor]:
 
 
 def run_backward(
-    batch: Batch,
+    batch: SufficiencyBatch,
     grad_penalty: Tensor | None,
     grad_head_loss: Tensor | None,
     scale: Tensor,
@@ -114,14 +118,14 @@ def run_backward(
         address(grad_head_loss),
         scale.data_ptr(),
         residuals.data_ptr(),
-        batch.routed,
+        batch.separate_gradients,
         address(features),
         *(map(address, heads) if heads else (0, 0)),
     )
 
 
 def _run_backward_in_chunks(
-    batch: Batch,
+    batch: SufficiencyBatch,
     grad_penalty: Tensor | None,
     grad_head_loss: Tensor | None,
     scale: Tensor,
@@ -161,7 +165,7 @@ def wanted_gradients(
 ) -> tuple[bool, bool]:
     """Whether the features get a gradient, and whether the heads do."""
     features, weight, bias = ctx.needs_input_grad[:3]
-    if ctx.settings[-1]:  # Routed.
+    if ctx.settings[-1]:  # separate_gradients
         return features and penalty is not None, (weight or bias) and head_loss is not None
     return features, weight or bias
 

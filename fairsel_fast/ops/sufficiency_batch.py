@@ -13,6 +13,7 @@ from fairsel_fast.ops.core import DTYPE_CODES, FLOAT_DTYPES, address
 
 REDUCTIONS = ("mean", "sum", "none")
 
+# Callers of the ops may pass `routed` by name. It is the field `separate_gradients` below.
 SCHEMA = (
     "Tensor features, Tensor weight, Tensor bias, Tensor labels, Tensor groups, "
     "Tensor? other_groups, Tensor? group_probs, int ignore_index, str reduction, bool routed"
@@ -42,7 +43,7 @@ def check_probabilities(probs: Sequence[float]) -> None:
     raise ValueError(f"group_probs must sum to 1, not {sum(probs):g}")
 
 
-class Batch(NamedTuple):
+class SufficiencyBatch(NamedTuple):
     features: Tensor
     weight: Tensor
     bias: Tensor
@@ -53,9 +54,9 @@ class Batch(NamedTuple):
     ignore_index: int
     reduction: str
     # Whether the penalty's gradient reaches only the features, and the head loss's only the heads.
-    routed: bool
+    separate_gradients: bool
 
-    def is_sound(self) -> bool:
+    def is_valid(self) -> bool:
         """Whether `checked` would change nothing, in a fraction of its time."""
         features, weight, bias, labels, groups, others, probs, _, reduction, _ = self
         ids = groups if others is None else others
@@ -76,8 +77,8 @@ class Batch(NamedTuple):
             and all(map(Tensor.is_contiguous, tensors))
         )
 
-    def checked(self) -> "Batch":
-        """The same batch, contiguous, once its shapes and types are found sound."""
+    def checked(self) -> "SufficiencyBatch":
+        """The same batch, contiguous, once its shapes and types are found valid."""
         features, weight, bias, labels, groups, others, probs, _, reduction, _ = self
         if features.dim() != 2:
             raise ValueError(f"features must have shape [n, H], not {list(features.shape)}")
@@ -90,7 +91,7 @@ class Batch(NamedTuple):
         (rows, width), (num_groups, classes, _) = features.shape, weight.shape
         checks.check_between("groups times classes", num_groups * classes, 1, MAX_OUTPUTS)
         device, real, check = features.device, (compute_dtype(features.dtype),), checks.checked
-        return Batch(
+        return SufficiencyBatch(
             check("features", features, (rows, width), FLOAT_DTYPES, device),
             check("weight", weight, (num_groups, classes, width), real, device),
             check("bias", bias, (num_groups, classes), real, device),
@@ -116,7 +117,7 @@ class Batch(NamedTuple):
             return
         probs = self.group_probs.tolist()
         check_probabilities(probs)
-        if self.routed and 0 in probs:  # The head loss divides by it.
+        if self.separate_gradients and 0 in probs:  # The head loss divides by it.
             impossible = torch.isin(self.groups, (self.group_probs == 0).nonzero())
             checks.check_rows("groups", self.groups, ~impossible, "a group of probability above 0")
 

@@ -18,7 +18,7 @@ from fairsel_fast.ops.sufficiency import (
     sufficiency,
     wanted_gradients,
 )
-from fairsel_fast.ops.sufficiency_batch import Batch
+from fairsel_fast.ops.sufficiency_batch import SufficiencyBatch
 from fairsel_fast.ops.torch_internals import needs_dispatcher
 
 # A subclass of Tensor may want to intercept the op.
@@ -30,7 +30,7 @@ class _Sufficiency(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, features: Tensor, weight: Tensor, bias: Tensor, batch: Batch
+        ctx: Any, features: Tensor, weight: Tensor, bias: Tensor, batch: SufficiencyBatch
     ) -> tuple[Tensor, ...]:
         ctx.described = described = batch.for_kernel()
         ctx.settings = batch[7:]
@@ -39,7 +39,7 @@ class _Sufficiency(torch.autograd.Function):
         scale, size = kept.data_ptr(), kept.element_size()
         losses: tuple[Tensor, ...] = (weight.new_empty(()),)
         head_loss = scale + size
-        if batch.routed:
+        if batch.separate_gradients:
             losses += (weight.new_empty(()),)
             head_loss = losses[1].data_ptr()
             ctx.set_materialize_grads(False)
@@ -53,7 +53,7 @@ class _Sufficiency(torch.autograd.Function):
     def backward(ctx: Any, *upstream: Tensor | None) -> Gradients:
         penalty, head_loss = (*upstream, None)[:2]
         *tensors, kept = ctx.saved_tensors
-        batch = Batch(*tensors, *ctx.settings)
+        batch = SufficiencyBatch(*tensors, *ctx.settings)
         if (
             torch.is_grad_enabled()
             or needs_dispatcher()
@@ -70,12 +70,17 @@ class _Sufficiency(torch.autograd.Function):
         scale = kept.data_ptr()
         inputs = address(penalty), address(head_loss), scale, scale + 2 * kept.element_size()
         outputs = address(features), address(weight), address(bias)
-        launch("sufficiency_backward", kept, ctx.described, *inputs, batch.routed, *outputs)
+        launch(
+            "sufficiency_backward", kept, ctx.described, *inputs, batch.separate_gradients, *outputs
+        )
         return features, weight, bias, None
 
 
 def sufficiency_losses(arguments: tuple[Any, ...]) -> tuple[Tensor, ...]:
-    """The penalty and, if routed, the head loss, from the fields of a Batch."""
+    """The penalty and, with `separate_gradients`, the head loss.
+
+    `arguments` are the fields of a SufficiencyBatch.
+    """
     losses: tuple[Tensor, ...]
     features = arguments[0]
     if (
@@ -84,8 +89,8 @@ def sufficiency_losses(arguments: tuple[Any, ...]) -> tuple[Tensor, ...]:
         and (features.is_cpu or (features.is_cuda and not cuda_problem(features.get_device())))
         and not needs_dispatcher()
     ):
-        batch = Batch._make(arguments)
-        batch = batch if batch.is_sound() else batch.checked()
+        batch = SufficiencyBatch._make(arguments)
+        batch = batch if batch.is_valid() else batch.checked()
         # Backward would hold a chunk of residuals anyway, so that many need not be computed twice.
         fits = batch.kept_slots() or len(features) * batch.bias.numel() <= CHUNK_RESIDUALS
         if batch.reduction != "none" and fits and features.numel():

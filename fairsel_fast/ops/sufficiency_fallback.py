@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from fairsel_fast.ops.sufficiency_batch import Batch
+from fairsel_fast.ops.sufficiency_batch import SufficiencyBatch
 
 
 class _Rows(NamedTuple):
@@ -29,7 +29,7 @@ def _full_precision(device: torch.device) -> contextlib.AbstractContextManager[A
     return contextlib.nullcontext()
 
 
-def _evaluate(batch: Batch) -> _Rows:
+def _evaluate(batch: SufficiencyBatch) -> _Rows:
     weight, labels, probs = batch.weight, batch.labels[:, None, None], batch.group_probs
     num_groups, classes, _ = weight.shape
     heads = torch.arange(num_groups, device=weight.device)
@@ -67,7 +67,7 @@ def _evaluate(batch: Batch) -> _Rows:
 
 
 def sufficiency(*arguments: Any) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    batch = Batch(*arguments).checked()
+    batch = SufficiencyBatch(*arguments).checked()
     with _full_precision(batch.features.device):
         rows = _evaluate(batch)
     scale = batch.weight.new_ones(())
@@ -87,7 +87,7 @@ def sufficiency(*arguments: Any) -> tuple[Tensor, Tensor, Tensor, Tensor]:
 
 def sufficiency_backward(*arguments: Any) -> list[Tensor]:
     """Differentiable, as it computes the residuals again: second derivatives go through here."""
-    batch = Batch(*arguments[:-6]).checked()
+    batch = SufficiencyBatch(*arguments[:-6]).checked()
     grad_penalty, grad_head_loss, scale, _, want_features, want_heads = arguments[-6:]
 
     def logit_gradient(rows: _Rows, penalty: Tensor | None, head_loss: Tensor | None) -> Tensor:
@@ -99,18 +99,20 @@ def sufficiency_backward(*arguments: Any) -> list[Tensor]:
         return rows.residuals.mul((scale * mix)[:, :, None])
 
     gradients = []
-    routed = batch.routed
+    separate = batch.separate_gradients
     with _full_precision(batch.features.device):
         if want_features:
             fixed = batch._replace(weight=batch.weight.detach(), bias=batch.bias.detach())
-            source = fixed if routed else batch
+            source = fixed if separate else batch
             rows = _evaluate(source)
-            logits = logit_gradient(rows, grad_penalty, None if routed else grad_head_loss)
+            logits = logit_gradient(rows, grad_penalty, None if separate else grad_head_loss)
             features = logits.flatten(1) @ source.weight.flatten(0, 1)
             gradients.append(features.masked_fill(rows.bad[:, None], math.nan).to(batch.features))
         if want_heads:
-            rows = _evaluate(batch._replace(features=batch.features.detach()) if routed else batch)
-            logits = logit_gradient(rows, None if routed else grad_penalty, grad_head_loss)
+            rows = _evaluate(
+                batch._replace(features=batch.features.detach()) if separate else batch
+            )
+            logits = logit_gradient(rows, None if separate else grad_penalty, grad_head_loss)
             weight = logits.flatten(1).T @ rows.features
             gradients += [weight.view_as(batch.weight), logits.sum(0)]
     return gradients

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from fairsel_fast.data.sources import Progress, no_progress
 from fairsel_fast.data.splits import Batch, Split
-from fairsel_fast.training.cluster import Cluster, Gathering, Share
+from fairsel_fast.training.distributed import GatheringFeaturizer, Processes, Shard
 from fairsel_fast.training.model import Classifier
 
 
@@ -20,18 +20,18 @@ class Engine:
         self,
         model: Classifier,
         precision: str = "float32",
-        cluster: Cluster | None = None,
+        processes: Processes | None = None,
         progress: Progress = no_progress,
     ) -> None:
-        self.model, self.cluster, self.progress = model, cluster or Cluster(), progress
+        self.model, self.processes, self.progress = model, processes or Processes(), progress
         device = next(model.output.parameters()).device.type
         # Small gradients vanish in float16 unless the loss is scaled up.
         self.scaler = torch.amp.GradScaler(device) if precision == "float16" else None
         self._featurizer = model.featurizer
         if precision != "float32":
             self._featurizer = _Autocast(self._featurizer, device, getattr(torch, precision))
-        if self.cluster.size > 1:
-            self._featurizer = Gathering(self._featurizer, self.cluster)
+        if self.processes.size > 1:
+            self._featurizer = GatheringFeaturizer(self._featurizer, self.processes)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -48,12 +48,12 @@ class Engine:
     def batches(
         self, title: str, rows: Split, size: int, order: Tensor | None = None
     ) -> Iterator[Batch]:
-        if self.cluster.size == 1:
+        if self.processes.size == 1:
             batches = rows.batches(size, order)
         else:
             # A data set with random augmentation can put the processes' generators out of step.
-            order = self.cluster.from_leader(order)
-            batches = map(_shared, rows.batches(size, order, self.cluster.share))
+            order = self.processes.broadcast(order)
+            batches = map(_sharded, rows.batches(size, order, self.processes.shard))
         if isinstance(rows.inputs, Tensor):  # Such a pass is over in a moment.
             return batches
         return self._reported(title, batches, len(rows if order is None else order))
@@ -66,8 +66,8 @@ class Engine:
             self.progress(title, done, total)
 
 
-def _shared(batch: Batch) -> Batch:
-    return batch._replace(inputs=Share(batch.inputs, len(batch.labels)))
+def _sharded(batch: Batch) -> Batch:
+    return batch._replace(inputs=Shard(batch.inputs, len(batch.labels)))
 
 
 class _Autocast(nn.Module):

@@ -64,7 +64,7 @@ def fit(
                 for name, value in scalars.items():
                     reported[name].append(value.detach())
         method.unscaled = False
-        engine.cluster.align(method)
+        engine.processes.broadcast_state(method)
         # Values come back from the device only here.
         epoch = {name: torch.stack(values).mean().item() for name, values in reported.items()}
         if not all(map(math.isfinite, epoch.values())):

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fairsel_fast.data.features import Encoding, gaps, read_columns
+from fairsel_fast.data.features import Encoding, cell_notes, read_columns
 from fairsel_fast.data.images import ImageSource
 from fairsel_fast.data.sources import LazyInputs, Progress, Resources, no_progress
 from fairsel_fast.data.splits import Split
@@ -22,7 +22,7 @@ from fairsel_fast.metrics.decisions import DECISIONS
 from fairsel_fast.ops.class_confidence import class_confidence
 from fairsel_fast.tables.table import Table
 from fairsel_fast.tables.writer import check_new_file, write_with_columns
-from fairsel_fast.training.cluster import choose_device, default_device
+from fairsel_fast.training.distributed import choose_device, default_device
 from fairsel_fast.training.engine import Engine
 from fairsel_fast.training.folder import SavedRun, read_run
 from fairsel_fast.training.loop import predict
@@ -70,7 +70,7 @@ def predict_file(
     resources = Resources(choose_device(device or default_device()), 0, on_progress)
     # New rows are seldom seen twice, so their vectors are not kept.
     with TemporaryDirectory() as cache:
-        inputs, notes = read_inputs(table, saved.preprocessing, Path(cache))
+        inputs, notes = encode_rows(table, saved.preprocessing, Path(cache))
         for note in notes:
             log.info(note)
         if isinstance(inputs, LazyInputs):
@@ -143,7 +143,7 @@ def open_table(path: Path, preprocessing: Mapping[str, Any]) -> Table:
     return Table(path, needed, every_column=True, keep_empty=True)
 
 
-def read_inputs(
+def encode_rows(
     table: Table, preprocessing: Mapping[str, Any], cache: Path
 ) -> tuple[Tensor | LazyInputs, list[str]]:
     """Every row's inputs, prepared as in training, and notes on the cells that were filled in."""
@@ -162,11 +162,11 @@ def read_inputs(
         spelling = {value.casefold(): value for value in seen}
         columns[name][:] = [spelling.get(value, value) for value in columns[name].tolist()]
     if (text := preprocessing.get("text")) is None:
-        return encoding.apply(columns), gaps(columns, encoding, {})
+        return encoding.apply(columns), cell_notes(columns, encoding, {})
 
     encoder = TextEncoder(text["encoder"])
     if encoder.fingerprint != text["fingerprint"]:
         raise ValueError(f"the encoder {encoder.name!r} is not the one that the run was trained on")
     prose = {name: table.texts(name) for name in text["columns"]}
     source = TextSource(prose, encoder, encoding.apply(columns) if columns else None, cache)
-    return LazyInputs(source, rows), gaps(columns, encoding, prose)
+    return LazyInputs(source, rows), cell_notes(columns, encoding, prose)

@@ -25,7 +25,7 @@ from fairsel_fast.data import (
 from fairsel_fast.data.extras import encoder_name
 from fairsel_fast.data.splits import Splits
 from fairsel_fast.tables.formats import is_table
-from fairsel_fast.training.cluster import default_device
+from fairsel_fast.training.distributed import default_device
 from fairsel_fast.training.methods import METHODS
 from fairsel_fast.training.model import Classifier, fine_tuned, perceptron
 from fairsel_fast.training.settings import CUSTOM, TABLE, Settings

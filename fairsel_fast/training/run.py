@@ -11,10 +11,11 @@ from typing import Any
 import torch
 from torch import nn
 
+from fairsel_fast.common.wording import listed
 from fairsel_fast.data.sources import Progress, Resources, no_progress
-from fairsel_fast.data.splits import Split, Splits, listed
+from fairsel_fast.data.splits import Split, Splits
 from fairsel_fast.training.checkpoint import Checkpoint
-from fairsel_fast.training.cluster import Cluster, choose_device, is_leader
+from fairsel_fast.training.distributed import Processes, choose_device, is_main_process
 from fairsel_fast.training.engine import Engine
 from fairsel_fast.training.evaluation import HEADLINES, Evaluation, evaluate, reweighted
 from fairsel_fast.training.folder import claim_folder
@@ -80,17 +81,17 @@ def train(
     """
     if featurizer is not None and settings.dataset != CUSTOM:
         raise ValueError(f'a featurizer of your own needs make_settings("{CUSTOM}", ...)')
-    if resume and out is None and is_leader():
+    if resume and out is None and is_main_process():
         raise ValueError("resume needs out, the folder of the run")
     device = choose_device(settings.device)
-    cluster = Cluster.join(device)
+    processes = Processes.join(device)
     with ExitStack() as stack:
         folder = None
-        if out is not None and is_leader():
+        if out is not None and is_main_process():
             folder = stack.enter_context(claim_folder(Path(out), settings, resume))
         data = _ready(settings, data, Resources(device, settings.workers, on_progress))
-        trainer = _Trainer(settings, data, featurizer, device, cluster, on_progress)
-        if checkpoint := cluster.from_leader(folder.begin(data) if folder else None):
+        trainer = _Trainer(settings, data, featurizer, device, processes, on_progress)
+        if checkpoint := processes.broadcast(folder.begin(data) if folder else None):
             trainer.restore(checkpoint)
         for epoch in trainer.epochs():
             if folder:
@@ -139,7 +140,7 @@ class _Trainer:
         data: Splits,
         featurizer: nn.Module | None,
         device: torch.device,
-        cluster: Cluster,
+        processes: Processes,
         progress: Progress,
     ) -> None:
         self.settings, self.data, self.device = settings, data, device
@@ -147,9 +148,9 @@ class _Trainer:
         kind, options = METHODS[settings.method], settings.method_options
         model = kind.network(self._model(featurizer), options)
         self.method = kind(model, data, **options).to(device)
-        cluster.align(self.method)
+        processes.broadcast_state(self.method)
         self.optimizer = self.method.optimizer(settings.lr)
-        self.engine = Engine(self.method.model, settings.precision, cluster, progress)
+        self.engine = Engine(self.method.model, settings.precision, processes, progress)
         self.history: list[Epoch] = []
         self.seconds = 0.0
         self.validation: Evaluation | None = None

@@ -25,12 +25,12 @@ def coverage_arguments(device="cpu"):
 
 
 @pytest.mark.parametrize(
-    ("exact", "classes", "reduction", "routed"),
+    ("exact", "classes", "reduction", "separate_gradients"),
     [(False, 1, "mean", True), (True, 3, "none", False)],
 )
-def test_opcheck_sufficiency(device, exact, classes, reduction, routed):
+def test_opcheck_sufficiency(device, exact, classes, reduction, separate_gradients):
     tensors = on(device, batch(12, 8, 3, classes, exact=exact, ignored=0.2))
-    arguments = *tensors.values(), -100, reduction, routed
+    arguments = *tensors.values(), -100, reduction, separate_gradients
     penalty, head_loss, *saved = OPS.sufficiency(*arguments)
     backward_arguments = *arguments, penalty, head_loss, *saved, True, True
     torch.library.opcheck(OPS.sufficiency_backward.default, backward_arguments)

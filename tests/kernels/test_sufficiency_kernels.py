@@ -21,8 +21,12 @@ forms = pytest.mark.parametrize("exact", [False, True], ids=["sampled", "exact"]
 
 def through_kernels(arguments, upstream):
     leaves = [tensor.requires_grad_() for tensor in arguments[:3]]
-    routed = arguments[-1]
-    losses = sufficiency_losses(tuple(arguments)) if routed else ops.sufficiency(*arguments)[:2]
+    separate_gradients = arguments[-1]
+    losses = (
+        sufficiency_losses(tuple(arguments))
+        if separate_gradients
+        else ops.sufficiency(*arguments)[:2]
+    )
     return losses, torch.autograd.grad(losses, leaves, upstream)
 
 
@@ -32,26 +36,26 @@ def through_fallback(arguments, upstream):
     return losses, sufficiency_fallback.sufficiency_backward(*arguments, *rest)
 
 
-def expected_results(tensors, reduction, routed, upstream):
+def expected_results(tensors, reduction, separate_gradients, upstream):
     leaves = {name: tensors[name].detach().double().requires_grad_() for name in LEAVES}
     losses = reference.regularizer(**{**tensors, **leaves})
     if reduction != "none":
         divisor = max(int((tensors["groups"] != -100).sum()), 1) if reduction == "mean" else 1
         losses = [loss.sum() / divisor for loss in losses]
     features, *heads = leaves.values()
-    if not routed:
+    if not separate_gradients:
         return losses, torch.autograd.grad(losses, [features, *heads], upstream)
     to_features = torch.autograd.grad(losses[0], features, upstream[0], retain_graph=True)
     return losses, to_features + torch.autograd.grad(losses[1], heads, upstream[1])
 
 
-def check(device, tensors, reduction="mean", routed=False, run=through_kernels):
+def check(device, tensors, reduction="mean", separate_gradients=False, run=through_kernels):
     dtype, real = tensors["features"].dtype, tensors["weight"].dtype
     shape = tensors["labels"].shape if reduction == "none" else ()
     # Large enough that a float16 gradient of a mean stays clear of the subnormals.
     upstream = [(torch.rand(shape, dtype=real) + 0.5) * 300 for _ in range(2)]
-    true_losses, true_gradients = expected_results(tensors, reduction, routed, upstream)
-    arguments = [*on(device, tensors.values()), -100, reduction, routed]
+    true_losses, true_gradients = expected_results(tensors, reduction, separate_gradients, upstream)
+    arguments = [*on(device, tensors.values()), -100, reduction, separate_gradients]
     losses, gradients = run(arguments, on(device, upstream))
 
     assert [gradient.dtype for gradient in gradients] == [dtype, real, real]
@@ -76,7 +80,7 @@ def test_types_and_classes(device, exact, dtype, classes, width):
 @forms
 @pytest.mark.parametrize("rows", [1, 15, 16, 17, 31, 33, 63, 65, 255, 256, 257, 600])
 def test_rows_around_a_tile(device, exact, rows):
-    check(device, batch(rows, 16, 2, 1, exact=exact), routed=True)
+    check(device, batch(rows, 16, 2, 1, exact=exact), separate_gradients=True)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
@@ -94,11 +98,13 @@ def test_many_heads(device, exact, groups, classes):
 @forms
 @pytest.mark.parametrize("run", [through_kernels, through_fallback])
 @pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
-@pytest.mark.parametrize("routed", [False, True])
+@pytest.mark.parametrize("separate_gradients", [False, True])
 @pytest.mark.parametrize("classes", [1, 3])
-def test_reductions_and_routing(device, exact, run, reduction, routed, classes):
+def test_reductions_and_separate_gradients(
+    device, exact, run, reduction, separate_gradients, classes
+):
     tensors = batch(40, 8, 3, classes, torch.float64, exact, ignored=0.3)
-    check(device, tensors, reduction, routed, run)
+    check(device, tensors, reduction, separate_gradients, run)
 
 
 @forms
@@ -113,7 +119,7 @@ def test_backward_after_a_hook_moved_the_saved_tensors(device, exact, groups, cr
         return losses, [gradient.detach() for gradient in gradients]
 
     tensors = batch(45, 8, groups, 2, torch.float64, exact, ignored=0.2)
-    check(device, tensors, routed=True, run=with_copies_saved)
+    check(device, tensors, separate_gradients=True, run=with_copies_saved)
 
 
 @pytest.mark.parametrize("reduction", ["mean", "none"])
@@ -128,8 +134,12 @@ def test_exact_backward_in_chunks(device, monkeypatch, reduction):
     [(True, 17, 1), (True, 70, 1), (True, 31, 5), (True, 2, 67), (False, 2, 67), (False, 3, 9)],
 )
 @pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
-@pytest.mark.parametrize(("routed", "dtype"), [(False, torch.bfloat16), (True, torch.float64)])
-def test_matrix_products(isa, monkeypatch, exact, groups, classes, reduction, routed, dtype):
+@pytest.mark.parametrize(
+    ("separate_gradients", "dtype"), [(False, torch.bfloat16), (True, torch.float64)]
+)
+def test_matrix_products(
+    isa, monkeypatch, exact, groups, classes, reduction, separate_gradients, dtype
+):
     monkeypatch.setattr(ops, "CHUNK_RESIDUALS", 3000)
     monkeypatch.setattr(sufficiency_eager, "CHUNK_RESIDUALS", 3000)
     # The width takes two vectors, one vector and single numbers on each instruction set.
@@ -140,7 +150,7 @@ def test_matrix_products(isa, monkeypatch, exact, groups, classes, reduction, ro
         with torch.autocast("cpu"):
             return through_kernels(arguments, upstream)
 
-    check("cpu", tensors, reduction, routed, under_autocast_with_nan_where_ignored)
+    check("cpu", tensors, reduction, separate_gradients, under_autocast_with_nan_where_ignored)
 
 
 @pytest.mark.native_only
@@ -157,7 +167,7 @@ def test_each_instruction_set(isa, exact, dtype, classes):
     "shape", [(4096, 768, 16, 1), (4096, 80, 200, 1), (600_001, 8, 2, 2), (200, 256, 3, 150)]
 )
 def test_large_batches(device, exact, shape):
-    check(device, batch(*shape, exact=exact), routed=True)
+    check(device, batch(*shape, exact=exact), separate_gradients=True)
 
 
 @pytest.mark.native_only

@@ -25,7 +25,7 @@ from fairsel_fast.integrations.sklearn.columns import group_ids, positive_class
 from fairsel_fast.metrics import NamedGroups
 from fairsel_fast.ops.checks import MAX_ROWS, whole_number
 from fairsel_fast.training import loop
-from fairsel_fast.training.cluster import choose_device
+from fairsel_fast.training.distributed import choose_device
 from fairsel_fast.training.methods import METHODS
 from fairsel_fast.training.model import perceptron
 from fairsel_fast.training.recipes import make_settings

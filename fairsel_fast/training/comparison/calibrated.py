@@ -12,8 +12,8 @@ from fairsel_fast.data.sources import Progress, Resources
 from fairsel_fast.data.splits import Split, Splits
 from fairsel_fast.metrics import NamedGroups
 from fairsel_fast.tables.names import UNKNOWN
-from fairsel_fast.training.cluster import choose_device
 from fairsel_fast.training.comparison.results import Trial
+from fairsel_fast.training.distributed import choose_device
 from fairsel_fast.training.engine import Engine
 from fairsel_fast.training.evaluation import Evaluation, evaluate, reweighted
 from fairsel_fast.training.folder import SavedRun, read_run

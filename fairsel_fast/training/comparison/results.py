@@ -221,9 +221,9 @@ def row_name(method: str, shown: dict[str, Any]) -> str:
 
 
 def option_texts(options: Iterable[tuple[str, Any]]) -> list[str]:
-    return [f"{'λ' if name == 'lam' else name}={plain_value(value)}" for name, value in options]
+    return [f"{'λ' if name == 'lam' else name}={value_text(value)}" for name, value in options]
 
 
-def plain_value(value: Any) -> str:
+def value_text(value: Any) -> str:
     """3.0 reads as 3, and no two numbers read alike."""
     return str(value).removesuffix(".0")

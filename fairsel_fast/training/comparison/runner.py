@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from fairsel_fast.data.sources import Progress, no_progress
-from fairsel_fast.training.cluster import Cluster, choose_device, is_leader
 from fairsel_fast.training.comparison.calibrated import Calibrated
-from fairsel_fast.training.comparison.results import Comparison, Published, Row, Trial, plain_value
+from fairsel_fast.training.comparison.results import Comparison, Published, Row, Trial, value_text
+from fairsel_fast.training.distributed import Processes, choose_device, is_main_process
 from fairsel_fast.training.folder import is_finished, read_description, read_run
 from fairsel_fast.training.methods import METHODS
 from fairsel_fast.training.methods.snn import SNN
@@ -58,7 +58,7 @@ def compare(
     results = _empty_rows(rows)
     _check(rows, results, seeds)
     first = _trained(rows[0])
-    cluster = Cluster.join(choose_device(first.device))
+    processes = Processes.join(choose_device(first.device))
     data = load_data(first)
     for note in data.notes:
         log.info(note)
@@ -66,27 +66,27 @@ def compare(
     for row in rows:
         if isinstance(row, Calibrated):
             row.check(data)
-    shelf = _Shelf(Path(out), data.fingerprint()) if is_leader() else None
+    existing = _ExistingRuns(Path(out), data.fingerprint()) if is_main_process() else None
 
     # Seed by seed, so that a comparison that is cut short is whole for fewer seeds.
     for number, (seed, index) in enumerate(product(range(seeds), range(len(rows))), 1):
         row, result = rows[index], results[index]
         settings, title = replace(_trained(row), seed=seed), f"{result.name}, seed {seed}"
-        place = shelf.place(settings, result.shown) if shelf else (Path(), False)
-        folder, reused = cluster.from_leader(place)
+        place = existing.place(settings, result.shown) if existing else (Path(), False)
+        folder, reused = processes.broadcast(place)
         log.info("Run %d/%d: %s%s", number, seeds * len(rows), title, " (reused)" if reused else "")
         trial = None
         try:
             if not reused:
                 train(settings, data=data, out=folder, resume=True, on_progress=on_progress)
-            if shelf:
+            if existing:
                 saved = read_run(folder)
                 trial = Trial(seed, folder, saved.metrics, saved.predictions, reused)
                 if isinstance(row, Calibrated):
                     trial = row.trial(trial, data, on_progress)
         except ValueError as error:
             raise ValueError(f"{title}: {error}") from error
-        trial = cluster.from_leader(trial)
+        trial = processes.broadcast(trial)
         assert trial is not None
         result.trials.append(trial)
     return Comparison(first.name, data.group_names, data.positive_class, results, data.notes)
@@ -126,7 +126,7 @@ def _check(rows: Sequence[Settings | Calibrated], results: Sequence[Row], seeds:
 def _distinguishing(row: Settings, rows: Sequence[Settings]) -> dict[str, Any]:
     """λ, any option off the method's own default, and settings that vary within the method."""
     usual = METHODS[row.method].defaults
-    kin = [other for other in rows if other.method == row.method]
+    same_method = [other for other in rows if other.method == row.method]
     return {
         name: value
         for name, value in row.method_options.items()
@@ -134,11 +134,11 @@ def _distinguishing(row: Settings, rows: Sequence[Settings]) -> dict[str, Any]:
     } | {
         name: getattr(row, name)
         for name in MAY_DIFFER
-        if any(getattr(other, name) != getattr(row, name) for other in kin)
+        if any(getattr(other, name) != getattr(row, name) for other in same_method)
     }
 
 
-class _Shelf:
+class _ExistingRuns:
     """The runs in a folder that were trained on these data, known by settings and not by name."""
 
     def __init__(self, folder: Path, fingerprint: str) -> None:
@@ -159,7 +159,7 @@ class _Shelf:
         for found, path in self.runs:
             if found == settings:
                 return path, is_finished(path)
-        options = (f"{name}{plain_value(value)}" for name, value in shown.items())
+        options = (f"{name}{value_text(value)}" for name, value in shown.items())
         name = "-".join([settings.method, *options, f"seed{settings.seed}"])
         paths = (self.folder / (name if number == 1 else f"{name}-{number}") for number in count(1))
         free = next(path for path in paths if not path.exists())

@@ -68,7 +68,7 @@ class EIIL(ERM):
             batches = plan.batches(None)
             gradients = [scale_gradients(self.model(each.inputs), each.labels) for each in batches]
         # The division that maximises the IRM penalty is by sign, so it needs no search.
-        self.workspace["environments"] = plan.engine.cluster.from_leader(
+        self.workspace["environments"] = plan.engine.processes.broadcast(
             (torch.cat(gradients) > 0).cpu()
         )
         self.train()

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fairsel_fast.nn import SufficiencyRegularizer
 from fairsel_fast.ops.sufficiency import run_backward, run_forward
-from fairsel_fast.ops.sufficiency_batch import Batch
+from fairsel_fast.ops.sufficiency_batch import SufficiencyBatch
 
 SLOTS = 2  # A row meets its own head and the drawn one.
 
@@ -39,7 +39,9 @@ class DirectPenalty:
         weight, bias = self.heads
         shape = features.shape
         columns = labels.contiguous(), groups.contiguous(), self._draw(shape[0])
-        batch = Batch._make((features.contiguous(), weight, bias, *columns, *self.settings))
+        batch = SufficiencyBatch._make(
+            (features.contiguous(), weight, bias, *columns, *self.settings)
+        )
         if shape != self.checked_shape:  # Batches of one split differ in nothing else.
             batch, self.checked_shape = batch.checked(), shape
             self.gradients = [torch.empty_like(each) for each in batch[:3]]

@@ -13,13 +13,13 @@ from safetensors.torch import load_file
 
 from fairsel_fast.training import make_settings, read_run, train
 
-SCRIPT = Path(__file__).with_name("cluster_worker.py")
+SCRIPT = Path(__file__).with_name("distributed_worker.py")
 worker = runpy.run_path(str(SCRIPT))
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("cluster")
+    folder = tmp_path_factory.mktemp("distributed")
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     any_free_port = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     result = subprocess.run(

@@ -1,4 +1,4 @@
-"""What each process of test_cluster.py runs."""
+"""What each process of test_distributed.py runs."""
 
 import atexit
 import os
