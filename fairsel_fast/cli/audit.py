@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fairsel_fast.cli.columns import Columns, File, takes_columns
+from fairsel_fast.cli.columns import Columns, File
 from fairsel_fast.cli.errors import errors_in_flags, keywords_as_flags
+from fairsel_fast.cli.flags import takes_flags
 from fairsel_fast.cli.output import JsonFlag, exit_on_bad_input, print_json, show, warn
 from fairsel_fast.cli.progress import reporting
 from fairsel_fast.common.wording import listed
@@ -31,7 +32,7 @@ def _option(panel: str, metavar: str, text: str, default: str | bool = True) -> 
 _MEASURED, _CHANCE, _RESULTS = "What is measured", "Chance", "Comparing, reporting and gating"
 
 
-@takes_columns
+@takes_flags
 def audit(
     context: typer.Context,
     file: File,

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fairsel_fast.cli.columns import Columns, File, IndependentColumns, takes_columns
+from fairsel_fast.cli.columns import Columns, File, IndependentColumns
 from fairsel_fast.cli.errors import errors_in_flags, keywords_as_flags
+from fairsel_fast.cli.flags import takes_flags
 from fairsel_fast.cli.output import JsonFlag, exit_on_bad_input, print_json, show, warn
 from fairsel_fast.cli.progress import reporting
 from fairsel_fast.common.atomic import check_new_path
@@ -22,7 +23,7 @@ def _path(metavar: str, text: str) -> Any:
     return typer.Option(metavar=metavar, help=text)
 
 
-@takes_columns
+@takes_flags
 def calibrate(
     file: File,
     columns: IndependentColumns,

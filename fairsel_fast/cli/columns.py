@@ -1,6 +1,6 @@
 """The flags that say what a file's columns hold, for every command that reads predictions.
 
-@takes_columns
+@takes_flags
 def command(file: File, columns: Columns, as_json: JsonFlag = False) -> None:
     with exit_on_bad_input():
         predictions = columns.read(file)
@@ -11,8 +11,6 @@ New rows are `columns.read(file, labels=False)`, with `.scores`, `.groups` and `
 A second model is `columns.read_against(predictions, against)`.
 """
 
-import functools
-import inspect
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -210,26 +208,6 @@ class IndependentColumns(Columns):
     takes_clusters: ClassVar[bool] = False
 
     cluster: Annotated[str | None, typer.Option(hidden=True)] = None
-
-
-def takes_columns(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command every flag of the class of its parameter `columns`, gathered in that."""
-    kind = inspect.signature(command).parameters["columns"].annotation
-    flags = inspect.signature(kind).parameters
-    parameters = [
-        each.replace(kind=each.KEYWORD_ONLY)
-        for name, own in inspect.signature(command).parameters.items()
-        for each in (flags.values() if name == "columns" else [own])
-    ]
-
-    @functools.wraps(command)
-    def with_flags(**given: Any) -> None:
-        columns = kind(**{name: given.pop(name) for name in flags})
-        command(columns=columns, **given)
-
-    with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    with_flags.__annotations__ = {each.name: each.annotation for each in parameters}
-    return with_flags
 
 
 def _with_notes_shown(predictions: "Predictions") -> "Predictions":

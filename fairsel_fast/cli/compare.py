@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fairsel_fast.cli import options
+from fairsel_fast.cli.flags import takes_flags
+from fairsel_fast.cli.options import Dataset, TrainingFlags, applicable
 from fairsel_fast.cli.output import JsonFlag, exit_on_bad_input, print_json, show
 from fairsel_fast.cli.progress import reporting
 
@@ -14,8 +15,6 @@ if TYPE_CHECKING:
     from fairsel_fast.training import Settings
     from fairsel_fast.training.comparison.calibrated import Calibrated
 
-# Every other parameter of the command is a keyword of make_settings.
-OWN = ("dataset", "methods", "seeds", "out", "as_json")
 # These flags take a list, and each value gets a row.
 SWEPT = ("lam", "balance")
 
@@ -24,8 +23,9 @@ def _sweep(text: str, default: str) -> Any:
     return typer.Option(help=f"{text} A row for each.", metavar="X,X", show_default=default)
 
 
+@takes_flags
 def compare(
-    dataset: options.Dataset,
+    dataset: Dataset,
     methods: Annotated[
         str,
         typer.Option(
@@ -41,41 +41,11 @@ def compare(
         Path | None,
         typer.Option(help="The folder for runs and figures.", show_default="runs/compare-DATASET"),
     ] = None,
-    schedule: options.Schedule = None,
-    head_lr: options.HeadLr = None,
-    lr: options.Lr = None,
-    batch_size: options.BatchSize = None,
-    epochs: options.Epochs = None,
-    device: options.Device = None,
-    precision: options.Precision = None,
-    workers: options.Workers = None,
-    divergence: options.Divergence = None,
-    sampled_groups: options.SampledGroups = None,
-    rounds: options.Rounds = None,
-    group_lr: options.GroupLr = None,
-    hidden: options.Hidden = None,
-    irm_weight: options.IrmWeight = None,
-    data: options.Data = None,
-    validation: options.Validation = True,
-    limit: options.Limit = None,
-    encoder: options.Encoder = None,
-    image_size: options.ImageSize = None,
-    unknown: options.Unknown = None,
-    reviewers: options.Reviewers = None,
-    label: options.Label = None,
-    group: options.Group = None,
-    features: options.Features = None,
-    ignore: options.Ignore = None,
-    categories: options.Categories = None,
-    texts: options.Texts = None,
-    split: options.SplitColumn = None,
-    positive: options.Positive = None,
-    unknown_groups: options.UnknownGroups = None,
+    *,
+    flags: TrainingFlags,
     as_json: JsonFlag = False,
 ) -> None:
     """Train several methods over several seeds, tabulate them and draw their curves."""
-    flags = {name: value for name, value in locals().items() if name not in OWN}
-
     from fairsel_fast import training
     from fairsel_fast.report.comparison import comparison_report
     from fairsel_fast.report.comparison_files import (
@@ -88,7 +58,7 @@ def compare(
     from fairsel_fast.training.folder import RUNS
 
     with exit_on_bad_input(), reporting(quiet=not is_main_process()) as reporter:
-        rows = _rows(dataset, methods, flags)
+        rows = _rows(dataset, methods, {"lam": lam, "balance": balance, **vars(flags)})
         out = out or RUNS / f"compare-{training.make_settings(dataset).name}"
         check_folder(out)
         comparison = training.compare(rows, out=out, seeds=seeds, on_progress=reporter.advance)
@@ -104,19 +74,19 @@ def compare(
         typer.echo(f"Saved in {out}, with {', '.join(PICTURES.values())}")
 
 
-def _rows(dataset: str, listed: str, flags: dict[str, Any]) -> list["Settings | Calibrated"]:
+def _rows(dataset: str, names: str, flags: dict[str, Any]) -> list["Settings | Calibrated"]:
     """Each method with the flags that apply to it, once for each mix of the swept values."""
     from fairsel_fast.training import make_settings
     from fairsel_fast.training.comparison.calibrated import Calibrated
     from fairsel_fast.training.comparison.runner import usual_methods
 
     named: list[tuple[str, str | None]] = []
-    for item in listed.split(","):
+    for item in names.split(","):
         name, plus, calibration = map(str.strip, item.partition("+"))
         for method in usual_methods(dataset) if name == "all" else [name]:
             named.append((method, calibration if plus else None))
     methods = list(dict.fromkeys(method for method, _ in named))
-    taken = dict(zip(methods, options.applicable(dataset, methods, flags), strict=True))
+    taken = dict(zip(methods, applicable(dataset, methods, flags), strict=True))
 
     lists = {name: _numbers(name, flags[name]) for name in SWEPT if flags[name] is not None}
     rows: list[Settings | Calibrated] = []

@@ -1,14 +1,13 @@
 """The flags of the commands that train. Defaults belong to the recipes, and are only quoted."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from fairsel_fast.cli.output import warn
-
-if TYPE_CHECKING:
-    from fairsel_fast.training import Settings
 
 # The repeatable flags, whose keywords in Python are plurals.
 _FLAGS = {
@@ -19,16 +18,21 @@ _FLAGS = {
 }
 
 
-def _option(
-    panel: str, text: str, default: str | bool = False, *names: str, metavar: str | None = None
-) -> Any:
-    return typer.Option(
-        *names, help=text, show_default=default, metavar=metavar, rich_help_panel=panel
-    )
+def _panel(title: str) -> Callable[..., Any]:
+    def option(text: str, default: str | bool = False, metavar: str | None = None) -> Any:
+        return typer.Option(help=text, show_default=default, metavar=metavar, rich_help_panel=title)
+
+    return option
+
+
+training_option = _panel("Training")
+_fams, _data = _panel("FAMS and its baselines"), _panel("Data")
 
 
 def _column(text: str, *names: str, metavar: str = "COL") -> Any:
-    return _option("Your own table", text, False, *names, metavar=metavar)
+    return typer.Option(
+        *names, help=text, show_default=False, metavar=metavar, rich_help_panel="Your own table"
+    )
 
 
 Dataset = Annotated[
@@ -41,75 +45,72 @@ Dataset = Annotated[
     ),
 ]
 
-Lam = Annotated[
-    float | None,
-    _option("Training", "The weight of the penalty, or of FAMS's divergence.", "by method"),
-]
-Balance = Annotated[
-    float | None,
-    _option("Training", "0 to 1: draw rare mixes of label and group more often.", "by data set"),
-]
-Schedule = Annotated[str | None, _option("Training", "joint or alternating.", "joint")]
-HeadLr = Annotated[float | None, _option("Training", "The group heads' learning rate.", "0.01")]
-Lr = Annotated[float | None, _option("Training", "The model's learning rate.", "by data set")]
-BatchSize = Annotated[int | None, _option("Training", "Rows in a step.", "by data set")]
-Epochs = Annotated[int | None, _option("Training", "Epochs to train.", "by data set")]
-Device = Annotated[str | None, _option("Training", "cpu, cuda or cuda:N.", "by data set")]
-Precision = Annotated[
-    str | None,
-    _option("Training", "float32, bfloat16 or float16.", "16 bits for images on a GPU"),
-]
-Workers = Annotated[int | None, _option("Training", "Processes that read images.", "up to 8")]
 
-_MANY = "FAMS and its baselines"
-Divergence = Annotated[str | None, _option(_MANY, "wasserstein or kl.", "wasserstein")]
-SampledGroups = Annotated[int | None, _option(_MANY, "Groups that train in a round.", "20")]
-Rounds = Annotated[int | None, _option(_MANY, "Rounds in an epoch.", "10")]
-GroupLr = Annotated[float | None, _option(_MANY, "The group models' learning rate.", "0.05")]
-Hidden = Annotated[
-    str | None, _option(_MANY, "Hidden layers of fams and snn.", "by data set", metavar="N,N")
-]
-IrmWeight = Annotated[float | None, _option(_MANY, "The weight of eiil's penalty.", "10")]
+@dataclass(frozen=True)
+class TrainingFlags:
+    """Each is a keyword of `make_settings`, or None to leave that at its default."""
 
-Data = Annotated[Path | None, _option("Data", "The folder with the data set's files.")]
-Validation = Annotated[bool, _option("Data", "Keep rows aside for validation.", True)]
-Limit = Annotated[int | None, _option("Data", "Use this many rows of each split, for a trial.")]
-Encoder = Annotated[
-    str | None,
-    _option("Data", "The pretrained text or image model: a hub name or a folder.", "by data set"),
-]
-ImageSize = Annotated[int | None, _option("Data", "The side of an image, in pixels.", "224")]
-Unknown = Annotated[
-    str | None, _option("Data", "Comments with no identity rating: keep, drop or negative.", "keep")
-]
-Reviewers = Annotated[int | None, _option("Data", "How many of amazon's reviewers to draw.", "200")]
+    schedule: Annotated[str | None, training_option("joint or alternating.", "joint")] = None
+    head_lr: Annotated[float | None, training_option("The group heads' learning rate.", "0.01")] = (
+        None
+    )
+    lr: Annotated[float | None, training_option("The model's learning rate.", "by data set")] = None
+    batch_size: Annotated[int | None, training_option("Rows in a step.", "by data set")] = None
+    epochs: Annotated[int | None, training_option("Epochs to train.", "by data set")] = None
+    device: Annotated[str | None, training_option("cpu, cuda or cuda:N.", "by data set")] = None
+    precision: Annotated[
+        str | None,
+        training_option("float32, bfloat16 or float16.", "16 bits for images on a GPU"),
+    ] = None
+    workers: Annotated[int | None, training_option("Processes that read images.", "up to 8")] = None
 
-Label = Annotated[str | None, _column("The class to predict.")]
-Group = Annotated[str | None, _column("The group. It is an input only if --feature names it.")]
-Features = Annotated[
-    list[str] | None, _column("An input. Repeatable; all other columns by default.", "--feature")
-]
-Ignore = Annotated[list[str] | None, _column("Not an input. Repeatable.")]
-Categories = Annotated[
-    list[str] | None, _column("An input of categories. Repeatable.", "--category")
-]
-Texts = Annotated[list[str] | None, _column("An input of text. Repeatable.", "--text")]
-SplitColumn = Annotated[str | None, _column("Says train, val or test for each row.")]
-Positive = Annotated[str | None, _column("The class whose precision counts.", metavar="VALUE")]
-UnknownGroups = Annotated[
-    list[str] | None,
-    _column(
-        'A group that means "not known"; "" for empty cells. Repeatable.',
-        "--unknown-group",
-        metavar="VALUE",
-    ),
-]
+    divergence: Annotated[str | None, _fams("wasserstein or kl.", "wasserstein")] = None
+    sampled_groups: Annotated[int | None, _fams("Groups that train in a round.", "20")] = None
+    rounds: Annotated[int | None, _fams("Rounds in an epoch.", "10")] = None
+    group_lr: Annotated[float | None, _fams("The group models' learning rate.", "0.05")] = None
+    hidden: Annotated[
+        str | None, _fams("Hidden layers of fams and snn.", "by data set", metavar="N,N")
+    ] = None
+    irm_weight: Annotated[float | None, _fams("The weight of eiil's penalty.", "10")] = None
 
+    data: Annotated[Path | None, _data("The folder with the data set's files.")] = None
+    validation: Annotated[bool, _data("Keep rows aside for validation.", True)] = True
+    limit: Annotated[int | None, _data("Use this many rows of each split, for a trial.")] = None
+    encoder: Annotated[
+        str | None,
+        _data("The pretrained text or image model: a hub name or a folder.", "by data set"),
+    ] = None
+    image_size: Annotated[int | None, _data("The side of an image, in pixels.", "224")] = None
+    unknown: Annotated[
+        str | None, _data("Comments with no identity rating: keep, drop or negative.", "keep")
+    ] = None
+    reviewers: Annotated[int | None, _data("How many of amazon's reviewers to draw.", "200")] = None
 
-def settings_from_flags(dataset: str, method: str, **flags: Any) -> "Settings":
-    from fairsel_fast.training import make_settings
-
-    return make_settings(dataset, method, **applicable(dataset, [method], flags)[0])
+    label: Annotated[str | None, _column("The class to predict.")] = None
+    group: Annotated[
+        str | None, _column("The group. It is an input only if --feature names it.")
+    ] = None
+    features: Annotated[
+        list[str] | None,
+        _column("An input. Repeatable; all other columns by default.", "--feature"),
+    ] = None
+    ignore: Annotated[list[str] | None, _column("Not an input. Repeatable.")] = None
+    categories: Annotated[
+        list[str] | None, _column("An input of categories. Repeatable.", "--category")
+    ] = None
+    texts: Annotated[list[str] | None, _column("An input of text. Repeatable.", "--text")] = None
+    split: Annotated[str | None, _column("Says train, val or test for each row.")] = None
+    positive: Annotated[
+        str | None, _column("The class whose precision counts.", metavar="VALUE")
+    ] = None
+    unknown_groups: Annotated[
+        list[str] | None,
+        _column(
+            'A group that means "not known"; "" for empty cells. Repeatable.',
+            "--unknown-group",
+            metavar="VALUE",
+        ),
+    ] = None
 
 
 def applicable(dataset: str, methods: list[str], flags: dict[str, Any]) -> list[dict[str, Any]]:

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fairsel_fast.cli.columns import Columns, File, IndependentColumns, takes_columns
+from fairsel_fast.cli.columns import Columns, File, IndependentColumns
 from fairsel_fast.cli.errors import errors_in_flags, flag_of, keywords_as_flags
+from fairsel_fast.cli.flags import takes_flags
 from fairsel_fast.cli.output import JsonFlag, exit_on_bad_input, print_json, show
 from fairsel_fast.cli.progress import reporting
 from fairsel_fast.common.atomic import check_new_path
@@ -35,7 +36,7 @@ def _file(metavar: str, text: str) -> Any:
     return typer.Option(metavar=metavar, help=text, rich_help_panel="Saving and applying it")
 
 
-@takes_columns
+@takes_flags
 def threshold(
     file: File,
     *,

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 import typer
 from rich.text import Text
 
-from fairsel_fast.cli import options
+from fairsel_fast.cli.flags import takes_flags
+from fairsel_fast.cli.options import Dataset, TrainingFlags, applicable, training_option
 from fairsel_fast.cli.output import JsonFlag, exit_on_bad_input, print_json, show, warn
 from fairsel_fast.cli.progress import reporting
 
@@ -18,8 +19,9 @@ EPOCH_FIGURES = {
 }
 
 
+@takes_flags
 def train(
-    dataset: options.Dataset,
+    dataset: Dataset,
     method: Annotated[
         str, typer.Option(help="sufficiency, erm, dro, fams, snn or eiil.")
     ] = "sufficiency",
@@ -30,44 +32,19 @@ def train(
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on with this run if it was begun before.")
     ] = False,
-    lam: options.Lam = None,
-    balance: options.Balance = None,
-    schedule: options.Schedule = None,
-    head_lr: options.HeadLr = None,
-    lr: options.Lr = None,
-    batch_size: options.BatchSize = None,
-    epochs: options.Epochs = None,
-    device: options.Device = None,
-    precision: options.Precision = None,
-    workers: options.Workers = None,
-    divergence: options.Divergence = None,
-    sampled_groups: options.SampledGroups = None,
-    rounds: options.Rounds = None,
-    group_lr: options.GroupLr = None,
-    hidden: options.Hidden = None,
-    irm_weight: options.IrmWeight = None,
-    data: options.Data = None,
-    validation: options.Validation = True,
-    limit: options.Limit = None,
-    encoder: options.Encoder = None,
-    image_size: options.ImageSize = None,
-    unknown: options.Unknown = None,
-    reviewers: options.Reviewers = None,
-    label: options.Label = None,
-    group: options.Group = None,
-    features: options.Features = None,
-    ignore: options.Ignore = None,
-    categories: options.Categories = None,
-    texts: options.Texts = None,
-    split: options.SplitColumn = None,
-    positive: options.Positive = None,
-    unknown_groups: options.UnknownGroups = None,
+    lam: Annotated[
+        float | None,
+        training_option("The weight of the penalty, or of FAMS's divergence.", "by method"),
+    ] = None,
+    balance: Annotated[
+        float | None,
+        training_option("0 to 1: draw rare mixes of label and group more often.", "by data set"),
+    ] = None,
+    *,
+    flags: TrainingFlags,
     as_json: JsonFlag = False,
 ) -> None:
     """Train a model, measure it on the test split, and save the run."""
-    # Every other parameter is a keyword of make_settings.
-    flags = {name: x for name, x in locals().items() if name not in ("out", "resume", "as_json")}
-
     from fairsel_fast import training
     from fairsel_fast.report.tables import areas_report
     from fairsel_fast.training.comparison.results import option_texts
@@ -75,7 +52,9 @@ def train(
     from fairsel_fast.training.folder import default_folder
 
     with exit_on_bad_input(), reporting(quiet=not is_main_process()) as reporter:
-        settings = options.settings_from_flags(**flags)
+        given = {"seed": seed, "lam": lam, "balance": balance, **vars(flags)}
+        (changes,) = applicable(dataset, [method], given)
+        settings = training.make_settings(dataset, method, **changes)
         out = out or default_folder(settings, resume)
         run = training.train(
             settings,

@@ -9,8 +9,9 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from fairsel_fast.cli.columns import Columns, File, takes_columns
+from fairsel_fast.cli.columns import Columns, File
 from fairsel_fast.cli.errors import errors_in_flags
+from fairsel_fast.cli.flags import takes_flags
 from fairsel_fast.cli.output import exit_on_bad_input, print_json
 from fairsel_fast.metrics import coverage_areas
 
@@ -29,7 +30,7 @@ app = typer.Typer(pretty_exceptions_enable=False)
 
 
 @app.command()
-@takes_columns
+@takes_flags
 def measure(file: File, columns: Columns, against: list[str] | None = None):
     with exit_on_bad_input():
         predictions = columns.read(file)
