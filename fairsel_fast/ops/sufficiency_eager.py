@@ -70,9 +70,8 @@ class _Sufficiency(torch.autograd.Function):
         scale = kept.data_ptr()
         inputs = address(penalty), address(head_loss), scale, scale + 2 * kept.element_size()
         outputs = address(features), address(weight), address(bias)
-        launch(
-            "sufficiency_backward", kept, ctx.described, *inputs, batch.separate_gradients, *outputs
-        )
+        separate = batch.separate_gradients
+        launch("sufficiency_backward", kept, ctx.described, *inputs, separate, *outputs)
         return features, weight, bias, None
 
 
@@ -81,7 +80,6 @@ def sufficiency_losses(arguments: tuple[Any, ...]) -> tuple[Tensor, ...]:
 
     `arguments` are the fields of a SufficiencyBatch.
     """
-    losses: tuple[Tensor, ...]
     features = arguments[0]
     if (
         not torch.compiler.is_compiling()
@@ -96,7 +94,5 @@ def sufficiency_losses(arguments: tuple[Any, ...]) -> tuple[Tensor, ...]:
         if batch.reduction != "none" and fits and features.numel():
             if batch.group_probs is not None and features.is_cpu:
                 batch.check_group_probs()
-            losses = _Sufficiency.apply(*batch[:3], batch)
-            return losses
-    losses = sufficiency(*arguments)[: 2 if arguments[-1] else 1]
-    return losses
+            return tuple(_Sufficiency.apply(*batch[:3], batch))
+    return tuple(sufficiency(*arguments)[: 2 if arguments[-1] else 1])

@@ -14,15 +14,19 @@ import fairsel_fast as fs
 from fairsel_fast.ops import core, sufficiency_eager, torch_internals
 
 PACKAGE = Path(fs.__file__).parent
-# Classes that the package subclasses or holds. Their private names are torch's on any object.
-TORCH_OBJECTS = (torch.Tensor, torch.nn.Module(), torch.autograd.Function, torch.optim.Adam)
 
 
 def is_private(name):
     return name.startswith("_") and not name.endswith("__")
 
 
-MEMBERS = {name for each in TORCH_OBJECTS for name in dir(each) if is_private(name)}
+def private_members(*objects):
+    return {name for each in objects for name in dir(each) if is_private(name)}
+
+
+# Of the classes that the package subclasses, and of those that it only holds.
+INHERITED = private_members(torch.nn.Module(), torch.autograd.Function)
+MEMBERS = INHERITED | private_members(torch.Tensor, torch.optim.Adam)
 
 
 def private_names(source):
@@ -41,13 +45,15 @@ def private_names(source):
         elif isinstance(node, ast.Call) and ast.unparse(node.func) in ("getattr", "hasattr"):
             owner, name = node.args[0], str(getattr(node.args[1], "value", ""))
         elif isinstance(node, ast.ClassDef) and node.bases:
-            found += MEMBERS.intersection(getattr(each, "name", "") for each in node.body)
+            found += INHERITED.intersection(getattr(each, "name", "") for each in node.body)
             continue
         else:
             continue
         while isinstance(owner, ast.Attribute):
             owner = owner.value
-        if name in MEMBERS or (is_private(name) and ast.unparse(owner) in from_torch):
+        root = ast.unparse(owner)
+        members = INHERITED if root == "self" else MEMBERS
+        if name in members or (is_private(name) and root in from_torch):
             found.append(name)
     return found
 
@@ -55,6 +61,8 @@ def private_names(source):
 def test_one_module_names_private_parts_of_torch():
     found = {path: private_names(path.read_text("utf-8")) for path in PACKAGE.rglob("*.py")}
     assert found.pop(Path(torch_internals.__file__))
+    # That `_apply` is torchmetrics' own, with an argument that torch's lacks.
+    assert set(found.pop(PACKAGE / "integrations" / "torchmetrics.py")) <= {"_apply"}
     assert {path: names for path, names in found.items() if names} == {}
 
 

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fairsel_fast.data.splits import listed
+from fairsel_fast.common.wording import listed
 from fairsel_fast.inputs.columns import as_array
 from fairsel_fast.inputs.groups import UnknownGroup, read_groups
 from fairsel_fast.metrics import Identities, NamedGroups, intersect

@@ -8,7 +8,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import column_or_1d
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from fairsel_fast.data.splits import listed
+from fairsel_fast.common.wording import listed
 from fairsel_fast.integrations.figures import FIGURES, checked_figure
 from fairsel_fast.integrations.sklearn.columns import as_groups, positive_class
 from fairsel_fast.metrics import Audit, RowError
