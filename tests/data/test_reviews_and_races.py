@@ -41,8 +41,8 @@ def encoders():
 @pytest.fixture(autouse=True)
 def each_encoder_loads_once(encoders, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    for module in ("text", "new_rows"):
-        monkeypatch.setattr(f"fairsel_fast.data.{module}.TextEncoder", encoders)
+    for module in ("data.text", "training.prediction"):
+        monkeypatch.setattr(f"fairsel_fast.{module}.TextEncoder", encoders)
 
 
 def reviews(folder, spelling=float):
