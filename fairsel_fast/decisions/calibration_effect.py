@@ -13,7 +13,7 @@ from fairsel_fast.inputs.columns import Column, class_ids, score_values
 from fairsel_fast.inputs.groups import GroupName, NamedGroups, read_groups
 from fairsel_fast.inputs.scores import given_kind
 from fairsel_fast.metrics import coverage_areas, score_gaps
-from fairsel_fast.metrics.result import plain
+from fairsel_fast.metrics.result import json_value
 
 # Indexed by 2 * label + prediction.
 OUTCOMES = ("true_negatives", "false_positives", "false_negatives", "true_positives")
@@ -53,7 +53,7 @@ class Effect:
 
     def to_dict(self) -> dict[str, Any]:
         figures = {
-            name: {"before": plain(before), "after": plain(after)}
+            name: {"before": json_value(before), "after": json_value(after)}
             for name, (before, after) in self.figures.items()
         }
         groups = [

@@ -20,7 +20,7 @@ from fairsel_fast.inputs.groups import UnknownGroup
 from fairsel_fast.inputs.identities import AnyGroups
 from fairsel_fast.inputs.scores import KINDS, GivenScores, ScoreArguments, given_kind, kind_named
 from fairsel_fast.metrics.decisions import DECISIONS, DecisionCounts
-from fairsel_fast.metrics.result import plain
+from fairsel_fast.metrics.result import json_value
 
 FORMAT, VERSION = "fairsel threshold rule", 1
 
@@ -179,7 +179,7 @@ class ThresholdRule:
             **self.scale.to_dict(),
             **{key: value and number_to_json(value) for key, value in numbers.items()},
             "columns": self.columns and {key: list(names) for key, names in self.columns.items()},
-            "coverage": plain(self.coverage),
+            "coverage": json_value(self.coverage),
             **{key: value and value.to_dict() for key, value in found.items()},
         }
 

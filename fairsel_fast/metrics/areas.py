@@ -13,7 +13,8 @@ from fairsel_fast.inputs.identities import AnyGroups
 from fairsel_fast.inputs.scores import ScoreArguments
 from fairsel_fast.metrics.arguments import Inputs, checked_draws, checked_level, read_inputs
 from fairsel_fast.metrics.curve_counts import count_at_points
-from fairsel_fast.metrics.result import Result, plain
+from fairsel_fast.metrics.layout import Layout
+from fairsel_fast.metrics.result import Result, json_value
 from fairsel_fast.metrics.totals import figures_of, fused_figures, reported
 from fairsel_fast.metrics.uncertainty.bootstrap import (
     AREAS,
@@ -93,7 +94,21 @@ class CoverageAreas(Result):
 
     def to_dict(self) -> dict[str, Any]:
         derived = "undefined_groups", "aurc", "worst_group_accuracy", "excess_gap"
-        return super().to_dict() | {name: plain(getattr(self, name)) for name in derived}
+        return super().to_dict() | {name: json_value(getattr(self, name)) for name in derived}
+
+    def _lay_out(self, layout: Layout) -> None:
+        layout.groups = self.groups
+        add = layout.add_attributes
+        add("overall", "accuracy_area", "precision_gap_area", "precision_gap_coverage")
+        add("overall", "rows", "unknown_rows", "accuracy", "resamples", "level")
+        add("group", "group_accuracy_area", "group_precision_coverage", "group_rows")
+        add("group", "group_accuracy", "group_precision", "group_predicted_positives")
+        layout.add_figures(self.intervals)
+        layout.add_figures(self.undefined_resamples, "_undefined_resamples", hide_zeros=True)
+        add("overall", "permutations", "null_gap", "p_value", "unmixed_groups")
+        add("group", "group_precision_lead", "group_p_value")
+        add("overall", "aurc", "worst_group_accuracy", "excess_gap")
+        layout.add("overall", "undefined_groups", self.undefined_groups, hide_zeros=True)
 
 
 def coverage_areas(

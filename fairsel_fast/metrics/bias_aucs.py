@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fairsel_fast.inputs.groups import GroupName
 from fairsel_fast.metrics.arguments import Inputs
+from fairsel_fast.metrics.layout import Layout
 from fairsel_fast.metrics.ranked import FALSE_NEGATIVE, FALSE_POSITIVE, TRUE_NEGATIVE, TRUE_POSITIVE
 from fairsel_fast.metrics.result import Result
 from fairsel_fast.ops.ranked_sums import ranked_pairs
@@ -25,6 +26,11 @@ class BiasAUCs(Result):
     subgroup_auc: Tensor  # The group's positives against its negatives.
     bpsn_auc: Tensor  # The other rated rows' positives against its negatives.
     bnsp_auc: Tensor  # Its positives against the other rated rows' negatives.
+
+    def _lay_out(self, layout: Layout) -> None:
+        layout.groups = self.groups
+        layout.add_attributes("overall", "auc", "score")
+        layout.add_attributes("group", "subgroup_auc", "bpsn_auc", "bnsp_auc")
 
 
 def bias_aucs(inputs: Inputs) -> BiasAUCs:

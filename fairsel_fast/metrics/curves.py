@@ -13,7 +13,8 @@ from fairsel_fast.inputs.identities import AnyGroups
 from fairsel_fast.inputs.scores import ScoreArguments
 from fairsel_fast.metrics.arguments import Inputs, checked_level, read_inputs
 from fairsel_fast.metrics.curve_counts import checked_points, count_at_points
-from fairsel_fast.metrics.result import Result, plain
+from fairsel_fast.metrics.layout import Layout
+from fairsel_fast.metrics.result import Result, json_value
 from fairsel_fast.metrics.uncertainty.shares import share_bands, split
 from fairsel_fast.ops.checks import MAX_ROWS, whole_number
 
@@ -52,7 +53,17 @@ class CoverageCurves(Result):
         return worst.masked_fill(worst.isinf(), math.nan)
 
     def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"worst_group_accuracy": plain(self.worst_group_accuracy)}
+        return super().to_dict() | {"worst_group_accuracy": json_value(self.worst_group_accuracy)}
+
+    def _lay_out(self, layout: Layout) -> None:
+        layout.groups = self.groups
+        add = layout.add_attributes
+        add("point", "threshold", "coverage", "accuracy", "accepted", "precision", "recall")
+        add("group_point", "group_coverage", "group_accuracy", "group_precision", "group_accepted")
+        add("group_point", "group_predicted_positives", "group_recall", "group_agnostic_accuracy")
+        for name, (low, high) in self.bands.items():
+            layout.add("point" if low.dim() == 1 else "group_point", name, (low, high))
+        add("point", "worst_group_accuracy")
 
 
 def coverage_curves(
@@ -148,6 +159,13 @@ class OperatingPoint(Result):
     group_agnostic_accuracy: Tensor
     group_precision: Tensor
     group_recall: Tensor
+
+    def _lay_out(self, layout: Layout) -> None:
+        layout.groups = self.groups
+        add = layout.add_attributes
+        add("overall", "threshold", "coverage", "accuracy", "precision", "recall")
+        add("overall", "worst_group_accuracy")
+        add("group", "group_accuracy", "group_agnostic_accuracy", "group_precision", "group_recall")
 
 
 def operating_point(curves: CoverageCurves, index: int) -> OperatingPoint:

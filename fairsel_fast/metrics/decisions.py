@@ -8,8 +8,9 @@ from torch import Tensor
 
 from fairsel_fast.inputs.groups import GroupName, Groups
 from fairsel_fast.inputs.identities import Members
+from fairsel_fast.metrics.layout import Layout
 from fairsel_fast.metrics.ranked import Ranked
-from fairsel_fast.metrics.result import Result, plain
+from fairsel_fast.metrics.result import Result, json_value
 
 DECISIONS = ("flagged", "cleared", "deferred")
 
@@ -37,7 +38,16 @@ class DecisionCounts(Result):
 
     def to_dict(self) -> dict[str, Any]:
         shares = {"deferred": self.deferred, "group_deferred": self.group_deferred}
-        return {"decisions": list(DECISIONS), **super().to_dict(), **plain(shares)}
+        return {"decisions": list(DECISIONS), **super().to_dict(), **json_value(shares)}
+
+    def _lay_out(self, layout: Layout) -> None:
+        layout.groups = self.groups
+        layout.add_attributes("overall", "deferred")
+        layout.add_attributes("group", "group_deferred")
+        for label, kind in enumerate(("negatives", "positives")):
+            for index, decision in enumerate(DECISIONS):
+                layout.add("overall", f"{kind}_{decision}", self.counts[label, index])
+                layout.add("group", f"{kind}_{decision}", self.group_counts[:, label, index])
 
 
 def decision_counts(ranked: Ranked, ends: Tensor) -> DecisionCounts:

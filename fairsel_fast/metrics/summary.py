@@ -15,7 +15,7 @@ from fairsel_fast.metrics.bias_aucs import BiasAUCs
 from fairsel_fast.metrics.curves import OperatingPoint, operating_point
 from fairsel_fast.metrics.decisions import DecisionCounts, groups_divide_labels
 from fairsel_fast.metrics.gap_variants import OwnCoverageGap, SteadyGap
-from fairsel_fast.metrics.result import plain
+from fairsel_fast.metrics.result import json_value
 from fairsel_fast.metrics.risk import RiskAreas
 from fairsel_fast.metrics.uncertainty.difference import ModelDifference
 from fairsel_fast.metrics.uncertainty.draws import default_draws
@@ -147,7 +147,7 @@ class AuditFigures:
             "at_risk": {"risk": self.at_risk, "coverage": self.coverage_at_risk},
             "against": against,
         }
-        return {**self.areas.to_dict(), **plain(parts)}
+        return {**self.areas.to_dict(), **json_value(parts)}
 
 
 def measure(

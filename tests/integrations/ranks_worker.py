@@ -25,7 +25,7 @@ from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
 import fairsel_fast as fs
 from fairsel_fast.integrations.torchmetrics import CoverageMetric
-from fairsel_fast.metrics.result import plain
+from fairsel_fast.metrics.result import json_value
 
 LOGITS = torch.tensor([3, -2, 1 + 1e-12, 1, 2], dtype=torch.float64)
 LABELS, GROUPS = torch.tensor([1, 1, 1, 0, 0]), ["b", "c", "b", "a", "c"]
@@ -172,7 +172,7 @@ CASES = [
 def work():
     dist.init_process_group("gloo")
     rank = dist.get_rank()
-    found = {case.__name__: plain(case(rank)) for case in CASES}
+    found = {case.__name__: json_value(case(rank)) for case in CASES}
     Path(f"{rank}.json").write_text(json.dumps(found))
     dist.barrier()
     dist.destroy_process_group()

@@ -9,6 +9,7 @@ from rich.cells import cell_len
 
 import fairsel_fast as fs
 from fairsel_fast.metrics.curves import operating_point
+from fairsel_fast.metrics.result import Result, json_value
 from fairsel_fast.metrics.uncertainty.falls import Fall
 
 NAMES = ["\x1b[2J\n", "<b>$1 & $2</b>", "日本"]
@@ -30,6 +31,7 @@ def results(rows=slice(None)):
         "decisions": audit.decisions(0.5),
         "margins": audit.margins(2),
         "difference": audit.against(other, resamples=20),
+        "disparities": audit.disparities(),
     }
 
 
@@ -86,6 +88,30 @@ def test_decisions_make_a_column_for_each_label_and_decision(found):
     frame = found["decisions"].to_frame().loc[NAMES[2]]
     assert frame["negatives_flagged"] == (kept & (Z > 0) & (Y == 0) & (NAMES[2] == G)).sum()
     assert frame["positives_deferred"] == (~kept & (Y == 1) & (NAMES[2] == G)).sum()
+
+
+def test_disparities_make_a_row_for_each_group_and_rate(found):
+    disparities = found["disparities"]
+    rows = disparities.to_frame().reset_index().to_dict("records")
+    places = [(rate, group) for group in range(3) for rate in range(len(disparities.rates))]
+    for row, place in zip(rows, places, strict=True):
+        expected = disparities.at(*place).to_dict()
+        row["interval"] = [row.pop("difference_low"), row.pop("difference_high")]
+        assert row.pop("testable") == disparities.testable[place]
+        assert json_value(row) == expected
+    many = fs.Audit(Y, np.arange(300) % 20, logits=Z).disparities()
+    assert "90 of 180 rows" in str(many)
+    for block in str(many).split("\n\n")[1:]:
+        assert block.split()[:4] == ["group", "figure", "coverage", "positive_class"]
+
+
+def test_no_layout_leaves_out_a_field(found):
+    renamed = {"groups", "rates", "edges", "bin_edges", "low", "high", "counts", "group_counts"}
+    for result in (*found.values(), operating_point(found["curves"], 1)):
+        shown = {column.name for column in result._layout().columns}
+        for name, value in vars(result).items():
+            if name not in renamed and not isinstance(value, dict | Result | None):
+                assert name.removeprefix("group_") in shown
 
 
 def test_a_frame_is_a_copy(found):

@@ -8,6 +8,7 @@ from torch import Tensor
 from fairsel_fast.inputs.groups import GroupName
 from fairsel_fast.metrics.areas import CoverageAreas, areas_of
 from fairsel_fast.metrics.arguments import Inputs, checked_draws, checked_level
+from fairsel_fast.metrics.layout import Layout
 from fairsel_fast.metrics.result import Result
 from fairsel_fast.metrics.uncertainty.bootstrap import (
     RESAMPLED,
@@ -32,6 +33,15 @@ class ModelDifference(Result):
     level: float
     first: CoverageAreas
     second: CoverageAreas
+
+    def _lay_out(self, layout: Layout) -> None:
+        layout.groups = self.groups
+        layout.add_figures(self.differences, "_difference")
+        layout.add_figures(self.intervals, "_difference")
+        layout.add_figures(self.undefined_resamples, "_undefined_resamples", hide_zeros=True)
+        layout.add_attributes("overall", "resamples", "level")
+        layout.add_layout("first_", self.first._layout())
+        layout.add_layout("second_", self.second._layout())
 
 
 def difference(

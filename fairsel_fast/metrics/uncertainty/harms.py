@@ -15,8 +15,9 @@ from fairsel_fast.inputs.groups import GroupName
 from fairsel_fast.metrics.arguments import Inputs
 from fairsel_fast.metrics.curve_counts import cluster_buckets
 from fairsel_fast.metrics.decisions import decision_counts, groups_divide_labels
+from fairsel_fast.metrics.layout import Layout
 from fairsel_fast.metrics.ranked import Ranked
-from fairsel_fast.metrics.result import Result, plain
+from fairsel_fast.metrics.result import Result, json_value
 from fairsel_fast.metrics.totals import Array, ratio
 from fairsel_fast.metrics.uncertainty.shares import RISK_KINDS, Share, split
 
@@ -51,11 +52,15 @@ class Harm(Result):
         return self.value - self.others
 
     def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"difference": plain(self.difference)}
+        return super().to_dict() | {"difference": json_value(self.difference)}
+
+    def _lay_out(self, layout: Layout) -> None:
+        super()._lay_out(layout)
+        layout.add_attributes("overall", "difference")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Disparities:
+class Disparities(Result):
     """Every comparison, harm or not. The tensors are [rates, groups], on the CPU, as in Harm."""
 
     groups: list[GroupName]
@@ -89,8 +94,21 @@ class Disparities:
         return sorted(found, key=lambda harm: -harm.difference)
 
     def to_dict(self) -> dict[str, Any]:
-        found: dict[str, Any] = plain(vars(self) | {"rates": [x._asdict() for x in self.rates]})
-        return found
+        return super().to_dict() | {"rates": json_value([rate._asdict() for rate in self.rates])}
+
+    def _lay_out(self, layout: Layout) -> None:
+        layout.groups, layout.rates = self.groups, self.rates
+        layout.add_attributes("overall", "level")
+
+        def add(name: str, *tables: Tensor) -> None:
+            layout.add("group_rate", name, tuple(table.T.flatten() for table in tables))
+
+        add("value", self.value)
+        add("others", self.others)
+        add("difference", self.value - self.others)
+        add("difference", self.low, self.high)
+        for name in "count", "rows", "others_count", "others_rows", "testable":
+            add(name, getattr(self, name))
 
 
 class _Sides(NamedTuple):

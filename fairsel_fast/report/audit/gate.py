@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from fairsel_fast.inputs.columns import number
+from fairsel_fast.metrics.layout import Layout
 from fairsel_fast.metrics.result import Result
 from fairsel_fast.metrics.summary import AuditFigures
 from fairsel_fast.report.audit.findings import enough_shuffles, gap_has_no_power
@@ -41,6 +42,10 @@ class Gate(Result):
 
     def __str__(self) -> str:
         return f"The gate {'passed' if self.passed else 'failed'}: {'; '.join(self.reasons)}."
+
+    def _lay_out(self, layout: Layout) -> None:
+        layout.add_attributes("overall", "passed", "fail_above", "reasons")
+        layout.add_figures(self.fail_on, "_fail_on")
 
 
 def checked_limit(limit: float, name: str = "fail_above") -> float:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fairsel_fast.metrics import Audit
-from fairsel_fast.metrics.result import plain
+from fairsel_fast.metrics.result import json_value
 from fairsel_fast.metrics.summary import AuditFigures, measure
 from fairsel_fast.report.audit.findings import findings_of
 from fairsel_fast.report.audit.gate import Gate, gate_of
@@ -44,7 +44,7 @@ class AuditSummary(AuditFigures):
 
     def to_dict(self) -> dict[str, Any]:
         """The keys of the areas, an object for each further part, and the findings."""
-        return super().to_dict() | {"findings": plain(self.findings)}
+        return super().to_dict() | {"findings": json_value(self.findings)}
 
 
 def summarize(
