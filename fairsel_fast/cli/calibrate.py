@@ -14,7 +14,7 @@ from fairsel_fast.cli.progress import reporting
 from fairsel_fast.common.atomic import check_new_path
 
 if TYPE_CHECKING:
-    from fairsel_fast.decisions.calibration_effect import Effect
+    from fairsel_fast.decisions.calibration_effect import CalibrationEffect
     from fairsel_fast.decisions.calibrator import GroupCalibrator
     from fairsel_fast.tables.predictions import Predictions
 
@@ -115,7 +115,7 @@ def _check_outputs(target: Path | None, out: Path | None, save: Path | None) -> 
         check_new_path(save)
 
 
-def _fit(calibrator: "GroupCalibrator", rows: "Predictions") -> "Effect":
+def _fit(calibrator: "GroupCalibrator", rows: "Predictions") -> "CalibrationEffect":
     arguments = _arguments(rows)
     with errors_in_flags(rows):
         calibrator.fit(**{name: value for name, value in arguments.items() if name != "cut"})
@@ -124,7 +124,7 @@ def _fit(calibrator: "GroupCalibrator", rows: "Predictions") -> "Effect":
 
 def _apply(
     calibrator: "GroupCalibrator", columns: Columns, file: Path, out: Path | None
-) -> tuple["Effect", list[str]]:
+) -> tuple["CalibrationEffect", list[str]]:
     """The effect, with confusion counts if the file has labels, and the new columns' names."""
     rows = columns.read(file, labels=False)
     shown = effect = _effect(calibrator, rows)
@@ -144,7 +144,7 @@ def _apply(
     return shown, rows.write(out, added) if out else []
 
 
-def _effect(calibrator: "GroupCalibrator", rows: "Predictions") -> "Effect":
+def _effect(calibrator: "GroupCalibrator", rows: "Predictions") -> "CalibrationEffect":
     from fairsel_fast.decisions.calibration_effect import calibration_effect
 
     with errors_in_flags(rows):

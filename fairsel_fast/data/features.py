@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fairsel_fast.tables.names import plain
+from fairsel_fast.tables.names import parse_name
 from fairsel_fast.tables.table import Table
 
 ColumnArrays = Mapping[str, NDArray[Any]]
@@ -110,7 +110,7 @@ def read_columns(
         columns[name] = values
     for name in categories:
         texts, codes = table.categories(name)
-        names = ["" if value is None else str(value).casefold() for value in map(plain, texts)]
+        names = ["" if value is None else str(value).casefold() for value in map(parse_name, texts)]
         columns[name] = np.array(names, dtype=object)[codes]
     return columns
 

@@ -26,10 +26,10 @@ from fairsel_fast.data.text_encoder import BERT, TextEncoder
 from fairsel_fast.tables.header import name_key
 from fairsel_fast.tables.names import (
     check_spellings,
-    loosely,
-    plain,
-    read_groups,
+    parse_name,
+    read_group_column,
     read_names,
+    spelling_key,
 )
 from fairsel_fast.tables.table import Table
 
@@ -69,7 +69,7 @@ def load(
     named = [*roles, *features, *ignore, *categories, *texts]
     table = Table(path, named, every_column=not features)
     class_names, labels, positive_class = _read_labels(table, label, positive)
-    group_names, groups = read_groups(table, group, unknown_groups)
+    group_names, groups = read_group_column(table, group, unknown_groups)
     check_spellings(table, group, group_names, groups)
     if len(group_names) < 2:
         raise ValueError(f"column {group!r} must hold two groups or more, but has {group_names}")
@@ -124,7 +124,7 @@ def _read_labels(
         )
     index = 1
     if positive is not None:
-        spellings, wanted = list(map(loosely, names)), loosely(plain(str(positive)))
+        spellings, wanted = list(map(spelling_key, names)), spelling_key(parse_name(str(positive)))
         if wanted not in spellings:
             raise ValueError(f"column {column!r} has no class {positive!r}, only {listed(names)}")
         index = spellings.index(wanted)

@@ -43,7 +43,7 @@ class Changes:
 
 
 @dataclass(frozen=True)
-class Effect:
+class CalibrationEffect:
     logits: Tensor  # Calibrated, as are the predictions.
     predictions: Tensor
     overall: Changes  # With the rows of unknown group.
@@ -69,7 +69,7 @@ def calibration_effect(
     labels: Column | None = None,
     cut: float | None = None,
     **scores: Column,
-) -> Effect:
+) -> CalibrationEffect:
     """Applies the calibrator to a file's rows, whose groups are matched to its own by their text.
 
     A cut on logits or probabilities stands for the costs of errors, so it also holds afterwards.
@@ -110,7 +110,7 @@ def calibration_effect(
         if name in by_group
     }
     overall = Changes.of(counts.sum(0), labels is not None)
-    return Effect(logits, after.to(torch.uint8), overall, by_group, maps, figures)
+    return CalibrationEffect(logits, after.to(torch.uint8), overall, by_group, maps, figures)
 
 
 def _places_among(fitted: Sequence[GroupName], names: Sequence[GroupName | None]) -> list[int]:

@@ -7,7 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from fairsel_fast.common.wording import figure, first_few, printable
-from fairsel_fast.decisions.calibration_effect import Changes, Effect
+from fairsel_fast.decisions.calibration_effect import CalibrationEffect, Changes
 from fairsel_fast.decisions.calibrator import GroupCalibrator
 from fairsel_fast.inputs.groups import GroupName
 from fairsel_fast.report.tables import figures_table
@@ -25,7 +25,7 @@ CONDITIONS = (
 )
 
 
-def effect_report(title: str, effect: Effect) -> Group:
+def effect_report(title: str, effect: CalibrationEffect) -> Group:
     def moved(name: GroupName) -> int:
         return effect.groups[name].now_positive + effect.groups[name].now_negative
 
@@ -47,7 +47,7 @@ def effect_report(title: str, effect: Effect) -> Group:
     return Group(*parts)
 
 
-def cautions(calibrator: GroupCalibrator, effects: Sequence[Effect]) -> Iterator[str]:
+def cautions(calibrator: GroupCalibrator, effects: Sequence[CalibrationEffect]) -> Iterator[str]:
     """Where a group did not get the map that a user would assume."""
     fits, least = calibrator.groups, calibrator.min_group_size
     pooled = calibrator.pooled_groups
@@ -84,7 +84,7 @@ def _moves(lines: Sequence[tuple[str, Changes]]) -> Table:
     return table
 
 
-def _figures(effect: Effect) -> Table:
+def _figures(effect: CalibrationEffect) -> Table:
     table = figures_table("", ["Before", "After"])
     for name, values in effect.figures.items():
         table.add_row(name.replace("_", " ").capitalize(), *map(figure, values))

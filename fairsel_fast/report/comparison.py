@@ -1,4 +1,4 @@
-"""A comparison of methods as terminal tables, with the reasons to doubt any of its rows."""
+"""A comparison of methods as terminal tables, with warnings about any of its rows."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -11,11 +11,11 @@ from fairsel_fast.common.wording import first_few, printable
 from fairsel_fast.report.tables import figures_table
 from fairsel_fast.training.comparison.results import Comparison, Row, Spread, option_texts
 
-AREAS = {"accuracy_area": "Accuracy\narea", "precision_gap_area": "Precision\ngap area"}
-SCORES = {"accuracy": "Accuracy", "sufficiency_gap": "Sufficiency\ngap"}
+AREA_TITLES = {"accuracy_area": "Accuracy\narea", "precision_gap_area": "Precision\ngap area"}
+SCORE_TITLES = {"accuracy": "Accuracy", "sufficiency_gap": "Sufficiency\ngap"}
 # With fewer predicted positives, one more error moves a precision by over 0.03.
 FEW_POSITIVES = 30
-LISTED_GROUPS = 5
+GROUPS_IN_A_NOTE = 5
 
 
 def comparison_report(comparison: Comparison) -> Group:
@@ -44,10 +44,10 @@ def _offers_a_choice(rows: Sequence[Row]) -> bool:
 
 def _section(rows: Sequence[Row], split: str) -> list[RenderableType]:
     quoted = split == "test" and any(row.paper for row in rows)
-    table = _table(*AREAS.values(), "Fewest\npos.", *(["Paper's\nareas"] if quoted else []))
+    table = _table(*AREA_TITLES.values(), "Fewest\npos.", *(["Paper's\nareas"] if quoted else []))
     flagged: dict[str, list[str]] = {}
     for row in rows:
-        cells = [_spread(row.spread(area, split)) for area in AREAS]
+        cells = [_spread(row.spread(area, split)) for area in AREA_TITLES]
         cells.append(f"{row.fewest_positives(split):,}")
         if quoted:
             cells.append("/".join(f"{area:.3f}"[1:] for area in row.paper or ()))
@@ -61,9 +61,9 @@ def _section(rows: Sequence[Row], split: str) -> list[RenderableType]:
 
 def _scores(comparison: Comparison, split: str) -> Table:
     """Only the test split's predictions are saved, so only it has a baseline."""
-    table = _table(*SCORES.values(), *(["By\nchance"] if split == "test" else []))
+    table = _table(*SCORE_TITLES.values(), *(["By\nchance"] if split == "test" else []))
     for row, gaps in zip(comparison.rows, comparison.gaps, strict=True):
-        cells = [_spread(row.spread(figure, split)) for figure in SCORES]
+        cells = [_spread(row.spread(figure, split)) for figure in SCORE_TITLES]
         if split == "test":
             cells.append(_spread(Spread([gaps.spreads()["null_sufficiency_gap"].mean])))
         table.add_row(Text(row.name), *cells)
@@ -71,9 +71,11 @@ def _scores(comparison: Comparison, split: str) -> Table:
 
 
 def _reweighted(rows: Sequence[Row]) -> Table:
-    table = _table(*AREAS.values())
+    table = _table(*AREA_TITLES.values())
     for row in rows:
-        table.add_row(Text(row.name), *(_spread(row.spread(area, "reweighted")) for area in AREAS))
+        table.add_row(
+            Text(row.name), *(_spread(row.spread(area, "reweighted")) for area in AREA_TITLES)
+        )
     return table
 
 
@@ -87,7 +89,7 @@ def _flags(row: Row, split: str) -> Iterator[str]:
     if undefined:
         listed = [f"{printable(group)} ({_seeds(seeds)})" for group, seeds in undefined.items()]
         yield (
-            f"precision is never defined for {first_few(listed, LISTED_GROUPS)}. "
+            f"precision is never defined for {first_few(listed, GROUPS_IN_A_NOTE)}. "
             "A group with no predicted positives takes no part in the gap."
         )
     elif row.fewest_positives(split) < FEW_POSITIVES:

@@ -13,8 +13,7 @@ from fairsel_fast.decisions.review import Review
 from fairsel_fast.decisions.risks import risk_named
 from fairsel_fast.decisions.rule import ThresholdRule
 from fairsel_fast.metrics.decisions import DECISIONS, DecisionCounts
-from fairsel_fast.report.decisions import EVERYONE, decisions_table
-from fairsel_fast.report.tables import figures_table, pairs
+from fairsel_fast.report.tables import EVERYONE, decisions_table, figures_table, pairs
 
 ASSUMPTIONS = (
     "This holds if the rows are independent, like those met in use, and unused in fitting."

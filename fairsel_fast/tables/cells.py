@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fairsel_fast.tables.formats import open_source
-from fairsel_fast.tables.formats.source import Database, query_name, query_names
+from fairsel_fast.tables.formats import open_table_file
+from fairsel_fast.tables.formats.base import Database, query_name, query_names
 from fairsel_fast.tables.header import column_index, name_key
 
 _SETTINGS: dict[str, Any] = {
@@ -51,8 +51,8 @@ class Cells:
         self._db = duckdb.connect(config=_SETTINGS | {"threads": torch.get_num_threads()})
         self._db.execute("SET enable_progress_bar = false")
         with self._reading():
-            self._source = open_source(self._db, path, [*columns, *optional], keep_empty)
-        self.names = self._source.names
+            self._file = open_table_file(self._db, path, [*columns, *optional], keep_empty)
+        self.names = self._file.names
         self._wanted = {self._index(name) for name in (*columns, *filter(self.has, optional))}
         if every_column:
             self._wanted.update(range(len(self.names)))
@@ -79,7 +79,7 @@ class Cells:
         """Keep only these rows, in this order. Errors still point into the file."""
         self._taken = rows if self._taken is None else self._taken[rows]
         if self._loaded:
-            self._show()
+            self._update_view()
 
     @property
     def is_whole(self) -> bool:
@@ -108,7 +108,7 @@ class Cells:
         return str(self._one(f"SELECT {text} FROM cells LIMIT 1 OFFSET {place}"))
 
     def locate(self, row: int) -> str:
-        return self._source.locate(int(row if self._taken is None else self._taken[row]))
+        return self._file.locate(int(row if self._taken is None else self._taken[row]))
 
     def cell(self, column: str) -> str:
         """The name that a column has in queries."""
@@ -155,10 +155,10 @@ class Cells:
         columns = sorted(self._wanted or range(len(self.names)))
         if not self._loaded.issuperset(columns):
             with self._reading():
-                self._source.load(self._db, columns)
+                self._file.load(self._db, columns)
                 self._check_length()
             self._loaded = set(columns)
-            self._show()
+            self._update_view()
 
     def _check_length(self) -> None:
         [(rows,)] = self._db.execute("SELECT count(*) FROM file").fetchall()
@@ -168,7 +168,7 @@ class Cells:
             raise ValueError(f"{self.path} changed while it was being read")
         self._file_rows = rows
 
-    def _show(self) -> None:
+    def _update_view(self) -> None:
         used = np.full(self._file_rows or 0, self._taken is None)
         if self._taken is not None:
             used[self._taken] = True

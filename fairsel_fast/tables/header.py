@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fairsel_fast.common.wording import first_few
-from fairsel_fast.tables.spreadsheets import as_given
+from fairsel_fast.tables.spreadsheets import unescape_formula
 
 LISTED_COLUMNS = 20
 
@@ -52,8 +52,8 @@ def natural_order(name: object) -> tuple[str, str]:
 
 def title_of(name: str) -> str:
     """A column's name as it goes into a group's."""
-    return as_given(name).strip()
+    return unescape_formula(name).strip()
 
 
 def name_key(name: str) -> str:
-    return " ".join(as_given(name).split()).casefold()
+    return " ".join(unescape_formula(name).split()).casefold()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fairsel_fast.tables.spreadsheets import as_given
+from fairsel_fast.tables.spreadsheets import unescape_formula
 from fairsel_fast.tables.table import Table
 
 UNKNOWN = -100  # The id of a row of no known group: the one that torch's losses ignore.
@@ -20,7 +20,7 @@ MISSING_AMONG_NUMBERS = {"na", "n/a", "null", "none"}
 _WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:\.0+|,00?)?")
 
 
-def read_groups(
+def read_group_column(
     table: Table, column: str, unknown: Collection[str]
 ) -> tuple[list[Any], NDArray[np.int32]]:
     return read_names(
@@ -36,8 +36,8 @@ def read_names(
     Only the distinct texts pass through Python, so millions of rows never become strings.
     """
     texts, codes = table.categories(column)
-    marks = {plain(text) for text in unknown}
-    names = [plain(text) for text in texts]
+    marks = {parse_name(text) for text in unknown}
+    names = [parse_name(text) for text in texts]
     words = {name for name in names if isinstance(name, str) and name not in marks}
     has_numbers = any(isinstance(name, int) for name in names)
     if has_numbers and all(word.casefold() in MISSING_AMONG_NUMBERS for word in words):
@@ -59,24 +59,25 @@ def check_spellings(table: Table, column: str, names: list[Any], ids: NDArray[np
     first_of: dict[str, str] = {}
     for index in np.argsort(-np.bincount(ids[ids != UNKNOWN]), kind="stable"):
         name = str(names[index])
-        first = first_of.setdefault(loosely(name), name)
+        first = first_of.setdefault(spelling_key(name), name)
         if first != name:
             raise table.cell_error(
                 column, int((ids == index).argmax()), f"the spelling {first!r}, as in other rows"
             )
 
 
-def loosely(name: object) -> str:
+def spelling_key(name: object) -> str:
+    """Equal for names that differ only in letter case, Unicode form or a final full stop."""
     return unicodedata.normalize("NFKC", str(name)).casefold().rstrip(".")
 
 
 def name_or_none(text: str) -> str | None:
     """What is left of a name without its letter case and the form of a number."""
-    name = plain(text)
-    return None if name is None else loosely(name)
+    name = parse_name(text)
+    return None if name is None else spelling_key(name)
 
 
-def other_names(first: Table, second: Table, column: str) -> NDArray[np.bool_]:
+def names_differ(first: Table, second: Table, column: str) -> NDArray[np.bool_]:
     """The rows in which two tables of one length name different things."""
     seen: dict[str | None, int] = {}
     ours, theirs = (
@@ -86,9 +87,9 @@ def other_names(first: Table, second: Table, column: str) -> NDArray[np.bool_]:
     return np.asarray(ours != theirs)
 
 
-def plain(text: str) -> str | int | None:
+def parse_name(text: str) -> str | int | None:
     """A name as its writer meant it: `1.0` is 1, `'=a` is `=a`, and a missing value is None."""
-    text = unicodedata.normalize("NFC", as_given(text.strip()).strip())
+    text = unicodedata.normalize("NFC", unescape_formula(text.strip()).strip())
     if text.casefold() in _MISSING:
         return None
     whole = _WHOLE_NUMBER.fullmatch(text)

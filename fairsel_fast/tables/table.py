@@ -62,7 +62,7 @@ class Table(Cells):
 
     def check_thousands_points(self, column: str) -> None:
         """Refuse `1.234` among whole numbers in a file with semicolons, where it is often 1234."""
-        if isinstance(self._source, Delimited) and self._source.separator == ";":
+        if isinstance(self._file, Delimited) and self._file.separator == ";":
             text = self.text(column)
             point = f"contains({text}, '.')"
             thousands = f"regexp_full_match(replace({text}, '.', ','), '{_MAYBE_THOUSANDS}')"

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from fairsel_fast.common.atomic import atomic, check_new_path
 from fairsel_fast.tables.files import content_suffix
-from fairsel_fast.tables.formats.source import Database
+from fairsel_fast.tables.formats.base import Database
 from fairsel_fast.tables.header import name_key
-from fairsel_fast.tables.spreadsheets import inert, runs_as_formula
+from fairsel_fast.tables.spreadsheets import escape_formula, runs_as_formula
 from fairsel_fast.tables.table import Table
 
 if TYPE_CHECKING:
@@ -98,14 +98,14 @@ def _unused(title: str, names: Sequence[str]) -> str:
 
 def _as_text(db: Database, types: Mapping[str, str], titles: list[str]) -> "DuckDBPyRelation":
     # The header is a row like the others, so that names are bound, and may repeat or be empty.
-    db.execute("SET VARIABLE titles = $titles", {"titles": list(map(inert, titles))})
+    db.execute("SET VARIABLE titles = $titles", {"titles": list(map(escape_formula, titles))})
     header = (f"nullif(getvariable('titles')[{index + 1}], '')" for index in range(len(titles)))
-    cells = map(_inert_text, types, types.values())
+    cells = map(_escaped_text, types, types.values())
     return db.sql(f"SELECT {', '.join(header)} UNION ALL SELECT {', '.join(cells)} FROM whole")
 
 
-def _inert_text(cell: str, kind: str) -> str:
-    """What `inert` does, for a whole column."""
+def _escaped_text(cell: str, kind: str) -> str:
+    """What `escape_formula` does, for a whole column."""
     if kind in ("FLOAT", "DOUBLE"):  # The short text of a float32 would read back as another value.
         return f"{cell}::DOUBLE::VARCHAR"
     text = f"{cell}::VARCHAR"

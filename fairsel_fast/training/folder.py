@@ -21,7 +21,7 @@ from fairsel_fast.common.atomic import PARTIAL, atomic
 from fairsel_fast.data.splits import Names, Splits
 from fairsel_fast.tables.files import open_text
 from fairsel_fast.tables.names import UNKNOWN
-from fairsel_fast.tables.spreadsheets import inert
+from fairsel_fast.tables.spreadsheets import escape_formula
 from fairsel_fast.training.checkpoint import Checkpoint, read_tensors, under, write_tensors
 from fairsel_fast.training.evaluation import Evaluation
 from fairsel_fast.training.methods import METHODS
@@ -55,7 +55,8 @@ class SavedRun:
 
     def predictions(self) -> tuple[Tensor, Tensor, Tensor]:
         """The test split's labels, group ids and logits."""
-        ids = {inert(name): index for index, name in enumerate(self.group_names)} | {"": UNKNOWN}
+        ids = {escape_formula(name): index for index, name in enumerate(self.group_names)}
+        ids[""] = UNKNOWN
         with open_text(self.folder / PREDICTIONS) as file:
             rows = list(csv.reader(file))[1:]
         try:
@@ -246,7 +247,7 @@ def _write_json(path: Path, content: dict[str, Any]) -> None:
 
 
 def _write_predictions(path: Path, test: Evaluation, group_names: Names) -> None:
-    names = dict(enumerate(map(inert, group_names))) | {UNKNOWN: ""}
+    names = dict(enumerate(map(escape_formula, group_names))) | {UNKNOWN: ""}
     groups = [names[group] for group in test.groups.tolist()]
     # Python prints each logit in full, so an audit of the file repeats the run's figures.
     logits = test.logits.reshape(len(groups), -1).T.tolist()

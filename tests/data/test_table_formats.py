@@ -12,7 +12,7 @@ import polars
 import pytest
 
 from fairsel_fast.tables.header import matching
-from fairsel_fast.tables.predictions.fractions import at_least
+from fairsel_fast.tables.predictions.fractions import cut_columns
 from fairsel_fast.tables.table import Table
 
 COLUMNS = {"label": [1, 0, 1], "group": ["a", "é", "a"], "score": [0.1, -1.5, 1 + 2**-52]}
@@ -161,7 +161,7 @@ def test_a_cut_reads_every_type_alike(tmp_path):
         "typed": ["0,7", "0,69", " ", "yes", "FALSE", "N/A"],
     }
     polars.DataFrame(columns).write_parquet(tmp_path / "s.parquet")
-    for found in at_least(Table(tmp_path / "s.parquet", []), list(columns), 0.7):
+    for found in cut_columns(Table(tmp_path / "s.parquet", []), list(columns), 0.7):
         assert found.reached().tolist() == [1, 0, 0, 1, 0, 0]
         assert found.filled().tolist() == [1, 1, 0, 1, 1, 0]
 

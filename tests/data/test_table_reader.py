@@ -7,7 +7,7 @@ import numpy as np
 import polars
 import pytest
 
-from fairsel_fast.tables.names import read_groups
+from fairsel_fast.tables.names import read_group_column
 from fairsel_fast.tables.table import Table
 from fairsel_fast.training.prediction import open_table
 
@@ -138,7 +138,7 @@ def test_rows_to_predict_keep_their_places(tmp_path, title, content):
 
 def test_a_thousand_is_not_the_group_one(tmp_path):
     table = Table(write(tmp_path, "group;x\n1;0\n1,0;0\n1,000;0\n"), ["group"])
-    assert read_groups(table, "group", ())[0] == ["1", "1,000"]
+    assert read_group_column(table, "group", ())[0] == ["1", "1,000"]
 
 
 def test_a_null_in_parquet_is_named(tmp_path):

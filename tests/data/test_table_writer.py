@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fairsel_fast.tables.files import open_text
-from fairsel_fast.tables.spreadsheets import inert
+from fairsel_fast.tables.spreadsheets import escape_formula
 from fairsel_fast.tables.table import Table
 from fairsel_fast.tables.writer import write_with_columns
 
@@ -58,11 +58,11 @@ def test_names_and_cells_stay_text(tmp_path):
 
 @settings(max_examples=5, derandomize=True, deadline=None)
 @given(st.lists(st.text("=+-@\t\r\n\"', .e1infé", max_size=4), min_size=150, max_size=150))
-def test_the_query_and_inert_agree(tmp_path_factory, texts):
+def test_sql_and_python_escape_formulas_alike(tmp_path_factory, texts):
     folder = tmp_path_factory.mktemp("texts")
     table = table_of(folder, [["x"], *[[1]] * len(texts)])
     write_with_columns(table, folder / "o.csv", {"text": texts})
-    assert [text for _, text in rows_of(folder / "o.csv")[1:]] == list(map(inert, texts))
+    assert [text for _, text in rows_of(folder / "o.csv")[1:]] == list(map(escape_formula, texts))
 
 
 @pytest.mark.parametrize("name", ["o.csv", "o.parquet"])

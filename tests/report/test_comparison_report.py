@@ -16,7 +16,7 @@ from rich.console import Console
 from fairsel_fast.report.comparison import comparison_report
 from fairsel_fast.report.comparison_files import PICTURES, save_comparison
 from fairsel_fast.report.figures import comparison_figures
-from fairsel_fast.report.figures.curves import margins
+from fairsel_fast.report.figures.abstention import signed_confidence
 from fairsel_fast.training import UNKNOWN, Split, Splits
 from fairsel_fast.training.comparison.results import Comparison, Row, Trial
 from fairsel_fast.training.evaluation import evaluate
@@ -118,7 +118,7 @@ def test_a_group_with_no_test_rows_shifts_no_other():
 
 
 def test_margins_are_signed_confidences():
-    assert margins(torch.tensor(LABELS), torch.tensor(LOGITS)).tolist() == [
+    assert signed_confidence(torch.tensor(LABELS), torch.tensor(LOGITS)).tolist() == [
         2,
         1.5,
         -1,
@@ -127,7 +127,7 @@ def test_margins_are_signed_confidences():
         0.5,
     ]
     three = torch.tensor([[4.0, 0, 0], [4.0, 0, 0]])
-    assert margins(torch.tensor([0, 2]), three).tolist() == pytest.approx([2, -2])
+    assert signed_confidence(torch.tensor([0, 2]), three).tolist() == pytest.approx([2, -2])
 
 
 def test_the_mass_left_of_zero_is_the_error_rate():

@@ -23,8 +23,7 @@ from fairsel_fast.report.audit.tables import (
     rival_rows,
 )
 from fairsel_fast.report.audit.verdict import BEYOND_CHANCE, CAUTION, Finding
-from fairsel_fast.report.decisions import decisions_table
-from fairsel_fast.report.tables import areas_table, figures_table, grouping_notes
+from fairsel_fast.report.tables import areas_table, decisions_table, figures_table, grouping_notes
 
 SCREEN, FEWEST_HARMS, MOST_GROUPS = 24, 2, 30
 STYLES = {BEYOND_CHANCE: "bold red", CAUTION: "yellow"}

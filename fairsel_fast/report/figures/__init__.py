@@ -2,8 +2,13 @@
 
 from matplotlib.figure import Figure
 
-from fairsel_fast.report.figures.abstention import accuracy, margins, precision, tradeoff
-from fairsel_fast.report.figures.curves import row_curves
+from fairsel_fast.report.figures.abstention import (
+    accuracy,
+    margins,
+    precision,
+    row_curves,
+    tradeoff,
+)
 from fairsel_fast.report.figures.drawing import styled
 from fairsel_fast.report.figures.gaps import reliability, subgroups, sufficiency
 from fairsel_fast.training.comparison.results import Comparison

@@ -1,32 +1,86 @@
-"""The figures of a comparison that show what abstention does."""
+"""The figures of a comparison that show what abstention does, from each seed's predictions."""
 
 import textwrap
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import cycle
 from typing import Any
 
 import numpy as np
+import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
+from torch import Tensor
 
-from fairsel_fast.report.figures.curves import RowCurves
-from fairsel_fast.report.figures.drawing import COLOURS, GREY, label, legend, mean_and_range, panels
-from fairsel_fast.report.figures.parts import (
+from fairsel_fast.metrics import coverage_curves
+from fairsel_fast.ops.class_confidence import class_confidence
+from fairsel_fast.report.figures.drawing import (
+    COLOURS,
     FAINT,
+    GREY,
     group_colours,
     group_entries,
     heading_of,
+    label,
+    legend,
+    mean_and_range,
     one_against_another,
+    panels,
     row_styles,
     sweeps,
 )
+from fairsel_fast.tables.names import UNKNOWN
 from fairsel_fast.training.comparison.results import Comparison, Row
 
+POINTS = 200
 DASHES = ("-", "--", ":", "-.", (0, (6, 1.5, 1, 1.5, 1, 1.5)), (0, (9, 3)))
 BINS = 60
 # The quantiles of the margins that are drawn, lest a few huge ones squeeze the rest into one bin.
 # Less is cut from the left, where the confident errors are.
 SHOWN = (0.002, 0.98)
+
+
+@dataclass(frozen=True)
+class RowCurves:
+    """One row's test split in every seed. Groups are indexed by id, and NaN is undefined."""
+
+    row: Row
+    coverage: NDArray[Any]  # [points]; the mean over seeds, which differ only where scores tie
+    accuracy: NDArray[Any]  # [seeds, points]
+    precision: NDArray[Any]  # [groups, seeds, points]
+    margins: list[NDArray[Any]]  # for each group, its rows in all seeds
+
+
+def row_curves(comparison: Comparison, row: Row) -> RowCurves:
+    num_groups = len(comparison.group_names)
+    coverage, accuracy = np.empty((2, len(row.trials), POINTS))
+    precision = np.full((num_groups, len(row.trials), POINTS), np.nan)
+    by_seed = []
+    for index, trial in enumerate(row.trials):
+        labels, groups, logits = trial.predictions()
+        curves = coverage_curves(
+            labels,
+            groups,
+            logits=logits,
+            points=POINTS,
+            positive_class=comparison.positive_class,
+            unknown_group=UNKNOWN,
+        )
+        coverage[index], accuracy[index] = curves.coverage.numpy(), curves.accuracy.numpy()
+        precision[np.array(curves.groups, int), index] = curves.group_precision.numpy()
+        signed = signed_confidence(labels, logits).float()
+        by_seed.append([signed[groups == group].numpy() for group in range(num_groups)])
+    pooled = [np.concatenate(seeds) for seeds in zip(*by_seed, strict=True)]
+    return RowCurves(row, coverage.mean(0), accuracy, precision, pooled)
+
+
+def signed_confidence(labels: Tensor, logits: Tensor) -> Tensor:
+    """The confidence of a right prediction, and minus that of a wrong one."""
+    if logits.dim() == 1:
+        return torch.where(labels == 1, logits, -logits) / 2
+    confidence, predictions = class_confidence(logits)
+    return torch.where(predictions == labels, confidence, -confidence)
 
 
 def accuracy(comparison: Comparison, curves: Sequence[RowCurves]) -> Figure:

@@ -7,15 +7,19 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from fairsel_fast.report.figures.drawing import COLOURS, GREY, label, legend, panels
-from fairsel_fast.report.figures.parts import (
+from fairsel_fast.report.figures.drawing import (
     COLOURED_OF_MANY,
+    COLOURS,
     FAINT,
+    GREY,
     MANY_GROUPS,
     group_colours,
     group_entries,
     heading_of,
+    label,
+    legend,
     one_against_another,
+    panels,
     row_styles,
 )
 from fairsel_fast.training.comparison.results import Comparison, RowGaps

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fairsel_fast.tables.files import content_suffix
+from fairsel_fast.tables.formats.base import Database, TableFile
 from fairsel_fast.tables.formats.delimited import Delimited
 from fairsel_fast.tables.formats.json_lines import JsonLines
 from fairsel_fast.tables.formats.npz import Npz
 from fairsel_fast.tables.formats.parquet import Parquet, is_parquet, parquet_parts
-from fairsel_fast.tables.formats.source import Database, Source
 
 _UNREAD = {
     **dict.fromkeys((".xlsx", ".xlsm", ".ods"), "a spreadsheet; save the sheet as CSV (UTF-8)"),
@@ -24,7 +24,7 @@ def is_table(path: Path) -> bool:
     return path.is_file() or bool(parquet_parts(path))
 
 
-def open_source(db: Database, path: Path, wanted: Sequence[str], keep_empty: bool) -> Source:
+def open_table_file(db: Database, path: Path, wanted: Sequence[str], keep_empty: bool) -> TableFile:
     """The file's columns, with no row read yet. `wanted` names some that it should have."""
     if not path.is_file():
         return Parquet(db, path, parquet_parts(path))

@@ -1,19 +1,28 @@
-"""CSV and its kin, with any of the usual separators."""
+"""CSV and its kin, with any of the usual separators.
+
+DuckDB reads the cells. Python's slower reader finds the header, tidies the files that DuckDB would
+misread, and looks for rows that were lost.
+"""
 
 import csv
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from fairsel_fast.tables.files import unpacked
-from fairsel_fast.tables.formats.csv_doubts import doubts
-from fairsel_fast.tables.formats.csv_rows import data_rows, find_header
-from fairsel_fast.tables.formats.source import Database, literal, query_name, query_names
+from fairsel_fast.tables.files import open_text, unpacked
+from fairsel_fast.tables.formats.base import Database, escaped_path, query_name, query_names
+from fairsel_fast.tables.header import name_key
 
 log = logging.getLogger(__name__)
+
+SEPARATORS = ",;\t|"
+SEARCHED_ROWS = 50  # For the header.
+# Real texts of several lines soon show one that does not look like rows.
+SEARCHED_CELLS = 20
 
 # Detection is off, and with it the guess that a row starting with `#N/A` is a comment.
 _CSV = """read_csv($path, auto_detect = false, columns = $columns, delim = $separator,
@@ -24,7 +33,7 @@ _CSV = """read_csv($path, auto_detect = false, columns = $columns, delim = $sepa
 class Delimited:
     def __init__(self, path: Path, wanted: Sequence[str], keep_empty: bool) -> None:
         self._path, self._keep_empty = path, keep_empty
-        self._header = find_header(path, wanted)
+        self._header = _find_header(path, wanted)
         self.names, self.separator = self._header.names, self._header.separator
         self._is_checked = False
 
@@ -33,8 +42,8 @@ class Delimited:
         if not self._is_checked:
             self._is_checked = True
             [(rows,)] = db.execute("SELECT count(*) FROM file").fetchall()
-            for doubt in doubts(self._path, self._header, rows):
-                log.warning("Warning: %s", doubt)
+            for warning in _lost_row_warnings(self._path, self._header, rows):
+                log.warning("Warning: %s", warning)
 
     def _load(self, db: Database, columns: Sequence[int]) -> None:
         from duckdb import InvalidInputException
@@ -49,7 +58,7 @@ class Delimited:
         layout = {"columns": dict.fromkeys(every, "VARCHAR"), "separator": header.separator}
         if header.is_plain:
             with unpacked(self._path) as plain, suppress(InvalidInputException):
-                db.execute(query, {**layout, "path": literal(plain)})
+                db.execute(query, {**layout, "path": escaped_path(plain)})
                 return
         # DuckDB can lose rows while it skips a title, and its strict mode stops at mixed line ends
         # and lines of spaces. Such files are tidied row by row, which also names any real fault.
@@ -58,14 +67,141 @@ class Delimited:
             with tidy.open("w", encoding="utf-8", newline="") as file:
                 writer = csv.writer(file, delimiter=header.separator)
                 writer.writerow(every)
-                rows = data_rows(self._path, header, self._keep_empty)
+                rows = _data_rows(self._path, header, self._keep_empty)
                 writer.writerows(cells for _, cells in rows)
-            db.execute(query, {**layout, "path": literal(tidy)})
+            db.execute(query, {**layout, "path": escaped_path(tidy)})
 
     def locate(self, row: int) -> str:
         # Blank rows and quoted line breaks part rows from lines, so count again. Only errors pay.
         with suppress(ValueError, StopIteration):  # then the row number alone must do
-            rows = data_rows(self._path, self._header, self._keep_empty)
+            rows = _data_rows(self._path, self._header, self._keep_empty)
             line, _ = next(islice(rows, row, None))
             return f"row {row + 1} (line {line})"
         return f"row {row + 1}"
+
+
+@dataclass(frozen=True)
+class Header:
+    names: list[str]
+    separator: str
+    rows_above: int
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is the file's first line and no more, with no quote inside a name."""
+        return self.rows_above == 0 and set('"\r\n').isdisjoint("".join(self.names))
+
+
+def _find_header(path: Path, wanted: Sequence[str]) -> Header:
+    """The first row of a CSV file, under any separator, that names most of the wanted columns.
+
+    A sniffer judges by the shape of the rows, and so may take data for a title and skip it.
+    The names leave no such choice.
+    """
+    keys = {name_key(name) for name in wanted}
+    candidates = [
+        Header(cells, separator, index)
+        for separator in SEPARATORS
+        for index, (_, cells) in enumerate(islice(_records(path, separator), SEARCHED_ROWS))
+        if not _is_blank(cells)
+    ]
+    if not candidates:
+        raise ValueError(f"{path} is empty, or its first row never ends")
+
+    def rank(header: Header) -> tuple[int, bool, int]:
+        found = keys.intersection(map(name_key, header.names))
+        return len(found), len(header.names) > 1, -header.rows_above
+
+    return max(candidates, key=rank)
+
+
+def _data_rows(path: Path, header: Header, keep_empty: bool) -> Iterator[tuple[int, list[str]]]:
+    """The rows under the header, each after its line number. Slow."""
+    width = len(header.names)
+    every = _records(path, header.separator, must_close_quotes=True)
+    for line, cells in islice(every, header.rows_above + 1, None):
+        cells = cells or [""]
+        if _is_blank(cells) and not (keep_empty and len(cells) >= width):
+            continue
+        if len(cells) < width or not _is_blank(cells[width:]):
+            raise ValueError(
+                f"{path}, line {line}: the header has {width} cells and this row {len(cells)}; "
+                f"look for a missing or extra {header.separator!r}, or a quote left open"
+            )
+        yield line, cells[:width]
+
+
+def _records(
+    path: Path, separator: str, must_close_quotes: bool = False
+) -> Iterator[tuple[int, list[str]]]:
+    with open_text(path) as file:
+        reader = csv.reader(
+            file, delimiter=separator, skipinitialspace=True, strict=must_close_quotes
+        )
+        line = 1
+        try:
+            for cells in reader:
+                yield line, cells
+                line = reader.line_num + 1
+        except UnicodeDecodeError as error:
+            raise ValueError(
+                f"{path} is not UTF-8 text or Parquet; save it as CSV with the encoding UTF-8"
+            ) from error
+        except csv.Error as error:
+            # Under the wrong separator, a sound file can look like one cell of enormous length.
+            if must_close_quotes:
+                raise ValueError(
+                    f"{path}, line {line}: {error}; is a quote left open, or the file cut short?"
+                ) from error
+
+
+def _is_blank(cells: list[str]) -> bool:
+    return not "".join(cells).strip(" ")
+
+
+def _lost_row_warnings(path: Path, header: Header, rows: int) -> Iterator[str]:
+    """A valid file can lose rows in two ways: to its title, and to a cell with a stray quote."""
+    if count := _data_rows_in_title(path, header):
+        yield (
+            f"{path}: {count} of the rows above the header {header.names[:3]} look like data, "
+            "and were passed over as a title. Are two tables in one file?"
+        )
+    if line := _line_of_stray_quote(path, header, rows):
+        yield (
+            f"{path}, line {line}: a cell that starts with a quote runs on over lines that look "
+            "like rows, which were read as its text. If they are rows, save the file with its "
+            "quotes escaped."
+        )
+
+
+def _data_rows_in_title(path: Path, header: Header) -> int:
+    """One full row may be a second tier of the header; several are a table."""
+    width = len(header.names)
+    above = [cells for _, cells in islice(_records(path, header.separator), header.rows_above)]
+    full = sum(len(cells) == width and 2 * sum(map(bool, cells)) > width for cells in above)
+    return full if full > 1 and width > 1 else 0
+
+
+def _line_of_stray_quote(path: Path, header: Header, rows: int) -> int | None:
+    """Where the first cell of several lines starts, if each such holds a row's separators."""
+    separator, first = header.separator, None
+    with suppress(ValueError):  # Text that cannot be decoded, in a column that nobody wants.
+        if not _may_hold_long_cells(path, header.rows_above + 1 + rows):
+            return None
+        body = islice(_records(path, separator), header.rows_above + 1, None)
+        long_cells = ((line, cell) for line, cells in body for cell in cells if "\n" in cell)
+        for line, cell in islice(long_cells, SEARCHED_CELLS):
+            if not 0 < cell.count(separator) >= cell.count("\n") * (len(header.names) - 1):
+                return None
+            first = first or line
+    return first
+
+
+def _may_hold_long_cells(path: Path, known_lines: int) -> bool:
+    """A quick count, which spares most files the slow search."""
+    lines, has_quotes, block = 0, False, ""
+    with open_text(path) as file:
+        for block in iter(lambda: file.read(2**20), ""):
+            lines += block.count("\n")
+            has_quotes |= '"' in block
+    return has_quotes and lines + (not block.endswith("\n")) > known_lines

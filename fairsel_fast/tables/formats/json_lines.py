@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from fairsel_fast.tables.files import content_suffix, open_text, unpacked
-from fairsel_fast.tables.formats.source import Database, literal, query_name
+from fairsel_fast.tables.formats.base import Database, escaped_path, query_name
 
 _EXPECTED = 'expected one JSON object for each row, such as {"label": 1, "score": 0.9}'
 
@@ -25,7 +25,7 @@ class JsonLines:
             self._has_lines = not is_list and content_suffix(path) != ".json"
             form = "newline_delimited" if self._has_lines else "auto"
             try:
-                db.execute(query, {"path": literal(plain), "form": form})
+                db.execute(query, {"path": escaped_path(plain), "form": form})
             except InvalidInputException:
                 self._name_the_fault()
                 raise

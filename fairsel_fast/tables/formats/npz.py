@@ -12,10 +12,10 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from fairsel_fast.tables.formats.source import Database, query_name
+from fairsel_fast.tables.formats.base import Database, query_name
 from fairsel_fast.tables.header import name_key
 
-MAX_WIDTH = 10_000
+MAX_MATRIX_COLUMNS = 10_000
 
 
 class Npz:
@@ -36,7 +36,7 @@ class Npz:
             if name not in tabular or shapes[name][0] != rows:
                 raise ValueError(
                     f"{path}: array {name!r} has shape {list(shapes[name])}; "
-                    f"expected [{rows}], or [{rows}, up to {MAX_WIDTH:,}]"
+                    f"expected [{rows}], or [{rows}, up to {MAX_MATRIX_COLUMNS:,}]"
                 )
         self.names: list[str] = []
         self._places: list[tuple[str, int]] = []
@@ -86,4 +86,4 @@ def _shape(archive: zipfile.ZipFile, member: str) -> tuple[int, ...]:
 
 
 def _is_tabular(shape: tuple[int, ...]) -> bool:
-    return len(shape) == 1 or (len(shape) == 2 and 0 < shape[1] <= MAX_WIDTH)
+    return len(shape) == 1 or (len(shape) == 2 and 0 < shape[1] <= MAX_MATRIX_COLUMNS)

@@ -4,7 +4,7 @@ import glob
 from collections.abc import Sequence
 from pathlib import Path
 
-from fairsel_fast.tables.formats.source import Database, literal, query_names
+from fairsel_fast.tables.formats.base import Database, escaped_path, query_names
 from fairsel_fast.tables.header import natural_order
 
 
@@ -45,7 +45,7 @@ class Parquet:
     def load(self, db: Database, columns: Sequence[int]) -> None:
         # A view, since decoding a column again costs less than keeping a copy of it. By name, or
         # later parts would be cast to the first one's types, and their fractions rounded.
-        db.execute("SET VARIABLE parts = $parts", {"parts": list(map(literal, self._parts))})
+        db.execute("SET VARIABLE parts = $parts", {"parts": list(map(escaped_path, self._parts))})
         db.execute(
             f"""CREATE OR REPLACE VIEW file AS SELECT {query_names(columns)}
                 FROM read_parquet(getvariable('parts'), hive_partitioning = false,
@@ -58,7 +58,7 @@ class Parquet:
             return f"row {row + 1}"
         for part in self._parts:
             query = "SELECT num_rows FROM parquet_file_metadata($path)"
-            [(rows,)] = self._db.execute(query, {"path": literal(part)}).fetchall()
+            [(rows,)] = self._db.execute(query, {"path": escaped_path(part)}).fetchall()
             if row < rows:
                 break
             row -= rows
@@ -68,7 +68,7 @@ class Parquet:
 def _names(db: Database, path: Path) -> list[str]:
     """From the file's own schema, since DuckDB would rename `p` beside `P` to `p_1`."""
     query = "SELECT name, coalesce(num_children, 0) FROM parquet_schema($path)"
-    _root, *fields = db.execute(query, {"path": literal(path)}).fetchall()
+    _root, *fields = db.execute(query, {"path": escaped_path(path)}).fetchall()
     names, nested = [], 0
     for name, children in fields:  # Depth first: a list or struct is followed by its parts.
         if nested == 0:

@@ -28,7 +28,7 @@ class Outcomes(NamedTuple):
         return np.equal(self.packed & empty, 0) if _any_bits(self.packed) & empty else None
 
 
-def at_least(table: Table, columns: Sequence[str], cut: float | None) -> list[Outcomes]:
+def cut_columns(table: Table, columns: Sequence[str], cut: float | None) -> list[Outcomes]:
     """For each column, where it reaches `cut` and where it is empty.
 
     With no cut, the cells must be 0 or 1. A cut between 0 and 1 takes only shares, so that neither

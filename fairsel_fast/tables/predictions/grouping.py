@@ -12,47 +12,54 @@ from fairsel_fast.inputs.groups import JOINER, checked_names
 from fairsel_fast.inputs.identities import MAX_IDENTITIES, Flags, Members, pack_members
 from fairsel_fast.metrics import NamedGroups, intersect
 from fairsel_fast.tables.header import matching, name_key, title_of
-from fairsel_fast.tables.names import UNKNOWN, loosely, plain, read_groups
-from fairsel_fast.tables.predictions.fractions import Outcomes, at_least
+from fairsel_fast.tables.names import UNKNOWN, parse_name, read_group_column, spelling_key
+from fairsel_fast.tables.predictions.fractions import Outcomes, cut_columns
 from fairsel_fast.tables.table import Table
 
 BOTH = "&"
 # The names of the classes, and each row's index into them.
-Classed = tuple[list[str], NDArray[np.intp]]
+NamedClasses = tuple[list[str], NDArray[np.intp]]
 
 
-def named_groups(
-    columns: Sequence[tuple[Table, str]], unknown: Collection[str], by: Classed | None
+def read_intersection(
+    columns: Sequence[tuple[Table, str]], unknown: Collection[str], by: NamedClasses | None
 ) -> tuple[NamedGroups, list[str]]:
     """The intersection of the columns and of `by`, and warnings. Unknown in any is unknown."""
     parts, notes = [], list[str]()
     for table, column in columns:
-        names, ids = read_groups(table, column, unknown)
+        names, ids = read_group_column(table, column, unknown)
         notes += (f"Column {column!r} of {table.path} {x}" for x in _near_misses(names, unknown))
         if len(columns) > 1 or by is not None:
-            names = [_in_company(name, title_of(table.spelling(column))) for name in names]
+            names = [
+                _name_in_intersection(name, title_of(table.spelling(column))) for name in names
+            ]
         ids[ids == UNKNOWN] = -1
         parts.append(NamedGroups(ids.astype(np.min_scalar_type(-len(names) - 1)), names))
     parts += [] if by is None else [NamedGroups(by[1], by[0])]
     return parts[0] if len(parts) == 1 else intersect(*parts), notes
 
 
-def _in_company(name: object, title: str) -> str:
+def _name_in_intersection(name: object, title: str) -> str:
     """Beside another column's value, a bare 0 or true would not say whose it is.
 
     The other values have no say in this, so a group has one name in every file.
     """
-    is_bare = isinstance(plain(str(name)), int) or loosely(name) in ("true", "false", "yes", "no")
+    is_bare = isinstance(parse_name(str(name)), int) or spelling_key(name) in (
+        "true",
+        "false",
+        "yes",
+        "no",
+    )
     return f"{title}={name}" if is_bare else str(name)
 
 
 def _near_misses(names: Sequence[object], unknown: Collection[str]) -> Iterator[str]:
     """Names that differ only in letter case or punctuation were probably meant as one."""
-    marks = set(map(loosely, unknown))
+    marks = set(map(spelling_key, unknown))
     alike: dict[str, list[object]] = {}
     for name in names:
         if isinstance(name, str):
-            alike.setdefault(loosely(name.strip('"')), []).append(name)
+            alike.setdefault(spelling_key(name.strip('"')), []).append(name)
     if split := [spellings for spellings in alike.values() if len(spellings) > 1]:
         listed = first_few([" and ".join(map(repr, spellings)) for spellings in split], 3)
         yield f"holds {listed}, which count as different groups."
@@ -70,10 +77,10 @@ def identity_columns(wanted: Sequence[str], names: Sequence[str]) -> list[list[s
     ]
 
 
-def identities(
+def read_identity_columns(
     wanted: Sequence[Sequence[tuple[Table, str]]],
     cut: float | None,
-    by: Classed | None,
+    by: NamedClasses | None,
 ) -> Members:
     """One identity for each list of columns, or one for each list and class."""
     spelled = [[(table, table.spelling(name)) for table, name in parts] for parts in wanted]
@@ -81,7 +88,7 @@ def identities(
     places = list(dict.fromkeys(place for parts in spelled for place in parts))
     for table in dict.fromkeys(table for table, _ in places):
         own = [place for place in places if place[0] is table]
-        read.update(zip(own, at_least(table, [name for _, name in own], cut), strict=True))
+        read.update(zip(own, cut_columns(table, [name for _, name in own], cut), strict=True))
 
     classes = {"": None} if by is None else {JOINER + x: by[1] == i for i, x in enumerate(by[0])}
     cells = {

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fairsel_fast.tables.spreadsheets import runs_as_formula
-from fairsel_fast.tables.table import INTEGER_TYPES, Table, number_integers
+from fairsel_fast.tables.predictions.ids import Ids, repeats_earlier
+from fairsel_fast.tables.table import Table
 
 NO_MATCH = -1
-_EXAMPLES = 3
 
 
 @dataclass(frozen=True)
@@ -25,76 +24,6 @@ class Join:
     path: Path
     id: str | None = None
     drop_unmatched: bool = False
-
-
-@dataclass(frozen=True)
-class Ids:
-    """A table's column of ids."""
-
-    table: Table
-    column: str
-
-    def read(self) -> NDArray[Any]:
-        """Integers, which sort fastest, or else text. `7.0` is `7`; `007` is not."""
-        ids = self._integers()
-        ids = self.table.array(_tidy(self.table.text(self.column))) if ids is None else ids
-        if np.ma.is_masked(ids):
-            raise self.table.cell_error(self.column, int(ids.mask.argmax()), "an id")
-        return np.asarray(ids)
-
-    def codes(self) -> NDArray[np.int32]:
-        """Codes from 0 in the order of the sorted ids, and -1 where there is none."""
-        if (ids := self._integers()) is None:
-            return self._codes_of_words()
-        if not np.ma.is_masked(ids):
-            return number_integers(np.asarray(ids))[1]
-        codes = np.full(len(ids), -1, np.int32)
-        codes[~ids.mask] = number_integers(ids.compressed())[1]
-        return codes
-
-    def repeated(self) -> str | None:
-        """A sentence on the rows that repeat an id, if any do. An empty cell repeats none."""
-        codes = self.codes()
-        later = codes >= 0
-        if codes.max() + 1 == later.sum():
-            return None
-        later[later] = _repeats(codes[later])
-        return self.sentence(later, "that repeat an id")
-
-    def sentence(self, chosen: NDArray[np.bool_], which: str) -> str | None:
-        """How many rows are chosen, with the first few; None if none is."""
-        rows = np.flatnonzero(chosen)
-        if not rows.size:
-            return None
-        shown = [repr(self.table.written(self.column, row)[:40]) for row in rows[:_EXAMPLES]]
-        shown[0] += f" in {self.table.locate(rows[0])}"
-        more = ", ..." if len(rows) > _EXAMPLES else ""
-        count = f"{len(rows):,} of {len(chosen):,}"
-        return f"Rows of {self.table.path} {which}: {count} ({', '.join(shown)}{more})"
-
-    def _integers(self) -> Any:
-        """Masked where there is no id. None if any id is not an integer."""
-        table, cell = self.table, self.table.cell(self.column)
-        if table.types()[cell] in INTEGER_TYPES:
-            return table.array(f"{cell}::BIGINT")
-        # Tidying takes ten times as long as the cast, and is seldom needed.
-        for text in (f"{cell}::VARCHAR", _tidy(table.text(self.column))):
-            query = f"""SELECT 1 FROM (SELECT {text} AS id FROM cells)
-                        WHERE TRY_CAST(id AS BIGINT)::VARCHAR IS DISTINCT FROM id LIMIT 1"""
-            if not table.execute(query).fetchall():
-                return table.array(f"({text})::BIGINT")
-        return None
-
-    def _codes_of_words(self) -> NDArray[np.int32]:
-        """Only the distinct texts are tidied, and none becomes a Python string."""
-        written = self.table.number_texts(self.column)
-        ranks = self.table.execute(
-            f"""SELECT if(id IS NULL, 0, dense_rank() OVER (ORDER BY id NULLS LAST)) - 1 AS code
-                FROM (SELECT name, {_tidy("text")} AS id FROM (
-                    SELECT name, trim(name) AS text FROM unnest(enum_range(NULL::names)) AS t(name)
-                )) ORDER BY name"""
-        ).fetchnumpy()["code"]
-        return np.append(ranks, -1).astype(np.int32)[written]
 
 
 @dataclass(frozen=True)
@@ -112,7 +41,7 @@ def match(first: Ids, second: Ids) -> Match:
     our_counts = np.bincount(ours, minlength=size)
     here, there = first.table.path, second.table.path
 
-    if repeats := second.sentence(_repeats(theirs), "that repeat an id"):
+    if repeats := second.sentence(repeats_earlier(theirs), "that repeat an id"):
         raise ValueError(f"{repeats}. Keep one row for each id")
     row_of = np.full(size, NO_MATCH)
     row_of[theirs] = np.arange(len(theirs))
@@ -126,7 +55,7 @@ def match(first: Ids, second: Ids) -> Match:
         rows,
         unmatched=first.sentence(rows == NO_MATCH, f"whose id is not in {there}"),
         unused=second.sentence(our_counts[theirs] == 0, f"whose id is not in {here}"),
-        repeated=first.sentence(_repeats(ours), "that repeat an id"),
+        repeated=first.sentence(repeats_earlier(ours), "that repeat an id"),
     )
 
 
@@ -185,15 +114,6 @@ def align(first: Table, second: Table, id: str | None, label: str | None) -> lis
     return []
 
 
-def _tidy(text: str) -> str:
-    """The expression for the id in a trimmed text, or null."""
-    rest = f"substr({text}, 2)"  # After an apostrophe that a command added.
-    return rf"""CASE WHEN lower({text}) IN ('', 'nan', '#n/a') THEN NULL
-                WHEN starts_with({text}, chr(39)) AND {runs_as_formula(rest)} THEN {rest}
-                WHEN NOT contains({text}, '.0') AND NOT contains({text}, ',0') THEN {text}
-                ELSE regexp_replace({text}, '^(-?(?:0|[1-9]\d*))[.,]00?$', '\1') END"""
-
-
 def _numbered(first: NDArray[Any], second: NDArray[Any]) -> list[NDArray[np.intp]]:
     """Equal ids get equal numbers, counted from 0."""
     if object in (first.dtype, second.dtype):
@@ -203,11 +123,3 @@ def _numbered(first: NDArray[Any], second: NDArray[Any]) -> list[NDArray[np.intp
     else:
         numbers = np.unique(np.concatenate([first, second]), return_inverse=True)[1]
     return np.split(numbers, [len(first)])
-
-
-def _repeats(codes: NDArray[Any]) -> NDArray[np.bool_]:
-    """The rows whose code an earlier row has."""
-    rows = np.arange(len(codes), dtype=np.min_scalar_type(len(codes)))
-    first = np.full(int(codes.max()) + 1, len(codes), rows.dtype)
-    np.minimum.at(first, codes, rows)
-    return np.asarray(first[codes] != rows)

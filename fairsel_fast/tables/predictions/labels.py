@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairsel_fast.tables.names import name_or_none
-from fairsel_fast.tables.predictions.fractions import at_least
-from fairsel_fast.tables.spreadsheets import as_given
+from fairsel_fast.tables.predictions.fractions import cut_columns
+from fairsel_fast.tables.spreadsheets import unescape_formula
 from fairsel_fast.tables.table import INTEGER_TYPES, Table
 
 _NUMBERED = (
@@ -35,7 +35,7 @@ class Classes:
     def labels(self, table: Table, column: str) -> NDArray[Any]:
         if self.cut is None:
             return self._ids(table, column, needs_positive=True)
-        [outcomes] = at_least(table, [column], self.cut)
+        [outcomes] = cut_columns(table, [column], self.cut)
         if (filled := outcomes.filled()) is not None:
             raise table.cell_error(column, int(filled.argmin()), "a number")
         return outcomes.reached().view(np.uint8)
@@ -102,5 +102,5 @@ class Classes:
             )
         if not others:
             return [f"not {self.positive}", self.positive]
-        self.names = [as_given(others[0]), self.positive]
+        self.names = [unescape_formula(others[0]), self.positive]
         return self.names

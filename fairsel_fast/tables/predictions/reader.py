@@ -15,10 +15,15 @@ from fairsel_fast.inputs.identities import Members
 from fairsel_fast.inputs.scores import KINDS
 from fairsel_fast.metrics import CoverageAreas, NamedGroups, RowError, coverage_areas
 from fairsel_fast.tables.header import matching, name_key, title_of
-from fairsel_fast.tables.names import other_names
-from fairsel_fast.tables.predictions import grouping
-from fairsel_fast.tables.predictions.clusters import read_clusters, repeats_note
-from fairsel_fast.tables.predictions.joins import Ids, Join, Joined, align
+from fairsel_fast.tables.names import names_differ
+from fairsel_fast.tables.predictions.grouping import (
+    NamedClasses,
+    identity_columns,
+    read_identity_columns,
+    read_intersection,
+)
+from fairsel_fast.tables.predictions.ids import Ids, read_cluster_column, repeats_note
+from fairsel_fast.tables.predictions.joins import Join, Joined, align
 from fairsel_fast.tables.predictions.labels import Classes
 from fairsel_fast.tables.table import Table
 from fairsel_fast.tables.writer import write_with_columns
@@ -83,39 +88,43 @@ class Predictions:
         hints = [*facts, *identities, *(part for each in identities for part in each.split(","))]
         self._table = _open(path, scores, id, hints)
         joined = None if join is None else Joined(self._table, str(id), join, hints)
-        parts = grouping.identity_columns(identities, (joined or self._table).names)
+        parts = identity_columns(identities, (joined or self._table).names)
         names = [*facts, *(name for each in parts for name in each)]
         if joined is None:
             self._table.want(names)
-            home = dict.fromkeys(names, self._table)
+            table_of = dict.fromkeys(names, self._table)
         else:
-            home, self.notes = joined.tables_of(names), joined.notes
+            table_of, self.notes = joined.tables_of(names), joined.notes
         if id is not None and not by_id:
             repeated = Ids(self._table, id).repeated() if joined is None else joined.repeated
             if repeated:
                 self.notes.append(repeats_note(repeated, id, suggest_cluster and cluster is None))
 
-        self._own_facts = [x for x in (label, *groups) if x is not None and home[x] is self._table]
+        self._own_facts = [
+            x for x in (label, *groups) if x is not None and table_of[x] is self._table
+        ]
 
         self.labels = None
         if label is not None:
-            self.labels = self._classes.labels(home[label], label)
-            self._origins["labels"] = home[label], [label]
+            self.labels = self._classes.labels(table_of[label], label)
+            self._origins["labels"] = table_of[label], [label]
         self.scores = self._read_scores(scores)
         self.class_names = self._classes.words() or self._score_titles()
-        self.weights = None if weight is None else self._read_weights(home[weight], weight)
+        self.weights = None if weight is None else self._read_weights(table_of[weight], weight)
         self.clusters = None
         if cluster is not None:
-            self.clusters = read_clusters(Ids(self._table if by_id else home[cluster], cluster))
+            self.clusters = read_cluster_column(
+                Ids(self._table if by_id else table_of[cluster], cluster)
+            )
         self.groups: NamedGroups | Members | None = None
         cells = self._label_cells() if by_label else None
         if groups:
-            columns = [(home[name], name) for name in groups]
-            self.groups, notes = grouping.named_groups(columns, unknown_groups, cells)
+            columns = [(table_of[name], name) for name in groups]
+            self.groups, notes = read_intersection(columns, unknown_groups, cells)
             self.notes += notes
         elif parts:
-            wanted = [[(home[name], name) for name in each] for each in parts]
-            self.groups = grouping.identities(wanted, identity_cut, cells)
+            wanted = [[(table_of[name], name) for name in each] for each in parts]
+            self.groups = read_identity_columns(wanted, identity_cut, cells)
 
     def __len__(self) -> int:
         return len(next(iter(self.scores.values())))
@@ -195,7 +204,7 @@ class Predictions:
         if column == self._label:
             differs = self._classes.labels(other, column) != self.labels
         else:
-            differs = other_names(self._table, other, column)
+            differs = names_differ(self._table, other, column)
         if differs.any():
             row = int(differs.argmax())
             advice = "" if self._id else " (--id COL matches rows in any order)"
@@ -256,7 +265,7 @@ class Predictions:
             raise ValueError(f"{table.path}: every weight in column {column!r} is 0")
         return weights
 
-    def _label_cells(self) -> grouping.Classed:
+    def _label_cells(self) -> NamedClasses:
         assert self.labels is not None and self._label is not None
         values, ids = np.unique(self.labels, return_inverse=True)
         title = title_of(self._origins["labels"][0].spelling(self._label))

@@ -11,7 +11,9 @@ if TYPE_CHECKING:
 Database: TypeAlias = "DuckDBPyConnection"
 
 
-class Source(Protocol):
+class TableFile(Protocol):
+    """An opened file, whose rows are read when `load` is called."""
+
     names: list[str]
 
     def load(self, db: Database, columns: Sequence[int]) -> None:
@@ -29,6 +31,6 @@ def query_names(columns: Sequence[int]) -> str:
     return ", ".join(map(query_name, columns))
 
 
-def literal(path: Path) -> str:
+def escaped_path(path: Path) -> str:
     """DuckDB would expand `scores[1].csv` as a pattern."""
     return glob.escape(str(path.absolute()))
