@@ -1,9 +1,10 @@
 """The library's errors, restated in terms of the user's flags and files."""
 
-import re
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
+
+from fairsel_fast.common.errors import ArgumentError
 
 if TYPE_CHECKING:
     from fairsel_fast.tables.predictions import Predictions
@@ -23,26 +24,17 @@ def flag_of(keyword: str) -> str:
     return _FLAGS.get(keyword, f"--{keyword.replace('_', '-')}")
 
 
-@contextmanager
-def errors_in_flags(predictions: "Predictions") -> Iterator[None]:
-    """Restates a metric's errors: a bad value by its file, row and column, a keyword as a flag."""
-    try:
-        with predictions.errors_in_file_terms():
-            yield
-    except ValueError as error:
-        # Only the advice at the end: what comes before it quotes the user's own text.
-        found, expected, advice = str(error).rpartition("; expected ")
-        advice = re.sub(r"(?<![^\s(])([a-z_]+)=(?![^\s,;.)])", lambda m: flag_of(m[1]), advice)
-        raise ValueError(found + expected + advice) from error
+def errors_in_flags(predictions: "Predictions") -> AbstractContextManager[None]:
+    """Restates a metric's RowError by its file, row and column, with flags in its advice."""
+    return predictions.errors_in_file_terms(flag_of)
 
 
 @contextmanager
 def keywords_as_flags(keywords: Collection[str]) -> Iterator[None]:
-    """Restates "at_risk must ..." as "--at-risk must ...", and so too for the scores' cut."""
+    """Restates an ArgumentError under its flag, if it is about one of these or the scores' cut."""
     try:
         yield
-    except ValueError as error:
-        subject, _, rest = str(error).partition(" must ")
-        if subject in (*keywords, "cut"):
-            raise ValueError(f"{flag_of(subject)} must {rest}") from error
-        raise
+    except ArgumentError as error:
+        if error.argument not in (*keywords, "cut"):
+            raise
+        raise ValueError(f"{flag_of(error.argument)} {error.problem}") from error

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from fairsel_fast.common.errors import ArgumentError
 from fairsel_fast.decisions.cutoffs import (
     SIDES,
     Window,
@@ -60,11 +61,11 @@ def budget_threshold(
     """
     budget = number("review_budget", review_budget)
     if not 0 <= budget < 1:
-        raise ValueError(
-            f"review_budget must be at least 0 and below 1, such as 0.05 for 5%, not {budget}"
+        raise ArgumentError(
+            "review_budget", f"must be at least 0 and below 1, such as 0.05 for 5%, not {budget}"
         )
     if flag_share is not None and not 0 <= (flag_share := number("flag_share", flag_share)) <= 1:
-        raise ValueError(f"flag_share must be from 0 to 1, not {flag_share}")
+        raise ArgumentError("flag_share", f"must be from 0 to 1, not {flag_share}")
     given = GivenScores.of(scores)
     device = common_device(*given.columns, labels, groups, weights)
     rows = read_scored(given, positive_class, device)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fairsel_fast.common.errors import ArgumentError
 from fairsel_fast.decisions.calibrator import CPU, GroupCalibrator
 from fairsel_fast.inputs.columns import Column, class_ids, score_values
 from fairsel_fast.inputs.groups import GroupName, NamedGroups, read_groups
@@ -78,7 +79,7 @@ def calibration_effect(
     kind, column = given_kind(**scores)
     if cut is not None and not (0 < cut < 1 if kind.is_probability else math.isfinite(cut)):
         bounds = "between 0 and 1" if kind.is_probability else "finite"
-        raise ValueError(f"cut must be {bounds}, not {cut}")
+        raise ArgumentError("cut", f"must be {bounds}, not {cut}")
     values = score_values(kind.keyword, column, CPU)
     coded, fitted = read_groups(groups, len(values), CPU, None), list(calibrator.groups)
     places = _places_among(fitted, coded.names)

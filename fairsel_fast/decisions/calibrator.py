@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fairsel_fast.common.errors import ArgumentError
 from fairsel_fast.decisions.calibration_maps import MAPS, Array, Map, Tally
 from fairsel_fast.decisions.storage import load_json, number_from_json, number_to_json, save_json
 from fairsel_fast.inputs.columns import Column, class_ids, common_device
@@ -45,7 +46,7 @@ class GroupCalibrator:
         self, method: Literal["platt", "isotonic"] = "platt", min_group_size: int = MIN_GROUP_SIZE
     ) -> None:
         if not isinstance(method, str) or method not in MAPS:
-            raise ValueError(f"method must be {' or '.join(map(repr, MAPS))}, not {method!r}")
+            raise ArgumentError("method", f"must be {' or '.join(map(repr, MAPS))}, not {method!r}")
         self.method = method
         self.min_group_size = whole_number("min_group_size", min_group_size, 1, MAX_ROWS)
         self.units = "logits"  # What the maps read: logits, or scores on the user's own scale.
@@ -183,7 +184,7 @@ class GroupCalibrator:
 def _read(kind: ScoreKind, column: Column) -> tuple[str, Array]:
     """The units and the values that a map reads."""
     values = one_value_a_row(kind, column, CPU)
-    kind.check_values(values, other_kinds="other kinds of score go in logits= or scores=")
+    kind.check_values(values, other_kinds="other kinds of score go in {logits} or {scores}")
     return "logits" if kind.has_odds else "scores", kind.linear(values.double().numpy())
 
 

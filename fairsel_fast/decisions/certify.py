@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import rel_entr
 
+from fairsel_fast.common.errors import ArgumentError
 from fairsel_fast.decisions.candidates import separate_candidates, shared_candidates
 from fairsel_fast.decisions.certificate import Certificate, GroupTest
 from fairsel_fast.decisions.risks import p_values, risk_named, rows_to_pass
@@ -132,5 +133,5 @@ def _group_test(
 
 def _probability(argument: str, value: object) -> float:
     if not 0 < (found := number(argument, value)) < 1:
-        raise ValueError(f"{argument} must lie between 0 and 1, such as 0.05 for 5%, not {value}")
+        raise ArgumentError(argument, f"must lie between 0 and 1, such as 0.05 for 5%, not {value}")
     return found

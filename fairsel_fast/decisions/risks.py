@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betainc
 
+from fairsel_fast.common.errors import ArgumentError
+
 # A row's label: a negative whose class is predicted, any other negative, or a positive.
 RIGHT_NEGATIVE, WRONG_NEGATIVE, POSITIVE, STATES = 0, 1, 2, 3
 
@@ -46,7 +48,7 @@ RISKS = {
 def risk_named(name: str) -> Risk:
     if name not in RISKS:
         choices = ", ".join(f"{risk.name} ({risk.title})" for risk in RISKS.values())
-        raise ValueError(f"risk must be one of {choices}; not {name!r}")
+        raise ArgumentError("risk", f"must be one of {choices}; not {name!r}")
     return RISKS[name]
 
 

@@ -12,7 +12,8 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from fairsel_fast.ops.checks import MAX_ROWS, RowError, check_between, check_rows
+from fairsel_fast.common.errors import ArgumentError, RowError
+from fairsel_fast.ops.checks import MAX_ROWS, check_between, check_rows
 from fairsel_fast.ops.core import FLOAT_DTYPES, INTEGER_DTYPES, limit_threads_after_fork
 
 Column: TypeAlias = Tensor | ArrayLike
@@ -47,8 +48,9 @@ def checked_device(device: str | torch.device) -> torch.device:
     )
     usable = ["cpu", *(["cuda"] if gpus else []), *gpus]
     if str(device) not in usable:
-        raise ValueError(
-            f"device must be one that torch can use here ({', '.join(usable)}), not {str(device)!r}"
+        raise ArgumentError(
+            "device",
+            f"must be one that torch can use here ({', '.join(usable)}), not {str(device)!r}",
         )
     return torch.device(device)
 
@@ -178,7 +180,7 @@ def number(argument: str, value: object) -> float:
 
 def finite_number(argument: str, value: object) -> float:
     if not math.isfinite(found := number(argument, value)):
-        raise ValueError(f"{argument} must be finite, not {found}")
+        raise ArgumentError(argument, f"must be finite, not {found}")
     return found
 
 

@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fairsel_fast.common.errors import RowError
 from fairsel_fast.inputs.columns import (
     Column,
     HoldsColumns,
@@ -23,7 +24,7 @@ from fairsel_fast.inputs.columns import (
     extremes,
     is_missing,
 )
-from fairsel_fast.ops.checks import MAX_GROUPS, RowError, check_between, check_ids
+from fairsel_fast.ops.checks import MAX_GROUPS, check_between, check_ids
 from fairsel_fast.ops.core import is_forked_child, limit_threads_after_fork
 
 GroupName: TypeAlias = int | bool | str

@@ -15,12 +15,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fairsel_fast.common.errors import ArgumentError, RowError
 from fairsel_fast.inputs.columns import Column, class_ids, number, score_values
-from fairsel_fast.ops.checks import MAX_CLASSES, RowError, check_scores
+from fairsel_fast.ops.checks import MAX_CLASSES, check_scores
 from fairsel_fast.ops.class_confidence import class_confidence
 
 OTHER_KINDS = (
-    "other kinds of score go in logits=, scores= with cut=, or confidence= with predictions="
+    "other kinds of score go in {logits}, {scores} with {cut}, or {confidence} with {predictions}"
 )
 
 
@@ -70,7 +71,7 @@ class ScoreKind:
 
     def check_cut(self, cut: float) -> None:
         if not math.isfinite(cut):
-            raise ValueError(f"cut must be finite, not {cut}")
+            raise ArgumentError("cut", f"must be finite, not {cut}")
 
     def check_values(self, values: Tensor, other_kinds: str = OTHER_KINDS) -> None:
         with self.in_errors(other_kinds):
@@ -85,8 +86,8 @@ class ScoreKind:
             if error.argument != "scores":
                 raise
             wrong_kind = self.is_probability and error.value == error.value
-            expected = f"{error.expected}; {other_kinds}" if wrong_kind else error.expected
-            raise RowError(self.keyword, error.row, error.value, expected) from None
+            advice = other_kinds if wrong_kind else ""
+            raise RowError(self.keyword, error.row, error.value, error.expected, advice) from None
 
     # A rule's cut-offs are values. A level is the confidence that the curves rank by, in units
     # that both sides of the cut share.
@@ -159,7 +160,7 @@ class Probabilities(ScoreKind):
     def check_cut(self, cut: float) -> None:
         super().check_cut(cut)
         if not 0 < cut < 1:
-            raise ValueError(f"cut must lie strictly between 0 and 1 for probs, not {cut}")
+            raise ArgumentError("cut", f"must lie strictly between 0 and 1 for probs, not {cut}")
 
     def level(self, values: Tensor | NDArray[np.float64] | float, cut: float) -> Any:
         if isinstance(values, Tensor):

@@ -1,5 +1,6 @@
 """What abstention does to each group, and how far a score is from fair."""
 
+from fairsel_fast.common.errors import RowError
 from fairsel_fast.inputs.groups import NamedGroups, intersect
 from fairsel_fast.inputs.identities import Identities
 from fairsel_fast.metrics.areas import CoverageAreas, coverage_areas
@@ -13,7 +14,6 @@ from fairsel_fast.metrics.margins import Margins
 from fairsel_fast.metrics.risk import RiskAreas
 from fairsel_fast.metrics.uncertainty.difference import ModelDifference
 from fairsel_fast.metrics.uncertainty.harms import Disparities, Harm
-from fairsel_fast.ops.checks import RowError
 
 __all__ = [
     "Audit",

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fairsel_fast.common.errors import ArgumentError
 from fairsel_fast.inputs.columns import (
     Column,
     checked_device,
@@ -143,7 +144,9 @@ def read_inputs(
 
 def checked_level(level: float) -> float:
     if not 0 < (found := number("level", level)) < 1:
-        raise ValueError(f"level must lie strictly between 0 and 1, such as 0.95, not {found}")
+        raise ArgumentError(
+            "level", f"must lie strictly between 0 and 1, such as 0.95, not {found}"
+        )
     return found
 
 

@@ -5,6 +5,7 @@ from typing import Unpack
 
 import torch
 
+from fairsel_fast.common.errors import ArgumentError
 from fairsel_fast.inputs.columns import Column, as_array, number
 from fairsel_fast.inputs.groups import GroupName, NamedGroups, UnknownGroup
 from fairsel_fast.inputs.identities import AnyGroups
@@ -183,7 +184,7 @@ class Audit:
     def coverage_at(self, risk: float) -> float:
         """The most coverage whose error rate on these rows is within `risk`; 0 if there is none."""
         if not 0 <= (risk := number("risk", risk)) <= 1:
-            raise ValueError(f"risk must be from 0 to 1, not {risk}")
+            raise ArgumentError("risk", f"must be from 0 to 1, not {risk}")
         sums = risk_sums(self._ranked, risk * (1 + self._ranked.slack))
         return min(sums.within_risk / (sums.weight or 1), 1.0)
 
@@ -219,5 +220,5 @@ class Audit:
 
 def _checked_coverage(coverage: float) -> float:
     if not 0 < (found := number("coverage", coverage)) <= 1:
-        raise ValueError(f"coverage must be above 0 and at most 1, not {found}")
+        raise ArgumentError("coverage", f"must be above 0 and at most 1, not {found}")
     return found

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fairsel_fast.common.errors import ArgumentError
 from fairsel_fast.inputs.columns import Column, class_ids, common_device
 from fairsel_fast.inputs.groups import GroupName, Groups, NamedGroups, UnknownGroup, read_groups
 from fairsel_fast.inputs.scores import given_kind, one_value_a_row
@@ -162,7 +163,7 @@ def score_gaps(
     values = one_value_a_row(kind, column, device)
     coded = read_groups(groups, len(values), device, unknown_group, cells_each=bins)
     label_ids = class_ids("labels", labels, len(values), device)
-    with kind.in_errors(other_kinds="logits go in logits="):
+    with kind.in_errors(other_kinds="logits go in {logits}"):
         counts, sums, edges = make_bins(values, label_ids, coded, not kind.is_probability, bins)
 
     known = coded.known(counts.sum((1, 2)))
@@ -189,7 +190,7 @@ def score_gaps(
 
 def _chosen(argument: str, name: str, choices: Mapping[str, T]) -> T:
     if not isinstance(name, str) or name not in choices:
-        raise ValueError(f"{argument} must be {' or '.join(map(repr, choices))}, not {name!r}")
+        raise ArgumentError(argument, f"must be {' or '.join(map(repr, choices))}, not {name!r}")
     return choices[name]
 
 

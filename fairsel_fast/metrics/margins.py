@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from fairsel_fast.common.errors import ArgumentError
 from fairsel_fast.inputs.groups import GroupName
 from fairsel_fast.metrics.arguments import Inputs
 from fairsel_fast.metrics.layout import Layout
@@ -37,7 +38,9 @@ def margins(inputs: Inputs, bins: int) -> Margins:
     ranked = inputs.ranked
     bins = whole_number("bins", bins, 2, MAX_CURVE_CELLS // (len(ranked.names) + 1))
     if bins % 2:
-        raise ValueError(f"bins must be even, so that none mixes right and wrong rows, not {bins}")
+        raise ArgumentError(
+            "bins", f"must be even, so that none mixes right and wrong rows, not {bins}"
+        )
     sure = inputs.ranking.to_threshold(ranked.confidence)
     finite = sure[sure.isfinite()]
     lowest = widest = 0.0

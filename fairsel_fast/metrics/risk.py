@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from fairsel_fast.common.errors import ArgumentError
 from fairsel_fast.metrics.ranked import Ranked
 from fairsel_fast.metrics.result import Result
 from fairsel_fast.ops.ranked_sums import RiskSums, ranked_risk
@@ -31,7 +32,9 @@ def risk_sums(ranked: Ranked, max_risk: float = 0.0) -> RiskSums:
 
 def risk_areas(ranked: Ranked, convention: str) -> RiskAreas:
     if convention not in CONVENTIONS:
-        raise ValueError(f"convention must be one of {', '.join(CONVENTIONS)}, not {convention!r}")
+        raise ArgumentError(
+            "convention", f"must be one of {', '.join(CONVENTIONS)}, not {convention!r}"
+        )
     by_row = convention == "torch-uncertainty"
     if by_row and ranked.weights is not None:
         raise ValueError("TorchUncertainty's convention has no weights")

@@ -6,6 +6,7 @@ from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
+from fairsel_fast.common.errors import ArgumentError
 from fairsel_fast.inputs.columns import number
 from fairsel_fast.inputs.groups import GroupName
 from fairsel_fast.metrics.areas import CoverageAreas
@@ -177,11 +178,13 @@ def measure(
     """
     level = checked_level(level)
     if not 1 / FINEST_COVERAGE <= (at_coverage := number("at_coverage", at_coverage)) <= 1:
-        raise ValueError(f"at_coverage must be from 0.0001 to 1, such as 0.8, not {at_coverage}")
+        raise ArgumentError(
+            "at_coverage", f"must be from 0.0001 to 1, such as 0.8, not {at_coverage}"
+        )
     if not 0 <= (at_risk := number("at_risk", at_risk)) <= 1:
-        raise ValueError(f"at_risk must be from 0 to 1, such as 0.05, not {at_risk}")
+        raise ArgumentError("at_risk", f"must be from 0 to 1, such as 0.05, not {at_risk}")
     if against is not None and resamples == 0:
-        raise ValueError("resamples must be at least 1 to compare two models")
+        raise ArgumentError("resamples", "must be at least 1 to compare two models")
 
     # Coverage k / n is point k of a curve with n points.
     coverage = Fraction(at_coverage).limit_denominator(FINEST_COVERAGE)

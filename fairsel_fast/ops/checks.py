@@ -1,4 +1,4 @@
-"""What must hold before a kernel gets an address, and the error for a bad value in a row."""
+"""What must hold before a kernel gets an address."""
 
 import operator
 from collections.abc import Callable, Collection
@@ -7,26 +7,12 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
+from fairsel_fast.common.errors import ArgumentError, RowError
 from fairsel_fast.ops.core import FLOAT_DTYPES, INTEGER_DTYPES
 
 MAX_ROWS = 2**31 - 1
 MAX_GROUPS = 2**24
 MAX_CLASSES = 2**31 - 1
-
-
-class RowError(ValueError):
-    """A bad value, with the argument that holds it and its first row, counted from 0."""
-
-    def __init__(self, argument: str, row: int, value: Any, expected: str) -> None:
-        super().__init__(argument, row, value, expected)
-        self.argument = argument
-        self.row = row
-        self.value = value
-        self.expected = expected
-
-    def __str__(self) -> str:
-        found = "a missing value" if self.value is None else repr(self.value)
-        return f"{self.argument} has {found} at row {self.row}; expected {self.expected}"
 
 
 def check_rows(argument: str, values: Tensor, good: Tensor, expected: str) -> None:
@@ -59,7 +45,7 @@ def check_scores(scores: Tensor, are_probabilities: bool) -> None:
 
 def check_between(argument: str, value: int, lowest: int, highest: int) -> None:
     if not lowest <= value <= highest:
-        raise ValueError(f"{argument} must be from {lowest:,} to {highest:,}, not {value:,}")
+        raise ArgumentError(argument, f"must be from {lowest:,} to {highest:,}, not {value:,}")
 
 
 def whole_number(argument: str, value: Any, lowest: int, highest: int) -> int:

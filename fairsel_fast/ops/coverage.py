@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from fairsel_fast.common.errors import ArgumentError
 from fairsel_fast.ops import checks
 from fairsel_fast.ops.checks import MAX_ROWS, check_between, explain_refusal
 from fairsel_fast.ops.core import address, array, define_op, launch
@@ -62,9 +63,11 @@ class ScoredRows(NamedTuple):
         if (self.predictions is None) == (self.rule == "confidence"):
             raise ValueError("predictions go with the rule 'confidence', and with no other")
         if not math.isfinite(self.cut):
-            raise ValueError(f"cut must be finite, not {self.cut}")
+            raise ArgumentError("cut", f"must be finite, not {self.cut}")
         if self.rule == "probability_from_cut" and not 0 < self.cut < 1:
-            raise ValueError(f"cut must lie strictly between 0 and 1 for probs, not {self.cut}")
+            raise ArgumentError(
+                "cut", f"must lie strictly between 0 and 1 for probs, not {self.cut}"
+            )
         checks.check_between("num_classes", self.num_classes, 2, checks.MAX_CLASSES)
         checks.check_between("positive_class", self.positive_class, 0, self.num_classes - 1)
         checks.check_group_range(self.first_group, self.num_groups)

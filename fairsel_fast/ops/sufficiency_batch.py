@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from fairsel_fast.common.errors import RowError
 from fairsel_fast.ops import checks
 from fairsel_fast.ops.core import DTYPE_CODES, FLOAT_DTYPES, address
 
@@ -39,7 +40,7 @@ def check_probabilities(probs: Sequence[float]) -> None:
         return
     for group, prob in enumerate(probs):
         if not 0 <= prob < math.inf:
-            raise checks.RowError("group_probs", group, prob, "a probability")
+            raise RowError("group_probs", group, prob, "a probability")
     raise ValueError(f"group_probs must sum to 1, not {sum(probs):g}")
 
 

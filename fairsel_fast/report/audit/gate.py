@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+from fairsel_fast.common.errors import ArgumentError
 from fairsel_fast.inputs.columns import number
 from fairsel_fast.metrics.layout import Layout
 from fairsel_fast.metrics.result import Result
@@ -50,7 +51,7 @@ class Gate(Result):
 
 def checked_limit(limit: float, name: str = "fail_above") -> float:
     if not 0 <= (limit := number(name, limit)) <= 1:
-        raise ValueError(f"{name} must be from 0 to 1, such as 0.02, not {limit}")
+        raise ArgumentError(name, f"must be from 0 to 1, such as 0.02, not {limit}")
     return limit
 
 
@@ -59,7 +60,9 @@ def checked_limits(fail_on: Mapping[str, float]) -> dict[str, float]:
         raise TypeError(f"fail_on must map figures to limits, as {{'fpr': 0.05}}, not {fail_on!r}")
     for figure in fail_on:
         if figure not in MEANINGS:
-            raise ValueError(f"fail_on must name one of {', '.join(MEANINGS)}, not {figure!r}")
+            raise ArgumentError(
+                "fail_on", f"must name one of {', '.join(MEANINGS)}, not {figure!r}"
+            )
     return {figure: checked_limit(limit, "fail_on") for figure, limit in fail_on.items()}
 
 
@@ -99,7 +102,7 @@ def _gap(summary: AuditFigures, limit: float) -> Check:
     if summary.shuffles_refused:
         return True, "with these weights the gap cannot be tested, so only each group is judged"
     if (excess := areas.excess_gap) is None or areas.p_value is None:
-        raise ValueError("permutations must be at least 1 to gate on the excess over chance")
+        raise ArgumentError("permutations", "must be at least 1 to gate on the excess over chance")
     if gap_has_no_power(summary):
         return True, "the gap cannot be tested, so only each group is judged"
     subject = f"the gap's excess over chance, {signed(excess)},"

@@ -1,6 +1,6 @@
 """A file of predictions, as the arguments of any metric, with errors that point into the file."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
 from pathlib import Path
@@ -10,10 +10,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from fairsel_fast.common.errors import RowError, as_keyword
 from fairsel_fast.inputs.columns import as_tensor
 from fairsel_fast.inputs.identities import Members
 from fairsel_fast.inputs.scores import KINDS
-from fairsel_fast.metrics import CoverageAreas, NamedGroups, RowError, coverage_areas
+from fairsel_fast.metrics import CoverageAreas, NamedGroups, coverage_areas
 from fairsel_fast.tables.header import matching, name_key, title_of
 from fairsel_fast.tables.names import names_differ
 from fairsel_fast.tables.predictions.grouping import (
@@ -161,22 +162,26 @@ class Predictions:
             return coverage_areas(**arguments, min_count=min_count, positive_class=positive_class)
 
     @contextmanager
-    def errors_in_file_terms(self) -> Iterator[None]:
-        """Turns a metric's RowError into a ValueError that names the file, row and column."""
+    def errors_in_file_terms(self, spell: Callable[[str], str] = as_keyword) -> Iterator[None]:
+        """Turns a metric's RowError into a ValueError that names the file, row and column.
+
+        `spell` writes the keywords that its advice names.
+        """
         try:
             yield
         except RowError as error:
+            expected = error.expected_with(spell)
             if error.argument not in self._origins:
                 place = f"{self.path}, {self._table.locate(error.row)}"
                 raise ValueError(
                     f"{place}: found {error.value!r} among the {error.argument}; "
-                    f"expected {error.expected}"
+                    f"expected {expected}"
                 ) from error
             table, names = self._origins[error.argument]
             row = np.atleast_1d(self.arguments[error.argument][error.row])
             culprit = int((np.isnan(row) | (row == error.value)).argmax())
             column = names[min(culprit, len(names) - 1)]  # One column may hold lists.
-            raise table.cell_error(column, error.row, error.expected) from error
+            raise table.cell_error(column, error.row, expected) from error
 
     def against(self, path: Path | None = None, scores: Scores | None = None) -> "Predictions":
         """The same rows, in this order, with another model's scores.

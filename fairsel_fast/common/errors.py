@@ -1,0 +1,52 @@
+"""Errors that keep their keywords apart from their text, so that a command can name its flags."""
+
+from collections.abc import Callable
+from string import Formatter
+from typing import Any
+
+
+class ArgumentError(ValueError):
+    """A bad setting. `problem` follows the keyword, as in "must be finite"."""
+
+    def __init__(self, argument: str, problem: str) -> None:
+        super().__init__(argument, problem)
+        self.argument = argument
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return f"{self.argument} {self.problem}"
+
+
+def as_keyword(keyword: str) -> str:
+    return f"{keyword}="
+
+
+class RowError(ValueError):
+    """A bad value, with the argument that holds it and its first row, counted from 0.
+
+    `advice` names keywords in braces, as in "logits go in {logits}".
+    """
+
+    def __init__(
+        self, argument: str, row: int, value: Any, expected: str, advice: str = ""
+    ) -> None:
+        super().__init__(argument, row, value, expected, advice)
+        self.argument = argument
+        self.row = row
+        self.value = value
+        self._expected = expected
+        self._advice = advice
+
+    @property
+    def expected(self) -> str:
+        return self.expected_with(as_keyword)
+
+    def expected_with(self, spell: Callable[[str], str]) -> str:
+        """What was expected, and any advice, with each keyword as `spell` writes it."""
+        parts = Formatter().parse(self._advice)
+        advice = "".join(text + (spell(name) if name else "") for text, name, *_ in parts)
+        return f"{self._expected}; {advice}" if advice else self._expected
+
+    def __str__(self) -> str:
+        found = "a missing value" if self.value is None else repr(self.value)
+        return f"{self.argument} has {found} at row {self.row}; expected {self.expected}"
