@@ -23,9 +23,13 @@ include_directories(csrc)
 # Neither -fno flag changes a result; they let the compiler vectorise loops that compare floats.
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-fopenmp-simd;-fno-math-errno;-fno-trapping-math>")
+# `omp simd` is a hint here, and Clang warns wherever it declines one.
+add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,Clang,AppleClang>:-Wno-pass-failed>")
 
 file(GLOB cpu_sources CONFIGURE_DEPENDS csrc/cpu/*.cpp)
 pybind11_add_module(_fairsel_core csrc/module.cpp ${cpu_sources})
+# The bindings hold no loop, and are the slowest file to optimise.
+set_source_files_properties(csrc/module.cpp PROPERTIES COMPILE_OPTIONS -O1)
 if(OpenMP_CXX_FOUND)
   target_link_libraries(_fairsel_core PRIVATE OpenMP::OpenMP_CXX)
 else()

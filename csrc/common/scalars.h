@@ -9,8 +9,6 @@
 // functions were emitted as a symbol, the linker could keep the AVX-512 copy for every caller. So
 // each is FAIRSEL_INLINE, and neither they nor cpu/isa/ use a function from namespace std.
 #ifdef __CUDACC__
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
 #define FAIRSEL_INLINE __host__ __device__ __forceinline__
 #else
 #define FAIRSEL_INLINE inline __attribute__((always_inline))
@@ -56,12 +54,16 @@ FAIRSEL_INLINE To bit_cast(From from) {
 }
 
 // widen() converts exactly to the type that arithmetic is done in: float, or double for double.
+// On the GPU, it and narrow() name the instruction. CUDA's 16-bit headers would slow the build of
+// every file, and before 12.2 they lack some functions for sm_75.
 FAIRSEL_INLINE double widen(double value) { return value; }
 FAIRSEL_INLINE float widen(float value) { return value; }
 FAIRSEL_INLINE float widen(BFloat16 value) { return bit_cast<float>(uint32_t{value.bits} << 16); }
 FAIRSEL_INLINE float widen(Float16 value) {
 #ifdef __CUDA_ARCH__
-  return __half2float(__ushort_as_half(value.bits));
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value.bits));
+  return wide;
 #else
   const uint32_t magnitude = value.bits & 0x7fffu;
   const uint32_t subnormal = bit_cast<uint32_t>(static_cast<int32_t>(magnitude) * 0x1p-24f);
@@ -78,8 +80,8 @@ using RealOf = decltype(widen(T{}));
 FAIRSEL_INLINE void narrow(double value, double& out) { out = value; }
 FAIRSEL_INLINE void narrow(float value, float& out) { out = value; }
 FAIRSEL_INLINE void narrow(float value, BFloat16& out) {
-#ifdef __CUDA_ARCH__
-  out.bits = __bfloat16_as_ushort(__float2bfloat16_rn(value));
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(out.bits) : "f"(value));
 #else
   const uint32_t bits = bit_cast<uint32_t>(value);
   out.bits = value != value ? 0x7fc0u : (bits + 0x7fffu + (bits >> 16 & 1)) >> 16;
@@ -87,7 +89,7 @@ FAIRSEL_INLINE void narrow(float value, BFloat16& out) {
 }
 FAIRSEL_INLINE void narrow(float value, Float16& out) {
 #ifdef __CUDA_ARCH__
-  out.bits = __half_as_ushort(__float2half_rn(value));
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(out.bits) : "f"(value));
 #else
   const uint32_t bits = bit_cast<uint32_t>(value), magnitude = bits & 0x7fffffffu;
   // The last place of 0.5f is that of a subnormal half, so this addition does the rounding.

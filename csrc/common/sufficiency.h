@@ -72,10 +72,10 @@ FAIRSEL_INLINE RowIds read_ids(const SufficiencyBatch& batch, int64_t row) {
   const int64_t own = batch.groups[row], label = batch.labels[row];
   const int64_t other = batch.exact() ? 0 : batch.other_groups[row];
   if (own == batch.ignore_index) return {RowState::kIgnored, 0, 0, 0};
-  if (!(in_range(own, batch.num_groups) & in_range(other, batch.num_groups) &
-        in_range(label, greater<int64_t>(batch.classes, 2)))) {
-    return {RowState::kBad, 0, 0, 0};
-  }
+  const bool own_fits = in_range(own, batch.num_groups);
+  const bool other_fits = in_range(other, batch.num_groups);
+  const bool label_fits = in_range(label, greater<int64_t>(batch.classes, 2));
+  if (!(own_fits & other_fits & label_fits)) return {RowState::kBad, 0, 0, 0};
   return {RowState::kKept, static_cast<int32_t>(label), static_cast<int32_t>(own),
           static_cast<int32_t>(other)};
 }

@@ -1,4 +1,5 @@
-// Parallel loops on OpenMP, whose pool torch shares. A task must not throw.
+// Parallel loops on OpenMP. A task must not throw.
+// With GCC they share the threads of torch's libgomp. Clang links libomp, which starts its own.
 #pragma once
 
 #ifdef _OPENMP
