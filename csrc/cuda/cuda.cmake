@@ -28,14 +28,12 @@ if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.0)
     "Point CUDA_HOME at a newer toolkit, or set FAIRSEL_CUDA=OFF.")
 endif()
 
-# Machine code for each family (8.6 and 8.9 run that of 8.0), and PTX for cards yet to come.
 if(chosen_architectures)
   set(architectures ${CMAKE_CUDA_ARCHITECTURES})
-elseif(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.8)
-  set(architectures 75-real 80-real 90)
 else()
-  set(architectures 75-real 80-real 90-real 100-real 120)
+  include(${CMAKE_CURRENT_LIST_DIR}/architectures.cmake)
 endif()
+message(STATUS "CUDA architectures: ${architectures}. CUDAARCHS chooses others.")
 
 file(GLOB cuda_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.cu)
 target_sources(_fairsel_core PRIVATE ${cuda_sources})
