@@ -12,4 +12,12 @@ def info(as_json: JsonFlag = False) -> None:
     if as_json:
         print_json(facts)
     else:
-        show(pairs(facts))
+        show(pairs({name: _in_words(value) for name, value in facts.items()}))
+
+
+def _in_words(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, list):
+        value = ", ".join(value)
+    return str(value or "none")
