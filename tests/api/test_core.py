@@ -16,6 +16,7 @@ from generated import predictions
 import fairsel_fast as fs
 from fairsel_fast.ops import core
 
+OPS = torch.ops.fairsel_fast
 SOURCES = Path(__file__).parents[2] / "csrc"
 
 
@@ -48,25 +49,39 @@ def figures_of(labels, groups, logits):
     """Something from each kernel."""
     areas = fs.coverage_areas(labels, groups, logits=logits, resamples=9, permutations=9)
     labels, groups, logits = map(torch.as_tensor, (labels, groups, logits))
-    features = logits.view(-1, 100).clone().requires_grad_()
+    features = logits.view(-1, 100)
     heads = torch.arange(300.0).view(3, 1, 100) / 300, torch.zeros(3, 1)
     ids = labels[: len(features)], groups[: len(features)]
-    fs.sufficiency_loss(features, *heads, *ids, group_probs=[0.2, 0.3, 0.5]).backward()
+    probs = torch.tensor([0.2, 0.3, 0.5])
+    penalty = fs.sufficiency_loss(features, *heads, *ids, group_probs=probs)
+    # Not backward(): once any earlier test has started autograd's threads, it refuses to run in a
+    # forked child.
+    batch = features, *heads, *ids, None, probs, -100, "mean", False
+    gradients = OPS.sufficiency_backward(*batch, *OPS.sufficiency(*batch), True, True)
     gap = fs.score_gaps(labels, groups, logits=logits).sufficiency
     return (
         areas.accuracy_area,
         areas.intervals["accuracy"],
         areas.null_gap,
         gap,
-        features.grad[0].tolist(),
+        penalty.item(),
+        gradients[0][0].tolist(),
     )
 
 
 def test_python_threads_do_not_disturb_each_other():
+    def run(columns):
+        labels, groups, logits = columns
+        features = logits.view(-1, 100).clone().requires_grad_()
+        heads = torch.arange(300.0).view(3, 1, 100) / 300, torch.zeros(3, 1)
+        ids = labels[: len(features)], groups[: len(features)]
+        fs.sufficiency_loss(features, *heads, *ids, group_probs=[0.2, 0.3, 0.5]).backward()
+        return figures_of(*columns), features.grad[0].tolist()
+
     inputs = [predictions(60_000) for _ in range(6)]
     with ThreadPoolExecutor(3) as threads:
-        found = list(threads.map(figures_of, *zip(*inputs, strict=True)))
-    assert found == [figures_of(*columns) for columns in inputs]
+        found = list(threads.map(run, inputs))
+    assert found == list(map(run, inputs))
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

@@ -51,8 +51,10 @@ def test_the_other_ways_narrow_it_too(method, changes, share):
 def test_adult_with_the_defaults():
     areas = train(make_settings("adult")).test.areas
     assert (areas.rows, areas.groups, areas.undefined_groups) == (15_060, ["Female", "Male"], [])
-    assert areas.accuracy_area >= 0.93
-    assert areas.precision_gap_area < 0.045
+    # Over seeds the areas are 0.955 ± 0.001 and 0.042 ± 0.010, and ERM's 0.948 and 0.060. So one
+    # run shows a gain in accuracy and in positives, but only that the gap is not wide.
+    assert areas.accuracy_area > 0.951
+    assert areas.precision_gap_area < 0.08
     assert areas.group_predicted_positives.min() > 200
 
 
