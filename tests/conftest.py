@@ -22,6 +22,15 @@ settings.load_profile("seeded")
 
 GPU_REQUIRED = os.environ.get("FAIRSEL_REQUIRE_GPU") == "1"
 
+# Parallel workers take these files first, or one would be left with a long file at the end.
+SLOWEST = ("cuda_on_host", "several_ranks", "training_results", "cli_compare", "cluster", "fams")
+
+
+def pytest_collection_modifyitems(items):
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        slowest = {f"test_{name}" for name in SLOWEST}
+        items.sort(key=lambda item: item.path.stem not in slowest)
+
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and (problem := fs.backend_info()["cuda_problem"]):

@@ -33,37 +33,41 @@ def decide_among_classes(kind, scores):
 
 
 def coverage(labels, groups, predictions, rank, min_count=1, positive_class=1, unknown_group=None):
-    """Tries every threshold in turn. Returns the areas, and the curves at every threshold."""
+    """Tries every threshold on every row. Returns the areas, and the whole curves."""
     labels, groups, predictions = (np.asarray(c).astype(int) for c in (labels, groups, predictions))
     every_name, index = np.unique(groups, return_inverse=True)
     known = every_name != unknown_group
     right, positive = predictions == labels, predictions == positive_class
 
-    def by_group(chosen):
-        return np.bincount(index[chosen], minlength=len(every_name))[known]
+    # Each table has a line for each threshold, highest first, and a column for each row.
+    thresholds = np.unique(rank)[::-1, None]
+    accepted, entering = rank >= thresholds, rank == thresholds
+    members = [index == group for group in np.flatnonzero(known)]
 
-    group_rows, steps = by_group(slice(None)), []
+    def count(table, chosen):
+        return np.count_nonzero(table.compress(chosen, axis=1), axis=1)
+
+    def by_group(table, chosen=True):
+        counts = [count(table, chosen & member) for member in members]
+        return np.array(counts, int).reshape(len(members), len(thresholds))
+
+    group_accepted, positives = by_group(accepted), by_group(accepted, positive)
+    group_rows, total = group_accepted[:, -1:], np.count_nonzero(accepted, axis=1)
     with np.errstate(invalid="ignore"):
-        for threshold in np.unique(rank)[::-1]:
-            accepted, entering = rank >= threshold, rank == threshold
-            group_accepted, positives = by_group(accepted), by_group(accepted & positive)
-            precision = by_group(accepted & positive & right) / positives
-            steps.append(
-                {
-                    "row": entering.argmax(),
-                    "weight": entering.mean(),
-                    "group_weight": by_group(entering) / group_rows,
-                    "accepted": accepted.sum(),
-                    "coverage": accepted.mean(),
-                    "accuracy": right[accepted].mean(),
-                    "group_accepted": group_accepted,
-                    "group_coverage": group_accepted / group_rows,
-                    "group_accuracy": by_group(accepted & right) / group_accepted,
-                    "group_predicted_positives": positives,
-                    "group_precision": np.where(positives >= min_count, precision, np.nan),
-                }
-            )
-    curves = {name: np.array([step[name] for step in steps]).T for name in steps[0]}
+        precision = by_group(accepted, positive & right) / positives
+        curves = {
+            "row": entering.argmax(1),
+            "weight": np.count_nonzero(entering, axis=1) / len(labels),
+            "group_weight": by_group(entering) / group_rows,
+            "accepted": total,
+            "coverage": total / len(labels),
+            "accuracy": count(accepted, right) / total,
+            "group_accepted": group_accepted,
+            "group_coverage": group_accepted / group_rows,
+            "group_accuracy": by_group(accepted, right) / group_accepted,
+            "group_predicted_positives": positives,
+            "group_precision": np.where(positives >= min_count, precision, np.nan),
+        }
 
     weight, defined = curves["weight"], ~np.isnan(curves["group_precision"])
     has_gap = np.flatnonzero(defined.sum(0) >= 2)

@@ -8,7 +8,9 @@ from filelock import FileLock
 @pytest.fixture(scope="session")
 def stand_in(tmp_path_factory):
     if not (runtime("libasan.so") and runtime("libubsan.so")):
-        pytest.skip("needs Linux and g++, with its address and undefined-behaviour sanitizers")
+        # Without a GPU nothing else runs the CUDA kernels, so CI may not pass without this.
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up("needs Linux and g++, with its address and undefined-behaviour sanitizers")
     # Parallel workers share one build, in the folder above their own.
     base = tmp_path_factory.getbasetemp()
     folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "stand_in"
