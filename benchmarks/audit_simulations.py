@@ -92,12 +92,14 @@ def false_harms(make: Callable[[], Rows], _: int) -> Outcomes:
     return {"names a harm": bool(fs.Audit(**make()).harms())}
 
 
-def false_falls(make: Callable[[], Rows], _: int) -> Outcomes:
+def false_declines(make: Callable[[], Rows], _: int) -> Outcomes:
     """Confidence is made noise, shared within a cluster, so no group truly gets worse."""
     rows = make()
     ids = torch.arange(len(rows["labels"])) // 5
     rows["logits"] = rows["logits"].sign() * torch.rand(len(ids))[ids]
-    return {"a group falls": any(fall.p_value <= ALPHA for fall in fs.Audit(**rows).falls())}
+    return {
+        "a group declines": any(decline.p_value <= ALPHA for decline in fs.Audit(**rows).declines())
+    }
 
 
 def intervals_cover(make: Callable[[], Rows], seed: int) -> Outcomes:
@@ -159,8 +161,8 @@ STUDIES: dict[str, tuple[Callable[[Any, int], Outcomes], Callable[[], Rows] | No
     "patients: 40 of 100 rows": (false_alarms, partial(patients, 40, 100, 2, 0.5)),
     "patients: 12 of 400 rows": (false_alarms, partial(patients, 12, 400, 2, 0.1)),
     "patients: groups within": (false_alarms, partial(patients, 500, 10, 3, 0.8, by_row=True)),
-    "falls: patients, ignored": (false_falls, lambda: ignoring_clusters(FIVE_ROWS())),
-    "falls: patients": (false_falls, FIVE_ROWS),
+    "declines: patients, ignored": (false_declines, lambda: ignoring_clusters(FIVE_ROWS())),
+    "declines: patients": (false_declines, FIVE_ROWS),
     "intervals: 500 rows": (intervals_cover, partial(even, 500, 2)),
     "intervals: 5,000 rows": (intervals_cover, partial(even, 5000, 2)),
     "intervals: 120,000 rows": (intervals_cover, partial(even, 120_000, 2)),

@@ -25,8 +25,8 @@ from fairsel_fast.metrics.gap_variants import (
 from fairsel_fast.metrics.margins import Margins, margins
 from fairsel_fast.metrics.ranked import Ranked
 from fairsel_fast.metrics.risk import RiskAreas, risk_areas, risk_sums
+from fairsel_fast.metrics.uncertainty.declines import Decline, clearest_declines
 from fairsel_fast.metrics.uncertainty.difference import ModelDifference, difference
-from fairsel_fast.metrics.uncertainty.falls import Fall, clearest_falls
 from fairsel_fast.metrics.uncertainty.harms import Disparities, Harm, disparities, seldom_flagged
 from fairsel_fast.metrics.uncertainty.shares import split
 from fairsel_fast.ops.checks import MAX_ROWS, whole_number
@@ -149,13 +149,13 @@ class Audit:
         """Every comparison behind :meth:`harms`, and which of them cannot be tested."""
         return disparities(self._inputs, _checked_coverage(coverage), checked_level(level))
 
-    def falls(self, points: int = 10) -> list[Fall]:
+    def declines(self, points: int = 10) -> list[Decline]:
         """For each group that gets worse at one of these points of coverage, the clearest case."""
         ranked, curves = self._ranked, self.curves(points)
         if ranked.weights is not None or ranked.clusters is None:
-            return clearest_falls(curves, tested=ranked.weights is None)
+            return clearest_declines(curves, tested=ranked.weights is None)
         by_cluster = count_at_points(self._inputs, points, for_intervals=True).by_cluster
-        return clearest_falls(curves, by_cluster=by_cluster)
+        return clearest_declines(curves, by_cluster=by_cluster)
 
     def seldom_flagged(self, level: float = 0.95) -> list[GroupName]:
         """The groups that have no precision, though at the other rows' rate of flags they would."""

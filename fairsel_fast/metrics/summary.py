@@ -18,15 +18,15 @@ from fairsel_fast.metrics.decisions import DecisionCounts, groups_divide_labels
 from fairsel_fast.metrics.gap_variants import OwnCoverageGap, SteadyGap
 from fairsel_fast.metrics.result import json_value
 from fairsel_fast.metrics.risk import RiskAreas
+from fairsel_fast.metrics.uncertainty.declines import Decline
 from fairsel_fast.metrics.uncertainty.difference import ModelDifference
 from fairsel_fast.metrics.uncertainty.draws import default_draws
-from fairsel_fast.metrics.uncertainty.falls import Fall
 from fairsel_fast.metrics.uncertainty.harms import Disparities, Harm
 from fairsel_fast.metrics.uncertainty.permutation import UnshuffledWeights
 
 __all__ = ["AuditFigures", "Rival", "default_draws", "measure"]
 
-FALL_POINTS = 10
+DECLINE_POINTS = 10
 FINEST_COVERAGE = 10_000
 
 
@@ -47,8 +47,8 @@ class AuditFigures:
     risk: RiskAreas
     own_coverage: OwnCoverageGap
     bias_aucs: BiasAUCs | None
-    falls: list[Fall]
-    least_coverage: float  # The lowest at which falls were looked for.
+    declines: list[Decline]
+    least_coverage: float  # The lowest at which declines were looked for.
     full: OperatingPoint  # With nothing deferred, as is the next.
     full_decisions: DecisionCounts
     point: OperatingPoint  # At the coverage that was asked for, as is the next.
@@ -76,6 +76,11 @@ class AuditFigures:
         return abs(gap - steady) > max(0.01, min(gap, steady) / 4)
 
     @property
+    def falls(self) -> list[Decline]:
+        """The declines, by the name that they have in JSON."""
+        return self.declines
+
+    @property
     def alpha(self) -> float:
         return round(1 - self.level, 12)
 
@@ -95,7 +100,7 @@ class AuditFigures:
     @cached_property
     def falling_groups(self) -> list[GroupName]:
         """Whose accuracy or precision falls with coverage by more than chance."""
-        return [fall.group for fall in self.falls if fall.p_value <= self.alpha]
+        return [decline.group for decline in self.declines if decline.p_value <= self.alpha]
 
     @cached_property
     def worst_first(self) -> list[int]:
@@ -138,7 +143,7 @@ class AuditFigures:
             "steady_gap": self.steady_gap.to_dict() | {"gap_is_fragile": self.gap_is_fragile},
             "hurt_groups": self.hurt_groups if self.areas.permutations else None,
             "falling_groups": None if self.is_weighted else self.falling_groups,
-            "falls": self.falls,
+            "falls": self.declines,
             "risk_areas": self.risk,
             "own_coverage": self.own_coverage,
             "bias_aucs": self.bias_aucs,
@@ -188,7 +193,7 @@ def measure(
 
     # Coverage k / n is point k of a curve with n points.
     coverage = Fraction(at_coverage).limit_denominator(FINEST_COVERAGE)
-    points = math.lcm(coverage.denominator, FALL_POINTS)
+    points = math.lcm(coverage.denominator, DECLINE_POINTS)
     risk = audit.risk_areas(convention)
     curves = audit.curves(points)
     decisions = audit.decisions(float(coverage))
@@ -214,8 +219,8 @@ def measure(
         risk=risk,
         own_coverage=audit.own_coverage_gap(),
         bias_aucs=audit.bias_aucs() if audit.has_aucs else None,
-        falls=audit.falls(FALL_POINTS),
-        least_coverage=float(curves.coverage[points // FALL_POINTS - 1]),
+        declines=audit.declines(DECLINE_POINTS),
+        least_coverage=float(curves.coverage[points // DECLINE_POINTS - 1]),
         full=operating_point(curves, -1),
         full_decisions=audit.decisions(1),
         point=operating_point(curves, int(coverage * points) - 1),

@@ -134,11 +134,11 @@ def test_clusters_reach_every_test_and_interval():
     assert failures["ignored"].min() >= 5 and failures["ignored"].sum() >= 50
 
 
-def test_a_fall_that_one_patient_makes_is_not_beyond_chance():
+def test_a_decline_that_one_patient_makes_is_not_beyond_chance():
     logits = np.arange(1.0, 401)
     labels = (logits <= 380) & (logits % 10 > 0)  # The 20 surest rows are wrong.
     plain, clustered = (
-        fs.Audit(labels, [0] * 400, logits=logits, clusters=x).falls()[0].p_value
+        fs.Audit(labels, [0] * 400, logits=logits, clusters=x).declines()[0].p_value
         for x in (None, np.arange(400) // 20)
     )
     assert plain < 1e-6 and clustered > 0.05

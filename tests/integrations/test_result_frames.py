@@ -10,7 +10,7 @@ from rich.cells import cell_len
 import fairsel_fast as fs
 from fairsel_fast.metrics.curves import operating_point
 from fairsel_fast.metrics.result import Result, json_value
-from fairsel_fast.metrics.uncertainty.falls import Fall
+from fairsel_fast.metrics.uncertainty.declines import Decline
 
 NAMES = ["\x1b[2J\n", "<b>$1 & $2</b>", "日本"]
 rng = np.random.default_rng(0)
@@ -122,7 +122,7 @@ def test_a_frame_is_a_copy(found):
 
 @pytest.mark.parametrize("rows", [slice(None), slice(1), slice(0)])
 def test_every_result_prints_without_pandas_and_names_stay_text(rows, monkeypatch):
-    every = [*results(rows).values(), Fall(NAMES[1], "accuracy", 0.9, 0.5, 0.1, 20, 1e-9)]
+    every = [*results(rows).values(), Decline(NAMES[1], "accuracy", 0.9, 0.5, 0.1, 20, 1e-9)]
     assert all(len(result.to_frame().columns) for result in every)
     monkeypatch.setitem(sys.modules, "pandas", None)
     for result in every:

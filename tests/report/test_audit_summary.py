@@ -7,7 +7,7 @@ import pytest
 
 from fairsel_fast import Audit, intersect
 from fairsel_fast.metrics.summary import default_draws
-from fairsel_fast.metrics.uncertainty.falls import clearest_falls
+from fairsel_fast.metrics.uncertainty.declines import clearest_declines
 from fairsel_fast.report.audit.summary import summarize
 
 
@@ -44,27 +44,27 @@ def test_the_figures_at_a_coverage_are_those_of_the_surest_rows(coverage, kept):
         assert agnostic == pytest.approx(kept_right / (kept_right + kept_wrong), rel=1e-12)
 
 
-def test_a_fall_has_the_hypergeometric_p_value_times_the_comparisons():
+def test_a_decline_has_the_hypergeometric_p_value_times_the_comparisons():
     # The surer 10 of 20 rows hold 8 of the 9 errors. Nothing is predicted positive.
     y = [1] * 8 + [0] * 11 + [1]
-    (fall,) = clearest_falls(Audit(y, ["a"] * 20, logits=np.arange(-20.0, 0)).curves(2))
+    (decline,) = clearest_declines(Audit(y, ["a"] * 20, logits=np.arange(-20.0, 0)).curves(2))
     tail = sum(math.comb(9, k) * math.comb(11, 10 - k) for k in (8, 9)) / math.comb(20, 10)
-    assert (fall.figure, fall.coverage, fall.rows) == ("accuracy", 0.5, 10)
-    assert (fall.full, fall.value, fall.p_value) == pytest.approx((0.55, 0.2, tail))
+    assert (decline.figure, decline.coverage, decline.rows) == ("accuracy", 0.5, 10)
+    assert (decline.full, decline.value, decline.p_value) == pytest.approx((0.55, 0.2, tail))
 
     twice = Audit(y * 2, ["a"] * 20 + ["b"] * 20, logits=np.tile(np.arange(-20.0, 0), 2))
-    assert [each.p_value for each in clearest_falls(twice.curves(2))] == pytest.approx(
+    assert [each.p_value for each in clearest_declines(twice.curves(2))] == pytest.approx(
         [2 * tail] * 2
     )
 
 
-def test_confidence_that_is_noise_seldom_gives_a_fall_beyond_chance():
+def test_confidence_that_is_noise_seldom_gives_a_decline_beyond_chance():
     rng, alarms = np.random.default_rng(0), 0
     for _ in range(200):
         z = rng.normal(size=1000)
         y = (z > 0) == (rng.random(1000) < 0.7)
-        falls = clearest_falls(Audit(y, rng.integers(5, size=1000), logits=z).curves(10))
-        alarms += any(fall.p_value <= 0.05 for fall in falls)
+        declines = clearest_declines(Audit(y, rng.integers(5, size=1000), logits=z).curves(10))
+        alarms += any(decline.p_value <= 0.05 for decline in declines)
     assert alarms <= 10
 
 
@@ -84,7 +84,7 @@ def test_a_fair_model_is_neither_accused_nor_declared_fair():
     assert "no proof" in finding(summary, "gap").detail
 
 
-def test_weighted_falls_are_not_called_tested():
+def test_weighted_declines_are_not_called_tested():
     y, g, z = generated(backfires=True)
     summary = summary_of(y, g, z, weights=np.full(len(y), 1000))
     assert finding(summary, "falling").kind == "observed"

@@ -196,8 +196,8 @@ def _correlation(by_cluster: Tensor, clusters: Array) -> Array:
     whole = by_cluster.sum(1)
     errors = by_cluster[:, 0] - whole * (by_cluster[:, 0].sum(1) / whole.sum(1))[:, None]
     found = (errors / errors.norm(dim=1, keepdim=True)).prod(0).sum(0).nan_to_num().cpu().numpy()
-    doubt = 3 / np.sqrt(np.fmax(clusters - 3, 1e-9))
-    least: Array = np.tanh(np.arctanh(found.clip(0, 0.99)) - doubt).clip(0)
+    margin = 3 / np.sqrt(np.fmax(clusters - 3, 1e-9))
+    least: Array = np.tanh(np.arctanh(found.clip(0, 0.99)) - margin).clip(0)
     return np.where(found > 0, least, found)
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from fairsel_fast.common.wording import counted, figure, percent, share
 from fairsel_fast.metrics.summary import AuditFigures
-from fairsel_fast.metrics.uncertainty.falls import Fall
+from fairsel_fast.metrics.uncertainty.declines import Decline
 from fairsel_fast.report.audit import verdict
 from fairsel_fast.report.audit.phrases import (
     Quote,
@@ -116,36 +116,38 @@ def trailing(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
 
 
 def falling(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
-    def evidence(fall: Fall) -> str:
-        rows = counted(fall.rows, "row" if fall.figure == "accuracy" else "predicted positive")
-        p = "" if math.isnan(fall.p_value) else f", {p_is(fall.p_value)}"
+    def evidence(decline: Decline) -> str:
+        rows = counted(
+            decline.rows, "row" if decline.figure == "accuracy" else "predicted positive"
+        )
+        p = "" if math.isnan(decline.p_value) else f", {p_is(decline.p_value)}"
         return (
-            f"for {quote(fall.group)}, {fall.figure} goes from {share(fall.full)} at full coverage "
-            f"to {share(fall.value)} at {coverage(fall.coverage)} ({rows}{p})"
+            f"for {quote(decline.group)}, {decline.figure} goes from {share(decline.full)} at full "
+            f"coverage to {share(decline.value)} at {coverage(decline.coverage)} ({rows}{p})"
         )
 
-    falls, falling = summary.falls, summary.falling_groups
+    declines, falling = summary.declines, summary.falling_groups
     end = ", but it widens a harm." if verdict.abstaining_widens_a_harm(summary) else "."
     if summary.least_coverage == 1:
         detail = "No threshold that accepts a tenth of the rows defers any."
         yield Finding("falling", CAUTION, "The rows are too closely tied to abstain on.", detail)
     elif falling:
-        each = "; ".join(map(evidence, falls[: min(len(falling), 2)]))
+        each = "; ".join(map(evidence, declines[: min(len(falling), 2)]))
         verb = "gets" if len(falling) == 1 else "get"
         headline = sentence(f"{names(falling, quote)} {verb} worse as coverage falls.")
         yield Finding("falling", BEYOND_CHANCE, headline, f"Abstention backfires: {each}.")
     elif len(summary.areas.groups) > 1 and not verdict.can_test(summary, "error"):
         headline = "Whether abstaining backfires cannot be tested."
         yield Finding("falling", CAUTION, headline, "There are too few rows.")
-    elif falls and summary.is_weighted:
-        headline = f"Abstention may backfire for {quote(falls[0].group)}."
+    elif declines and summary.is_weighted:
+        headline = f"Abstention may backfire for {quote(declines[0].group)}."
         headline += " With weights, that cannot be tested."
-        detail = f"The clearest fall: {evidence(falls[0])}."
+        detail = f"The clearest decline: {evidence(declines[0])}."
         yield Finding("falling", OBSERVED, headline, detail)
-    elif falls:
+    elif declines:
         headline = f"Abstaining was not shown to lower any group's accuracy or precision{end}"
         yield Finding(
-            "falling", WITHIN_CHANCE, headline, f"The clearest fall: {evidence(falls[0])}."
+            "falling", WITHIN_CHANCE, headline, f"The clearest decline: {evidence(declines[0])}."
         )
     elif summary.areas.groups:
         yield Finding(

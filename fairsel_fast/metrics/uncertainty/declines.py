@@ -23,7 +23,7 @@ _ROUNDING = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
-class Fall(Result):
+class Decline(Result):
     group: GroupName
     figure: str
     full: float  # The figure at full coverage,
@@ -33,9 +33,9 @@ class Fall(Result):
     p_value: float  # Corrected for every group, figure and threshold. NaN if not tested.
 
 
-def clearest_falls(
+def clearest_declines(
     curves: CoverageCurves, *, tested: bool = True, by_cluster: Tensor | None = None
-) -> list[Fall]:
+) -> list[Decline]:
     """One for each group that is anywhere below its figure at full coverage, the clearest first.
 
     The test counts rows, so `tested` must be False for curves of weighted rows. With clusters,
@@ -51,11 +51,11 @@ def clearest_falls(
     )
     full, all_rows = (np.broadcast_to(each[..., -1:], each.shape) for each in (shares, rows))
     compared = ~np.isnan(shares) & (rows < all_rows)
-    falls = compared & (shares < full - _ROUNDING)
+    declined = compared & (shares < full - _ROUNDING)
 
     with np.errstate(all="ignore"):
         error = np.sqrt(full * (1 - full) / rows * (all_rows - rows) / (all_rows - 1))
-        standard = np.where(falls, (full - shares) / error, -np.inf)
+        standard = np.where(declined, (full - shares) / error, -np.inf)
     effects = (
         np.ones_like(shares) if by_cluster is None else _design_effects(by_cluster)[..., distinct]
     )
@@ -69,12 +69,14 @@ def clearest_falls(
         exact = _fisher(shares[chosen], fewer, full[chosen], all_fewer)
         p_values[chosen] = np.minimum(exact * comparisons, 1)
 
-    found: dict[int, Fall] = {}
-    cells, coverages = np.argwhere(falls), curves.coverage.cpu().numpy()[distinct]
-    for group, figure, point in cells[np.lexsort((-standard[falls], p_values[falls]))].tolist():
+    found: dict[int, Decline] = {}
+    cells, coverages = np.argwhere(declined), curves.coverage.cpu().numpy()[distinct]
+    for group, figure, point in cells[
+        np.lexsort((-standard[declined], p_values[declined]))
+    ].tolist():
         if group not in found:
             at = group, figure, point
-            found[group] = Fall(
+            found[group] = Decline(
                 curves.groups[group],
                 FIGURES[figure],
                 float(full[at]),
@@ -87,7 +89,7 @@ def clearest_falls(
 
 
 def _design_effects(by_cluster: Tensor) -> Array:
-    """[groups, figures, points]: the variance of a fall over clusters, against that over rows."""
+    """[groups, figures, points]: a decline's variance over clusters, against that over rows."""
     effects = []
     for risk in RISK_OF.values():
         wrong, right = split(by_cluster[:, :, :-1], risk)
