@@ -15,6 +15,7 @@ import fairsel_fast as fs
 from fairsel_fast.decisions import candidates as candidates_module
 from fairsel_fast.decisions.candidates import separate_candidates, shared_candidates
 from fairsel_fast.decisions.scale import read_scored
+from fairsel_fast.inputs.scores import GivenScores
 
 CPU = torch.device("cpu")
 
@@ -121,9 +122,7 @@ def test_no_candidate_depends_on_a_row_that_it_accepts(kind):
     logits = rows(1000)[2]
 
     def read(logits):
-        arguments = dict(of_kind(kind, logits)[0])
-        predictions, cut = arguments.pop("predictions", None), arguments.pop("cut", None)
-        return read_scored(*arguments.popitem(), predictions, cut, 1, CPU)
+        return read_scored(GivenScores.of(of_kind(kind, logits)[0]), 1, CPU)
 
     scored = read(logits)
     for make in (shared_candidates, lambda scored: separate_candidates(scored, False)):
@@ -263,9 +262,7 @@ def test_in_simulation_certified_rules_keep_the_limit_and_others_do_not(study, n
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("size", [0, 30, 1500])
 def test_a_sort_by_torch_gives_the_same_candidates(kind, size, monkeypatch):
-    scores = of_kind(kind, rows(size)[2])[0]
-    name = next(iter(scores))
-    scored = read_scored(name, scores[name], scores.get("predictions"), scores.get("cut"), 1, CPU)
+    scored = read_scored(GivenScores.of(of_kind(kind, rows(size)[2])[0]), 1, CPU)
 
     def cutoffs():
         return shared_candidates(scored).cutoffs, separate_candidates(scored, False).cutoffs
