@@ -14,6 +14,7 @@ from fairsel_fast.cli.errors import errors_in_flags, keywords_as_flags
 from fairsel_fast.cli.flags import takes_flags
 from fairsel_fast.cli.output import JsonFlag, exit_on_bad_input, print_json, show, warn
 from fairsel_fast.cli.progress import reporting
+from fairsel_fast.cli.saved import AuditedRule
 from fairsel_fast.common.wording import listed
 
 if TYPE_CHECKING:
@@ -39,6 +40,9 @@ def audit(
     columns: Columns,
     against: Annotated[
         list[str] | None, _option(_RESULTS, "FILE|COL", "Another model's scores for these rows.")
+    ] = None,
+    rule: Annotated[
+        Path | None, _option(_MEASURED, "RULE.json", "Look for harm in a saved rule's decisions.")
     ] = None,
     report: Annotated[
         Path | None, _option(_RESULTS, "OUT.html", "Also write one self-contained page.")
@@ -124,6 +128,12 @@ def audit(
             checked_limit(fail_above)
         if report is not None:
             check_page_name(report)
+        deployed = None
+        if rule is not None:
+            clashes = {"--against": bool(against), "--at-coverage": at_coverage != 0.8}
+            deployed = AuditedRule.load(rule, clashes=clashes)
+            columns = deployed.columns(columns)
+            positive_class = deployed.positive_class(positive_class)
         predictions = columns.read(file)
         if _look_like_counts(predictions.weights) and (resamples, permutations) != (0, 0):
             warn(
@@ -140,6 +150,8 @@ def audit(
                 predictions, other, columns, against
             )
         summary = summarize(ours, **options)
+        if deployed is not None:
+            summary = deployed.applied_to(summary, predictions, settings)
         is_gated = fail_above is not None or bool(limits)
         gate = summary.gate(fail_above, fail_on=limits) if is_gated else None
         if report is not None:
@@ -226,7 +238,7 @@ def _next_step(context: typer.Context, summary: "AuditFigures", columns: Columns
     from fairsel_fast.report.audit.remedy import remedy_for
 
     given = context.params
-    if (remedy := remedy_for(summary)) is not None:
+    if given["rule"] is None and (remedy := remedy_for(summary)) is not None:
         purpose = str(remedy)
         words = ["threshold", *_typed(context, [field.name for field in fields(columns)])]
         words += ["--risk", remedy.risk, "--max-risk", f"{remedy.max_risk:g}"]

@@ -11,6 +11,7 @@ from fairsel_fast.cli.errors import errors_in_flags, flag_of, keywords_as_flags
 from fairsel_fast.cli.flags import takes_flags
 from fairsel_fast.cli.output import JsonFlag, exit_on_bad_input, print_json, show
 from fairsel_fast.cli.progress import reporting
+from fairsel_fast.cli.saved import columns_for
 from fairsel_fast.common.atomic import check_new_path
 
 if TYPE_CHECKING:
@@ -108,7 +109,7 @@ def threshold(
             result, report = chosen.to_dict(), rule_report(chosen)
         else:
             chosen = ThresholdRule.load(rule)
-            columns = _columns_for(chosen, columns)
+            columns = columns_for(chosen, columns)
             # What the saved file says of other rows would be taken for a finding about these.
             chosen = replace(chosen, counts=None, certificate=None, review=None)
             chosen = chosen if columns.label is None else _counted(chosen, file, columns, place)
@@ -166,23 +167,6 @@ def _choose(
     with keywords_as_flags(options), errors_in_flags(predictions):
         rule = choose(**predictions.arguments_on(device), **options)
     return replace(rule, columns=predictions.score_columns)
-
-
-def _columns_for(rule: "ThresholdRule", columns: IndependentColumns) -> IndependentColumns:
-    """The score flags that the user gave, or else those that the rule was made with."""
-    kind, named, saved = rule.scale.kind, columns.score_kinds(), rule.columns or {}
-    if named != [kind] and (named or rule.kind not in saved):
-        raise ValueError(
-            f"the rule is in units of {rule.kind}; name their column with --{kind.flag}"
-        )
-    filled: dict[str, Any] = {}
-    if not named:
-        filled[kind.flag] = list(saved[rule.kind]) if kind.has_odds else saved[rule.kind][0]
-    if columns.prediction is None and kind.companion and kind.companion in saved:
-        filled["prediction"] = saved[kind.companion][0]
-    if columns.cut is None and kind.needs_cut:
-        filled["cut"] = rule.cut
-    return replace(columns, **filled)
 
 
 def _counted(

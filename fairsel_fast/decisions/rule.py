@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fairsel_fast.decisions.certificate import Certificate
+from fairsel_fast.decisions.deployed import Deployed
 from fairsel_fast.decisions.review import Review
 from fairsel_fast.decisions.sample import read_sample
 from fairsel_fast.decisions.scale import Scale, Scored, read_scored
@@ -21,8 +22,10 @@ from fairsel_fast.inputs.identities import AnyGroups
 from fairsel_fast.inputs.scores import KINDS, GivenScores, ScoreArguments, given_kind, kind_named
 from fairsel_fast.metrics.decisions import DECISIONS, DecisionCounts
 from fairsel_fast.metrics.result import json_value
+from fairsel_fast.metrics.uncertainty.harms import Harm
 
 FORMAT, VERSION = "fairsel threshold rule", 1
+_SCORE_KEYWORDS = ScoreArguments.__optional_keys__
 
 
 @dataclass(frozen=True)
@@ -123,6 +126,17 @@ class ThresholdRule:
         rows = self.read(**scores)
         sample = read_sample(rows, labels, groups, weights, label_cut, unknown_group)
         return sample.count(self.accept_on(rows))
+
+    def harms(
+        self, labels: Column, groups: AnyGroups, *, level: float = 0.95, **arguments: Any
+    ) -> list[Harm]:
+        """As :meth:`Audit.harms`, for the rule's own decisions. It takes an audit's arguments."""
+        return self.deployed(labels=labels, groups=groups, **arguments).disparities(level).harms()
+
+    def deployed(self, **arguments: Any) -> Deployed:
+        scores = {name: arguments.pop(name) for name in arguments.keys() & _SCORE_KEYWORDS}
+        rows = self.read(**scores)
+        return Deployed(rows, self.accept_on(rows), **arguments)
 
     def decide_on(self, rows: Scored) -> Tensor:
         return (~rows.flagged).long().masked_fill_(~self.accept_on(rows), 2)
