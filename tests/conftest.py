@@ -23,7 +23,14 @@ settings.load_profile("seeded")
 GPU_REQUIRED = os.environ.get("FAIRSEL_REQUIRE_GPU") == "1"
 
 # Parallel workers take these files first, or one would be left with a long file at the end.
-SLOWEST = ("cuda_on_host", "several_ranks", "training_results", "cli_compare", "cluster", "fams")
+SLOWEST = (
+    "cuda_on_host",
+    "several_ranks",
+    "training_results",
+    "cli_compare",
+    "distributed",
+    "fams",
+)
 
 
 def pytest_collection_modifyitems(items):

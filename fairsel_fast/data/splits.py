@@ -90,11 +90,11 @@ class Split:
         self,
         size: int,
         order: Tensor | None = None,
-        shard: Callable[[Tensor], Tensor] | None = None,
+        share: Callable[[Tensor], Tensor] | None = None,
     ) -> Iterator[Batch]:
         """Yield the rows that `order` lists, or every row in place.
 
-        `shard` picks from each batch's rows those whose inputs this process is to read.
+        `share` picks from each batch's rows those whose inputs this process is to read.
         """
         device = self.labels.device
         placed = None if order is None else order.to(device)
@@ -104,10 +104,10 @@ class Split:
             return torch.split(column if placed is None else column.index_select(0, placed), size)
 
         labels, groups = in_batches(self.labels), in_batches(self.groups)
-        if isinstance(self.inputs, Tensor) and shard is None:
+        if isinstance(self.inputs, Tensor) and share is None:
             return map(Batch, in_batches(self.inputs), labels, groups)
         rows: Sequence[Tensor] = (torch.arange(len(self)) if order is None else order).split(size)
-        rows = rows if shard is None else list(map(shard, rows))
+        rows = rows if share is None else list(map(share, rows))
         if isinstance(self.inputs, Tensor):
             return map(Batch, map(self.inputs.__getitem__, rows), labels, groups)
         return map(Batch, self.inputs.read(rows, device), labels, groups)

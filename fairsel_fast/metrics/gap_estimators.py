@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 Estimator: TypeAlias = Callable[[Array], tuple[Array, Array]]
+# Makes so many tables of positives, as they might be if the groups made no difference.
+Draw: TypeAlias = Callable[[np.random.Generator, int], Array]
 
 CHUNK_CELLS = 2**20
 # Gaps that are equal but for rounding must count as ties.
@@ -73,22 +75,45 @@ class Baseline(NamedTuple):
     group_p_value: Array
 
 
-def baseline(
-    estimate: Estimator, rows: Array, positives: Array, permutations: int, seed: int
-) -> Baseline:
+def shuffled(rows: Array, positives: Array) -> Draw:
     """Shuffles the labels within each bin.
 
     A shuffle deals a bin's positives out among its groups' rows, which is one hypergeometric draw,
     so its cost does not grow with the rows.
     """
-    generator = np.random.default_rng(seed)
     bins = list(zip(rows.T, positives.sum(0), strict=True))
-    found = [estimate(positives[None])]
-    chunk = max(CHUNK_CELLS // rows.size, 1)
-    for done in range(0, permutations, chunk):
-        size = min(chunk, permutations - done)
+
+    def draw(generator: np.random.Generator, size: int) -> Array:
         dealt = [generator.multivariate_hypergeometric(*each, size=size) for each in bins]
-        found.append(estimate(np.stack(dealt, -1)))
+        return np.stack(dealt, -1)
+
+    return draw
+
+
+def flipped(counts: Array) -> Draw:
+    """From [clusters, groups, bins, labels]. Rows of a cluster cannot be shuffled apart.
+
+    So each cluster's surplus of positives over its bins' rates gets a random sign instead.
+    """
+    rows, positives = counts.sum(-1), counts[..., 1]
+    expected = rows * (positives.sum((0, 1)) / rows.sum((0, 1)))
+    surplus, centre = positives - expected, expected.sum(0)
+
+    def draw(generator: np.random.Generator, size: int) -> Array:
+        signs = generator.choice([-1.0, 1.0], (size, len(surplus)))
+        return np.asarray(centre + np.tensordot(signs, surplus, 1))
+
+    return draw
+
+
+def baseline(
+    estimate: Estimator, draw: Draw, positives: Array, permutations: int, seed: int
+) -> Baseline:
+    generator = np.random.default_rng(seed)
+    found = [estimate(positives[None])]
+    chunk = max(CHUNK_CELLS // positives.size, 1)
+    for done in range(0, permutations, chunk):
+        found.append(estimate(draw(generator, min(chunk, permutations - done))))
     # The observed gaps come first. Counting them among the shuffles makes the p-values exact.
     gaps, group_gaps = (np.concatenate(parts) for parts in zip(*found, strict=True))
 

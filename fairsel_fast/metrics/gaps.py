@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fairsel_fast.common.errors import ArgumentError
-from fairsel_fast.inputs.columns import Column, class_ids, common_device
+from fairsel_fast.inputs.columns import Column, class_ids, common_device, read_clusters
 from fairsel_fast.inputs.groups import GroupName, Groups, NamedGroups, UnknownGroup, read_groups
 from fairsel_fast.inputs.scores import given_kind, one_value_a_row
 from fairsel_fast.metrics.gap_estimators import (
@@ -20,7 +20,9 @@ from fairsel_fast.metrics.gap_estimators import (
     baseline,
     binned,
     deviations,
+    flipped,
     interpolated,
+    shuffled,
 )
 from fairsel_fast.metrics.layout import Layout
 from fairsel_fast.metrics.result import Result
@@ -86,6 +88,7 @@ T = TypeVar("T")
 ESTIMATORS = {"binned": binned, "interpolated": interpolated}
 BINNINGS = {"width": equal_width, "mass": equal_mass}
 MAX_SHUFFLED_GAPS = 2**26  # Permutations times groups.
+MOST_CLUSTERS, FEWEST_CLUSTERS, CLUSTER_CELLS = 256, 32, 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,6 +143,7 @@ def score_gaps(
     permutations: int = 0,
     seed: int = 0,
     unknown_group: UnknownGroup = None,
+    clusters: Column | None = None,
 ) -> ScoreGaps:
     """The three classic fairness gaps of a probability for a binary label, and its calibration.
 
@@ -153,6 +157,7 @@ def score_gaps(
             all bins and all groups alike.
         permutations: both estimators are biased upward for small groups. This many shuffles
             within the bins, drawn from `seed`, say how much of the gap is noise.
+        clusters: an id that dependent rows share, such as a patient's, for those shuffles.
     """
     kind, column = given_kind(probs=probs, logits=logits)
     device = common_device(column, labels, groups)
@@ -170,6 +175,13 @@ def score_gaps(
     most = MAX_SHUFFLED_GAPS // max(len(known), 1)
     permutations = whole_number("permutations", permutations, 0, most)
     counts, sums = counts[known], sums[known]
+    by_cluster = None
+    if clusters is not None:
+        ids = read_clusters(clusters, len(values), device)
+        if permutations and len(known):
+            pairs = _clusters_by_group(ids, coded, bins)
+            cells = make_bins(values, label_ids, pairs, not kind.is_probability, bins).counts
+            by_cluster = cells[:-1].reshape(-1, len(coded.names), bins, 2)[:, known]
     # NumPy reduces over so short an axis, or across one, many times more slowly.
     table = counts[..., 0] + counts[..., 1], sums[..., 0] + sums[..., 1], counts[..., 1]
     by_label = (np.einsum("gbl->gl", each) for each in (sums, counts))
@@ -182,10 +194,22 @@ def score_gaps(
         groups=coded.names_of(known),
         group_rows=torch.from_numpy(group_rows),
         bin_edges=edges,
-        **_sufficiency(*table, make_estimator, permutations, seed),
+        **_sufficiency(*table, by_cluster, make_estimator, permutations, seed),
         **_reliability("group_", *table),
         **_reliability("", *(each.sum(0) for each in table)),
     )
+
+
+def _clusters_by_group(clusters: Tensor, groups: Groups, bins: int) -> Groups:
+    """A group for each cluster's part of each group, and a last one for the unknown rows.
+
+    Many clusters are joined into a few hundred, which loses only a little power.
+    """
+    count, indices = len(groups.names), groups.indices()
+    joined = min(max(CLUSTER_CELLS // (count * bins), FEWEST_CLUSTERS), MOST_CLUSTERS)
+    last = joined * count
+    ids = (clusters.long() % joined * count + indices).masked_fill(indices == groups.unknown, last)
+    return Groups(ids, 0, range(last + 1), last)
 
 
 def _chosen(argument: str, name: str, choices: Mapping[str, T]) -> T:
@@ -195,7 +219,13 @@ def _chosen(argument: str, name: str, choices: Mapping[str, T]) -> T:
 
 
 def _sufficiency(
-    rows: Array, sums: Array, positives: Array, make_estimator: Any, permutations: int, seed: int
+    rows: Array,
+    sums: Array,
+    positives: Array,
+    by_cluster: Array | None,
+    make_estimator: Any,
+    permutations: int,
+    seed: int,
 ) -> dict[str, Any]:
     found: dict[str, Any] = {"sufficiency": math.nan, "group_sufficiency": np.empty(0)}
     null = Baseline(math.nan, math.nan, np.empty(0), np.empty(0))
@@ -204,7 +234,10 @@ def _sufficiency(
         estimate = make_estimator(rows, sums)
         found["sufficiency"], found["group_sufficiency"] = estimate(positives)
         if permutations:
-            null = baseline(estimate, rows, positives, permutations, seed)
+            draw = (
+                shuffled(rows, positives) if by_cluster is None else flipped(by_cluster[:, :, used])
+            )
+            null = baseline(estimate, draw, positives, permutations, seed)
     if permutations:
         found |= null._asdict()
     return {name: _public(value) for name, value in found.items()}

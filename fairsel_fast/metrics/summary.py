@@ -73,6 +73,8 @@ class AuditFigures:
     def gap_is_fragile(self) -> bool:
         """Whether precisions that rest on a few rows move the gap area by much."""
         gap, steady = self.areas.precision_gap_area, self.steady_gap.precision_gap_area
+        if math.isnan(steady):  # No precision rests on more than a few.
+            return not math.isnan(gap)
         return abs(gap - steady) > max(0.01, min(gap, steady) / 4)
 
     @property

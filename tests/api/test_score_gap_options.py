@@ -185,3 +185,19 @@ def test_bad_input_is_named(changes, message):
     usual = {"labels": [0, 1, 1], "groups": [0, 1, 0], "probs": [0.1, 0.5, 0.9], "binning": "mass"}
     with pytest.raises((ValueError, TypeError), match=message):
         fs.score_gaps(**(usual | changes))
+
+
+@pytest.mark.parametrize("binning", ["width", "mass"])
+def test_clusters_keep_the_test_honest_and_leave_it_power(binning):
+    def alarms(clustered, shift=0.0):
+        count, ids = 0, np.arange(4000) // 5
+        for seed in range(30):
+            rng = np.random.default_rng(seed)
+            z, g = rng.normal(0, 2, 800), rng.integers(-1, 2, size=800)
+            y = rng.random(800) < 1 / (1 + np.exp(-z - shift * g))
+            options = {"binning": binning, "permutations": 99, "seed": seed, "unknown_group": -1}
+            options["clusters"] = ids if clustered else None
+            count += fs.score_gaps(y[ids], g[ids], logits=z[ids], **options).p_value <= 0.05
+        return count
+
+    assert alarms(True) <= 6 and alarms(False) >= 15 and alarms(True, shift=2) >= 24

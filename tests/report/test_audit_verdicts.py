@@ -71,6 +71,40 @@ def test_with_five_rows_a_patient_clusters_keep_a_fair_model_from_being_accused(
     assert alarms["patients"] <= 5 and alarms["rows"] >= 12
 
 
+def test_a_gate_that_can_test_nothing_fails():
+    rng = np.random.default_rng(0)
+    (y, z), g = calibrated(rng, 20_000), rng.integers(2, size=20_000)
+    gate = summarize(Audit(y, g, logits=z + 3 * g, clusters=g), **QUICK).gate(0.02)
+    assert not gate and "fdr cannot be tested for any group" in str(gate)
+
+
+@pytest.mark.parametrize("options", [{"min_count": 100}, {"min_group_size": 100}], ids=str)
+def test_one_small_group_leaves_the_gap_undefined_and_fails_no_fair_model(options):
+    def gate(seed):
+        y, z = calibrated(np.random.default_rng(seed), 20_000)
+        return summarize(Audit(y, np.arange(20_000) < 60, logits=z, **options), **QUICK).gate(0.02)
+
+    passes = [each for each in map(gate, range(10)) if each]
+    assert len(passes) >= 7 and "the gap is undefined" in str(passes[0])
+
+
+def test_groups_divided_by_label_are_compared_within_their_label():
+    def harms(seed, shift):
+        rng = np.random.default_rng(seed)
+        z, g = rng.normal(-2, 2, 20_000), rng.integers(2, size=20_000)
+        y = rng.random(20_000) < 1 / (1 + np.exp(-z))
+        return Audit(y, 2 * g + y, logits=z - shift * g).harms()
+
+    assert sum(bool(harms(seed, 0)) for seed in range(10)) <= 3
+    assert {harm.group for harm in harms(0, 2) if harm.figure == "error"} == {0, 3}
+
+
+def test_a_gap_with_no_steady_figure_is_cautioned():
+    y, z = calibrated(np.random.default_rng(0), 5000)
+    summary = summarize(Audit(y, np.arange(5000) < 90, logits=z), **QUICK)
+    assert "No two groups have the 100 flags" in topics(summary)["fragile"].headline
+
+
 def boosted(features, labels, train):
     ensemble = pytest.importorskip("sklearn.ensemble")
     model = ensemble.HistGradientBoostingClassifier(max_iter=50, random_state=0)

@@ -16,7 +16,7 @@ from fairsel_fast.metrics.arguments import Inputs
 from fairsel_fast.metrics.curve_counts import cluster_buckets
 from fairsel_fast.metrics.decisions import decision_counts, groups_divide_labels
 from fairsel_fast.metrics.layout import Layout
-from fairsel_fast.metrics.ranked import Ranked
+from fairsel_fast.metrics.ranked import FALSE_NEGATIVE, KINDS, TRUE_POSITIVE, Ranked
 from fairsel_fast.metrics.result import Result, json_value
 from fairsel_fast.metrics.totals import Array, ratio
 from fairsel_fast.metrics.uncertainty.shares import RISK_KINDS, Share, split
@@ -129,6 +129,7 @@ def disparities(inputs: Inputs, coverage: float, level: float) -> Disparities:
         float(decisions.counts[:, :2].sum().double() / decisions.counts.sum()) if defers else 1.0
     )
 
+    by_label = groups_divide_labels(decisions)
     rates, found = list[Rate](), list[_Sides]()
     for positive_class in inputs.tested_classes:
         asked = [x for x in FIGURES if x in _OF_A_CLASS or not rates]
@@ -138,10 +139,10 @@ def disparities(inputs: Inputs, coverage: float, level: float) -> Disparities:
             Rate(x, 1.0 if step else reached, positive_class if x in _OF_A_CLASS else None)
             for x, step in steps
         ]
-        found += _sides(inputs.ranked_for(positive_class), ends, steps)
+        found += _sides(inputs.ranked_for(positive_class), ends, steps, by_label)
 
     # Groups that divide the labels have a precision of 0 or 1 whatever the model does.
-    idle = {"deferral": not defers, "fdr": groups_divide_labels(decisions)}
+    idle = {"deferral": not defers, "fdr": by_label}
     meant = np.array([[not idle.get(rate.figure)] for rate in rates])
     counts = torch.stack([each.counts for each in found], 2).long().cpu()
     present = (counts.sum(1) > 0).numpy()
@@ -163,7 +164,9 @@ def disparities(inputs: Inputs, coverage: float, level: float) -> Disparities:
     return Disparities(ranked.names, rates, level, value, rest, lows, highs, *sizes, testable)
 
 
-def _sides(ranked: Ranked, ends: Tensor, asked: Sequence[tuple[str, int]]) -> Iterator[_Sides]:
+def _sides(
+    ranked: Ranked, ends: Tensor, asked: Sequence[tuple[str, int]], by_label: bool
+) -> Iterator[_Sides]:
     """For each figure and step: 0 for the accepted rows, and 1 for all."""
     rows = sums = squares = torch.stack(ranked.tally_with_others(ends, power=0), 1)
     if ranked.weights is not None:  # A difference of weights may be rounding alone.
@@ -174,6 +177,11 @@ def _sides(ranked: Ranked, ends: Tensor, asked: Sequence[tuple[str, int]]) -> It
         buckets = cluster_buckets(ranked, 2 * len(ends))
         by_cluster = torch.stack(ranked.tally_with_others(ends, buckets=buckets), 1)
 
+    if by_label:  # Positives are deferred and mistaken more or less often under any model.
+        alike = _kinds_of_own_label(rows[:, 0].sum(0))
+        for table in rows, sums, squares, *([] if by_cluster is None else [by_cluster]):
+            table[:, 1] *= alike
+
     for figure, step in asked:
         counts, *moments = (_events(table, figure, step) for table in (rows, sums, squares))
         clustered = [None, None] if by_cluster is None else _events(by_cluster, figure, step)
@@ -182,6 +190,14 @@ def _sides(ranked: Ranked, ends: Tensor, asked: Sequence[tuple[str, int]]) -> It
         if isinstance(clustered, Tensor):
             correlation = _correlation(clustered, np.minimum(own.units, others.units))
         yield _Sides(counts, own, others, correlation)
+
+
+def _kinds_of_own_label(rows: Tensor) -> Tensor:
+    """From and to [groups, kinds]: a mask of the kinds of row that share each group's one label."""
+    positive = torch.tensor([kind in (FALSE_NEGATIVE, TRUE_POSITIVE) for kind in KINDS]).to(
+        rows.device
+    )
+    return positive == rows[:, positive].any(1, keepdim=True)
 
 
 def _events(table: Tensor, figure: str, step: int) -> Tensor:

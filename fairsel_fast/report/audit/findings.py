@@ -203,16 +203,20 @@ def gap(summary: AuditFigures, _: Quote) -> Iterator[Finding]:
 
 
 def fragile(summary: AuditFigures, _: Quote) -> Iterator[Finding]:
-    if summary.gap_is_fragile and not summary.is_by_label:
-        steady = summary.steady_gap
-        yield Finding(
-            "fragile",
-            CAUTION,
-            f"A few rows carry the gap area of {figure(summary.areas.precision_gap_area)}. "
-            f"From {steady.min_count:,} flags a group, it is {figure(steady.precision_gap_area)}.",
-            "At the highest thresholds a group has few flags, so one mistake moves its precision "
-            f"far. --min-count {steady.min_count} measures and tests the steadier figure.",
-        )
+    if not summary.gap_is_fragile or summary.is_by_label:
+        return
+    gap, steady = summary.areas.precision_gap_area, summary.steady_gap.precision_gap_area
+    flags = summary.steady_gap.min_count
+    detail = (
+        "At the highest thresholds a group has few flags, so one mistake moves its precision far."
+    )
+    steadier = f"No two groups have the {flags:,} flags that a steady figure needs."
+    if not math.isnan(steady):
+        steadier = f"From {flags:,} flags a group, it is {figure(steady)}."
+        detail += f" --min-count {flags} measures and tests the steadier figure."
+    effect = "hold down" if steady > gap else "carry"
+    headline = f"A few rows {effect} the gap area of {figure(gap)}. {steadier}"
+    yield Finding("fragile", CAUTION, headline, detail)
 
 
 def unmixed(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:

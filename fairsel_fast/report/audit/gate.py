@@ -78,33 +78,39 @@ def gate_of(summary: AuditFigures, fail_above: float | None, fail_on: Mapping[st
         judged = list(dict.fromkeys(["fdr", *judged]))
     for figure, limit in limits.items():
         checks += _harms(summary, figure, limit)
-        if not can_test(summary, figure):
-            checks.append((False, f"{figure} cannot be tested for any group"))
+    untested = (figure for figure in judged if not can_test(summary, figure))
+    checks += [(False, f"{figure} cannot be tested for any group") for figure in untested]
     if "fdr" in judged and (seldom := summary.seldom_flagged):
         why = "where flags are rarer than chance explains"
         checks.append((False, f"precision is undefined for {names(seldom, quoted)}, {why}"))
 
     if failures := [reason for passed, reason in checks if not passed]:
-        if fail_above is not None and summary.shuffles_refused:
-            failures.append(_gap(summary, fail_above)[1])
+        if fail_above is not None and (why_not := _why_gap_is_untested(summary)):
+            failures.append(why_not)
         return Gate(False, fail_above, list(dict.fromkeys(failures)), limits)
     reasons = [reason for _, reason in checks]
     reasons += _not_judged(summary, judged, has_gap=fail_above is not None)
     return Gate(True, fail_above, list(dict.fromkeys(reasons)), limits)
 
 
+def _why_gap_is_untested(summary: AuditFigures) -> str | None:
+    if math.isnan(summary.areas.precision_gap_area):
+        return "the gap is undefined"
+    if summary.shuffles_refused:
+        return "with these weights the gap cannot be tested"
+    if summary.areas.permutations and gap_has_no_power(summary):
+        return "the gap cannot be tested"
+    return None
+
+
 def _gap(summary: AuditFigures, limit: float) -> Check:
     areas = summary.areas
-    if math.isnan(areas.precision_gap_area):
-        return False, "the gap is undefined"
     if summary.is_by_label:
         return False, "every group holds one label, so the gap means nothing"
-    if summary.shuffles_refused:
-        return True, "with these weights the gap cannot be tested, so only each group is judged"
+    if why_not := _why_gap_is_untested(summary):
+        return True, f"{why_not}, so only each group is judged"
     if (excess := areas.excess_gap) is None or areas.p_value is None:
         raise ArgumentError("permutations", "must be at least 1 to gate on the excess over chance")
-    if gap_has_no_power(summary):
-        return True, "the gap cannot be tested, so only each group is judged"
     subject = f"the gap's excess over chance, {signed(excess)},"
     if excess <= limit:
         return True, f"{subject} is within {limit:g}"

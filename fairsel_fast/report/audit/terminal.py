@@ -1,6 +1,5 @@
 """An audit in the terminal: the verdict on one screen, and the tables for those who ask."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -12,7 +11,7 @@ from fairsel_fast.common.wording import counted, figure, percent, printable
 from fairsel_fast.metrics import DecisionCounts
 from fairsel_fast.metrics.summary import AuditFigures
 from fairsel_fast.report.audit import verdict
-from fairsel_fast.report.audit.findings import MOST_HARMS, findings_of
+from fairsel_fast.report.audit.findings import MOST_HARMS, findings_of, gap_has_no_power
 from fairsel_fast.report.audit.phrases import class_title, coverage, of_class, p_is, quoted, short
 from fairsel_fast.report.audit.tables import (
     RIVAL_COLUMNS,
@@ -95,7 +94,8 @@ def _areas_line(summary: AuditFigures) -> Text:
         f"Accuracy area {figure(areas.accuracy_area)}; precision gap area"
         f"{of_class(summary.audit, quoted)} {figure(areas.precision_gap_area)}"
     )
-    if areas.null_gap is not None and areas.p_value is not None and not math.isnan(areas.p_value):
+    has_power = verdict.can_test(summary, "fdr") and not gap_has_no_power(summary)
+    if areas.null_gap is not None and areas.p_value is not None and has_power:
         text += f" (chance {figure(areas.null_gap)}, {p_is(areas.p_value)})"
     return Text(f"{text}.")
 

@@ -84,12 +84,13 @@ def _rates(summary: AuditFigures, figure: str) -> list[int]:
 def gravest(summary: AuditFigures) -> list[Harm]:
     """Each group, figure and class once, at the coverage where its difference is larger.
 
-    Wrong decisions come before deferrals, since a deferred row can still be decided rightly.
+    They are ordered by what is shown beyond chance, or the smallest groups would lead by their
+    noise. Wrong decisions come before deferrals, since a deferred row can still be decided rightly.
     """
     first: dict[object, Harm] = {}
     for harm in summary.harms:
         first.setdefault((harm.group, harm.figure, harm.positive_class), harm)
-    return sorted(first.values(), key=lambda harm: harm.figure == "deferral")
+    return sorted(first.values(), key=lambda harm: (harm.figure == "deferral", -harm.interval[0]))
 
 
 def at_other_coverage(summary: AuditFigures, harm: Harm) -> Harm | None:
