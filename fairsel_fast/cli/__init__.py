@@ -1,5 +1,8 @@
 """The `fairsel` command. Each command imports torch only once it runs, so help is quick."""
 
+import traceback
+from collections import Counter
+from itertools import pairwise
 from typing import Annotated, Any
 
 import typer
@@ -10,6 +13,7 @@ from fairsel_fast.cli.audit import audit
 from fairsel_fast.cli.calibrate import calibrate
 from fairsel_fast.cli.compare import compare
 from fairsel_fast.cli.info import info
+from fairsel_fast.cli.output import exit_on_failure
 from fairsel_fast.cli.predict import predict
 from fairsel_fast.cli.threshold import threshold
 from fairsel_fast.cli.train import train
@@ -25,14 +29,40 @@ def _with_bare_flags(parameters: list[Any]) -> list[Any]:
     return parameters
 
 
+def _contradicts_itself(flag: Any, times: int, args: list[str]) -> bool:
+    """Whether a flag that holds one value was given different ones. Only the last would count."""
+    if flag.is_flag:
+        return all(set(args) & set(names) for names in (flag.opts, flag.secondary_opts))
+    values = [value for name, value in pairwise(args) if name in flag.opts]
+    return not flag.multiple and values != values[:1] * times
+
+
 class _Command(TyperCommand):
     def get_params(self, ctx: Any) -> list[Any]:
         return _with_bare_flags(super().get_params(ctx))
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        *_, given = self.make_parser(ctx).parse_args(args=list(args))
+        words = [x for arg in args for x in (arg.split("=", 1) if arg[:2] == "--" else [arg])]
+        for flag, times in Counter(given).items():
+            if times > 1 and _contradicts_itself(flag, times, words):
+                problem = f"{flag.opts[0]} was given more than once, but takes one value"
+                typer.echo(f"Error: {problem}", err=True)
+                raise typer.Exit(2)
+        return super().parse_args(ctx, args)
 
 
 class _Group(TyperGroup):
     def get_params(self, ctx: Any) -> list[Any]:
         return _with_bare_flags(super().get_params(ctx))
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        with exit_on_failure():  # This prints the help and the version.
+            return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        with exit_on_failure():
+            return super().invoke(ctx)
 
 
 app = typer.Typer(
@@ -63,4 +93,8 @@ def _options(
 
 
 def main() -> None:
-    app(prog_name="fairsel")
+    try:
+        app(prog_name="fairsel")
+    except Exception:  # Python would exit with 1, which a pipeline reads as a failed gate.
+        traceback.print_exc()
+        raise SystemExit(3) from None

@@ -20,6 +20,8 @@ Column: TypeAlias = Tensor | ArrayLike
 
 CPU = torch.device("cpu")
 MAX_WEIGHT = 1e100  # So that products of two sums of weights stay within float64.
+ROUNDING = 5e-5  # How far past 0 or 1 float32 sums may carry a probability.
+_TRUTHS = {"true": 1, "yes": 1, "false": 0, "no": 0}
 
 
 class HoldsColumns:
@@ -128,16 +130,45 @@ def extremes(values: Tensor) -> list[Any]:
 
 
 def class_ids(argument: str, column: Column, rows: int, device: torch.device) -> Tensor:
-    return as_integers(argument, as_tensor(argument, as_vector(argument, column, rows), device))
+    array = as_vector(argument, column, rows)
+    if isinstance(array, np.ndarray) and array.dtype.kind in "OUT":
+        array = _without_words(argument, array)
+    return as_integers(argument, as_tensor(argument, array, device))
 
 
-def read_labels(column: Column, rows: int, device: torch.device, cut: float | None) -> Tensor:
+def _without_words(argument: str, array: NDArray[Any]) -> NDArray[Any]:
+    """As in a file, yes and true are 1, no and false are 0, and digits are their number."""
+    values = array.tolist()
+    ids: dict[str, float] = {}
+    for word in dict.fromkeys(value for value in values if isinstance(value, str)):
+        key = word.strip().casefold()
+        try:
+            ids[word] = _TRUTHS[key] if key in _TRUTHS else int(key.removesuffix(".0"))
+        except ValueError:
+            expected = "a number, true or false, or yes or no"
+            advice = "an audit reads two other words with {positive_class}"
+            raise RowError(argument, values.index(word), word, expected, advice) from None
+    if not ids:
+        return array
+    found = np.fromiter((ids[x] if isinstance(x, str) else x for x in values), object, len(values))
+    return found.astype(np.int64) if all(isinstance(x, str) for x in values) else found
+
+
+def read_labels(
+    column: Column, rows: int, device: torch.device, cut: float | None, argument: str = "labels"
+) -> Tensor:
     """Class ids. With a cut, the class is 1 where the label is at least that."""
     if cut is None:
-        return class_ids("labels", column, rows, device)
-    values = as_tensor("labels", as_vector("labels", column, rows), device)
-    check_rows("labels", values, ~values.isnan(), "a number")
+        return class_ids(argument, column, rows, device)
+    values = as_tensor(argument, as_vector(argument, column, rows), device)
+    check_rows(argument, values, ~values.isnan(), "a number")
     return at_least(values, finite_number("label_cut", cut)).view(torch.uint8)
+
+
+def read_losses(column: Column, rows: int, device: torch.device) -> Tensor:
+    losses = as_tensor("loss", as_vector("loss", column, rows), device).double()
+    check_rows("loss", losses, losses.abs() <= MAX_WEIGHT, f"a finite number, within ±{MAX_WEIGHT}")
+    return losses
 
 
 def at_least(values: Tensor, cut: float) -> Tensor:

@@ -44,6 +44,10 @@ class NamedGroups(HoldsColumns):
         return [self.ids]
 
 
+def no_groups(rows: int) -> NamedGroups:
+    return NamedGroups(torch.tensor(-1, dtype=torch.int8).expand(rows), [])
+
+
 @dataclass(frozen=True)
 class Groups:
     ids: Tensor

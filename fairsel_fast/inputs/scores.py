@@ -7,7 +7,7 @@ also needs a flag in cli/columns.py.
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, TypedDict
 
 import numpy as np
@@ -16,8 +16,17 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fairsel_fast.common.errors import ArgumentError, RowError
-from fairsel_fast.inputs.columns import Column, class_ids, number, score_values
-from fairsel_fast.ops.checks import MAX_CLASSES, check_scores
+from fairsel_fast.inputs.columns import (
+    ROUNDING,
+    Column,
+    as_array,
+    class_ids,
+    number,
+    read_labels,
+    read_losses,
+    score_values,
+)
+from fairsel_fast.ops.checks import MAX_CLASSES, check_ids, check_rows, check_scores
 from fairsel_fast.ops.class_confidence import class_confidence
 
 OTHER_KINDS = (
@@ -32,7 +41,10 @@ class ScoreArguments(TypedDict, total=False):
     probs: Column | None
     scores: Column | None
     confidence: Column | None
+    uncertainty: Column | None
     predictions: Column | None
+    correct: Column | None
+    loss: Column | None
     cut: float | None
 
 
@@ -47,12 +59,20 @@ class Ranking:
     cut: float = 0.0
     predictions: Tensor | None = None
     num_classes: int = 2
+    two_columns: Tensor | None = None  # The scores, if there is one for each of two classes.
+    source: str | None = "score"  # "uncertainty" if `values` negate one, and None with no score.
+
+    def by_one_score(self) -> "Ranking":
+        """With two columns for two classes, that of the one score which they amount to."""
+        if self.two_columns is None:
+            return self
+        return self.kind.rank(self.kind.one_score(self.two_columns), None, None)
 
 
 class ScoreKind:
     """By default, one number a row on any scale, which is surer the further it is from a cut."""
 
-    keyword: ClassVar[str]  # Also the kind's name in saved files.
+    keyword: ClassVar[str]
     flag: ClassVar[str]  # Without its dashes.
     noun: ClassVar[str]
     confidence_noun: ClassVar[str] = ""  # What ranks the rows, where there is no cut.
@@ -60,10 +80,24 @@ class ScoreKind:
     usual_cut: ClassVar[float | None] = None
     has_odds: ClassVar[bool] = False  # If so, it may have a column for each class.
     is_probability: ClassVar[bool] = False
+    has_classes: ClassVar[bool] = True  # If not, its companion stands in for the labels.
+    has_losses: ClassVar[bool] = False  # If so, rows are not just right or wrong.
+
+    @property
+    def name(self) -> str:
+        """In saved files."""
+        return self.keyword if self.has_classes else str(self.companion)
 
     @property
     def needs_cut(self) -> bool:
         return self.usual_cut is None and self.companion is None
+
+    def read(self, column: Column, device: torch.device) -> Tensor:
+        return score_values(self.keyword, column, device)
+
+    def one_score(self, two_columns: Tensor) -> Tensor:
+        """The score of class 1."""
+        return two_columns[:, 1].contiguous()
 
     def rank(self, values: Tensor, cut: float | None, companion: Column | None) -> Ranking:
         # A cut at 0 takes the usual rule, which is exact in the scores' own type.
@@ -124,6 +158,10 @@ class Logits(ScoreKind):
     keyword, flag, noun, confidence_noun = "logits", "logit", "logit", "kappa"
     usual_cut, has_odds = 0.0, True
 
+    def one_score(self, two_columns: Tensor) -> Tensor:
+        first, second = two_columns.double().unbind(1)
+        return (second - first).masked_fill_(first == second, 0)  # Infinite ones may tie too.
+
     def rank(self, values: Tensor, cut: float | None, companion: Column | None) -> Ranking:
         if values.dim() == 1:
             return Ranking(
@@ -142,6 +180,20 @@ class Logits(ScoreKind):
 class Probabilities(ScoreKind):
     keyword, flag, noun, confidence_noun = "probs", "prob", "probability", "probability"
     usual_cut, has_odds, is_probability = 0.5, True, True
+
+    def read(self, column: Column, device: torch.device) -> Tensor:
+        """What rounding carried past 0 or 1 is brought back."""
+        values = super().read(column, device)
+        if values.is_cpu and values.numel():  # On a GPU, looking would cost more than doing.
+            low, high = values.aminmax()
+            if low >= 0 and high <= 1:
+                return values
+        within = values.clamp(0, 1)
+        return within.where((values - within).abs() <= ROUNDING, values)
+
+    def one_score(self, two_columns: Tensor) -> Tensor:
+        check_scores(two_columns, are_probabilities=True)
+        return super().one_score(two_columns)
 
     def rank(self, values: Tensor, cut: float | None, companion: Column | None) -> Ranking:
         if values.dim() == 1 and cut in (None, 0.5):  # This rule is exact in the scores' own type.
@@ -202,13 +254,34 @@ class Confidence(ScoreKind):
         return Ranking(self, values, "confidence", _unchanged, 0.0, predicted, MAX_CLASSES)
 
 
+class Correctness(Confidence):
+    """Answers that are right or wrong. To the ops each predicts 1, and its label is 1 if right."""
+
+    companion, has_classes = "correct", False
+
+    def rank(self, values: Tensor, cut: float | None, companion: Column | None) -> Ranking:
+        ones = torch.ones_like(values, dtype=torch.uint8)
+        return Ranking(self, values, "confidence", _unchanged, 0.0, ones)
+
+
+class Losses(Correctness):
+    """To the ops a row is right if its loss is 0, which is all there is to a loss of 0 or 1."""
+
+    companion, has_losses = "loss", True
+
+
 KINDS = {kind.keyword: kind for kind in (Logits(), Probabilities(), Scores(), Confidence())}
+# A confidence is of one of these kinds, by the column that comes with it.
+BY_COMPANION = {
+    str(kind.companion): kind for kind in (KINDS["confidence"], Correctness(), Losses())
+}
 
 
 def kind_named(name: str) -> ScoreKind:
-    if not isinstance(name, str) or name not in KINDS:
-        raise ValueError(f"kind must be one of {', '.join(KINDS)}, not {name!r}")
-    return KINDS[name]
+    kinds = KINDS | {"correct": BY_COMPANION["correct"]}
+    if not isinstance(name, str) or name not in kinds:
+        raise ValueError(f"kind must be one of {', '.join(kinds)}, not {name!r}")
+    return kinds[name]
 
 
 def given_kind(**columns: Column | None) -> tuple[ScoreKind, Column]:
@@ -226,45 +299,103 @@ class GivenScores:
     """A caller's ScoreArguments, found to name one kind, with all that it needs."""
 
     kind: ScoreKind
-    column: Column
+    column: Column | None  # None where there is no score, so that all rows tie.
     companion: Column | None
     cut: float | None
+    is_uncertainty: bool = False
 
     @classmethod
-    def of(cls, arguments: Mapping[str, Any]) -> "GivenScores":
-        owners = {kind.companion: kind for kind in KINDS.values() if kind.companion}
-        for name in arguments.keys() - {*KINDS, *owners, "cut"}:
+    def of(cls, arguments: Mapping[str, Any], *, for_rule: bool = True) -> "GivenScores":
+        """A rule needs a score that rises with confidence, and rows that are right or wrong."""
+        for name in arguments.keys() - {*KINDS, *BY_COMPANION, "uncertainty", "cut"}:
             raise TypeError(f"got an unexpected keyword argument {name!r}")
-        kind, column = given_kind(**{name: arguments.get(name) for name in KINDS})
-        for name, owner in owners.items():
-            if (kind is owner) != (arguments.get(name) is not None):
-                raise TypeError(f"{owner.keyword}= and {name}= must be given together")
-        cut = None if arguments.get("cut") is None else number("cut", arguments["cut"])
+        given = {name: value for name, value in arguments.items() if value is not None}
+        if for_rule and given.keys() & {"uncertainty", "loss"}:
+            raise TypeError("uncertainty= and loss= are for audits; a rule takes neither")
+        is_uncertainty = "uncertainty" in given and not given.keys() & KINDS.keys()
+        if "uncertainty" in given and not is_uncertainty:
+            raise TypeError("uncertainty= takes the place of confidence=; give one kind of score")
+        given |= {"confidence": given["uncertainty"]} if is_uncertainty else {}
+        companions = [name for name in BY_COMPANION if name in given]
+        kind: ScoreKind = KINDS["confidence"]
+        column = None
+        if for_rule or not companions or given.keys() & KINDS.keys():
+            kind, column = given_kind(**{name: given.get(name) for name in KINDS})
+        if len(companions) != (kind.companion is not None):
+            raise TypeError(
+                "confidence= and predictions= must be given together; "
+                "for a task with no classes, give confidence= with correct= or loss="
+            )
+        kind = BY_COMPANION[companions[0]] if companions else kind
+        cut = number("cut", given["cut"]) if "cut" in given else None
         if kind.needs_cut and cut is None:
             raise TypeError(
                 f"{kind.keyword}= needs cut=, the value above which a row is predicted 1"
             )
-        return cls(kind, column, arguments.get(kind.companion or ""), cut)
+        return cls(kind, column, given.get(kind.companion or ""), cut, is_uncertainty)
 
     @property
     def columns(self) -> Iterable[Column | None]:
         return self.column, self.companion
 
     def ranking(self, device: torch.device) -> Ranking:
-        kind, name = self.kind, self.kind.keyword
+        kind = self.kind
         with kind.in_errors():
-            values = score_values(name, self.column, device)
+            values = self._values(device)
             if values.dim() == 2 and not kind.has_odds:
-                raise ValueError(f"{name} must have shape [rows], not {list(values.shape)}")
+                raise ValueError(f"{kind.keyword} must have shape [rows], not {list(values.shape)}")
+            if self.cut is not None and values.shape[1:] == (2,):
+                values = kind.one_score(values)
             if self.cut is not None and (kind.companion or values.dim() == 2):
                 raise TypeError("cut= applies only to one logit, probability or score for each row")
             if values.dim() == 2 and values.shape[1] == 0:
-                raise ValueError(f"{name} must have a column for each class, but has none")
-            return kind.rank(values, self.cut, self.companion)
+                raise ValueError(f"{kind.keyword} must have a column for each class, but has none")
+            ranking = kind.rank(values, self.cut, self.companion)
+        if self.is_uncertainty:
+            return replace(ranking, to_threshold=torch.neg, source="uncertainty")
+        if self.column is None:
+            return replace(ranking, source=None)
+        return replace(ranking, two_columns=values) if values.shape[1:] == (2,) else ranking
+
+    def outcomes(
+        self, labels: Column | None, rows: int, device: torch.device, label_cut: float | None
+    ) -> tuple[Tensor, Tensor | None]:
+        """The labels as the ops take them, and the losses if the kind has any."""
+        kind, name = self.kind, str(self.kind.companion)
+        if kind.has_classes:
+            if labels is None:
+                raise TypeError("give labels, or else correct= or loss= for a task with no classes")
+            return read_labels(labels, rows, device, label_cut), None
+        if labels is not None:
+            raise TypeError(f"{name}= takes the place of labels, so give None for those")
+        assert self.companion is not None
+        if kind.has_losses:
+            if label_cut is not None:
+                raise TypeError("label_cut= does not apply to a loss")
+            losses = read_losses(self.companion, rows, device)
+            return (losses == 0).view(torch.uint8), losses
+        right = read_labels(self.companion, rows, device, label_cut, name)
+        check_ids(name, right, 2)
+        return right, None
+
+    def _values(self, device: torch.device) -> Tensor:
+        if self.column is None:
+            assert self.companion is not None
+            rows = len(as_array(str(self.kind.companion), self.companion))
+            return self.kind.read(torch.zeros(rows), device)
+        if not self.is_uncertainty:
+            return self.kind.read(self.column, device)
+        values = score_values("uncertainty", self.column, device)
+        check_rows("uncertainty", values, ~values.isnan(), "a number")
+        return -values
 
 
 def one_value_a_row(kind: ScoreKind, column: Column, device: torch.device) -> Tensor:
-    values = score_values(kind.keyword, column, device)
+    """The score of class 1, which a column for each of two classes also gives."""
+    values = kind.read(column, device)
+    if kind.has_odds and values.shape[1:] == (2,):
+        with kind.in_errors():
+            return kind.one_score(values)
     if values.dim() != 1:
         shape = list(values.shape)
         raise ValueError(f"{kind.keyword} must hold one value a row, for class 1, not {shape}")

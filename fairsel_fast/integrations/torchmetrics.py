@@ -9,7 +9,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from fairsel_fast.data.extras import require
-from fairsel_fast.inputs.columns import Column, as_array, class_ids, finite_number
+from fairsel_fast.inputs.columns import Column, class_ids, finite_number
 from fairsel_fast.inputs.groups import UnknownGroup
 from fairsel_fast.inputs.identities import AnyGroups
 from fairsel_fast.inputs.scores import kind_named
@@ -92,8 +92,6 @@ class CoverageMetric(Metric):
         if self._is_synced:
             raise TorchMetricsUserError("call unsync() or reset() before adding rows")
         named = isinstance(groups, NamedGroups)
-        if groups is None:
-            groups = NamedGroups(torch.full((len(as_array("labels", target)),), -1), [])
         inputs = read_inputs(
             target,
             groups,

@@ -112,8 +112,8 @@ class CoverageAreas(Result):
 
 
 def coverage_areas(
-    labels: Column,
-    groups: AnyGroups,
+    labels: Column | None = None,
+    groups: AnyGroups | None = None,
     *,
     min_count: int = 1,
     positive_class: int = 1,

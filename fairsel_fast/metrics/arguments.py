@@ -15,10 +15,9 @@ from fairsel_fast.inputs.columns import (
     common_device,
     number,
     read_clusters,
-    read_labels,
     read_weights,
 )
-from fairsel_fast.inputs.groups import Groups, UnknownGroup
+from fairsel_fast.inputs.groups import Groups, UnknownGroup, no_groups
 from fairsel_fast.inputs.identities import (
     AnyGroups,
     Members,
@@ -47,6 +46,7 @@ class Inputs:
     min_group_size: int = 0
     will_rank: bool = False  # Whether more is asked than one sort and one scan give.
     tests_every_class: bool = False
+    losses: Tensor | None = None
 
     def fused(self) -> ScoredRows | None:
         """The rows for the ops that sort and scan in one go, if those serve."""
@@ -85,7 +85,7 @@ class Inputs:
 
     @property
     def has_one_score(self) -> bool:
-        return self.ranking.predictions is None
+        return self.ranking.predictions is None or self.ranking.two_columns is not None
 
     @cached_property
     def num_classes(self) -> int:
@@ -104,8 +104,8 @@ class Inputs:
 
 
 def read_inputs(
-    labels: Column,
-    groups: AnyGroups,
+    labels: Column | None,
+    groups: AnyGroups | None,
     scores: Mapping[str, Any],
     *,
     positive_class: int | None,
@@ -119,19 +119,23 @@ def read_inputs(
     points: int | None = 1,
 ) -> Inputs:
     """`points` is how many values an op will hold for each group; None for up to one a row."""
-    given = GivenScores.of(scores)
+    given = GivenScores.of(scores, for_rule=False)
     columns = *given.columns, labels, groups, weights, clusters
     device = common_device(*columns) if device is None else checked_device(device)
     ranking = given.ranking(device)
     rows = len(ranking.values)
-    will_rank = will_rank or weights is not None or clusters is not None or may_overlap(groups)
+    label_ids, losses = given.outcomes(labels, rows, device, label_cut)
+    groups = no_groups(rows) if groups is None else groups
+    will_rank |= may_overlap(groups) or any(x is not None for x in (weights, clusters, losses))
     if will_rank:
         check_between("the number of rows", rows, 0, MAX_RANKED_ROWS)
     coded = read_any_groups(groups, rows, device, unknown_group, points or rows)
     positive = 1 if positive_class is None else positive_class
+    if positive != 1 and not given.kind.has_classes:
+        raise ArgumentError("positive_class", "does not apply to a task with no classes")
     return Inputs(
         ranking,
-        read_labels(labels, rows, device, label_cut),
+        label_ids,
         coded,
         read_weights(weights, rows, device),
         whole_number("positive_class", positive, 0, ranking.num_classes - 1),
@@ -139,6 +143,7 @@ def read_inputs(
         whole_number("min_group_size", min_group_size, 0, MAX_ROWS),
         will_rank,
         tests_every_class=positive_class is None,
+        losses=losses,
     )
 
 

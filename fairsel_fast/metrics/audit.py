@@ -6,8 +6,8 @@ from typing import Unpack
 import torch
 
 from fairsel_fast.common.errors import ArgumentError
-from fairsel_fast.inputs.columns import Column, as_array, number
-from fairsel_fast.inputs.groups import GroupName, NamedGroups, UnknownGroup
+from fairsel_fast.inputs.columns import Column, number
+from fairsel_fast.inputs.groups import GroupName, UnknownGroup
 from fairsel_fast.inputs.identities import AnyGroups
 from fairsel_fast.inputs.scores import ScoreArguments
 from fairsel_fast.metrics.areas import CoverageAreas, areas_of
@@ -49,7 +49,7 @@ class Audit:
 
     def __init__(
         self,
-        labels: Column,
+        labels: Column | None = None,
         groups: AnyGroups | None = None,
         *,
         min_count: int = 1,
@@ -63,9 +63,6 @@ class Audit:
         device: str | torch.device | None = None,
         **scores: Unpack[ScoreArguments],
     ) -> None:
-        if groups is None:
-            nobody = torch.tensor(-1, dtype=torch.int8).expand(len(as_array("labels", labels)))
-            groups = NamedGroups(nobody, [])
         self.min_count = whole_number("min_count", min_count, 1, MAX_ROWS)
         self._read = read_inputs(
             labels,

@@ -67,8 +67,8 @@ class CoverageCurves(Result):
 
 
 def coverage_curves(
-    labels: Column,
-    groups: AnyGroups,
+    labels: Column | None = None,
+    groups: AnyGroups | None = None,
     *,
     points: int | None = 200,
     min_count: int = 1,

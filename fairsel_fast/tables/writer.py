@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fairsel_fast.common.atomic import atomic, check_new_path
+from fairsel_fast.common.atomic import check_new_path, new_file
 from fairsel_fast.tables.files import content_suffix
 from fairsel_fast.tables.formats.base import Database
 from fairsel_fast.tables.header import name_key
@@ -61,7 +61,7 @@ def write_with_columns(table: Table, out: Path, columns: Mapping[str, Any]) -> l
     types = {name: kind for name, kind, *_ in db.execute("DESCRIBE whole").fetchall()}
     types = {name: types[name] for name in (*cells, *added)}
     out.parent.mkdir(parents=True, exist_ok=True)
-    with atomic(out) as partial:
+    with new_file(out) as partial:
         try:
             if content_suffix(out) == ".parquet":
                 _named(db, types, titles).write_parquet(str(partial.absolute()))

@@ -217,12 +217,12 @@ INSTEAD = {"logits": None}
         ({"probs": [0, 1, 1]}, TypeError, "found logits= and probs="),
         ({"cut": NAN}, ValueError, "cut must be finite"),
         ({"cut": "high"}, TypeError, "cut must be a number"),
-        ({"logits": np.ones((3, 2)), "cut": 1}, TypeError, "cut= applies only"),
+        ({"logits": np.ones((3, 3)), "cut": 1}, TypeError, "cut= applies only"),
         ({"labels": [0, 1, 2]}, ValueError, "labels has 2 at row 2; expected 0 or 1"),
         ({"labels": [-1, 1, 1]}, ValueError, "labels has -1 at row 0"),
         ({"labels": [0, 0.6, 1]}, ValueError, "labels has 0.6 at row 1"),
         ({"labels": [0, 256.0, 1]}, ValueError, "labels has 256 at row 1"),
-        ({"labels": ["no", "yes", "no"]}, ValueError, "labels has 'no' at row 0"),
+        ({"labels": ["no", "spam", "no"]}, ValueError, "labels has 'spam' at row 1"),
         ({"labels": [0, 1]}, ValueError, "labels has 2 rows, but the scores have 3"),
         ({"groups": [0, 0.5, 1]}, ValueError, "groups has 0.5 at row 1"),
         ({"groups": ["1", "2", 1]}, ValueError, "groups has 1 at row 2; expected text"),
@@ -252,7 +252,7 @@ def test_bad_input_is_named(metric, changes, error, message):
         (fs.score_gaps, {"bins": 0}, "bins must be from 1"),
         (fs.score_gaps, {"bins": 2**25}, "bins must be from 1 to 16,777,216"),
         (fs.score_gaps, INSTEAD | {"probs": [0, 2, 1]}, "probs has 2.0 at row 1.*logits="),
-        (fs.score_gaps, {"logits": np.ones((3, 2))}, "one value a row"),
+        (fs.score_gaps, {"logits": np.ones((3, 3))}, "one value a row"),
     ],
 )
 def test_bad_options_are_named(metric, options, message):

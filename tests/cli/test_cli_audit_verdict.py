@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import polars
 import pytest
-from commands import fairsel, parsed
+from commands import fairsel, overriding, parsed
 from typer.testing import CliRunner
 
 from fairsel_fast.cli import app
@@ -73,7 +73,7 @@ def test_the_verdict_fits_one_screen(case, width, monkeypatch):
     write(g=[f"a rather long name, number {each}" for each in MANY], id=np.arange(ROWS) % 20)
     flags = "--against fair --resamples 20 --cluster id --min-group-size 20 --min-count 12"
     command = write_classes(6) if case == "classes" else USUAL
-    result = fairsel(f"{command} {flags if case == 'cautions' else ''}")
+    result = fairsel(overriding(command, flags if case == "cautions" else ""))
     assert result.exit_code == 0, result.output
     assert lines_on_screen(result.stdout, width) <= 24
     verdict = "No harm was found" if case == "cautions" else "for the other rows"
@@ -135,7 +135,7 @@ def test_every_class_is_covered_and_named():
 )
 def test_fail_on_sets_the_status(z, flags, status, reason):
     write(z=z)
-    result = fairsel(f"{USUAL} {flags} --json")
+    result = fairsel(overriding(USUAL, f"{flags} --json"))
     assert (result.exit_code, reason in result.stderr) == (status, True), result.stderr
     gate = json.loads(result.stdout)["gate"]
     assert (gate["passed"], gate["fail_above"]) == (not status, None) and gate["fail_on"]
@@ -160,7 +160,7 @@ def test_the_flag_that_a_pass_suggests_does_fail():
     ],
 )
 def test_a_bad_limit_is_refused_before_the_file_is_looked_for(flags, message):
-    result = fairsel(f"{USUAL} {flags}")
+    result = fairsel(overriding(USUAL, flags))
     assert result.exit_code == 2 and message in result.stderr
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from commands import fairsel, parsed
+from commands import fairsel, overriding, parsed
 from scipy.special import expit
 
 import fairsel_fast as fs
@@ -164,7 +164,7 @@ def test_bad_input_exits_and_writes_nothing(flags, message):
     Path("bad.csv").write_text("g,z\na,1\nb,high\n")
     Path("newer.json").write_text(json.dumps({"format": "fairsel calibrator", "version": 9}))
     before = {path: path.read_bytes() for path in Path().iterdir()}
-    result = fairsel(f"{FIT} {flags}")
+    result = fairsel(overriding(FIT, flags))
     assert (result.exit_code, result.stdout) == (2, ""), result.output
     assert message in result.stderr
     assert {path: path.read_bytes() for path in Path().iterdir()} == before

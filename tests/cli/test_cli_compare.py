@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from commands import fairsel
+from commands import fairsel, overriding
 from matplotlib.image import imread
 
 from fairsel_fast.cli.compare import compare
@@ -36,7 +36,7 @@ def no_pictures(monkeypatch):
 
 def test_json_names_every_run_and_figure_and_a_second_call_trains_nothing(request):
     flags = "--methods erm,dro,sufficiency --seeds 2 --lam 0.7,3 --balance 0"
-    first = fairsel(f"{QUICK} {flags} --json")
+    first = fairsel(overriding(QUICK, f"{flags} --json"))
     assert (first.exit_code, "Warning" in first.stderr) == (0, False), first.output
     result = json.loads(first.stdout, parse_constant=pytest.fail)
     names = [row["name"] for row in result["results"]]
@@ -48,7 +48,7 @@ def test_json_names_every_run_and_figure_and_a_second_call_trains_nothing(reques
     assert json.loads(Path("runs/compare-spurious/comparison.json").read_text()) == result
 
     request.getfixturevalue("no_pictures")
-    second = fairsel(f"{QUICK} --seeds 2 --methods sufficiency --lam 3,0.7 --balance 0")
+    second = fairsel(overriding(QUICK, "--seeds 2 --methods sufficiency --lam 3,0.7 --balance 0"))
     assert second.stderr.count("(reused)") == second.stderr.count("Run ") == 4
     validation, test = second.stdout.split("Test split")
     for text, row in (
@@ -133,7 +133,7 @@ def test_a_released_folder_does_not_vouch_for_a_picture_that_it_never_had():
     ],
 )
 def test_bad_input_exits_before_any_training(flags, message):
-    result = fairsel(f"{QUICK} {flags}")
+    result = fairsel(overriding(QUICK, flags))
     assert (result.exit_code, result.stdout) == (2, "")
     assert message in result.stderr
     assert list(Path().iterdir()) == []

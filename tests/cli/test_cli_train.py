@@ -110,7 +110,7 @@ def test_an_option_of_another_method_is_pointed_out():
         (f"{QUICK} --schedule often", "joint or alternating"),
         (f"{QUICK} --lam -1", "lam must be"),
         (f"{QUICK} --lam nan", "lam must be"),
-        (f"{QUICK} --epochs 0", "epochs must be"),
+        ("train spurious --epochs 0", "epochs must be"),
         (f"{QUICK} --seed -1", "seed must be"),
         (f"{QUICK} --lr 1e30", "diverged"),
         (f"{QUICK} --device cuda:99", "'cuda:99' is not available"),

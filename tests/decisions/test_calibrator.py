@@ -223,7 +223,7 @@ def test_a_damaged_or_newer_file_is_refused(tmp_path, changes, message):
         (lambda c: c.fit([], [], logits=[]), "no rows"),
         (lambda c: c.fit([0, 2], [0, 0], logits=[1, 2]), "labels has 2 at row 1"),
         (lambda c: c.fit([0, 1], [0, None], scores=[1, 2]), "groups has a missing value at row 1"),
-        (lambda c: c.fit([0, 1], [0, 0], logits=np.eye(2)), "one value a row"),
+        (lambda c: c.fit([0, 1], [0, 0], logits=np.eye(2, 3)), "one value a row"),
         (lambda c: c.transform(["a"], logits=[math.nan]), "logits has nan at row 0"),
         (lambda c: c.transform(["a"], probs=[1.5]), "probs has 1.5 at row 0.*logits="),
         (lambda c: c.transform(["a"], scores=[1]), "fitted on logits or probabilities"),
