@@ -1,4 +1,4 @@
-"""Time an epoch on Adult: the package's ERM and sufficiency, and the same in hand-written torch.
+"""Time an epoch on Adult: the package's ERM, sufficiency and parity, beside hand-written torch.
 
 python benchmarks/training_speed.py --threads 1
 
@@ -18,6 +18,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits as cross_entrop
 from torch.nn.functional import linear
 
 from fairsel_fast.data.splits import Split, Splits
+from fairsel_fast.ops import parity_fallback
 from fairsel_fast.training import load_data, make_settings
 from fairsel_fast.training.loop import fit, seed_stage
 from fairsel_fast.training.methods import METHODS
@@ -92,6 +93,26 @@ def plain_sufficiency(method: Method, rows: Split) -> Training:
     return network, map(epoch, count(1))
 
 
+def plain_parity(method: Method, rows: Split) -> Training:
+    """The package's plain PyTorch form of the penalty, in the loop by hand."""
+    network, penalty = plain_network(method), method.penalty
+    optimizer = torch.optim.Adam(network.parameters(), lr=SETTINGS.lr, fused=True)
+
+    def epoch(number: int) -> None:
+        seed_stage(0, number)
+        columns = rows.inputs, rows.labels, rows.labels.float(), rows.groups
+        for x, ids, y, groups in batches(torch.randperm(len(rows)), *columns):
+            logits = network(x)[:, 0]
+            batch = parity_fallback.ParityRows(logits.detach(), ids, groups, 2, -100)
+            state = parity_fallback.tally(batch), penalty.counts, penalty.window, 0.0, 1
+            _, gradient, penalty.counts = parity_fallback.gradient(batch, *state)
+            cross_entropy(logits, y).add(logits @ gradient, alpha=method.lam).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+    return network, map(epoch, count(1))
+
+
 def main() -> None:
     options = argument_parser(__doc__.splitlines()[0]).parse_args()
     report, device = Report(options), options.device
@@ -101,6 +122,8 @@ def main() -> None:
     trainings = {
         "erm": packaged(build("erm", data, device), rows),
         "sufficiency": packaged(build("sufficiency", data, device), rows),
+        "parity": packaged(build("parity", data, device), rows),
+        "plain parity": plain_parity(build("parity", data, device), rows),
         "plain erm": plain_erm(build("erm", data, device), rows),
         "plain erm, default Adam": plain_erm(build("erm", data, device), rows, fused=False),
         "plain sufficiency": plain_sufficiency(build("sufficiency", data, device), rows),
@@ -111,7 +134,7 @@ def main() -> None:
         next(epochs)
         logits[name] = network(rows.inputs).detach().flatten()
     for name, found in logits.items():
-        ours = logits["sufficiency" if "sufficiency" in name else "erm"]
+        ours = logits[name.removeprefix("plain ").partition(",")[0]]
         torch.testing.assert_close(found, ours, rtol=0, atol=2e-3, msg=f"{name} disagrees")
 
     contenders = {name: epochs.__next__ for name, (_, epochs) in trainings.items()}
@@ -121,6 +144,8 @@ def main() -> None:
         f"an epoch of {len(rows):,} rows",
         times,
         sufficiency_over_erm=ms["sufficiency"] / ms["erm"],
+        parity_over_erm=ms["parity"] / ms["erm"],
+        plain_parity_over_plain_erm=ms["plain parity"] / ms["plain erm"],
         erm_over_plain=ms["erm"] / min(ms["plain erm"], ms["plain erm, default Adam"]),
         sufficiency_over_plain=ms["sufficiency"] / ms["plain sufficiency"],
         plain_sufficiency_over_plain_erm=ms["plain sufficiency"] / ms["plain erm"],

@@ -23,6 +23,7 @@ using ContextArgs = std::tuple<int, int, Address, py::handle>;
 using ScoredArgs = std::tuple<int64_t, ArrayArgs, ArrayArgs, ArrayArgs, GroupArgs, int64_t, int,
                               double, int64_t, int64_t>;
 using RankedArgs = std::tuple<int64_t, Address, Address, int64_t, int64_t, Address>;
+using ParityArgs = std::tuple<int64_t, ArrayArgs, ArrayArgs, ArrayArgs, bool, int64_t, int64_t>;
 using StepArgs = std::tuple<int64_t, Address, Address>;
 using BatchArgs = std::tuple<int64_t, int64_t, int64_t, int64_t, ArrayArgs, Address, Address,
                              Address, Address, Address, Address, int64_t, int>;
@@ -65,6 +66,11 @@ ScoredRows scored_rows(const ScoredArgs& args) {
 RankedRows ranked_rows(const RankedArgs& args) {
   const auto& [size, flags, groups, words, num_groups, weights] = args;
   return {size, at<uint8_t>(flags), at<int32_t>(groups), words, num_groups, at<double>(weights)};
+}
+
+parity::Rows parity_rows(const ParityArgs& args) {
+  const auto& [size, logits, labels, groups, overlap, num_groups, ignore_index] = args;
+  return {size, array(logits), array(labels), array(groups), overlap, num_groups, ignore_index};
 }
 
 Steps steps(const StepArgs& args) {
@@ -161,6 +167,16 @@ void bind_backend(py::module_ module) {
                               Address confidence, Address predictions) {
     Kernels::class_confidence(context(call), {array(logits), rows, classes},
                               {at<double>(confidence), at<int32_t>(predictions)});
+  });
+  bind("parity_tally", [](ContextArgs call, ParityArgs rows, Address tally) {
+    return Kernels::parity_tally(context(call), parity_rows(rows), at<int64_t>(tally));
+  });
+  bind("parity_gradient", [](ContextArgs call, ParityArgs rows, Address tally, Address counts,
+                             double window, double smoothing, double processes, Address penalty,
+                             Address gradient, Address new_counts) {
+    Kernels::parity_gradient(context(call), parity_rows(rows),
+                             {at<int64_t>(tally), at<int64_t>(counts), window, smoothing, processes,
+                              at(penalty), at(gradient), at<int64_t>(new_counts)});
   });
   bind("score_bins", [](ContextArgs call, int64_t size, ArrayArgs scores, bool are_logits,
                         ArrayArgs labels, GroupArgs groups, int64_t bins, Address counts,

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
         intersect,
         score_gaps,
     )
-    from fairsel_fast.nn import SufficiencyRegularizer, sufficiency_loss
+    from fairsel_fast.nn import ParityPenalty, SufficiencyRegularizer, sufficiency_loss
     from fairsel_fast.ops import backend_info
 
 __version__ = "0.1.0"
@@ -50,6 +50,7 @@ __all__ = [
     "ModelDifference",
     "NamedGroups",
     "OwnCoverageGap",
+    "ParityPenalty",
     "RiskAreas",
     "RowError",
     "ScoreGaps",

@@ -5,6 +5,7 @@
 #include "common/class_confidence.h"
 #include "common/context.h"
 #include "common/coverage.h"
+#include "common/parity.h"
 #include "common/ranked_sums.h"
 #include "common/scan_ranked.h"
 #include "common/score_bins.h"
@@ -39,6 +40,9 @@ struct Backend {
   static void shuffle_blocks(const Context&, const BlockShuffle&);
   static void class_confidence(const Context&, const ClassLogits&, ClassOutput);
   static bool score_bins(const Context&, const BinnedRows&, BinsOutput);
+  // These two also take no rows. On CUDA a bad id is only counted, and makes the penalty NaN.
+  static bool parity_tally(const Context&, const parity::Rows&, int64_t* tally);
+  static void parity_gradient(const Context&, const parity::Rows&, const parity::Step&);
   // On CUDA a bad id makes the losses NaN and the result is still true: finding out needs a sync.
   static bool sufficiency(const Context&, const SufficiencyBatch&, const SufficiencyLosses&);
   // A row with a bad id gets a NaN gradient, and adds nothing to the heads'.

@@ -30,12 +30,12 @@ def compare(
         str,
         typer.Option(
             metavar="M,M",
-            help="erm, dro, sufficiency, snn, eiil, fams, or all. With +platt or +isotonic, as in "
-            "erm+platt, the method is calibrated by group on the validation rows.",
+            help="erm, dro, sufficiency, parity, snn, eiil, fams, or all. With +platt or "
+            "+isotonic, as in erm+platt, the method is calibrated by group on the validation rows.",
         ),
     ] = "all",
     seeds: Annotated[int, typer.Option(help="How many seeds, counting from 0.")] = 3,
-    lam: Annotated[str | None, _sweep("Weights λ, for sufficiency and fams.", "by method")] = None,
+    lam: Annotated[str | None, _sweep("Weights λ, for methods that have one.", "by method")] = None,
     balance: Annotated[str | None, _sweep("Strengths of balancing, 0 to 1.", "by data set")] = None,
     out: Annotated[
         Path | None,

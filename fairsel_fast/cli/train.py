@@ -23,7 +23,7 @@ EPOCH_FIGURES = {
 def train(
     dataset: Dataset,
     method: Annotated[
-        str, typer.Option(help="sufficiency, erm, dro, fams, snn or eiil.")
+        str, typer.Option(help="sufficiency, parity, erm, dro, fams, snn or eiil.")
     ] = "sufficiency",
     seed: Annotated[int, typer.Option(help="Seeds the weights and the order of rows.")] = 0,
     out: Annotated[

@@ -1,5 +1,6 @@
-"""The sufficiency regularizer, as a function and as a module."""
+"""Penalties to add to a loss."""
 
+from fairsel_fast.nn.parity import ParityPenalty
 from fairsel_fast.nn.regularizer import SufficiencyRegularizer, sufficiency_loss
 
-__all__ = ["SufficiencyRegularizer", "sufficiency_loss"]
+__all__ = ["ParityPenalty", "SufficiencyRegularizer", "sufficiency_loss"]

@@ -3,6 +3,7 @@
 from fairsel_fast.ops import (  # noqa: F401
     class_confidence,
     coverage,
+    parity,
     ranked_sums,
     scan_ranked,
     score_bins,

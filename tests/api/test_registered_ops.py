@@ -43,6 +43,11 @@ def test_opcheck_metrics(device):
     torch.library.opcheck(OPS.coverage_curves.default, (*arguments, 5))
     torch.library.opcheck(OPS.coverage_curves.default, (*arguments, 0))
     torch.library.opcheck(OPS.score_bins.default, (*arguments[:3], True, 0, 3, 4))
+    parity = *arguments[:3], 3, -100
+    torch.library.opcheck(OPS.parity_tally.default, parity)
+    tally = OPS.parity_tally(*parity)
+    state = tally, tally[:-1].view(4, -1, 2).clone(), 100.0, 0.0, 1
+    torch.library.opcheck(OPS.parity_gradient.default, (*parity, *state))
     torch.library.opcheck(OPS.class_confidence.default, (torch.randn(9, 4, device=device),))
     ranked = (*arguments[:2], *arguments[3:8])
     torch.library.opcheck(OPS.rank_rows.default, ranked)

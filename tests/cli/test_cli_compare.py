@@ -82,11 +82,11 @@ def test_a_table_of_three_classes_with_unknown_groups_and_no_validation(no_pictu
     assert (refused.exit_code, "needs two classes" in refused.stderr) == (2, True)
 
 
-def test_all_six_methods_run_by_default_each_with_its_own_flags(no_pictures):
+def test_all_methods_run_by_default_each_with_its_own_flags(no_pictures):
     result = fairsel(f"{QUICK} --hidden 4 --rounds 1 --divergence kl --irm-weight 3 --json")
     assert (result.exit_code, "Warning" in result.stderr) == (0, False), result.output
     rows = {row["method"]: row["options"] for row in json.loads(result.stdout)["results"]}
-    assert list(rows) == ["erm", "dro", "sufficiency", "snn", "eiil", "fams"]
+    assert list(rows) == ["erm", "dro", "sufficiency", "parity", "snn", "eiil", "fams"]
     assert (rows["snn"]["hidden"], rows["eiil"]["irm_weight"]) == ("4", 3)
     assert (rows["fams"]["hidden"], rows["fams"]["divergence"]) == ("4", "kl")
 

@@ -29,6 +29,7 @@ def sound_calls():
         ("coverage_areas", [*scored, 1]),
         ("coverage_curves", [*scored[:3], labels, "confidence", *scored[5:], 5]),
         ("score_bins", [*scored[:3], True, 0, 3, 4]),
+        ("parity_tally", [*scored[:3], 3, -100]),
         ("class_confidence", [torch.randn(40, 5)]),
         ("rank_rows", ranked),
         ("scan_ranked", [*scan, order, 0, 0, None, 1.0, 5]),

@@ -11,12 +11,14 @@ from safetensors.torch import save_file
 from torch import nn
 from torch.utils.data import TensorDataset
 
+from fairsel_fast import ParityPenalty
 from fairsel_fast.cli import app
 from fairsel_fast.training import UNKNOWN, Split, Splits, make_settings, train
 
 CASES = {
     "erm": {"method": "erm"},
     "dro": {"method": "dro"},
+    "parity": {"method": "parity"},
     "joint": {},
     "alternating": {"schedule": "alternating"},
     "fams": {"method": "fams", "hidden": "4", "rounds": 1, "group_steps": 2},
@@ -49,6 +51,20 @@ def run(normalised=False, batch_size=7, changes=None, **arguments):
     return {**result.method.state_dict(), "logits": result.test.logits}
 
 
+def own_loop(shards=(slice(None),)):
+    """A user's loop around ParityPenalty, in which each process sees only its own rows."""
+    torch.manual_seed(0)
+    model, penalty = nn.Linear(3, 1), ParityPenalty(2)
+    synced = nn.parallel.DistributedDataParallel(model) if shards[1:] else model
+    for rows in (shards, shards[::-1]):
+        inputs, groups = 3 * torch.randn(400, 3), torch.arange(400) % 2
+        labels = torch.rand(400) < 0.4 + 0.4 * groups
+        own = rows[int(os.environ["RANK"]) if shards[1:] else 0]
+        value = penalty(synced(inputs[own]), labels[own], groups[own])
+        value.backward()
+    return {"value": value.detach(), "gradient": model.weight.grad, **penalty.state_dict()}
+
+
 def stop(epoch):
     raise KeyboardInterrupt
 
@@ -61,6 +77,8 @@ if __name__ == "__main__":
     folder = Path(sys.argv[1])
     atexit.register(list_threads, folder / f"threads-{os.environ['RANK']}")  # Runs last.
     results = {name: run(changes=changes) for name, changes in CASES.items()}
+    results["uneven"] = own_loop([slice(90), slice(90, None)])
+    results["empty"] = own_loop([slice(0), slice(None)])
     results["whole"] = run(True, 10)
     with suppress(KeyboardInterrupt):
         run(True, 10, out=folder / "broken", on_epoch=stop)

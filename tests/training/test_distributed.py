@@ -42,6 +42,14 @@ def test_two_processes_stay_in_step_and_train_as_one_does(folder, case):
     torch.testing.assert_close(first, alone, atol=1e-5, rtol=0)
 
 
+@pytest.mark.parametrize("shards", ["uneven", "empty"])
+def test_the_parity_penalty_shares_its_counts_in_a_users_own_loop(folder, shards):
+    alone = worker["own_loop"]()
+    assert alone["gradient"].norm() > 0.01
+    for rank in range(2):
+        torch.testing.assert_close(load_file(folder / f"{shards}-{rank}"), alone)
+
+
 @pytest.mark.parametrize("rank", range(2))
 def test_they_resume_together_with_batch_statistics(folder, rank):
     resumed, whole = load_file(folder / f"resumed-{rank}"), load_file(folder / "whole-0")

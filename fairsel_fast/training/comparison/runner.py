@@ -35,7 +35,7 @@ TABLE_2 = {
 
 def usual_methods(dataset: str | Path) -> list[str]:
     """The methods that compare fairly on this data set, baselines first."""
-    order = list(dict.fromkeys(["erm", "dro", "sufficiency", "snn", "eiil", *METHODS]))
+    order = list(dict.fromkeys(["erm", "dro", "sufficiency", "parity", "snn", "eiil", *METHODS]))
     if recipe_of(make_settings(dataset, "erm")).model is not fine_tuned:
         return order
     log.info("Leaving out snn and fams, which freeze the backbone that the others fine-tune.")

@@ -1,0 +1,155 @@
+"""A penalty on the precision gap itself. It is this project's own, and in neither paper."""
+
+import math
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from fairsel_fast.ops.checks import MAX_CLASSES, check_rows, whole_number
+from fairsel_fast.ops.parity import parity_step
+from fairsel_fast.ops.parity_fallback import BINS, MAX_GROUPS, ParityRows
+
+WINDOW = 8192
+
+
+class ParityPenalty(nn.Module):
+    """Pushes a model's logits towards equal precision in every group, at every coverage.
+
+    Add ``lam * penalty(logits, labels, groups)`` to the task's loss, with `lam` near 1. The value
+    is a running estimate of the precision gap area, plus up to 1 for each group that the model has
+    stopped flagging. The counts behind it are in the `state_dict`, and change in training mode.
+
+    Args:
+        num_groups: groups are ids from 0 to ``num_groups - 1``.
+        positive_class: the class whose precision is compared.
+        window: about how many recent rows the counts remember.
+        smoothing: from 0 to 1, how far the gradient takes a row's label to be its group's rate of
+            positives at that score. At 1 it moves groups and not rows, so it cannot learn the
+            labels' noise, and cannot mend a ranking that is wrong within a group.
+        ignore_index: the id of a row of unknown group. It counts towards coverage alone.
+        sync: in training mode, add up the counts of all processes, if torch.distributed is in use.
+            Every process must then make each call, as with SyncBatchNorm.
+        process_group: those processes, if not all.
+    """
+
+    counts: Tensor
+
+    def __init__(
+        self,
+        num_groups: int,
+        *,
+        positive_class: int = 1,
+        window: float = WINDOW,
+        smoothing: float = 0.0,
+        ignore_index: int = -100,
+        sync: bool = True,
+        process_group: Any = None,
+    ) -> None:
+        super().__init__()
+        self.num_groups = whole_number("num_groups", num_groups, 1, MAX_GROUPS)
+        self.positive_class = whole_number("positive_class", positive_class, 0, MAX_CLASSES)
+        self.ignore_index = whole_number("ignore_index", ignore_index, -(2**63) + 1, 2**63 - 1)
+        if 0 <= ignore_index < num_groups:
+            raise ValueError(f"ignore_index must not be one of the groups, but is {ignore_index}")
+        if not 1 <= window < math.inf:
+            raise ValueError(f"window must be finite and at least 1, not {window}")
+        if not 0 <= smoothing <= 1:
+            raise ValueError(f"smoothing must be from 0 to 1, not {smoothing}")
+        self.window, self.smoothing = float(window), float(smoothing)
+        self.sync, self.process_group = sync, process_group
+        self.register_buffer("counts", torch.zeros(num_groups + 1, BINS, 2, dtype=torch.int64))
+
+    def reset_parameters(self) -> None:
+        """Forgets the running counts."""
+        self.counts.zero_()
+
+    def forward(self, logits: Tensor, labels: Tensor, groups: Tensor) -> Tensor:
+        """A scalar. A bad id raises on the CPU, and on CUDA gives NaN, as a NaN logit does.
+
+        Args:
+            logits: [n] or [n, 1] for a binary label, or [n, classes].
+            labels: [n] class ids.
+            groups: [n] ids. For identities that overlap, [n, num_groups] of 0 and 1, with NaN
+                where a row was not rated.
+        """
+        penalty: Tensor = _WithGradient.apply(*self.measure(logits, labels, groups))
+        return penalty
+
+    def measure(self, logits: Tensor, labels: Tensor, groups: Tensor) -> tuple[Tensor, ...]:
+        """The positive class's logit against the rest, the penalty, and that logit's gradient."""
+        logits, labels = self._against_the_rest(logits, _as_ids("labels", labels))
+        groups = _as_ids("groups", groups)
+        if groups.dim() == 2 and groups.shape[1] == 1 < self.num_groups:
+            groups = groups[:, 0]
+        rows = ParityRows(logits, labels, groups, self.num_groups, self.ignore_index)
+        counts = self.counts
+        *found, updated = parity_step(rows, counts, self.window, self.smoothing, self._share)
+        if self.training:
+            counts.copy_(updated)
+        return logits, *found
+
+    def extra_repr(self) -> str:
+        return f"num_groups={self.num_groups}, window={self.window:g}, smoothing={self.smoothing:g}"
+
+    def _share(self, tally: Tensor) -> int:
+        """Returns the number of processes, by which DDP will divide the gradient."""
+        if not (self.sync and self.training and dist.is_available() and dist.is_initialized()):
+            return 1
+        dist.all_reduce(tally, group=self.process_group)
+        return dist.get_world_size(self.process_group)
+
+    def _against_the_rest(self, logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """One logit that is above 0 where the positive class is predicted, and labels of 0 or 1."""
+        if not isinstance(logits, Tensor) or not logits.is_floating_point():
+            found = logits.dtype if isinstance(logits, Tensor) else type(logits).__name__
+            raise TypeError(f"logits must be a floating-point tensor, not {found}")
+        if logits.dim() not in (1, 2):
+            raise ValueError(f"logits must be [rows] or [rows, classes], not {list(logits.shape)}")
+        if labels.dim() == 2:
+            labels = labels.squeeze(1)
+        if logits.dim() == 2:
+            logits = logits.squeeze(1)
+        classes, positive = 2 if logits.dim() == 1 else logits.shape[1], self.positive_class
+        if positive >= classes:
+            raise ValueError(f"positive_class is {positive}, but there are {classes} classes")
+        if logits.dim() == 1 and positive == 1:
+            return logits, labels
+        known = (labels >= 0) & (labels < classes)
+        if labels.is_cpu and not torch.compiler.is_compiling():
+            check_rows("labels", labels, known, f"an integer from 0 to {classes - 1}")
+        labels = torch.where(known, labels == positive, -1)
+        if logits.dim() == 1:
+            return -logits, labels
+        rest = torch.cat([logits[:, :positive], logits[:, positive + 1 :]], 1)
+        return logits[:, positive] - rest.amax(1), labels
+
+
+class _WithGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, penalty: Tensor, gradient: Tensor) -> Tensor:
+        ctx.save_for_backward(gradient)
+        return penalty.clone()
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
+        if torch.is_grad_enabled() and not torch.compiler.is_compiling():
+            raise RuntimeError("ParityPenalty has no second derivative; leave out create_graph")
+        return ctx.saved_tensors[0] * upstream, None, None
+
+
+def _as_ids(argument: str, ids: Tensor) -> Tensor:
+    if not isinstance(ids, Tensor):
+        raise TypeError(f"{argument} must be a tensor, not {type(ids).__name__}")
+    if ids.dtype is torch.bool:
+        return ids.to(torch.uint8)
+    if not ids.is_floating_point():
+        return ids
+    if argument == "groups" and ids.dim() == 2 and ids.shape[1] > 1:
+        ids = ids.masked_fill(ids.isnan(), 0)
+    # Labels are often floats, as binary cross-entropy wants them. A fraction must not be truncated.
+    whole = ids.frac() == 0
+    if ids.is_cpu and not torch.compiler.is_compiling():
+        check_rows(argument, ids, whole, "a whole number")
+    return ids.long().masked_fill(~whole, torch.iinfo(torch.int64).min)

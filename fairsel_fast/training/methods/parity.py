@@ -1,0 +1,33 @@
+"""Cross-entropy plus a penalty on the precision gap itself. It is in neither paper."""
+
+from typing import Any, ClassVar
+
+from fairsel_fast.data.splits import Batch, Splits
+from fairsel_fast.nn.parity import WINDOW, ParityPenalty
+from fairsel_fast.training.methods.base import Losses, Method, check_number
+from fairsel_fast.training.model import Classifier, task_loss
+
+
+class Parity(Method):
+    defaults: ClassVar[dict[str, Any]] = {"lam": 1.0}
+
+    def __init__(self, model: Classifier, data: Splits, *, lam: float) -> None:
+        super().__init__(model, data)
+        self.lam = lam
+        self.penalty = ParityPenalty(
+            len(data.group_names),
+            positive_class=data.positive_class,
+            window=min(WINDOW, self.rows),  # A row that is counted twice says no more.
+            sync=False,  # Every process sees the whole batch: see Note [Whole batches].
+        )
+
+    @classmethod
+    def check_options(cls, **options: Any) -> None:
+        check_number("lam", options["lam"], zero=True)
+
+    def forward(self, batch: Batch) -> Losses:
+        logits = self.model(batch.inputs)
+        loss = task_loss(logits, batch.labels)
+        margins, penalty, gradient = self.penalty.measure(logits, batch.labels, batch.groups)
+        # This has the penalty's gradient, and spares autograd a node written in Python.
+        return loss.add(margins.dot(gradient), alpha=self.lam), {"loss": loss, "penalty": penalty}

@@ -1,0 +1,148 @@
+"""fs.ParityPenalty, as a user's own loop calls it."""
+
+import copy
+import math
+
+import pytest
+import torch
+from torch import nn
+from torch.nn.functional import binary_cross_entropy_with_logits, one_hot
+
+import fairsel_fast as fs
+from fairsel_fast.training import make_settings, train
+
+
+def rows(size=600, count=2):
+    """The higher a group's id, the likelier its rows are positive at any score."""
+    groups, logits = torch.arange(size) % count, 2 * torch.randn(size, dtype=torch.float64)
+    return logits, (torch.rand(size) < (logits - 1 + 2 * groups).sigmoid()).long(), groups
+
+
+def called(penalty, logits, *rest):
+    logits = logits.clone().requires_grad_()
+    value = penalty(logits, *rest)
+    return value, torch.autograd.grad(0.7 * value, logits)[0] / 0.7
+
+
+def test_every_way_to_write_the_rows_gives_one_result(device):
+    logits, labels, groups = (x.to(device) for x in rows(count=3))
+    groups[::7] = -100
+    members = groups[:, None] == torch.arange(3, device=device)
+    unrated = members.float().masked_fill((groups < 0)[:, None], math.nan)
+    value, gradient = called(fs.ParityPenalty(3).to(device), logits, labels, groups)
+    assert value > 0.1 and (gradient[::7] == 0).all() and gradient[1::7].any()
+    for form in (
+        (logits[:, None], labels.float()[:, None], groups.int()[:, None]),
+        (logits, labels.bool(), members),
+        (logits, labels, unrated),
+    ):
+        found = called(fs.ParityPenalty(3).to(device), *form)
+        torch.testing.assert_close((found[0], found[1].flatten()), (value, gradient))
+
+    flipped = called(fs.ParityPenalty(3, positive_class=0).to(device), -logits, 1 - labels, groups)
+    torch.testing.assert_close(flipped, (value, -gradient))
+    classes = torch.stack([logits * 0 - 50, logits * 0, logits], 1)
+    found = called(fs.ParityPenalty(3, positive_class=2).to(device), classes, 2 * labels, groups)
+    torch.testing.assert_close(found, (value, torch.stack([0 * gradient, -gradient, gradient], 1)))
+
+
+def test_a_row_of_two_identities_is_pushed_by_both():
+    logits, labels, groups = rows(4000, 3)
+    members = one_hot(groups)
+    logits[:3], labels[:3], members[:3] = 1.0, 0, torch.tensor([[1, 0, 0], [0, 0, 1], [1, 0, 1]])
+    first, last, both = called(fs.ParityPenalty(3), logits, labels, members)[1][:3]
+    assert first > 0 > last and both == pytest.approx(first + last)
+
+
+def test_the_counts_are_saved_survive_half_and_rest_in_evaluation():
+    penalty, restored = fs.ParityPenalty(2), fs.ParityPenalty(2).half()
+    penalty(*rows())
+    restored.load_state_dict(penalty.state_dict())
+    batch = rows(20)
+    measured = restored.eval()(*batch)
+    assert torch.equal(restored.counts, penalty.counts)
+    assert measured == penalty(*batch) != fs.ParityPenalty(2)(*batch)
+
+
+def test_old_batches_fade():
+    penalty = fs.ParityPenalty(2, window=2000)
+    assert penalty(*rows(5000)) > 0.15
+    logits, labels, _ = rows(20_000)
+    for batch in torch.arange(20_000).split(500):
+        value = penalty(logits[batch], labels[batch], batch // 2 % 2)
+    assert value < 0.06
+
+
+def test_a_batch_may_lack_a_group_or_any_row():
+    penalty = fs.ParityPenalty(2)
+    for size in (0, 3):
+        value, gradient = called(penalty, *rows(size, 1))
+        assert value == 0 and (gradient == 0).all()
+
+
+def test_a_group_that_is_no_longer_flagged_costs_more_and_is_lifted():
+    logits, labels, groups = rows(4000)
+    hidden = torch.where(groups == 0, -logits.abs(), logits)
+    value, gradient = called(fs.ParityPenalty(2), hidden, labels, groups)
+    assert value > 0.9 > fs.ParityPenalty(2)(logits, labels, groups)
+    own = groups == 0
+    assert (gradient[own & (labels == 1)] < 0).all() and (gradient[own] <= 0).all()
+
+
+def test_a_huge_weight_does_not_stop_the_flags_of_a_group_that_cannot_catch_up():
+    """Group 0's labels are a coin that mostly says 1, so only hiding it could close the gap."""
+    groups, signal = torch.arange(4000) % 2, 3 * torch.randn(4000)
+    labels = torch.where(groups == 0, torch.rand(4000) < 0.6, signal > 0).float()
+    inputs = torch.stack([signal * groups, groups.float()], 1)
+    model, penalty = nn.Linear(2, 1), fs.ParityPenalty(2, smoothing=1)
+    optimizer = torch.optim.Adam(model.parameters(), 0.05)
+    for _ in range(300):
+        logits = model(inputs + torch.randn(4000, 2) * 0.05)[:, 0]
+        loss = binary_cross_entropy_with_logits(logits, labels)
+        (loss + 30 * penalty(logits, labels, groups)).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    assert (logits[groups == 0] > 0).float().mean() > 0.1
+
+
+def test_it_compiles_whole():
+    eager = fs.ParityPenalty(2)
+    compiled = torch.compile(copy.deepcopy(eager), fullgraph=True, backend="aot_eager")
+    for batch in (rows(), rows()):
+        torch.testing.assert_close(called(compiled, *batch), called(eager, *batch))
+
+
+def test_a_second_derivative_is_refused():
+    logits, *rest = rows()
+    value = fs.ParityPenalty(2)(logits.requires_grad_(), *rest)
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        torch.autograd.grad(value, logits, create_graph=True)
+
+
+@pytest.mark.parametrize(
+    ("column", "bad", "message"),
+    [
+        (1, torch.tensor([0, 0.5, 1, 1]), "labels has 0.5 at row 1"),
+        (2, torch.tensor([0, 1, -1, 1]), "groups has -1 at row 2.*-100 if unknown"),
+        (2, torch.full((4, 2), 0.3), "groups has 0.3.* at row 0"),
+        (2, torch.zeros(4, 3), r"groups must have shape \[4, 2\]"),
+        (2, ["a", "b", "a", "b"], "groups must be a tensor"),
+        (0, torch.zeros(4).long(), "logits must be a floating-point"),
+    ],
+)
+def test_bad_rows_are_named_and_leave_no_trace(column, bad, message):
+    penalty, batch = fs.ParityPenalty(2), list(rows(4))
+    batch[column] = bad
+    with pytest.raises((ValueError, TypeError), match=message):
+        penalty(*batch)
+    assert not penalty.counts.any()
+
+
+def test_the_method_closes_most_of_the_gap_where_a_feature_misleads():
+    erm, parity = (
+        train(make_settings("spurious", method, epochs=3, limit=10_000, lr=0.003)).test.areas
+        for method in ("erm", "parity")
+    )
+    assert parity.precision_gap_area < erm.precision_gap_area / 3
+    assert parity.accuracy_area > 0.88
+    assert parity.group_predicted_positives.min() > erm.group_predicted_positives.min() / 2
