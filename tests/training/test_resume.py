@@ -70,6 +70,7 @@ def test_a_killed_run_resumes_to_the_result_of_an_unbroken_one(tmp_path):
     [
         {"method": "erm"},
         {"method": "dro"},
+        {"method": "parity"},
         {"schedule": "alternating"},
         {"precision": "float16"},
         {"method": "fams", "hidden": "8", "rounds": 2, "sampled_groups": 1, "group_steps": 2},
