@@ -12,13 +12,14 @@ A second model is `columns.read_against(predictions, against)`.
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import typer
 
+from fairsel_fast.cli.errors import flag_of
 from fairsel_fast.cli.output import warn
 
 if TYPE_CHECKING:
@@ -26,7 +27,8 @@ if TYPE_CHECKING:
     from fairsel_fast.tables.predictions import Predictions
 
 _SCORE_FLAGS = (
-    "--logit COL, --prob COL, --score COL with --cut X, or --confidence COL with --prediction COL"
+    "--logit COL, --prob COL, --score COL with --cut X, or --confidence COL with "
+    "--prediction COL or --correct COL"
 )
 
 File = Annotated[
@@ -45,12 +47,13 @@ def _panel(title: str) -> Callable[..., Any]:
 
 
 _label, _group, _score = _panel("Labels"), _panel("Groups"), _panel("Scores (name one kind)")
-_rows = _panel("Weights, clusters, and a second file")
+_rows = _panel("Rows, weights, and a second file")
 
 
 @dataclass(frozen=True)
 class Columns:
     takes_clusters: ClassVar[bool] = True
+    is_for_audit: ClassVar[bool] = False
 
     label: Annotated[str | None, _label("COL", "The true class, counted from 0.")] = None
     label_cut: Annotated[float | None, _label("X", "The label is 1 from this value up.")] = None
@@ -60,8 +63,16 @@ class Columns:
     classes: Annotated[
         list[str] | None, _label("NAME", "A class's word. Repeat in class order.", "--class")
     ] = None
+    correct: Annotated[
+        str | None, _label("COL", "Or, with no classes, whether each answer is right.")
+    ] = None
+    loss: Annotated[str | None, typer.Option(hidden=True)] = None
 
     group: Annotated[list[str] | None, _group("COL", "The group. Repeat to intersect.")] = None
+    each: Annotated[list[str] | None, typer.Option(hidden=True)] = None
+    bins: Annotated[
+        list[str] | None, _group("COL=A,B,C", "Cut a group's numbers into bands at these edges.")
+    ] = None
     unknown_group: Annotated[
         list[str] | None,
         _group("VALUE", 'A group that means "not known"; "" for empty cells. Repeatable.'),
@@ -78,10 +89,17 @@ class Columns:
     logit: Annotated[list[str] | None, _score("COL", "Logits. Repeat for each class.")] = None
     prob: Annotated[list[str] | None, _score("COL", "Probabilities. Repeatable, too.")] = None
     score: Annotated[str | None, _score("COL", "Scores on any scale; needs --cut.")] = None
-    confidence: Annotated[str | None, _score("COL", "Confidences; needs --prediction.")] = None
+    confidence: Annotated[str | None, _score("COL", "Higher where the model is surer.")] = None
+    uncertainty: Annotated[str | None, typer.Option(hidden=True)] = None
     prediction: Annotated[str | None, _score("COL", "The predicted class.")] = None
     cut: Annotated[float | None, _score("X", "Predict 1 above this value.")] = None
 
+    where: Annotated[list[str] | None, _rows("COL=VALUE", "Read only these rows. Repeatable.")] = (
+        None
+    )
+    drop_missing: Annotated[
+        bool, _rows(None, "Leave out, and count, rows with an empty cell.", "--drop-missing")
+    ] = False
     weight: Annotated[str | None, _rows("COL", "How much each row counts.")] = None
     cluster: Annotated[
         str | None, _rows("COL", "Rows that share this id, as a patient's do, are not independent.")
@@ -92,6 +110,18 @@ class Columns:
     drop_unmatched: Annotated[
         bool, _rows(None, "Leave out rows that the joined file lacks.", "--drop-unmatched")
     ] = False
+    unmatched_negative: Annotated[
+        bool, _rows(None, "Or give them label 0: it lists only events.", "--unmatched-negative")
+    ] = False
+
+    @property
+    def outcome(self) -> str:
+        """The metrics' keyword for the labels, or for what takes their place."""
+        return "correct" if self.correct else "loss" if self.loss else "labels"
+
+    @property
+    def has_labels(self) -> bool:
+        return bool(self.label or self.correct or self.loss or self.unmatched_negative)
 
     def read(self, file: Path, *, labels: bool = True, groups: bool = True) -> "Predictions":
         """The file's scores, with its labels and weights, and its groups, where those are wanted.
@@ -99,18 +129,23 @@ class Columns:
         A file that is read without labels holds new rows: all of them are kept, and the joined
         file serves only for groups that they lack.
         """
+        self._check(labels)
         scores = self.score_columns()
-        self._check(labels, groups)
 
         from fairsel_fast.tables.predictions import Classes, Join, Predictions
 
         join = None
         if self.join is not None and (labels or (groups and not self._has_groups(file))):
-            join = Join(self.join, self.join_id, self.drop_unmatched and labels)
+            join = Join(
+                self.join,
+                self.join_id,
+                self.drop_unmatched and labels,
+                self.unmatched_negative and labels,
+            )
         predictions = Predictions(
             file,
             scores=scores,
-            label=self.label if labels else None,
+            label=(self.label or self.correct or self.loss) if labels else None,
             group=self.group if groups else None,
             unknown_groups=self.unknown_group or (),
             identities=(groups and self.identity) or (),
@@ -123,7 +158,14 @@ class Columns:
             classes=Classes(self.label_cut, self.positive, self.classes or ()),
             id=self.id if labels or join else None,
             join=join,
+            outcome=self.outcome,
+            each=self.each or (),
+            bins=(groups and self.bins) or (),
+            where=self.where or (),
+            drop_missing=self.drop_missing,
         )
+        if predictions.readings > 1 and not self.is_for_audit:
+            raise ValueError("only `fairsel audit` takes several columns of labels; name one")
         return _with_notes_shown(predictions)
 
     def read_against(self, predictions: "Predictions", against: Sequence[str]) -> "Predictions":
@@ -138,18 +180,24 @@ class Columns:
         names = [x for x in against if x not in files]
         if len(files) > 1:
             raise ValueError(f"--against takes one file, not {' and '.join(files)}")
-        scores, [kind] = self.score_columns(), self.score_kinds()
-        if names and kind.companion:
-            if len(names) != 2:
-                raise ValueError(f"give --against twice: the {kind.noun}, and then the prediction")
-            scores = {kind.keyword: names[:1], kind.companion: names[1:]}
-        elif len(names) > 1 and not kind.has_odds:
-            raise ValueError(f"--against takes one column, as --{kind.flag} does")
-        elif names:
+        scores, label = self.score_columns(), None
+        flags = [
+            *map(flag_of, scores),
+            *([] if self.outcome == "labels" else [flag_of(self.outcome)]),
+        ]
+        if names and len(flags) == 1 and (self.logit or self.prob):
             scores = dict.fromkeys(scores, names)
+        elif names and len(names) != len(flags):
+            if len(flags) == 1:
+                raise ValueError(f"--against takes one column, as {flags[0]} does")
+            raise ValueError(f"give --against twice: the column for {', and then '.join(flags)}")
+        elif names:
+            scores = {keyword: [name] for keyword, name in zip(scores, names, strict=False)}
+            label = None if self.outcome == "labels" else names[-1]
         if not files and not predictions.has_column(names[0]) and re.search(r"/|\.\D+$", names[0]):
             raise ValueError(f"{names[0]} is neither a file nor a column of {predictions.path}")
-        return _with_notes_shown(predictions.against(Path(files[0]) if files else None, scores))
+        path = Path(files[0]) if files else None
+        return _with_notes_shown(predictions.against(path, scores, label), "The other model: ")
 
     def score_kinds(self) -> list["ScoreKind"]:
         """Those whose flags were given."""
@@ -160,36 +208,47 @@ class Columns:
     def score_columns(self) -> dict[str, list[str]]:
         """The columns behind each keyword of the metrics."""
         kinds = self.score_kinds()
-        if len(kinds) != 1 or (kinds[0].companion is None) != (self.prediction is None):
+        named = {kind.keyword: getattr(self, kind.flag) for kind in kinds}
+        named |= {"uncertainty": self.uncertainty} if self.uncertainty else {}
+        companions = [x for x in (self.prediction, self.correct, self.loss) if x is not None]
+        takes_companion = all(kind.companion for kind in kinds)
+        if len(named) not in (1, 1 - self.is_for_audit) or len(companions) != takes_companion:
             raise ValueError(f"name exactly one kind of score: {_SCORE_FLAGS}")
-        kind, named = kinds[0], getattr(self, kinds[0].flag)
-        given = {kind.keyword: [named] if isinstance(named, str) else named}
-        if kind.companion:
-            given[kind.companion] = [self.prediction]
-        if kind.needs_cut and self.cut is None:
+        named |= {} if self.prediction is None else {"predictions": self.prediction}
+        given = {name: [x] if isinstance(x, str) else x for name, x in named.items()}
+        if kinds and kinds[0].needs_cut and self.cut is None:
             raise ValueError(
-                f"--{kind.flag} needs --cut X, the value above which the prediction is 1"
+                f"--{kinds[0].flag} needs --cut X, the value above which the prediction is 1"
             )
-        if self.cut is not None and sum(map(len, given.values())) > 1:
+        if self.cut is not None and takes_companion:
             raise ValueError("--cut applies to a single column of logits, probabilities or scores")
         return given
 
-    def _check(self, labels: bool, groups: bool) -> None:
+    def _check(self, labels: bool) -> None:
         if self.cluster is not None and not self.takes_clusters:
             raise ValueError(
                 "this command takes no --cluster: it treats rows as independent, "
                 "so give it one row from each cluster"
             )
-        if labels and self.label is None:
+        for flag in () if self.is_for_audit else ("loss", "uncertainty", "each"):
+            if getattr(self, flag):
+                raise ValueError(f"only `fairsel audit` takes --{flag}")
+        if labels and not self.has_labels:
             raise ValueError("name the column of true classes with --label COL")
-        if groups and not (self.group or self.identity):
-            raise ValueError("name the groups with --group COL, or --identity COLS if they overlap")
+        if self.outcome != "labels" and (self.label or self.classes or self.unmatched_negative):
+            raise ValueError(f"--{self.outcome} takes the place of labels and their classes")
+        if self.loss and (self.label_cut is not None or self.positive is not None):
+            raise ValueError("a loss is a number, so it takes no --label-cut or --positive")
+        if (self.unknown_group or self.bins) and not (self.group or self.each or self.identity):
+            raise ValueError(f"--{'bins' if self.bins else 'unknown-group'} needs --group COL")
         if self.identity_cut is not None and not self.identity:
             raise ValueError("--identity-cut needs --identity COLS")
         if self.unknown_group and self.identity:
             raise ValueError("--unknown-group is for --group; an identity is unknown where empty")
         if self.join is None and (self.join_id is not None or self.drop_unmatched):
             raise ValueError("--join-id and --drop-unmatched need --join FILE")
+        if self.unmatched_negative and (self.join is None or self.drop_unmatched):
+            raise ValueError("--unmatched-negative needs --join FILE, and no --drop-unmatched")
 
     def _has_groups(self, file: Path) -> bool:
         from fairsel_fast.tables.predictions.grouping import identity_columns
@@ -197,8 +256,37 @@ class Columns:
 
         scores = [name for names in self.score_columns().values() for name in names]
         table = Table(file, [], optional=[*scores, *(self.group or ())])
-        parts = identity_columns(self.identity or (), table.names)
-        return all(table.has(name) for names in (self.group or (), *parts) for name in names)
+        parts = identity_columns(self.identity or (), table.header)
+        groups = table.header.matching(self.group or ())
+        return all(table.has(name) for names in (groups, *parts) for name in names)
+
+
+@dataclass(frozen=True)
+class AuditColumns(Columns):
+    """The flags that only an audit takes. The other commands know them only to say so."""
+
+    is_for_audit: ClassVar[bool] = True
+
+    label: Annotated[
+        str | None, _label("COL", "The true class, counted from 0. Several: a,b or 'y_*'.")
+    ] = None
+    loss: Annotated[str | None, _label("COL", "Or each row's loss, such as a squared error.")] = (
+        None
+    )
+    each: Annotated[list[str] | None, _group("COLS", "Audit by each of these in turn.")] = None
+    uncertainty: Annotated[
+        str | None, _score("COL", "Lower where the model is surer, as a variance is.")
+    ] = None
+
+    def read_several(self, first: "Predictions") -> Iterator["Predictions"]:
+        """The readings of a file, of which `read` gave the first."""
+        said = set(_notes(first))
+        for each in first.several():
+            for note in _notes(each):
+                if note not in said:
+                    said.add(note)
+                    warn(note)
+            yield each
 
 
 @dataclass(frozen=True)
@@ -210,7 +298,12 @@ class IndependentColumns(Columns):
     cluster: Annotated[str | None, typer.Option(hidden=True)] = None
 
 
-def _with_notes_shown(predictions: "Predictions") -> "Predictions":
-    for note in predictions.notes:
+def _notes(predictions: "Predictions", whose: str = "") -> list[str]:
+    whose = f"With {predictions.label!r}: " if predictions.has_several_labels else whose
+    return [*predictions.notes, *(whose + doubt.text(flag_of) for doubt in predictions.doubts())]
+
+
+def _with_notes_shown(predictions: "Predictions", whose: str = "") -> "Predictions":
+    for note in _notes(predictions, whose):
         warn(note)
     return predictions

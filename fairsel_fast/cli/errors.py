@@ -17,6 +17,7 @@ _FLAGS = {
     "predictions": "--prediction",
     "weights": "--weight",
     "clusters": "--cluster",
+    "labels": "--label",
 }
 
 

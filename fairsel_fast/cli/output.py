@@ -10,6 +10,8 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console, RenderableType
 
+from fairsel_fast.common.errors import is_interrupt
+
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 
 
@@ -58,6 +60,10 @@ def exit_on_failure() -> Iterator[None]:
         with suppress(OSError):
             typer.echo(f"Error: {cause or 'out of memory'}", err=True)
         raise typer.Exit(2) from error
+    except Exception as error:
+        if is_interrupt(error):
+            raise typer.Exit(130) from error
+        raise
 
 
 def _abandon_output() -> None:

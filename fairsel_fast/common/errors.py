@@ -17,8 +17,23 @@ class ArgumentError(ValueError):
         return f"{self.argument} {self.problem}"
 
 
+def is_interrupt(error: BaseException | None) -> bool:
+    """Whether Ctrl-C is behind an error. DuckDB and other compiled libraries raise their own."""
+    while error is not None:
+        if isinstance(error, KeyboardInterrupt) or str(error) == "Query interrupted":
+            return True
+        error = error.__cause__ or error.__context__
+    return False
+
+
 def as_keyword(keyword: str) -> str:
     return f"{keyword}="
+
+
+def with_keywords(text: str, spell: Callable[[str], str]) -> str:
+    """Each keyword in braces, as `spell` writes it."""
+    parts = Formatter().parse(text)
+    return "".join(words + (spell(name) if name else "") for words, name, *_ in parts)
 
 
 class RowError(ValueError):
@@ -43,8 +58,7 @@ class RowError(ValueError):
 
     def expected_with(self, spell: Callable[[str], str]) -> str:
         """What was expected, and any advice, with each keyword as `spell` writes it."""
-        parts = Formatter().parse(self._advice)
-        advice = "".join(text + (spell(name) if name else "") for text, name, *_ in parts)
+        advice = with_keywords(self._advice, spell)
         return f"{self._expected}; {advice}" if advice else self._expected
 
     def __str__(self) -> str:

@@ -10,7 +10,7 @@ from fairsel_fast.data.extras import find_download
 from fairsel_fast.data.images import ImageSource
 from fairsel_fast.data.splits import Split, Splits
 from fairsel_fast.tables.files import open_text
-from fairsel_fast.tables.header import column_index
+from fairsel_fast.tables.header import ColumnNames
 from fairsel_fast.tables.table import Table
 
 RESNET = "timm/resnet50.tv_in1k"
@@ -19,6 +19,8 @@ LAYOUTS = (
     "list_attr_celeba.csv",
     "celeba/list_attr_celeba.txt",
     "celebA_v1.0/list_attr_celeba.csv",
+    "Anno/list_attr_celeba.txt",
+    "CelebA/Anno/list_attr_celeba.txt",
 )
 ATTRIBUTES = ("Blond_Hair", "Male")
 SIGNS, PARTITIONS = (-1, 1), (0, 1, 2)
@@ -36,9 +38,11 @@ def load(
     image_size: int = 224,
 ) -> Splits:
     table = find_download("celeba", path, LAYOUTS)
-    partitions = table.with_name(f"list_eval_partition{table.suffix}")
+    partitions = _beside(table, f"list_eval_partition{table.suffix}", "Eval")
     if not partitions.is_file():
-        raise ValueError(f"{partitions} does not exist; it belongs beside {table.name}")
+        raise ValueError(
+            f"{partitions} does not exist; it belongs beside {table.name}, or in Eval/"
+        )
     if table.suffix == ".txt":
         attributes = _by_name(table, _read_attribute_list(table))
         part_of = _by_name(partitions, _read_partition_list(partitions))
@@ -49,7 +53,7 @@ def load(
         lacking = partitions if strays[0] in attributes else table
         raise ValueError(f"{lacking} has no row for {strays[0]!r}")
 
-    folder = table.with_name(IMAGES)
+    folder = _beside(table, IMAGES, "Img")
     if not folder.is_dir():
         raise ValueError(f"the folder {folder} does not exist; unpack {IMAGES}.zip there")
     folder = folder / IMAGES if (folder / IMAGES).is_dir() else folder
@@ -61,6 +65,16 @@ def load(
         validation,
         group_names=["Female", "Male"],
         preprocessing=source.describe(encoder),
+    )
+
+
+def _beside(table: Path, name: str, official_folder: str) -> Path:
+    """The official download keeps each part in a folder of its own, beside `Anno/`."""
+    is_official = table.absolute().parent.name == "Anno" and not table.with_name(name).exists()
+    return (
+        table.absolute().parents[1] / official_folder / name
+        if is_official
+        else table.with_name(name)
     )
 
 
@@ -85,7 +99,11 @@ def _read_attribute_list(path: Path) -> Rows:
     (_, count), (_, names) = next(lines, (1, [])), next(lines, (2, []))
     if len(count) != 1 or not count[0].isdecimal():
         raise ValueError(f"{path} should start with the number of images, on a line of its own")
-    wanted = [1 + column_index(path, names, name) for name in ATTRIBUTES]
+    header = ColumnNames(names)
+    for name in ATTRIBUTES:
+        if name not in header:
+            raise header.absent(path, name)
+    wanted = [1 + header.places(name)[0] for name in ATTRIBUTES]
     rows = [_parse(path, *line, 1 + len(names), wanted, SIGNS) for line in lines]
     if len(rows) != int(count[0]):
         raise ValueError(f"{path} announces {count[0]} images, but lists {len(rows)}")

@@ -18,7 +18,14 @@ from fairsel_fast.data.splits import Split, Splits
 from fairsel_fast.tables.table import Table
 
 DENSENET = "timm/densenet121.tv_in1k"
-LAYOUTS = ("train.csv", "CheXpert-v1.0-small/train.csv", "CheXpert-v1.0/train.csv")
+FIRST_BATCH = "CheXpert-v1.0 batch 1 (validate & csv)"
+LAYOUTS = (
+    "train.csv",
+    "CheXpert-v1.0-small/train.csv",
+    "CheXpert-v1.0/train.csv",
+    f"{FIRST_BATCH}/train.csv",
+    f"chexpertchestxrays-u20210408/{FIRST_BATCH}/train.csv",
+)
 FINDINGS = ("Pleural Effusion", "Support Devices")
 # The top folder is left out, since Kaggle's copy unpacks without it.
 PATH = re.compile(r"(?:.*/)?(?P<image>train/(?P<study>(?P<patient>patient\d+)/study\d+)/[^/]+)")
@@ -52,7 +59,7 @@ def load(
         "so that a device goes with an effusion in nine of ten."
     )
 
-    source = ImageSource(file.parent, [match["image"] for match in paths], image_size, crop=False)
+    source = ImageSource(*_image_files(file, paths), image_size, crop=False)
     rows = Split.from_source(source, effusion, device)
     _, studies = np.unique([match["study"] for match in paths], return_inverse=True)
     return Splits.of(
@@ -64,6 +71,18 @@ def load(
         notes=[note],
         reweight=True,
     )
+
+
+def _image_files(file: Path, paths: list[re.Match[str]]) -> tuple[Path, list[str]]:
+    """A folder, and each image's path in it. Stanford's copy comes in batches of patients."""
+    images = [match["image"] for match in paths]
+    if file.with_name("train").is_dir() or "batch" not in file.absolute().parent.name:
+        return file.parent, images
+    root = file.absolute().parents[1]
+    found = (*root.glob("*batch*/patient*"), *root.glob("*batch*/train/patient*"))
+    batch_of = {patient.name: patient.parent.relative_to(root).as_posix() for patient in found}
+    batches = (batch_of.get(match["patient"], "train") for match in paths)
+    return root, [x + image.removeprefix("train") for x, image in zip(batches, images, strict=True)]
 
 
 def _surplus(effusion: NDArray[Any], device: NDArray[Any], train: NDArray[Any]) -> NDArray[Any]:

@@ -9,11 +9,11 @@ import torch
 from numpy.typing import NDArray
 
 from fairsel_fast.tables.names import parse_name
-from fairsel_fast.tables.table import Table
+from fairsel_fast.tables.table import Profile, Table
 
 ColumnArrays = Mapping[str, NDArray[Any]]
 MAX_CATEGORIES = 256
-FeatureKind = Literal["number", "category", "text", "identifier", "empty"]
+FeatureKind = Literal["number", "category", "text", "identifier", "date", "empty"]
 # Words that seldom repeat are prose, or else name the row. Up to this many may be categories.
 FEW_VALUES = 30
 PROSE_WORDS = 3
@@ -84,10 +84,12 @@ def _one_hot(values: NDArray[Any], seen: list[str]) -> NDArray[np.bool_]:
     return hot
 
 
-def infer_kind(table: Table, column: str) -> FeatureKind:
-    filled, distinct, numeric, mean_words = table.profile(column)
+def infer_kind(profile: Profile) -> FeatureKind:
+    filled, distinct, numeric, dates, mean_words = profile
     if filled == 0:
         return "empty"
+    if dates > filled / 2:
+        return "category" if distinct <= FEW_VALUES else "date"
     # Mostly numbers is numbers, so that a typo is refused and does not make a thousand categories.
     if numeric > filled / 2:
         return "number"
@@ -102,14 +104,16 @@ def read_columns(
 ) -> dict[str, NDArray[Any]]:
     """Numbers as floats, with NaN where missing, and categories as lower-case strings."""
     columns: dict[str, NDArray[Any]] = {}
-    for name in numbers:
-        expected = f"a number, with no unit or thousands separator{advice}"
-        values = table.numbers(name, allow_missing=True, expected=expected)
+    numbers, categories = list(numbers), list(categories)
+    table.want([*numbers, *categories])
+    table.check_thousands_points(numbers)
+    expected = f"a number, with no unit or thousands separator{advice}"
+    read = table.numbers_of(numbers, allow_missing=True, expected=expected)
+    for name, values in zip(numbers, read, strict=True):
         if (huge := np.abs(values) > np.finfo(np.float32).max).any():
             raise table.cell_error(name, int(huge.argmax()), "a finite number")
         columns[name] = values
-    for name in categories:
-        texts, codes = table.categories(name)
+    for name, (texts, codes) in zip(categories, table.categories_of(categories), strict=True):
         names = ["" if value is None else str(value).casefold() for value in map(parse_name, texts)]
         columns[name] = np.array(names, dtype=object)[codes]
     return columns

@@ -23,26 +23,31 @@ from fairsel_fast.data.sampling import (
 from fairsel_fast.data.splits import Split, Splits
 from fairsel_fast.data.text import TextSource
 from fairsel_fast.data.text_encoder import BERT, TextEncoder
+from fairsel_fast.tables.bands import parse_bins
 from fairsel_fast.tables.header import name_key
 from fairsel_fast.tables.names import (
+    FRACTION,
+    UNKNOWN,
     check_spellings,
+    missing_names,
     parse_name,
-    read_group_column,
     read_names,
     spelling_key,
 )
+from fairsel_fast.tables.predictions.grouping import read_intersection
+from fairsel_fast.tables.selection import DROP_MISSING, complete_rows, keep_where, parse_where
 from fairsel_fast.tables.table import Table
 
 MAX_LABEL_VALUES = 1000
 UNTESTED_SHARE = 0.01  # More of the rows than this in cells with no test row is worth a note.
 # What pandas calls its row index when it has been saved, and saved again.
 _UNNAMED = re.compile(r"\s*|Unnamed: \d+|__index_level_\d+__")
-_FRACTION = re.compile(r"[+-]?\d*[.,]\d+(e[+-]?\d+)?", re.IGNORECASE)
 _HEADINGS: dict[FeatureKind, str] = {
     "number": "Numbers",
     "category": "Categories",
     "text": "Text",
     "identifier": "Left out, as nearly every row differs (--category or --text keeps one)",
+    "date": "Left out, as dates (--category keeps one)",
     "empty": "Left out, as empty",
 }
 
@@ -52,7 +57,7 @@ def load(
     validation: bool = True,
     *,
     label: str | None = None,
-    group: str | None = None,
+    group: str | Sequence[str] | None = None,
     features: Sequence[str] = (),
     ignore: Sequence[str] = (),
     categories: Sequence[str] = (),
@@ -61,18 +66,32 @@ def load(
     positive: str | None = None,
     unknown_groups: Sequence[str] = (),
     encoder: str = BERT,
+    bins: Sequence[str] = (),
+    where: Sequence[str] = (),
+    drop_missing: bool = False,
 ) -> Splits:
     """Read a table in any format of docs/files.md. docs/datasets.md explains the options."""
     if path is None or label is None or group is None:
         raise ValueError("to train on a table, name its file, --label COL and --group COL")
-    roles = [label, group] if split is None else [label, group, split]
-    named = [*roles, *features, *ignore, *categories, *texts]
-    table = Table(path, named, every_column=not features)
+    conditions, parted = parse_where(where), [] if split is None else [split]
+    lists = [[group] if isinstance(group, str) else group, features, ignore, categories, texts]
+    hints = [part for names in lists for name in names for part in (name, *name.split(","))]
+    table = Table(path, [], optional=[label, *parted, *conditions, *hints])
+    grouping, features, ignore, categories, texts = map(table.header.matching, lists)
+    roles = [label, *grouping, *parted, *conditions]
+    table.want([*roles, *features, *ignore, *categories, *texts])
+    if not features:
+        table.every_cell()
+    edges, notes = parse_bins(bins, grouping), list[str]()
+    keep_where(table, conditions)
+    table.missing_advice = DROP_MISSING
+    if drop_missing:
+        missing = {x: missing_names(table, x, unknown_groups, x in edges) for x in grouping}
+        kept, notes = complete_rows(path, {label: missing_names(table, label), **missing})
+        table.take(np.flatnonzero(kept))
     class_names, labels, positive_class = _read_labels(table, label, positive)
-    group_names, groups = read_group_column(table, group, unknown_groups)
-    check_spellings(table, group, group_names, groups)
-    if len(group_names) < 2:
-        raise ValueError(f"column {group!r} must hold two groups or more, but has {group_names}")
+    group_names, groups = _read_groups(table, grouping, unknown_groups, edges)
+    table.missing_advice = ""
     parts = _assign_splits(table, split, places_within(labels, groups), validation)
     kinds = _kinds(table, roles, features, ignore, categories, texts)
 
@@ -91,7 +110,7 @@ def load(
     else:
         raise ValueError(f"{path} has no column to use as a feature; name one with --feature")
 
-    notes = [
+    notes += [
         f"Classes: {listed(class_names)}; the positive one is {class_names[positive_class]!r}."
     ]
     notes.append(f"Groups: {listed(group_names)}.")
@@ -116,7 +135,7 @@ def _read_labels(
     names, labels = read_names(table, column, "a class")
     check_spellings(table, column, names, labels)
     for index, name in enumerate(names):
-        if _FRACTION.fullmatch(str(name)):
+        if FRACTION.fullmatch(str(name)):
             raise table.cell_error(column, int((labels == index).argmax()), "a class, not a score")
     if not 2 <= len(names) <= MAX_LABEL_VALUES:
         raise ValueError(
@@ -132,6 +151,19 @@ def _read_labels(
     if len(names) == 2 and index == 0:
         return names[::-1], 1 - labels, 1
     return names, labels, index
+
+
+def _read_groups(
+    table: Table, columns: list[str], unknown: Sequence[str], edges: dict[str, list[float]]
+) -> tuple[list[Any], NDArray[Any]]:
+    """The intersection of the columns."""
+    places = [(table, column) for column in dict.fromkeys(columns)]
+    groups, _ = read_intersection(places, unknown, None, edges, one_spelling=True)
+    ids = np.asarray(groups.ids).astype(np.int32)
+    if len(groups.names) < 2:
+        found = list(groups.names)
+        raise ValueError(f"column {listed(columns)} must hold two groups or more, but has {found}")
+    return list(groups.names), np.where(ids < 0, UNKNOWN, ids)
 
 
 def _assign_splits(
@@ -168,8 +200,8 @@ def _kinds(table: Table, *named: Sequence[str]) -> dict[FeatureKind, list[str]]:
     chosen.update(dict.fromkeys(texts, "text"))
     kinds: dict[FeatureKind, list[str]] = {kind: [] for kind in _HEADINGS}
     # Sorted, so that the order of the file's columns has no effect on the run.
-    for name in sorted(
-        {*(features or others), *chosen} - {*ignore}, key=lambda x: (name_key(x), x)
-    ):
-        kinds[chosen.get(name) or infer_kind(table, name)].append(name)
+    names = sorted({*(features or others), *chosen} - {*ignore}, key=lambda x: (name_key(x), x))
+    profiles = table.profiles([name for name in names if name not in chosen])
+    for name in names:
+        kinds[chosen.get(name) or infer_kind(profiles[name])].append(name)
     return kinds

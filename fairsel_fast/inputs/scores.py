@@ -59,14 +59,19 @@ class Ranking:
     cut: float = 0.0
     predictions: Tensor | None = None
     num_classes: int = 2
-    two_columns: Tensor | None = None  # The scores, if there is one for each of two classes.
+    by_class: Tensor | None = None  # The scores, if there is one for each class.
     source: str | None = "score"  # "uncertainty" if `values` negate one, and None with no score.
+
+    @property
+    def has_one_score(self) -> bool:
+        """Whether one score a row, for a binary label, says all."""
+        return self.predictions is None or (self.by_class is not None and self.num_classes == 2)
 
     def by_one_score(self) -> "Ranking":
         """With two columns for two classes, that of the one score which they amount to."""
-        if self.two_columns is None:
+        if self.by_class is None or not self.has_one_score:
             return self
-        return self.kind.rank(self.kind.one_score(self.two_columns), None, None)
+        return self.kind.rank(self.kind.one_score(self.by_class), None, None)
 
 
 class ScoreKind:
@@ -355,7 +360,7 @@ class GivenScores:
             return replace(ranking, to_threshold=torch.neg, source="uncertainty")
         if self.column is None:
             return replace(ranking, source=None)
-        return replace(ranking, two_columns=values) if values.shape[1:] == (2,) else ranking
+        return replace(ranking, by_class=values) if values.dim() == 2 else ranking
 
     def outcomes(
         self, labels: Column | None, rows: int, device: torch.device, label_cut: float | None

@@ -17,6 +17,7 @@ from fairsel_fast.inputs.columns import (
     read_clusters,
     read_weights,
 )
+from fairsel_fast.inputs.doubts import QUICK_SAMPLE, SAMPLE, warn_of_order, warn_of_scores
 from fairsel_fast.inputs.groups import Groups, UnknownGroup, no_groups
 from fairsel_fast.inputs.identities import (
     AnyGroups,
@@ -84,8 +85,12 @@ class Inputs:
         return kinds_of(ranked.right, predicted, actual)
 
     @property
+    def outcomes(self) -> Tensor:
+        return self.labels if self.losses is None else self.losses
+
+    @property
     def has_one_score(self) -> bool:
-        return self.ranking.predictions is None or self.ranking.two_columns is not None
+        return self.ranking.has_one_score
 
     @cached_property
     def num_classes(self) -> int:
@@ -133,7 +138,7 @@ def read_inputs(
     positive = 1 if positive_class is None else positive_class
     if positive != 1 and not given.kind.has_classes:
         raise ArgumentError("positive_class", "does not apply to a task with no classes")
-    return Inputs(
+    inputs = Inputs(
         ranking,
         label_ids,
         coded,
@@ -145,6 +150,10 @@ def read_inputs(
         tests_every_class=positive_class is None,
         losses=losses,
     )
+    warn_of_order(labels=labels, groups=groups, weights=weights, clusters=clusters, **scores)
+    if will_rank or device.type == "cpu":  # A GPU would be waited for longer than it works.
+        warn_of_scores(ranking, inputs.outcomes, SAMPLE if will_rank else QUICK_SAMPLE)
+    return inputs
 
 
 def checked_level(level: float) -> float:

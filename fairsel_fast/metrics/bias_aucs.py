@@ -36,7 +36,7 @@ class BiasAUCs(Result):
 def bias_aucs(inputs: Inputs) -> BiasAUCs:
     if not inputs.has_one_score:
         raise ValueError("AUCs need one logit, probability or score a row, for a binary label")
-    if inputs.ranking.two_columns is not None:
+    if inputs.ranking.by_class is not None:
         inputs = replace(inputs, ranking=inputs.ranking.by_one_score())
     if inputs.ranking.cut:  # A rounded distance from the cut can merge distinct scores.
         inputs = replace(inputs, ranking=replace(inputs.ranking, rule="margin", cut=0.0))

@@ -3,8 +3,9 @@
 No text of the user's enters a query. Paths are bound as parameters, and columns go by position.
 """
 
+import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +14,20 @@ import torch
 from numpy.typing import NDArray
 
 from fairsel_fast.tables.formats import open_table_file
-from fairsel_fast.tables.formats.base import Database, query_name, query_names
-from fairsel_fast.tables.header import column_index, name_key
+from fairsel_fast.tables.formats.base import Database, database_errors, query_name, query_names
+from fairsel_fast.tables.header import ColumnNames
+
+log = logging.getLogger(__name__)
 
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     # A Parquet column's stated maximum ignores NaN, which would then pass `x <= 1` unread.
-    "disabled_optimizers": "statistics_propagation",
+    # The others take time that grows faster than the number of columns.
+    "disabled_optimizers": "statistics_propagation, in_clause",
 }
 _FETCHED_ROWS = 16384
+MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "null", "none")  # In place of a number.
 
 
 class Cells:
@@ -30,7 +35,8 @@ class Cells:
 
     The file must have `columns`. The `optional` ones are read along with them if it has them, as
     are all with `every_column`; any other costs another pass over the file when it is first used.
-    `keep_empty` keeps a row that has all its cells, each empty.
+    `keep_empty` keeps a row that has all its cells, each empty. `doc.level` names the field
+    `level` of the objects in column `doc`.
 
     Queries find the rows in the view `cells`, with each column under its `cell` name. The view is
     always in file order: after `take`, results are reordered, which costs far less than the cells.
@@ -53,13 +59,20 @@ class Cells:
         with self._reading():
             self._file = open_table_file(self._db, path, [*columns, *optional], keep_empty)
         self.names = self._file.names
-        self._wanted = {self._index(name) for name in (*columns, *filter(self.has, optional))}
-        if every_column:
-            self._wanted.update(range(len(self.names)))
+        self.header = ColumnNames(self.names)
+        self.missing_advice = ""  # Added to the error about a missing cell.
+        self._fields: dict[str, str | None] = {}  # The `cell` names of nested ones; None if absent.
+        self._field_cells: list[str] = []
+        self._twins: dict[int, list[int]] = {}  # Columns of one name, until they are compared.
+        self._compared: set[int] = set()
+        self._types: dict[str, str] | None = None
+        self._wanted = set(range(len(self.names)) if every_column else ())
         self._loaded: set[int] = set()
         self._file_rows: int | None = None
         self._taken: NDArray[np.intp] | None = None  # The rows in use, as rows of the file,
         self._order: NDArray[np.intp] | None = None  # and as rows of the view.
+        self.want([name for name in optional if name in self.header])
+        self.want(columns)
         if columns or every_column:
             self._load()
 
@@ -73,30 +86,43 @@ class Cells:
 
     def want(self, columns: Sequence[str]) -> None:
         """Read these columns too, in one pass, by the time that any is used."""
-        self._wanted.update(map(self._index, columns))
+        # Finding a field reads its column, so the others are asked for first.
+        for column in sorted(columns, key=lambda name: name not in self.header):
+            self.cell(column)
 
     def take(self, rows: NDArray[np.intp]) -> None:
         """Keep only these rows, in this order. Errors still point into the file."""
-        self._taken = rows if self._taken is None else self._taken[rows]
-        if self._loaded:
+        self.taken = rows if self._taken is None else self._taken[rows]
+
+    @property
+    def taken(self) -> NDArray[np.intp] | None:
+        """The rows in use, as rows of the file. None for all, in order."""
+        return self._taken
+
+    @taken.setter
+    def taken(self, rows: NDArray[np.intp] | None) -> None:
+        changed, self._taken = rows is not self._taken, rows
+        if changed and self._loaded:
             self._update_view()
 
     @property
-    def is_whole(self) -> bool:
-        """Whether it has the file's rows, in the file's order."""
-        return self._taken is None
+    def file_rows(self) -> int:
+        self._load()
+        return self._file_rows or 0
 
     def has(self, column: str) -> bool:
-        return name_key(column) in map(name_key, self.names)
+        return column in self.header or self._field(column) is not None
 
     def spelling(self, column: str) -> str:
         """The column's name as the file writes it."""
-        return self.names[column_index(self.path, self.names, column)]
+        return column if self._field(column) else self.names[self._index(column)]
 
     def cell_error(self, column: str, row: int, expected: str) -> ValueError:
         """An error that shows a cell as it is written, and where to find it."""
         text = self.written(column, row)
         found = f"holds {text[:60]!r}" if text else "is empty"
+        if self.missing_advice and text.lower() in MISSING:
+            expected += f". {self.missing_advice}"
         return ValueError(
             f"{self.path}, {self.locate(row)}: column {column!r} {found}; expected {expected}"
         )
@@ -112,8 +138,11 @@ class Cells:
 
     def cell(self, column: str) -> str:
         """The name that a column has in queries."""
-        self.want([column])
-        return query_name(self._index(column))
+        if field := self._field(column):
+            return field
+        index = self._index(column)
+        self._wanted.update([index, *self._twins.get(index, ())])
+        return query_name(index)
 
     def every_cell(self) -> list[str]:
         self._wanted.update(range(len(self.names)))
@@ -125,7 +154,11 @@ class Cells:
 
     def types(self) -> dict[str, str]:
         """DuckDB's type for each `cell` name in use."""
-        return {name: kind for name, kind, *_ in self.execute("DESCRIBE cells").fetchall()}
+        self._load()
+        if self._types is None:
+            described = self.execute("DESCRIBE cells").fetchall()
+            self._types = {name: kind for name, kind, *_ in described}
+        return self._types
 
     def array(self, expression: str) -> Any:
         return self.arrays([expression])[0]
@@ -152,13 +185,50 @@ class Cells:
         return rows if self._order is None else rows[self._order]
 
     def _load(self) -> None:
-        columns = sorted(self._wanted or range(len(self.names)))
-        if not self._loaded.issuperset(columns):
+        self._wanted = self._wanted or set(range(len(self.names)))
+        if len(self._wanted) > len(self._loaded):
             with self._reading():
-                self._file.load(self._db, columns)
+                self._file.load(self._db, sorted(self._wanted))
                 self._check_length()
-            self._loaded = set(columns)
+            self._loaded = set(self._wanted)
             self._update_view()
+        if self._twins:
+            self._compare_twins()
+
+    def _compare_twins(self) -> None:
+        """A name may repeat, as after a careless merge, if it makes no difference which is read."""
+        for index in [index for index in self._twins if index in self._loaded]:
+            name, (first, *others) = self.names[index], map(query_name, self._twins.pop(index))
+            self._compared.add(index)
+            differs = " OR ".join(f"{first}::VARCHAR IS DISTINCT FROM {x}::VARCHAR" for x in others)
+            found = f"{self.path} has {len(others) + 1} columns named {name!r}"
+            with self._reading():
+                if self._db.execute(f"SELECT 1 FROM file WHERE {differs} LIMIT 1").fetchall():
+                    raise ValueError(f"{found}, whose values differ; rename all but one")
+            log.warning("Warning: %s. Their values are equal, so the first is read.", found)
+
+    def _field(self, column: str) -> str | None:
+        if "." not in column or column in self.header:
+            return None
+        if column not in self._fields:
+            self._fields[column] = self._add_field(column.split("."))
+        return self._fields[column]
+
+    def _add_field(self, parts: list[str]) -> str | None:
+        ends = (end for end in range(len(parts), 0, -1) if ".".join(parts[:end]) in self.header)
+        if (end := next(ends, None)) is None:
+            return None
+        whole, name = self.cell(".".join(parts[:end])), f"field{len(self._fields)}"
+        keys = (key.replace("~", "~0").replace("/", "~1") for key in parts[end:])
+        self.execute(f"SET VARIABLE {name} = $pointer", pointer="/" + "/".join(keys))
+        is_text = self.types()[whole] == "VARCHAR"
+        objects = f"TRY_CAST({whole} AS JSON)" if is_text else f"to_json({whole})"
+        field = f"json_extract_string({objects}, getvariable('{name}'))"
+        if not self.execute(f"SELECT 1 FROM file WHERE {field} IS NOT NULL LIMIT 1").fetchall():
+            return None
+        self._field_cells.append(f"{field} AS {name}")
+        self._update_view()
+        return name
 
     def _check_length(self) -> None:
         [(rows,)] = self._db.execute("SELECT count(*) FROM file").fetchall()
@@ -170,6 +240,7 @@ class Cells:
 
     def _update_view(self) -> None:
         used = np.full(self._file_rows or 0, self._taken is None)
+        self._order = self._types = None
         if self._taken is not None:
             used[self._taken] = True
             self._order = np.cumsum(used)[self._taken] - 1
@@ -177,20 +248,18 @@ class Cells:
         if not used.all():
             self._db.register("uses", {"used": used})
             shown = "file POSITIONAL JOIN uses WHERE used"
-        columns = query_names(sorted(self._loaded))
+        columns = ", ".join([query_names(sorted(self._loaded)), *self._field_cells])
         self._db.execute(f"CREATE OR REPLACE VIEW cells AS SELECT {columns} FROM {shown}")
 
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        import duckdb
-
-        try:
-            yield
-        except duckdb.Error as error:
-            raise ValueError(f"cannot read {self.path}: {str(error).splitlines()[0]}") from error
+    def _reading(self) -> AbstractContextManager[None]:
+        return database_errors(f"cannot read {self.path}")
 
     def _index(self, column: str) -> int:
-        return column_index(self.path, self.names, column)
+        if not (places := self.header.places(column)):
+            raise self.header.absent(self.path, column)
+        if len(places) > 1 and places[0] not in self._compared:
+            self._twins[places[0]] = places
+        return places[0]
 
     def _fetch(self, expressions: str) -> Iterator[tuple[str, ...]]:
         # In pieces, or two million comments would be held once more while they are converted.

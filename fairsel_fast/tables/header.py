@@ -2,47 +2,66 @@
 
 import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from fairsel_fast.common.wording import first_few
-from fairsel_fast.tables.spreadsheets import unescape_formula
 
 LISTED_COLUMNS = 20
 
 
-def column_index(path: Path, names: Sequence[str], wanted: str) -> int:
-    """Where `wanted` is among `names`. Case and stray spaces count only to break a tie."""
-    matches = [index for index, name in enumerate(names) if name == wanted]
-    matches = matches or [
-        index for index, name in enumerate(names) if name_key(name) == name_key(wanted)
-    ]
-    if len(matches) == 1:
-        return matches[0]
-    if matches:
-        raise ValueError(f"{path} has {len(matches)} columns named {wanted!r}; rename all but one")
-    by_key = {name_key(name): name for name in names}
-    close = difflib.get_close_matches(name_key(wanted), by_key, n=1)
-    hint = f" Did you mean {by_key[close[0]]!r}?" if close else ""
-    listed = first_few([name[:40] for name in names], LISTED_COLUMNS, repr)
-    raise ValueError(f"{path} has no column {wanted!r}.{hint} Its columns are {listed}.")
+class ColumnNames:
+    """A header, in which a name is found at once however wide it is."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names = names
+        self._by_key: dict[str, list[int]] = {}
+        for index, name in enumerate(names):
+            self._by_key.setdefault(name_key(name), []).append(index)
+
+    def __contains__(self, wanted: str) -> bool:
+        return name_key(wanted) in self._by_key
+
+    def places(self, wanted: str) -> list[int]:
+        """Where `wanted` is. Case and stray spaces count only to break a tie."""
+        alike = self._by_key.get(name_key(wanted), [])
+        return [index for index in alike if self._names[index] == wanted] or alike
+
+    def matching(self, wanted: Iterable[str]) -> list[str]:
+        """The columns that each of `wanted` stands for, or else itself.
+
+        It may be a name, that of a matrix with the columns `wanted[0]`, `wanted[1]` and so on,
+        a pattern with `*`, or several of these between commas.
+        """
+        return [name for each in wanted for name in self._matching(each) or [each]]
+
+    def _matching(self, wanted: str) -> list[str]:
+        if wanted in self:
+            return [wanted]
+        if "," in wanted:
+            return self.matching(filter(None, map(str.strip, wanted.split(","))))
+        pattern = pattern_of(wanted)
+        keys = filter(pattern.fullmatch, self._by_key)
+        return sorted(
+            {self._names[at] for key in keys for at in self._by_key[key]}, key=natural_order
+        )
+
+    def absent(self, path: Path, wanted: str) -> ValueError:
+        """The error for a name that is not here."""
+        key, hint = name_key(wanted), ""
+        if any(f" {key} " in f" {name} " for name in self._by_key) and len(self._names) <= 2:
+            hint = " Its cells must be separated by commas, semicolons, tabs or |, not by spaces."
+        elif "," in wanted and all(name in self for name in self.matching([wanted])):
+            hint = " This takes one column."
+        elif close := difflib.get_close_matches(key, self._by_key, n=1):
+            hint = f" Did you mean {self._names[self._by_key[close[0]][0]]!r}?"
+        listed = first_few([name[:40] for name in self._names], LISTED_COLUMNS, repr)
+        return ValueError(f"{path} has no column {wanted!r}.{hint} Its columns are {listed}.")
 
 
-def matching(names: Sequence[str], wanted: str) -> list[str]:
-    """The columns that `wanted` stands for, or else itself.
-
-    It may be a name, that of a matrix with the columns `wanted[0]`, `wanted[1]` and so on,
-    a pattern with `*`, or several of these between commas.
-    """
-    key = name_key(wanted)
-    if key in map(name_key, names):
-        return [wanted]
-    if "," in wanted:
-        parts = [part.strip() for part in wanted.split(",") if part.strip()]
-        return [name for part in parts for name in matching(names, part)] or [wanted]
-    pattern = re.compile(".*".join(map(re.escape, key.split("*"))) + r"(\[\d+\])?")
-    found = [name for name in names if pattern.fullmatch(name_key(name))]
-    return sorted(found, key=natural_order) or [wanted]
+def pattern_of(wanted: str) -> re.Pattern[str]:
+    """For `name_key`s, with a group for each `*` and one for a matrix's index."""
+    return re.compile("(.*)".join(map(re.escape, name_key(wanted).split("*"))) + r"(\[\d+\])?")
 
 
 def natural_order(name: object) -> tuple[str, str]:
@@ -50,10 +69,5 @@ def natural_order(name: object) -> tuple[str, str]:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(name)), str(name)
 
 
-def title_of(name: str) -> str:
-    """A column's name as it goes into a group's."""
-    return unescape_formula(name).strip()
-
-
 def name_key(name: str) -> str:
-    return " ".join(unescape_formula(name).split()).casefold()
+    return " ".join(name.split()).casefold()

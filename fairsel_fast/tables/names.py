@@ -1,5 +1,6 @@
 """Columns that name things: groups, classes and ids."""
 
+import logging
 import re
 import unicodedata
 from collections.abc import Collection
@@ -8,9 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fairsel_fast.tables.spreadsheets import unescape_formula
+from fairsel_fast.tables.cells import MISSING
 from fairsel_fast.tables.table import Table
 
+log = logging.getLogger(__name__)
+
+A_GROUP = 'a group (--unknown-group "" keeps rows that have none)'
+FEW_GROUPS = 20
 UNKNOWN = -100  # The id of a row of no known group: the one that torch's losses ignore.
 
 _MISSING = {"", "nan", "#n/a"}
@@ -18,14 +23,55 @@ _MISSING = {"", "nan", "#n/a"}
 MISSING_AMONG_NUMBERS = {"na", "n/a", "null", "none"}
 # A leading zero marks a code, such as a postcode, which stays text. So does "1,000".
 _WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:\.0+|,00?)?")
+FRACTION = re.compile(r"[+-]?\d*[.,]\d+(e[+-]?\d+)?", re.IGNORECASE)
 
 
 def read_group_column(
     table: Table, column: str, unknown: Collection[str]
 ) -> tuple[list[Any], NDArray[np.int32]]:
-    return read_names(
-        table, column, 'a group (--unknown-group "" keeps rows that have none)', unknown
+    names, ids = read_names(table, column, A_GROUP, unknown)
+    if len(names) > FEW_GROUPS:
+        _check_not_continuous(table, column, names)
+    return names, ids
+
+
+def _check_not_continuous(table: Table, column: str, names: list[Any]) -> None:
+    texts = list(map(str, names))
+    if 10 * sum(bool(FRACTION.fullmatch(x) or _WHOLE_NUMBER.fullmatch(x)) for x in texts) < 9 * len(
+        texts
+    ):
+        return
+    has_fractions, seldom_repeats = any(map(FRACTION.fullmatch, texts)), 2 * len(names) > len(table)
+    problem = (
+        f"column {column!r} of {table.path} looks continuous: its numbers make {len(names):,} "
+        f"groups of {len(table):,} rows. --bins {column}=A,B,C cuts it into bands at those edges"
     )
+    if has_fractions and seldom_repeats:
+        raise ValueError(problem)
+    if has_fractions or seldom_repeats:
+        log.warning("Warning: %s.", problem)
+
+
+def missing_names(
+    table: Table, column: str, unknown: Collection[str] = (), are_numbers: bool = False
+) -> NDArray[np.bool_]:
+    """The rows that have no name, unless `unknown` allows that."""
+    texts, codes = table.categories(column)
+    marks = {parse_name(text) for text in unknown}
+    missing = [
+        name is None or (are_numbers and text.lower() in MISSING and name not in marks)
+        for text, name in zip(texts, _parsed(texts, marks), strict=True)
+    ]
+    return np.logical_and(missing, None not in marks)[codes]
+
+
+def _parsed(texts: list[str], marks: Collection[object]) -> list[Any]:
+    names = [parse_name(text) for text in texts]
+    words = {name for name in names if isinstance(name, str) and name not in marks}
+    has_numbers = any(isinstance(name, int) for name in names)
+    if has_numbers and all(word.casefold() in MISSING_AMONG_NUMBERS for word in words):
+        return [None if name in words else name for name in names]
+    return names
 
 
 def read_names(
@@ -37,17 +83,12 @@ def read_names(
     """
     texts, codes = table.categories(column)
     marks = {parse_name(text) for text in unknown}
-    names = [parse_name(text) for text in texts]
-    words = {name for name in names if isinstance(name, str) and name not in marks}
-    has_numbers = any(isinstance(name, int) for name in names)
-    if has_numbers and all(word.casefold() in MISSING_AMONG_NUMBERS for word in words):
-        names = [None if name in words else name for name in names]
-        words = set()
+    names = _parsed(texts, marks)
     if None in names and None not in marks:
         missing = np.array([name is None for name in names])[codes]
         raise table.cell_error(column, int(missing.argmax()), expected)
     # Among words, a number is a word like any other.
-    kind: Any = str if words else int
+    kind: Any = str if any(isinstance(name, str) for name in set(names) - marks) else int
     ordered = sorted(set(names) - marks, key=kind)
     index = {name: position for position, name in enumerate(ordered)}
     lookup = np.array([index.get(name, UNKNOWN) for name in names], dtype=np.int32)
@@ -88,8 +129,8 @@ def names_differ(first: Table, second: Table, column: str) -> NDArray[np.bool_]:
 
 
 def parse_name(text: str) -> str | int | None:
-    """A name as its writer meant it: `1.0` is 1, `'=a` is `=a`, and a missing value is None."""
-    text = unicodedata.normalize("NFC", unescape_formula(text.strip()).strip())
+    """A name as its writer meant it: `1.0` is 1, and a missing value is None."""
+    text = unicodedata.normalize("NFC", text.strip())
     if text.casefold() in _MISSING:
         return None
     whole = _WHOLE_NUMBER.fullmatch(text)

@@ -1,16 +1,25 @@
-"""Text that a spreadsheet would run as a formula: made safe in a CSV file, and read back."""
+"""Text that a spreadsheet would run as a formula: made safe in a CSV file, and read back.
+
+Such text gets an apostrophe in front. So does what would pass for the result, so that the two stay
+apart. In a file that no command wrote, an apostrophe is the user's own, and stays.
+"""
 
 import re
+from collections.abc import Sequence
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-_SIGNED_NUMBER = r"(?i)[+-]([0-9.,]*(e[+-]?[0-9]+)?|inf(inity)?)"
+_FORMULA = r"^'*[-=+@\t\r]"
+_SIGNED_NUMBER = r"(?i)'*[+-]([0-9.,]*(e[+-]?[0-9]+)?|inf(inity)?)"
+ESCAPED_FORMULA = re.compile(r"'[-=+@\t\r]")
+# The columns that each command adds to a file, by which its files are known.
+_ADDED = ({"decision"}, {"calibrated_logit"}, {"prediction", "confidence", "logit"})
 
 
 def escape_formula(cell: object) -> str:
     """A cell for a CSV file, after an apostrophe if a spreadsheet would run it as a formula."""
     text = str(cell)
-    runs = text.startswith(_FORMULA_STARTS) and not re.fullmatch(_SIGNED_NUMBER, text)
-    return f"'{text}" if runs else text
+    return (
+        f"'{text}" if re.match(_FORMULA, text) and not re.fullmatch(_SIGNED_NUMBER, text) else text
+    )
 
 
 def unescape_formula(text: str) -> str:
@@ -18,7 +27,23 @@ def unescape_formula(text: str) -> str:
     return text[1:] if text.startswith("'") and escape_formula(text[1:]) == text else text
 
 
-def runs_as_formula(text: str) -> str:
-    """When `escape_formula` adds an apostrophe, as a condition on the SQL expression `text`."""
-    starts = ", ".join(str(ord(start)) for start in _FORMULA_STARTS)
-    return f"unicode({text}) IN ({starts}) AND NOT regexp_full_match({text}, '{_SIGNED_NUMBER}')"
+def escaped(text: str) -> str:
+    """`escape_formula` of the SQL expression `text`."""
+    return f"CASE WHEN {_needs_escape(text)} THEN chr(39) || {text} ELSE {text} END"
+
+
+def unescaped(text: str) -> str:
+    """`unescape_formula` of the SQL expression `text`."""
+    was_escaped = f"starts_with({text}, chr(39)) AND {_needs_escape(text)}"
+    return f"CASE WHEN {was_escaped} THEN substr({text}, 2) ELSE {text} END"
+
+
+def _needs_escape(text: str) -> str:
+    formula, number = (pattern.replace("'", "''") for pattern in (_FORMULA, _SIGNED_NUMBER))
+    return f"regexp_matches({text}, '{formula}') AND NOT regexp_full_match({text}, '{number}')"
+
+
+def written_by_a_command(header: Sequence[str]) -> bool:
+    names = {re.sub(r"^logit_.*", "logit", name.replace("new_", "")) for name in header}
+    is_of_a_run = list(header[:2]) == ["label", "group"] and names == {"label", "group", "logit"}
+    return is_of_a_run or any(added <= names for added in _ADDED)

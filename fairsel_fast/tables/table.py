@@ -6,51 +6,83 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fairsel_fast.tables.cells import Cells
+from fairsel_fast.tables.cells import MISSING, Cells
 from fairsel_fast.tables.formats.delimited import Delimited
 
 INTEGER_TYPES = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "UTINYINT", "USMALLINT", "UINTEGER")
 _A_NUMBER = "a number"
 _MAYBE_THOUSANDS = r"[+-]?[1-9]\d{0,2},\d{3}"
-_MISSING = "('', '?', 'na', 'n/a', '#n/a', 'nan', 'null', 'none')"
+_CELLS_AT_ONCE = 2**24
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DAY, _YEAR = r"[0-3]?\d(st|nd|rd|th)?", r"(\d{4}|\d\d)"
+_DATES = (
+    rf"\d{{4}}[-/.][01]?\d[-/.]{_DAY}",
+    rf"{_DAY}[-/.] ?{_DAY}[-/.] ?{_YEAR}",
+    rf"{_DAY}[-/. ]+(of )?{_MONTH}[-/, ]+{_YEAR}",
+    rf"{_MONTH}[-/ ]+{_DAY}[-/, ]+{_YEAR}",
+)
+_WEEKDAY, _TIME = r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*[., ]+", r"(t|,? +(at )?)\d\d?:\d\d.{0,24}"
+_DATE = f"(?i)({_WEEKDAY})?({'|'.join(_DATES)})({_TIME})?"
 
 
 class Profile(NamedTuple):
     """Counts over the cells of a column that are not missing."""
 
-    filled: int
-    distinct: int
-    numeric: int
-    mean_words: float
+    filled: int = 0
+    distinct: int = 0
+    numeric: int = 0
+    dates: int = 0
+    mean_words: float = 0
 
 
 class Table(Cells):
-    def numbers(
-        self, column: str, *, allow_missing: bool = False, expected: str = _A_NUMBER
-    ) -> NDArray[np.float64]:
-        """The column as float64. True and yes read as 1, false and no as 0, and missing as NaN."""
-        text = self.text(column)
-        missing = f"WHEN {allow_missing} AND lower({text}) IN {_MISSING} THEN 'NaN'::DOUBLE"
-        cell = self.cell(column)
-        quick = f"TRY_CAST({cell} AS DOUBLE)"
-        # A float32 column with gaps goes through its text, which saved runs' fingerprints expect.
-        if allow_missing and self.types()[cell] != "FLOAT":
-            quick = f"CASE WHEN {cell} IS NULL THEN 'NaN'::DOUBLE ELSE {quick} END"
-        values = self.array(quick)
-        if np.ma.is_masked(values):
-            self._check_decimal_commas(column)
-            values = self.array(
-                f"""CASE {missing}
-                         WHEN lower({text}) IN ('true', 'yes') THEN 1
-                         WHEN lower({text}) IN ('false', 'no') THEN 0
-                         ELSE TRY_CAST(translate({text}, ',\N{MINUS SIGN}', '.-') AS DOUBLE) END"""
-            )
-        if np.ma.is_masked(values):
-            row = int(values.mask.argmax())
-            if expected == _A_NUMBER and any(map(str.isdigit, self.written(column, row))):
-                expected += ", such as -1234.5, with no unit or thousands separator"
-            raise self.cell_error(column, row, expected)
-        return np.asarray(values)
+    """A method that takes several columns reads them together, however many they are."""
+
+    def numbers(self, column: str, **options: Any) -> NDArray[np.float64]:
+        return next(self.numbers_of([column], **options))
+
+    def numbers_of(
+        self,
+        columns: Sequence[str],
+        *,
+        allow_missing: bool = False,
+        also_missing: Sequence[str] = (),
+        expected: str = _A_NUMBER,
+    ) -> Iterator[NDArray[np.float64]]:
+        """Each column as float64. True and yes read as 1, false and no as 0, and missing as NaN."""
+        self.want(columns)
+        types = self.types()
+
+        def quick(cell: str) -> str:
+            number = f"TRY_CAST({cell} AS DOUBLE)"
+            # A float32 column with gaps goes through its text, as saved runs' fingerprints expect.
+            if allow_missing and types[cell] != "FLOAT":
+                return f"CASE WHEN {cell} IS NULL THEN 'NaN'::DOUBLE ELSE {number} END"
+            return number
+
+        missing = [*MISSING, *map(str.lower, also_missing)] if allow_missing else []
+        for batch in self._batches(columns):
+            found = dict(zip(batch, self.arrays([quick(self.cell(x)) for x in batch]), strict=True))
+            if slow := [
+                x for x, values in found.items() if also_missing or np.ma.is_masked(values)
+            ]:
+                found.update(zip(slow, self._numbers_from_text(slow, missing), strict=True))
+            for column in batch:
+                if np.ma.is_masked(values := found[column]):
+                    row = int(values.mask.argmax())
+                    if expected == _A_NUMBER and any(map(str.isdigit, self.written(column, row))):
+                        expected += ", such as -1234.5, with no unit or thousands separator"
+                    raise self.cell_error(column, row, expected)
+                yield np.ascontiguousarray(values)
+
+    def missing_numbers(self, columns: Sequence[str]) -> list[NDArray[np.bool_]]:
+        """For each column, the cells that are empty, NaN, `NA` or the like."""
+        cells = zip(map(self.cell, columns), map(self.text, columns), strict=True)
+        tests = [
+            f"coalesce(isnan(TRY_CAST({cell} AS DOUBLE)), lower({text}) IN {MISSING})"
+            for cell, text in cells
+        ]
+        return list(map(np.asarray, self.arrays(tests)))
 
     def as_stored(self, column: str, kind: str, stored: Collection[str]) -> NDArray[Any] | None:
         """The column as DuckDB's type `kind`, if it has one of the `stored` types and all fits."""
@@ -60,15 +92,13 @@ class Table(Cells):
         values = self.array(f"TRY_CAST({cell} AS {kind})")
         return None if np.ma.is_masked(values) else np.asarray(values)
 
-    def check_thousands_points(self, column: str) -> None:
+    def check_thousands_points(self, columns: Sequence[str]) -> None:
         """Refuse `1.234` among whole numbers in a file with semicolons, where it is often 1234."""
         if isinstance(self._file, Delimited) and self._file.separator == ";":
-            text = self.text(column)
-            point = f"contains({text}, '.')"
-            thousands = f"regexp_full_match(replace({text}, '.', ','), '{_MAYBE_THOUSANDS}')"
-            if self._one(f"SELECT bool_and({thousands}) FILTER ({point}) FROM cells"):
-                expected = "no thousands separator; if this is a fraction, write a fourth decimal"
-                raise self.cell_error(column, int(self.array(point).argmax()), expected)
+            point = "contains(text, '.')"
+            thousands = f"regexp_full_match(replace(text, '.', ','), '{_MAYBE_THOUSANDS}')"
+            expected = "no thousands separator; if this is a fraction, write a fourth decimal"
+            self._refuse(columns, f"bool_and({thousands}) FILTER ({point})", point, expected)
 
     def matrix(self, column: str) -> NDArray[np.float64] | None:
         """[rows, width], if the column holds a list of numbers in each cell."""
@@ -109,16 +139,35 @@ class Table(Cells):
             ", ".join(f"coalesce({cell}::VARCHAR, '')" for cell in self.every_cell())
         )
 
-    def profile(self, column: str) -> Profile:
-        text = self.text(column)
+    def profiles(self, columns: Sequence[str]) -> dict[str, Profile]:
         # Loose on purpose: "$1,200" is meant as a number, and should be refused as one.
-        digits = rf"regexp_replace({text}, '[\s\p{{Zs}}\p{{Sc}},.%''\x{{2212}}]', '', 'g')"
-        filled, distinct, numeric, spaces = self.execute(
-            f"""SELECT count(*), count(DISTINCT {text}), count(TRY_CAST({digits} AS DOUBLE)),
-                coalesce(avg(length({text}) - length(replace({text}, ' ', ''))), 0)
-                FROM cells WHERE lower({text}) NOT IN {_MISSING}"""
-        ).fetchall()[0]
-        return Profile(filled, distinct, numeric, spaces + 1)
+        digits = r"regexp_replace(text, '[\s\p{Zs}\p{Sc},.%''\x{2212}]', '', 'g')"
+        found = dict.fromkeys(columns, Profile())
+        self.want(columns)
+        for batch in self._batches(columns):
+            counts = self.execute(
+                f"""SELECT place, sum(copies), count(*),
+                           sum(if(TRY_CAST({digits} AS DOUBLE) IS NULL, 0, copies)),
+                           sum(if(regexp_full_match(text, '{_DATE}'), copies, 0)),
+                           1 + weighted_avg(length(text) - length(replace(text, ' ', '')), copies)
+                    FROM (SELECT place, text, count(*) AS copies FROM {self._stacked(batch)}
+                          GROUP BY ALL)
+                    WHERE lower(text) NOT IN {MISSING} GROUP BY place"""
+            ).fetchall()
+            found.update((batch[place], Profile(*rest)) for place, *rest in counts)
+        return found
+
+    def categories_of(
+        self, columns: Sequence[str]
+    ) -> Iterator[tuple[list[str], NDArray[np.int32]]]:
+        """As `categories`, for each column."""
+        self.want(columns)
+        for batch in self._batches(columns):
+            codes = self._numbered("text", self._stacked(batch))
+            texts = self.execute("SELECT unnest(enum_range(NULL::names))").fetchall()
+            for own in self._in_order(codes.reshape(-1, len(batch))).T:
+                used, places = np.unique(own, return_inverse=True)
+                yield [texts[code][0] for code in used.tolist()], places.astype(np.int32)
 
     def categories(self, column: str) -> tuple[list[str], NDArray[np.int32]]:
         """The column's distinct texts, trimmed, and each row's index into them."""
@@ -135,26 +184,67 @@ class Table(Cells):
 
     def number_texts(self, column: str) -> NDArray[np.int32]:
         """Each row's index into the enum `names`, made here of the sorted texts; -1 for null."""
-        written = f"{self.cell(column)}::VARCHAR"
+        return np.asarray(self._in_order(self._numbered(f"{self.cell(column)}::VARCHAR", "cells")))
+
+    def _numbered(self, written: str, source: str) -> NDArray[np.int32]:
         self.execute("DROP TYPE IF EXISTS names")
         self.execute(
             f"""CREATE TYPE names AS ENUM (
-                SELECT text FROM (SELECT DISTINCT {written} AS text FROM cells)
-                WHERE text IS NOT NULL ORDER BY text)"""
+                SELECT name FROM (SELECT DISTINCT {written} AS name FROM {source})
+                WHERE name IS NOT NULL ORDER BY name)"""
         )
-        return np.asarray(self.array(f"coalesce(enum_code(CAST({written} AS names))::INTEGER, -1)"))
+        code = f"coalesce(enum_code(CAST({written} AS names))::INTEGER, -1)"
+        return np.asarray(self._vector(f"SELECT {code} FROM {source}"))
 
-    def _check_decimal_commas(self, column: str) -> None:
-        """Refuse a column in which a comma might separate thousands."""
-        text = self.text(column)
-        comma = rf"regexp_full_match({text}, '[^.,]*\d,\d[^.,]*')"
-        if self._one(
-            f"""SELECT bool_or({comma}) AND (bool_or(contains({text}, '.')) OR
-                bool_and(regexp_full_match({text}, '{_MAYBE_THOUSANDS}')) FILTER ({comma}))
-                FROM cells"""
-        ):
-            expected = "one decimal mark throughout, and no thousands separator"
-            raise self.cell_error(column, int(self.array(comma).argmax()), expected)
+    def _batches(self, columns: Sequence[str]) -> Iterator[Sequence[str]]:
+        """As many columns at a time as fit in a modest amount of memory."""
+        size = max(_CELLS_AT_ONCE // max(len(self), 1), 1)
+        return (columns[start : start + size] for start in range(0, len(columns), size))
+
+    def _stacked(self, columns: Sequence[str]) -> str:
+        """A query for every cell, row by row: its trimmed `text`, and its column's `place`.
+
+        An expression over that is planned once, where one for each column takes seconds.
+        """
+        if len(columns) == 1:
+            return f"(SELECT 0 AS place, {self.text(columns[0])} AS text FROM cells)"
+        cells = ", ".join(f"{self.cell(column)}::VARCHAR" for column in columns)
+        return f"""(SELECT place, coalesce(trim(cell), '') AS text FROM (
+                    SELECT unnest(range({len(columns)})) AS place, unnest([{cells}]) AS cell
+                    FROM cells))"""
+
+    def _numbers_from_text(self, columns: Sequence[str], missing: list[str]) -> Any:
+        """[columns, rows], masked where a cell is no number."""
+        comma = r"regexp_full_match(text, '[^.,]*\d,\d[^.,]*')"
+        maybe_thousands = f"""bool_or({comma}) AND (bool_or(contains(text, '.')) OR
+            bool_and(regexp_full_match(text, '{_MAYBE_THOUSANDS}')) FILTER ({comma}))"""
+        expected = "one decimal mark throughout, and no thousands separator"
+        self._refuse(columns, maybe_thousands, comma, expected)
+        values = self._vector(
+            f"""SELECT CASE WHEN list_contains($missing::VARCHAR[], lower(text)) THEN 'NaN'::DOUBLE
+                            WHEN lower(text) IN ('true', 'yes') THEN 1
+                            WHEN lower(text) IN ('false', 'no') THEN 0
+                            ELSE TRY_CAST(translate(text, ',\N{MINUS SIGN}', '.-') AS DOUBLE) END
+                FROM {self._stacked(columns)}""",
+            missing=missing,
+        )
+        return self._in_order(values.reshape(-1, len(columns))).T
+
+    def _refuse(self, columns: Sequence[str], fault: str, culprit: str, expected: str) -> None:
+        """Raises for the first column with the aggregate `fault`, at its first `culprit` cell."""
+        for batch in self._batches(columns):
+            query = f"SELECT place FROM {self._stacked(batch)} GROUP BY place HAVING {fault}"
+            if places := self.execute(query).fetchall():
+                column = batch[min(places)[0]]
+                rows = self._in_order(
+                    self._vector(f"SELECT {culprit} FROM {self._stacked([column])}")
+                )
+                raise self.cell_error(column, int(rows.argmax()), expected)
+
+    def _vector(self, query: str, **parameters: object) -> Any:
+        with self._reading():
+            [values] = self.execute(query, **parameters).fetchnumpy().values()
+        return values
 
 
 def number_integers(ids: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int32]]:

@@ -1,7 +1,7 @@
 """Copying a user's table to a new file, with columns added."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from fairsel_fast.common.atomic import check_new_path, new_file
 from fairsel_fast.tables.files import content_suffix
-from fairsel_fast.tables.formats.base import Database
+from fairsel_fast.tables.formats.base import Database, database_errors
 from fairsel_fast.tables.header import name_key
-from fairsel_fast.tables.spreadsheets import escape_formula, runs_as_formula
+from fairsel_fast.tables.spreadsheets import escaped
 from fairsel_fast.tables.table import Table
 
 if TYPE_CHECKING:
@@ -34,47 +34,41 @@ def check_new_file(out: Path) -> None:
 
 
 def write_with_columns(table: Table, out: Path, columns: Mapping[str, Any]) -> list[str]:
-    """Write every row and column of `table` to the new file `out`, and then `columns`.
+    """Write the rows in use and every column of `table` to the new file `out`, and then `columns`.
 
     Those are lists, arrays or CPU tensors of numbers, booleans or text, just as they are: this
     function makes text safe for a spreadsheet. NaN and None become empty cells. Returns their
     titles, which have `new_` in front where the table has the name already.
     """
-    import duckdb
-
     check_new_file(out)
-    if not table.is_whole:
-        raise ValueError(f"a copy of {table.path} needs all its rows, and some were left out")
+    if table.taken is not None and (np.diff(table.taken) <= 0).any():
+        raise ValueError(f"a copy of {table.path} needs its rows in their order")
     cells = table.every_cell()
     added = {f"added{index}": _vector(values) for index, values in enumerate(columns.values())}
     rows = len(table)
     for title, values in zip(columns, added.values(), strict=True):
         if values.shape != (rows,):
             raise ValueError(f"{title!r} has shape {list(values.shape)}; expected [{rows}]")
-    titles = list(table.names)
-    for title in columns:
-        titles.append(_unused(title, titles))
+    taken = set(map(name_key, table.names))
+    titles = [*table.names, *(_unused(title, taken) for title in columns)]
 
     db = table.db
-    db.register("added", added)
-    db.execute("CREATE OR REPLACE VIEW whole AS FROM cells POSITIONAL JOIN added")
-    types = {name: kind for name, kind, *_ in db.execute("DESCRIBE whole").fetchall()}
-    types = {name: types[name] for name in (*cells, *added)}
     out.parent.mkdir(parents=True, exist_ok=True)
-    with new_file(out) as partial:
-        try:
-            if content_suffix(out) == ".parquet":
-                _named(db, types, titles).write_parquet(str(partial.absolute()))
-            else:
-                _as_text(db, types, titles).write_csv(
-                    str(partial.absolute()),
-                    sep="\t" if content_suffix(out) == ".tsv" else ",",
-                    header=False,
-                    compression="gzip" if out.suffix.lower() == ".gz" else "none",
-                    use_tmp_file=False,
-                )
-        except duckdb.Error as error:
-            raise ValueError(f"cannot write {out}: {str(error).splitlines()[0]}") from error
+    with new_file(out) as partial, database_errors(f"cannot write {out}"):
+        db.register("added", added)
+        db.execute("CREATE OR REPLACE VIEW whole AS FROM cells POSITIONAL JOIN added")
+        types = {name: kind for name, kind, *_ in db.execute("DESCRIBE whole").fetchall()}
+        types = {name: types[name] for name in (*cells, *added)}
+        if content_suffix(out) == ".parquet":
+            _named(db, types, titles).write_parquet(str(partial.absolute()))
+        else:
+            _as_text(db, types, titles).write_csv(
+                str(partial.absolute()),
+                sep="\t" if content_suffix(out) == ".tsv" else ",",
+                header=False,
+                compression="gzip" if out.suffix.lower() == ".gz" else "none",
+                use_tmp_file=False,
+            )
     return titles[len(cells) :]
 
 
@@ -87,10 +81,12 @@ def _vector(values: Any) -> NDArray[Any]:
     return np.array([None if value is None else str(value) for value in array.tolist()], object)
 
 
-def _unused(title: str, names: Sequence[str]) -> str:
+def _unused(title: str, taken: set[str]) -> str:
+    """`taken` holds the keys of the names so far, and gains this one."""
     free = title
-    while name_key(free) in map(name_key, names):
+    while name_key(free) in taken:
         free = f"new_{free}"
+    taken.add(name_key(free))
     if free != title:
         log.info("The file has a column %r already, so the new one is %r.", title, free)
     return free
@@ -98,18 +94,15 @@ def _unused(title: str, names: Sequence[str]) -> str:
 
 def _as_text(db: Database, types: Mapping[str, str], titles: list[str]) -> "DuckDBPyRelation":
     # The header is a row like the others, so that names are bound, and may repeat or be empty.
-    db.execute("SET VARIABLE titles = $titles", {"titles": list(map(escape_formula, titles))})
-    header = (f"nullif(getvariable('titles')[{index + 1}], '')" for index in range(len(titles)))
-    cells = map(_escaped_text, types, types.values())
-    return db.sql(f"SELECT {', '.join(header)} UNION ALL SELECT {', '.join(cells)} FROM whole")
-
-
-def _escaped_text(cell: str, kind: str) -> str:
-    """What `escape_formula` does, for a whole column."""
-    if kind in ("FLOAT", "DOUBLE"):  # The short text of a float32 would read back as another value.
-        return f"{cell}::DOUBLE::VARCHAR"
-    text = f"{cell}::VARCHAR"
-    return f"CASE WHEN {runs_as_formula(text)} THEN '''' || {text} ELSE nullif({text}, '') END"
+    db.execute("SET VARIABLE titles = $titles", {"titles": titles})
+    # The short text of a float32 would read back as another value.
+    texts = (f"{x}::DOUBLE::VARCHAR" if types[x] == "FLOAT" else f"{x}::VARCHAR" for x in types)
+    rows = f"SELECT getvariable('titles') AS row UNION ALL SELECT [{', '.join(texts)}] FROM whole"
+    # As a list, a row needs one guard against formulas rather than one for each column.
+    guard = escaped("nullif(cell, '')")
+    cells = ", ".join(f"safe[{place}]" for place in range(1, len(titles) + 1))
+    guarded = f"SELECT list_transform(row, lambda cell: {guard}) AS safe FROM ({rows})"
+    return db.sql(f"SELECT {cells} FROM ({guarded})")
 
 
 def _named(db: Database, types: Mapping[str, str], titles: list[str]) -> "DuckDBPyRelation":

@@ -253,6 +253,7 @@ def _write_predictions(path: Path, test: Evaluation, group_names: Names) -> None
     logits = test.logits.reshape(len(groups), -1).T.tolist()
     titles = ["logit"] if len(logits) == 1 else [f"logit_{k}" for k in range(len(logits))]
     with atomic(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
+        has_return = "\r" in "".join(names.values())  # It is quoted only if lines end with one.
+        writer = csv.writer(file, lineterminator="\r\n" if has_return else "\n")
         writer.writerow(["label", "group", *titles])
         writer.writerows(zip(test.labels.tolist(), groups, *logits, strict=True))

@@ -32,6 +32,9 @@ class Settings:
     workers: int = field(default=0, compare=False)
 
     def __post_init__(self) -> None:
+        if self.dataset == TABLE:  # The first release saved none of these.
+            off = {"bins": [], "where": [], "drop_missing": False}
+            object.__setattr__(self, "data_options", off | self.data_options)
         least = {"epochs": 1, "batch_size": 1, "seed": 0, "limit": 1, "workers": 0}
         for name, bound in least.items():
             if (value := getattr(self, name)) is not None and value < bound:

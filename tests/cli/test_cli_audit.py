@@ -134,7 +134,7 @@ def test_groups_that_differ_in_case_are_pointed_out(audit):
         ("--logit z --prob z", {}, "exactly one kind"),
         ("--confidence z", {}, "--prediction"),
         ("--confidence z --prediction y --cut 1", {}, "--cut applies"),
-        ("--logit z --logit z --cut 1", {}, "--cut applies"),
+        ("--logit z --logit z --logit z --cut 1", {}, "--cut applies"),
         ("--score z", {}, "--cut"),
         ("--logit z --min-count 0", {}, "--min-count must"),
         ("--logit z --positive-class 2", {}, "--positive-class must"),

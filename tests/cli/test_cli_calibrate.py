@@ -106,7 +106,7 @@ def test_rows_labelled_in_part_still_get_their_scores():
         (["1", "x"], [1, 1]),
         ([1, 2], ["1", "x"]),
         ([True, False], ["TRUE"] * 2),
-        (["@a", "b"], ["'@a"] * 2),
+        (["@a", "b"], ["@a"] * 2),
     ],
 )
 def test_a_group_keeps_its_map_whatever_type_its_file_gives_it(fitted, written):

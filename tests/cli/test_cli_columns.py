@@ -240,7 +240,6 @@ def test_another_model_on_other_rows_is_refused(flags, second, message):
     ("flags", "changes", "message"),
     [
         ("--logit z --group sex", {}, "--label COL"),
-        ("--logit z --label y", {}, "--group COL"),
         (f"{USUAL} --identity is_a", {}, "not both"),
         ("--label y --logit z --identity is_a", {}, "--identity-cut"),
         ("--label y --logit z --identity is_a,iz_b", {}, "Did you mean 'is_b'?"),

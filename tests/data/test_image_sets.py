@@ -1,3 +1,5 @@
+import re
+
 import downloads
 import numpy as np
 import pytest
@@ -51,7 +53,7 @@ def test_a_fault_in_a_celeba_table_is_named(tmp_path, layout, file, old, new, me
 
 @pytest.mark.parametrize("module", [celeba, chexpert])
 def test_a_loader_says_what_it_looked_for(tmp_path, module):
-    with pytest.raises(ValueError, match=f"looked for {', '.join(module.LAYOUTS)}"):
+    with pytest.raises(ValueError, match=re.escape(f"looked for {', '.join(module.LAYOUTS)}")):
         module.load(tmp_path)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import polars
 import pytest
 
-from fairsel_fast.tables.header import matching
+from fairsel_fast.tables.header import ColumnNames
 from fairsel_fast.tables.predictions.fractions import cut_columns
 from fairsel_fast.tables.table import Table
 
@@ -109,7 +109,7 @@ def test_a_late_fraction_in_json_is_not_rounded(tmp_path):
 def test_a_matrix_is_columns_in_order(tmp_path):
     matrix = np.arange(36.0).reshape(3, 12)
     table = opened(tmp_path, "s.npz", npz(z=matrix))
-    found = [table.numbers(name) for name in matching(table.names, "z")]
+    found = [table.numbers(name) for name in ColumnNames(table.names).matching(["z"])]
     np.testing.assert_array_equal(np.column_stack(found), matrix)
 
 

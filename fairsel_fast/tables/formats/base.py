@@ -1,9 +1,12 @@
 """What each format of file gives the table."""
 
 import glob
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, TypeAlias
+
+from fairsel_fast.common.errors import is_interrupt
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -21,6 +24,21 @@ class TableFile(Protocol):
 
     def locate(self, row: int) -> str:
         """Where a person would look for this row, which is counted from 0."""
+
+
+@contextmanager
+def database_errors(failure: str) -> Iterator[None]:
+    """DuckDB's errors as ValueErrors that start with `failure`, and Ctrl-C as itself."""
+    import duckdb
+
+    try:
+        yield
+    except (duckdb.Error, RuntimeError) as error:
+        if is_interrupt(error):
+            raise KeyboardInterrupt from None
+        if not isinstance(error, duckdb.Error):
+            raise
+        raise ValueError(f"{failure}: {str(error).splitlines()[0]}") from error
 
 
 def query_name(column: int) -> str:

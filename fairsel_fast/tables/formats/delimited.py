@@ -16,6 +16,12 @@ from tempfile import TemporaryDirectory
 from fairsel_fast.tables.files import open_text, unpacked
 from fairsel_fast.tables.formats.base import Database, escaped_path, query_name, query_names
 from fairsel_fast.tables.header import name_key
+from fairsel_fast.tables.spreadsheets import (
+    ESCAPED_FORMULA,
+    unescape_formula,
+    unescaped,
+    written_by_a_command,
+)
 
 log = logging.getLogger(__name__)
 
@@ -23,11 +29,13 @@ SEPARATORS = ",;\t|"
 SEARCHED_ROWS = 50  # For the header.
 # Real texts of several lines soon show one that does not look like rows.
 SEARCHED_CELLS = 20
+MAX_ROW_BYTES = 2_000_000  # DuckDB's limit.
+_MAX_SEARCHED_CELL = 2**26  # How far Python's reader looks for a closing quote.
 
 # Detection is off, and with it the guess that a row starting with `#N/A` is a comment.
 _CSV = """read_csv($path, auto_detect = false, columns = $columns, delim = $separator,
     header = true, quote = '"', escape = '"', comment = '', strict_mode = true,
-    hive_partitioning = false)"""
+    hive_partitioning = false, parallel = $parallel)"""
 
 
 class Delimited:
@@ -35,6 +43,9 @@ class Delimited:
         self._path, self._keep_empty = path, keep_empty
         self._header = _find_header(path, wanted)
         self.names, self.separator = self._header.names, self._header.separator
+        self._has_escapes = written_by_a_command(self.names) and _holds_escapes(path)
+        if self._has_escapes:
+            self.names = list(map(unescape_formula, self.names))
         self._is_checked = False
 
     def load(self, db: Database, columns: Sequence[int]) -> None:
@@ -46,11 +57,14 @@ class Delimited:
                 log.warning("Warning: %s", warning)
 
     def _load(self, db: Database, columns: Sequence[int]) -> None:
-        from duckdb import InvalidInputException
+        from duckdb import InvalidInputException, NotImplementedException
 
         header = self._header
         every = [query_name(column) for column in range(len(self.names))]
-        query = f"CREATE OR REPLACE TABLE file AS SELECT {query_names(columns)} FROM {_CSV}"
+        cells = query_names(columns)
+        if self._has_escapes:
+            cells = ", ".join(f"{unescaped(x)} AS {x}" for x in map(query_name, columns))
+        query = f"CREATE OR REPLACE TABLE file AS SELECT {cells} FROM {_CSV}"
         if not self._keep_empty:
             # The first character settles nearly every row, which spares joining its cells.
             query += f""" WHERE CASE WHEN unicode({every[0]}) > 32 THEN true
@@ -58,7 +72,11 @@ class Delimited:
         layout = {"columns": dict.fromkeys(every, "VARCHAR"), "separator": header.separator}
         if header.is_plain:
             with unpacked(self._path) as plain, suppress(InvalidInputException):
-                db.execute(query, {**layout, "path": escaped_path(plain)})
+                source = {**layout, "path": escaped_path(plain)}
+                try:
+                    db.execute(query, {**source, "parallel": True})
+                except NotImplementedException:  # A thread's share began inside a quoted cell.
+                    db.execute(query, {**source, "parallel": False})
                 return
         # DuckDB can lose rows while it skips a title, and its strict mode stops at mixed line ends
         # and lines of spaces. Such files are tidied row by row, which also names any real fault.
@@ -69,7 +87,7 @@ class Delimited:
                 writer.writerow(every)
                 rows = _data_rows(self._path, header, self._keep_empty)
                 writer.writerows(cells for _, cells in rows)
-            db.execute(query, {**layout, "path": escaped_path(tidy)})
+            db.execute(query, {**layout, "path": escaped_path(tidy), "parallel": False})
 
     def locate(self, row: int) -> str:
         # Blank rows and quoted line breaks part rows from lines, so count again. Only errors pay.
@@ -109,7 +127,7 @@ def _find_header(path: Path, wanted: Sequence[str]) -> Header:
         raise ValueError(f"{path} is empty, or its first row never ends")
 
     def rank(header: Header) -> tuple[int, bool, int]:
-        found = keys.intersection(map(name_key, header.names))
+        found = keys.intersection(map(name_key, map(unescape_formula, header.names)))
         return len(found), len(header.names) > 1, -header.rows_above
 
     return max(candidates, key=rank)
@@ -128,12 +146,23 @@ def _data_rows(path: Path, header: Header, keep_empty: bool) -> Iterator[tuple[i
                 f"{path}, line {line}: the header has {width} cells and this row {len(cells)}; "
                 f"look for a missing or extra {header.separator!r}, or a quote left open"
             )
+        if sum(map(len, cells)) > MAX_ROW_BYTES // 8 and _bytes_of(cells) > MAX_ROW_BYTES:
+            raise ValueError(
+                f"{path}, line {line}: the row is longer than the limit of 2 MB for CSV; "
+                "shorten its longest cell, or save the file as Parquet"
+            )
         yield line, cells[:width]
+
+
+def _bytes_of(cells: list[str]) -> int:
+    """At most, once written with quotes and separators."""
+    return sum(len(cell.encode()) + cell.count('"') + 3 for cell in cells)
 
 
 def _records(
     path: Path, separator: str, must_close_quotes: bool = False
 ) -> Iterator[tuple[int, list[str]]]:
+    csv.field_size_limit(max(csv.field_size_limit(), _MAX_SEARCHED_CELL))
     with open_text(path) as file:
         reader = csv.reader(
             file, delimiter=separator, skipinitialspace=True, strict=must_close_quotes
@@ -153,6 +182,14 @@ def _records(
                 raise ValueError(
                     f"{path}, line {line}: {error}; is a quote left open, or the file cut short?"
                 ) from error
+
+
+def _holds_escapes(path: Path) -> bool:
+    """A quick look, which spares most files a test of every cell."""
+    with suppress(UnicodeDecodeError), open_text(path) as file:
+        blocks = iter(lambda: file.read(2**20) + file.readline(), "")
+        return any(map(ESCAPED_FORMULA.search, blocks))
+    return True
 
 
 def _is_blank(cells: list[str]) -> bool:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fairsel_fast.inputs.columns import ROUNDING
 from fairsel_fast.tables.table import INTEGER_TYPES, Table
 
 _NO, _YES, _EMPTY, _UNREAD = range(4)
@@ -43,13 +44,13 @@ def cut_columns(table: Table, columns: Sequence[str], cut: float | None) -> list
     terms = [_outcome(x, types[x], cut, shift) for x, shift in zip(cells, shifts, strict=True)]
     starts = range(0, len(terms), _CELLS_IN_A_BYTE)
     found = table.arrays([" | ".join(terms[start : start + _CELLS_IN_A_BYTE]) for start in starts])
+    read = [Outcomes(found[at // _CELLS_IN_A_BYTE], shift) for at, shift in enumerate(shifts)]
     unread = [_any_bits(packed & (packed >> 1)) for packed in found]
-    return [
-        Outcomes(_cell_by_cell(table, column, cut), 0)
-        if unread[index // _CELLS_IN_A_BYTE] >> shift & 1
-        else Outcomes(found[index // _CELLS_IN_A_BYTE], shift)
-        for index, (column, shift) in enumerate(zip(columns, shifts, strict=True))
-    ]
+    slow = [at for at, shift in enumerate(shifts) if unread[at // _CELLS_IN_A_BYTE] >> shift & 1]
+    numbers = table.numbers_of([columns[at] for at in slow], allow_missing=True)
+    for at, values in zip(slow, numbers, strict=True):
+        read[at] = Outcomes(_cell_by_cell(table, columns[at], values, cut), 0)
+    return read
 
 
 def _any_bits(packed: NDArray[np.uint8]) -> int:
@@ -57,7 +58,9 @@ def _any_bits(packed: NDArray[np.uint8]) -> int:
 
 
 def _bounds(cut: float | None) -> tuple[float, float]:
-    return (0, 1) if cut is None or 0 < cut < 1 else (-math.inf, math.inf)
+    if cut is None:
+        return 0, 1
+    return (-ROUNDING, 1 + ROUNDING) if 0 < cut < 1 else (-math.inf, math.inf)
 
 
 def _outcome(cell: str, kind: str, cut: float | None, shift: int) -> str:
@@ -79,9 +82,10 @@ def _outcome(cell: str, kind: str, cut: float | None, shift: int) -> str:
                        ELSE {unread} END"""
 
 
-def _cell_by_cell(table: Table, column: str, cut: float | None) -> NDArray[np.uint8]:
+def _cell_by_cell(
+    table: Table, column: str, values: NDArray[np.float64], cut: float | None
+) -> NDArray[np.uint8]:
     """For decimal commas, words such as `yes` and `NA`, and faults."""
-    values = table.numbers(column, allow_missing=True)
     low, high = _bounds(cut)
     if cut is None:
         good, expected = np.isin(values, (0, 1)), "0 or 1 (--identity-cut X reads fractions)"

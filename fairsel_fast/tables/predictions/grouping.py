@@ -1,6 +1,6 @@
 """The groups of a file's rows: a column, an intersection of columns, or overlapping identities."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import reduce
 
 import numpy as np
@@ -11,8 +11,15 @@ from fairsel_fast.common.wording import first_few
 from fairsel_fast.inputs.groups import JOINER, checked_names
 from fairsel_fast.inputs.identities import MAX_IDENTITIES, Flags, Members, pack_members
 from fairsel_fast.metrics import NamedGroups, intersect
-from fairsel_fast.tables.header import matching, name_key, title_of
-from fairsel_fast.tables.names import UNKNOWN, parse_name, read_group_column, spelling_key
+from fairsel_fast.tables.bands import read_bands
+from fairsel_fast.tables.header import ColumnNames
+from fairsel_fast.tables.names import (
+    UNKNOWN,
+    check_spellings,
+    parse_name,
+    read_group_column,
+    spelling_key,
+)
 from fairsel_fast.tables.predictions.fractions import Outcomes, cut_columns
 from fairsel_fast.tables.table import Table
 
@@ -22,17 +29,27 @@ NamedClasses = tuple[list[str], NDArray[np.intp]]
 
 
 def read_intersection(
-    columns: Sequence[tuple[Table, str]], unknown: Collection[str], by: NamedClasses | None
+    columns: Sequence[tuple[Table, str]],
+    unknown: Collection[str],
+    by: NamedClasses | None,
+    bins: Mapping[str, Sequence[float]],
+    one_spelling: bool = False,
 ) -> tuple[NamedGroups, list[str]]:
-    """The intersection of the columns and of `by`, and warnings. Unknown in any is unknown."""
+    """The intersection of the columns and of `by`, and warnings. Unknown in any is unknown.
+
+    With `one_spelling`, names that differ only in letter case are refused.
+    """
     parts, notes = [], list[str]()
     for table, column in columns:
-        names, ids = read_group_column(table, column, unknown)
+        if column in bins:
+            names, ids = read_bands(table, column, bins[column], unknown)
+        else:
+            names, ids = read_group_column(table, column, unknown)
+        if one_spelling:
+            check_spellings(table, column, names, ids)
         notes += (f"Column {column!r} of {table.path} {x}" for x in _near_misses(names, unknown))
         if len(columns) > 1 or by is not None:
-            names = [
-                _name_in_intersection(name, title_of(table.spelling(column))) for name in names
-            ]
+            names = [_name_in_intersection(name, table.spelling(column).strip()) for name in names]
         ids[ids == UNKNOWN] = -1
         parts.append(NamedGroups(ids.astype(np.min_scalar_type(-len(names) - 1)), names))
     parts += [] if by is None else [NamedGroups(by[1], by[0])]
@@ -65,15 +82,17 @@ def _near_misses(names: Sequence[object], unknown: Collection[str]) -> Iterator[
         yield f"holds {listed}, which count as different groups."
     for key in sorted(marks & alike.keys()):
         yield f"holds {alike[key][0]!r}, which stays a group: --unknown-group is spelled otherwise."
+    spelled = set(map(spelling_key, names))
+    for mark in unknown:
+        if "," in mark and spelled & {spelling_key(part.strip()) for part in mark.split(",")}:
+            yield f"holds parts of {mark!r}, which stay groups: repeat --unknown-group for each."
 
 
-def identity_columns(wanted: Sequence[str], names: Sequence[str]) -> list[list[str]]:
+def identity_columns(wanted: Sequence[str], header: ColumnNames) -> list[list[str]]:
     """The columns behind each identity: one, or several for an intersection such as `a&b`."""
-    keys = set(map(name_key, names))
-    found = dict.fromkeys(name for each in wanted for name in matching(names, each))
     return [
-        [name] if name_key(name) in keys else [part.strip() for part in name.split(BOTH)]
-        for name in found
+        [name] if name in header else [part.strip() for part in name.split(BOTH)]
+        for name in dict.fromkeys(header.matching(wanted))
     ]
 
 
@@ -92,7 +111,7 @@ def read_identity_columns(
 
     classes = {"": None} if by is None else {JOINER + x: by[1] == i for i, x in enumerate(by[0])}
     cells = {
-        JOINER.join(title_of(name) for _, name in parts) + ending: (parts, rows)
+        JOINER.join(name.strip() for _, name in parts) + ending: (parts, rows)
         for parts in spelled
         for ending, rows in classes.items()
     }

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairsel_fast.tables.names import MISSING_AMONG_NUMBERS
-from fairsel_fast.tables.spreadsheets import runs_as_formula
 from fairsel_fast.tables.table import INTEGER_TYPES, Table, number_integers
 
 _EXAMPLES = 3
@@ -91,6 +90,10 @@ def read_cluster_column(ids: Ids) -> NDArray[np.int32]:
     return codes
 
 
+def missing_ids(ids: Ids) -> NDArray[np.bool_]:
+    return np.asarray((ids.codes() < 0) | _marked_missing(ids))
+
+
 def _marked_missing(ids: Ids) -> NDArray[np.bool_] | bool:
     """The rows with `NA` or the like among numbers, which would otherwise pass for one cluster."""
     table, text = ids.table, ids.table.text(ids.column)
@@ -122,8 +125,6 @@ def repeats_earlier(codes: NDArray[Any]) -> NDArray[np.bool_]:
 
 def _tidy(text: str) -> str:
     """The expression for the id in a trimmed text, or null."""
-    rest = f"substr({text}, 2)"  # After an apostrophe that a command added.
     return rf"""CASE WHEN lower({text}) IN ('', 'nan', '#n/a') THEN NULL
-                WHEN starts_with({text}, chr(39)) AND {runs_as_formula(rest)} THEN {rest}
                 WHEN NOT contains({text}, '.0') AND NOT contains({text}, ',0') THEN {text}
                 ELSE regexp_replace({text}, '^(-?(?:0|[1-9]\d*))[.,]00?$', '\1') END"""

@@ -1,6 +1,5 @@
 """Matching the rows of two files by id."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,18 +11,21 @@ from fairsel_fast.tables.predictions.ids import Ids, repeats_earlier
 from fairsel_fast.tables.table import Table
 
 NO_MATCH = -1
+ONLY_EVENTS = "if it lists only the events, --unmatched-negative gives the other rows label 0"
 
 
 @dataclass(frozen=True)
 class Join:
     """A second file with labels, groups or weights.
 
-    `id` is its column of ids, if that has another name than in the first file.
+    `id` is its column of ids, if that has another name than in the first file. A file that
+    `lists_events` holds only labels, and the rows that it lacks have label 0.
     """
 
     path: Path
     id: str | None = None
     drop_unmatched: bool = False
+    lists_events: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,11 +48,7 @@ def match(first: Ids, second: Ids) -> Match:
     row_of = np.full(size, NO_MATCH)
     row_of[theirs] = np.arange(len(theirs))
     rows = row_of[ours]
-    if (rows == NO_MATCH).all():
-        raise ValueError(
-            f"{here} and {there} share no id: their first ones are "
-            + " and ".join(repr(ids.table.written(ids.column, 0)[:40]) for ids in (first, second))
-        )
+    _check_shared(first, second, rows != NO_MATCH)
     return Match(
         rows,
         unmatched=first.sentence(rows == NO_MATCH, f"whose id is not in {there}"),
@@ -59,54 +57,68 @@ def match(first: Ids, second: Ids) -> Match:
     )
 
 
-class Joined:
-    """A table of scores, and the file that is joined to it."""
-
-    def __init__(self, first: Table, id: str, join: Join, wanted: Sequence[str]) -> None:
-        self._second = Table(join.path, [], optional=[join.id or id, *wanted])
-        self._first, self._id, self._join = first, id, join
-        self.names = [*self._second.names, *first.names]
-        self.notes: list[str] = []
-        self.repeated: str | None = None  # As in `Match`.
-
-    def tables_of(self, columns: Sequence[str]) -> dict[str, Table]:
-        """Where to read each column: in the joined file if it has it. The tables' rows match."""
-        first, second = self._first, self._second
-        tables = {x: first if first.has(x) and not second.has(x) else second for x in columns}
-        for column, table in tables.items():
-            table.want([column])
-            if table is second and first.has(column):
-                self.notes.append(f"Both files have {column!r}; that of {second.path} is used.")
-        if second not in tables.values():
-            raise ValueError(f"{second.path} has none of the columns of labels, groups or weights")
-
-        found = match(Ids(first, self._id), Ids(second, self._join.id or self._id))
-        if found.unmatched:
-            if not self._join.drop_unmatched:
-                raise ValueError(f"{found.unmatched}. --drop-unmatched measures the others alone")
-            self.notes.append(f"{found.unmatched}. They are left out.")
-            first.take(np.flatnonzero(found.rows != NO_MATCH))
-        self.repeated = found.repeated
-        if found.unused:
-            self.notes.append(f"{found.unused}. They have no score, and are not used.")
-        second.take(found.rows[found.rows != NO_MATCH])
-        return tables
+def _check_shared(first: Ids, second: Ids, matched: NDArray[np.bool_]) -> None:
+    if not matched.any():
+        raise ValueError(
+            f"{first.table.path} and {second.table.path} share no id: their first ones are "
+            + " and ".join(repr(ids.table.written(ids.column, 0)[:40]) for ids in (first, second))
+        )
 
 
-def align(first: Table, second: Table, id: str | None, label: str | None) -> list[str]:
-    """Put another model's rows in the order of the first's. Returns notes for the user."""
+def join_rows(first: Ids, second: Ids, drop_unmatched: bool) -> tuple[list[str], str | None]:
+    """Makes the two tables' rows match. Returns notes, and `repeated` as in Match."""
+    found, notes = match(first, second), []
+    if found.unmatched:
+        if not drop_unmatched:
+            raise ValueError(
+                f"{found.unmatched}. --drop-unmatched measures the others alone; {ONLY_EVENTS}"
+            )
+        notes.append(f"{found.unmatched}. They are left out.")
+        first.table.take(np.flatnonzero(found.rows != NO_MATCH))
+    if found.unused:
+        notes.append(f"{found.unused}. They have no score, and are not used.")
+    second.table.take(found.rows[found.rows != NO_MATCH])
+    return notes, found.repeated
+
+
+def event_labels(first: Ids, events: Ids, labels: NDArray[Any]) -> tuple[NDArray[Any], list[str]]:
+    """For each row, the highest of its events' `labels`, or 0 if it has none. Also notes."""
+    ours, theirs = _numbered(first.read(), events.read())
+    matched, used = np.isin(ours, theirs), np.isin(theirs, ours)
+    _check_shared(first, events, matched)
+    highest = np.zeros(len(ours) + len(theirs), labels.dtype)
+    np.maximum.at(highest, theirs, labels)
+    notes = []
+    if unmatched := first.sentence(~matched, f"whose id is not in {events.table.path}"):
+        notes.append(f"{unmatched}. They have label 0.")
+    if unused := events.sentence(~used, f"whose id is not in {first.table.path}"):
+        notes.append(f"{unused}. They have no score, and are not used.")
+    return highest[ours], notes
+
+
+def align(first: Table, second: Table, id: str | None, can_check: bool) -> list[str]:
+    """Put another model's rows in the order of the first's. Returns notes for the user.
+
+    `can_check` says whether the two share a column that will show a difference in order.
+    """
     if id is not None:
         found = match(Ids(first, id), Ids(second, id))
         if fault := found.unmatched or found.repeated:
             raise ValueError(f"{fault}. Two models are compared on the same rows")
         second.take(found.rows)
         return [f"{found.unused}. They are not used."] if found.unused else []
+    if (
+        len(first) != len(second)
+        and first.taken is not None
+        and second.file_rows == first.file_rows
+    ):
+        second.taken = first.taken  # The rows that were left out of one are left out of both.
     if len(first) != len(second):
         raise ValueError(
             f"{first.path} has {len(first):,} rows and {second.path} {len(second):,}; "
             "--id COL matches rows by a column"
         )
-    if label is None or not second.has(label):
+    if not can_check:
         raise ValueError(
             f"{second.path} has no labels to show that its rows are in the order of "
             f"{first.path}; add them, or match the rows with --id COL"

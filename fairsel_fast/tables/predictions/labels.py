@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fairsel_fast.tables.cells import MISSING
 from fairsel_fast.tables.names import name_or_none
 from fairsel_fast.tables.predictions.fractions import cut_columns
-from fairsel_fast.tables.spreadsheets import unescape_formula
 from fairsel_fast.tables.table import INTEGER_TYPES, Table
 
 _NUMBERED = (
@@ -42,6 +42,17 @@ class Classes:
 
     def predictions(self, table: Table, column: str) -> NDArray[Any]:
         return self._ids(table, column, needs_positive=False)
+
+    def missing(self, table: Table, column: str) -> NDArray[np.bool_]:
+        """The rows with no class. A word such as `none` is one only if it is named or needed."""
+        if self.positive is None and not self.names:
+            return table.missing_numbers([column])[0]
+        texts, codes = table.categories(column)
+        keys = list(map(name_or_none, texts))
+        named = set(map(name_or_none, self.names or [str(self.positive)]))
+        has_classes = len(named | set(keys) - {None, *MISSING}) > 1
+        absent = {None, *(MISSING if has_classes else ())} - named
+        return np.array([key in absent for key in keys])[codes]
 
     def check_count(self, score_columns: int) -> None:
         """Scores with a column for each class must have as many as there are classes."""
@@ -102,5 +113,5 @@ class Classes:
             )
         if not others:
             return [f"not {self.positive}", self.positive]
-        self.names = [unescape_formula(others[0]), self.positive]
+        self.names = [others[0], self.positive]
         return self.names

@@ -1,8 +1,9 @@
 """A file of predictions, as the arguments of any metric, with errors that point into the file."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from copy import copy
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -11,25 +12,29 @@ import torch
 from numpy.typing import NDArray
 
 from fairsel_fast.common.errors import RowError, as_keyword
-from fairsel_fast.inputs.columns import as_tensor
+from fairsel_fast.inputs.columns import CPU, as_tensor
+from fairsel_fast.inputs.doubts import Doubt, doubts_about, sampled
 from fairsel_fast.inputs.identities import Members
-from fairsel_fast.inputs.scores import KINDS
+from fairsel_fast.inputs.scores import KINDS, GivenScores
 from fairsel_fast.metrics import CoverageAreas, NamedGroups, coverage_areas
-from fairsel_fast.tables.header import matching, name_key, title_of
-from fairsel_fast.tables.names import names_differ
+from fairsel_fast.tables.bands import parse_bins
+from fairsel_fast.tables.header import name_key
+from fairsel_fast.tables.names import missing_names, names_differ
 from fairsel_fast.tables.predictions.grouping import (
     NamedClasses,
     identity_columns,
     read_identity_columns,
     read_intersection,
 )
-from fairsel_fast.tables.predictions.ids import Ids, read_cluster_column, repeats_note
-from fairsel_fast.tables.predictions.joins import Join, Joined, align
+from fairsel_fast.tables.predictions.ids import Ids, missing_ids, read_cluster_column, repeats_note
+from fairsel_fast.tables.predictions.joins import ONLY_EVENTS, Join, align, event_labels
 from fairsel_fast.tables.predictions.labels import Classes
+from fairsel_fast.tables.predictions.sources import Sources
+from fairsel_fast.tables.predictions.tasks import Scores, Task, is_by_class, spelled_out, tasks_of
+from fairsel_fast.tables.selection import DROP_MISSING, complete_rows, parse_where
 from fairsel_fast.tables.table import Table
 from fairsel_fast.tables.writer import write_with_columns
 
-Scores = Mapping[str, Sequence[str]]
 _ROUNDED_SUM = 0.1  # How far from 1 probabilities that were saved with few digits may add up.
 
 
@@ -40,9 +45,11 @@ class Predictions:
     each class. Several `group` columns are intersected. Rows whose group is among `unknown_groups`
     belong to no group; `""` or `"nan"` there stands for a missing value. docs/files.md explains
     the other options, under their flags. `suggest_cluster` lets the note on repeated ids advise
-    `--cluster`.
+    `--cluster`. `outcome` is the metrics' keyword for the column `label`: "labels", "correct" or
+    "loss". With several labels, or attributes in `each`, this is the first of :meth:`several`.
 
     Attributes:
+        label, attribute: the columns of this reading's labels and, out of `each`, its groups.
         labels, groups, weights: as the metrics take them, or None.
         clusters: an integer code for each row, or None.
         scores: the keyword arguments that hold the scores, such as `{"logits": array}`.
@@ -68,72 +75,181 @@ class Predictions:
         classes: Classes | None = None,
         id: str | None = None,
         join: Join | None = None,
+        outcome: str = "labels",
+        each: Sequence[str] = (),
+        bins: Sequence[str] = (),
+        where: Sequence[str] = (),
+        drop_missing: bool = False,
     ) -> None:
         groups = [group] if isinstance(group, str) else list(group or ())
-        if groups and identities:
+        has_labels = label is not None or (join is not None and join.lists_events)
+        if (groups or each) and identities:
             raise ValueError("give --group or --identity, not both")
-        if by_label and (label is None or not (groups or identities)):
+        if by_label and not (has_labels and outcome == "labels" and (groups or each or identities)):
             raise ValueError("--by-label needs labels, and --group or --identity")
         if join is not None and id is None:
             raise ValueError("--join needs --id COL, the column that matches the files' rows")
-        self.path, self.cut, self._id, self._label = path, cut, id, label
-        self._classes = classes or Classes()
-        self._named_scores = scores
-        self.notes: list[str] = []
-        self._origins: dict[str, tuple[Table, list[str]]] = {}
+        self.path, self.cut, self._id, self._outcome = path, cut, id, outcome
+        self._given_classes, self._named_scores = classes or Classes(), scores
+        self._unknown, self._identity_cut, self._by_label = unknown_groups, identity_cut, by_label
+        self._weight, self._cluster, self._drop_missing = weight, cluster, drop_missing
+        self._where = parse_where(where)
 
         # Ids that serve as clusters are the first file's, though both files have them.
-        by_id = cluster is not None and id is not None and name_key(cluster) == name_key(id)
-        named = (label, *groups, weight, None if by_id else cluster)
-        facts = [name for name in named if name is not None]
-        hints = [*facts, *identities, *(part for each in identities for part in each.split(","))]
-        self._table = _open(path, scores, id, hints)
-        joined = None if join is None else Joined(self._table, str(id), join, hints)
-        parts = identity_columns(identities, (joined or self._table).names)
-        names = [*facts, *(name for each in parts for name in each)]
-        if joined is None:
-            self._table.want(names)
-            table_of = dict.fromkeys(names, self._table)
-        else:
-            table_of, self.notes = joined.tables_of(names), joined.notes
-        if id is not None and not by_id:
-            repeated = Ids(self._table, id).repeated() if joined is None else joined.repeated
+        self._by_id = cluster is not None and id is not None and name_key(cluster) == name_key(id)
+        facts = [name for name in (weight, None if self._by_id else cluster) if name is not None]
+        hints = [name for names in scores.values() for name in names]
+        hints += [*facts, *groups, *each, *identities, *self._where, *filter(None, [label])]
+        self._sources = sources = Sources(path, id, join, hints)
+        self._table, header = sources.first, sources.header
+        self._tasks = tasks_of(label, scores, header, self._table.header)
+        self._shared_groups = list(dict.fromkeys(header.matching(groups)))
+        self._attributes: list[str | None] = [*dict.fromkeys(header.matching(each))] or [None]
+        self._identities = identity_columns(identities, header)
+        groups = [*self._shared_groups, *filter(None, self._attributes)]
+        self._bins = parse_bins(bins, groups) if groups or has_labels else {}
+
+        wanted = [name for task in self._tasks for names in task.scores.values() for name in names]
+        facts += [*groups, *(name for names in self._identities for name in names)]
+        self._table.want([name for name in wanted + facts if name in self._table.header])
+        sources.want(filter(None, (task.label for task in self._tasks)), facts)
+        self._table.want([*wanted, *filter(None, [id])])
+        # New rows need not have the columns by which the labelled ones were chosen.
+        sources.select(self._where, strict=has_labels)
+        for table in sources.in_step:
+            table.missing_advice = "" if drop_missing else DROP_MISSING
+        self._all_rows, self._read_groups = sources.rows, dict[str | None, Any]()
+
+        self.notes: list[str]
+        self._read(self._tasks[0], self._attributes[0])
+        self.notes = [*sources.notes, *self._selection_notes(has_labels), *self.notes]
+        if id is not None and not self._by_id:
+            repeated = (
+                sources.repeated if len(sources.in_step) > 1 else Ids(self._table, id).repeated()
+            )
             if repeated:
                 self.notes.append(repeats_note(repeated, id, suggest_cluster and cluster is None))
 
-        self._own_facts = [
-            x for x in (label, *groups) if x is not None and table_of[x] is self._table
-        ]
+    @property
+    def readings(self) -> int:
+        return len(self._tasks) * len(self._attributes)
 
-        self.labels = None
-        if label is not None:
-            self.labels = self._classes.labels(table_of[label], label)
-            self._origins["labels"] = table_of[label], [label]
-        self.scores = self._read_scores(scores)
+    @property
+    def has_several_labels(self) -> bool:
+        return len(self._tasks) > 1
+
+    def several(self) -> Iterator["Predictions"]:
+        """A reading for each label and attribute, this one first. The file is not read again."""
+        yield self
+        for task, attribute in list(product(self._tasks, self._attributes))[1:]:
+            other = copy(self)
+            other._read(task, attribute)
+            yield other
+
+    def _read(self, task: Task, attribute: str | None) -> None:
+        sources, self._task, self.label, self.attribute = self._sources, task, task.label, attribute
+        self._classes = copy(self._given_classes)  # It learns the words of its own column.
+        self.notes = []
+        self._origins: dict[str, tuple[Table, Sequence[str]]] = {}
+        groups = [*self._shared_groups, *filter(None, [attribute])]
+        self._own_facts = [x for x in (task.label, *groups) if x and sources[x] is self._table]
+        sources.rows = self._all_rows
+        if self._drop_missing:
+            kept, self.notes = complete_rows(self.path, self._missing_cells(groups))
+            sources.keep(kept)
+        self._rows, has_all_rows = sources.rows, not self.notes
+
+        self.labels = self._read_labels()
+        self.scores = self._read_scores(task.scores)
         self.class_names = self._classes.words() or self._score_titles()
-        self.weights = None if weight is None else self._read_weights(table_of[weight], weight)
-        self.clusters = None
-        if cluster is not None:
-            self.clusters = read_cluster_column(
-                Ids(self._table if by_id else table_of[cluster], cluster)
-            )
-        self.groups: NamedGroups | Members | None = None
-        cells = self._label_cells() if by_label else None
+        self.weights = None if self._weight is None else self._read_weights(self._weight)
+        self.clusters = None if self._cluster is None else read_cluster_column(self._cluster_ids())
+        shared = self._read_groups if has_all_rows and not self._by_label else {}
+        if attribute not in shared:
+            shared[attribute] = self._groups_of(groups)
+        self.groups: NamedGroups | Members | None = shared[attribute]
+
+    def _selection_notes(self, has_labels: bool) -> Iterator[str]:
+        if self._where and not has_labels and len(self) < self._table.file_rows:
+            yield f"--where keeps {len(self):,} of {self._table.file_rows:,} rows of {self.path}."
+        if self.labels is None or self._outcome != "labels" or self.label is None:
+            return
+        second = self._sources.second
+        lost_rows = len(self) < self._table.file_rows and self._sources[self.label] is second
+        if second is not None and lost_rows and self.labels.all():
+            yield f"No row that {second.path} holds has label 0; {ONLY_EVENTS}."
+
+    def _missing_cells(self, groups: Sequence[str]) -> dict[str, NDArray[np.bool_]]:
+        sources, table, found = self._sources, self._table, {}
+        if self.label is not None and sources[self.label] in sources.in_step:
+            found[self.label] = self._classes.missing(sources[self.label], self.label)
+        for keyword, names in self._task.scores.items():
+            if keyword == "predictions":
+                found[names[0]] = self._classes.missing(table, names[0])
+            else:
+                found.update(zip(names, table.missing_numbers(names), strict=True))
+        for name in groups:
+            found[name] = missing_names(sources[name], name, self._unknown, name in self._bins)
+        if self._weight is not None:
+            [found[self._weight]] = sources[self._weight].missing_numbers([self._weight])
+        if self._cluster is not None:
+            found[self._cluster] = missing_ids(self._cluster_ids())
+        return found
+
+    def _cluster_ids(self) -> Ids:
+        assert self._cluster is not None
+        return Ids(self._table if self._by_id else self._sources[self._cluster], self._cluster)
+
+    def _groups_of(self, groups: Sequence[str]) -> NamedGroups | Members | None:
+        sources, cells = self._sources, self._label_cells() if self._by_label else None
         if groups:
-            columns = [(table_of[name], name) for name in groups]
-            self.groups, notes = read_intersection(columns, unknown_groups, cells)
+            columns = [(sources[name], name) for name in groups]
+            found, notes = read_intersection(columns, self._unknown, cells, self._bins)
             self.notes += notes
-        elif parts:
-            wanted = [[(table_of[name], name) for name in each] for each in parts]
-            self.groups = read_identity_columns(wanted, identity_cut, cells)
+            return found
+        wanted = [[(sources[name], name) for name in names] for names in self._identities]
+        return read_identity_columns(wanted, self._identity_cut, cells) if wanted else None
+
+    def _read_labels(self) -> NDArray[Any] | None:
+        sources, label = self._sources, self.label
+        if sources.lists_events and (label is None or sources[label] is sources.second):
+            ours, events = sources.ids()
+            own = np.ones(len(events.table), np.uint8)
+            own = own if label is None else self._classes.labels(events.table, label)
+            labels, notes = event_labels(ours, events, own)
+            self.notes += notes
+            return labels
+        if label is None:
+            return None
+        if sources.lists_events:
+            raise ValueError(f"{label!r} is a column of {self.path}; the events are the labels")
+        self._origins[self._outcome] = sources[label], [label]
+        return self._outcomes(sources[label], label)
+
+    def _outcomes(self, table: Table, column: str) -> NDArray[Any]:
+        if self._outcome != "loss":
+            return self._classes.labels(table, column)
+        table.check_thousands_points([column])
+        return table.numbers(column)
+
+    def doubts(self) -> list[Doubt]:
+        """Whether the scores seem reversed, or of another kind than they were named."""
+        sample = {name: sampled(values) for name, values in self.scores.items()}
+        outcomes = None if self.labels is None else sampled(self.labels)
+        if self._outcome != "labels":
+            sample[self._outcome] = outcomes
+        with suppress(ValueError, TypeError):  # A metric will name the fault, and its row.
+            ranking = GivenScores.of(sample | {"cut": self.cut}, for_rule=False).ranking(CPU)
+            return doubts_about(ranking, None if outcomes is None else torch.tensor(outcomes))
+        return []
 
     def __len__(self) -> int:
-        return len(next(iter(self.scores.values())))
+        return len(next(iter(self.scores.values()), self.labels))  # type: ignore[arg-type]
 
     @property
     def arguments(self) -> dict[str, Any]:
         """The keyword arguments of a metric. What was not named is left out."""
-        named: dict[str, Any] = {"labels": self.labels, "groups": self.groups, **self.scores}
+        named: dict[str, Any] = {self._outcome: self.labels, "groups": self.groups, **self.scores}
         named |= {"cut": self.cut, "weights": self.weights, "clusters": self.clusters}
         return {keyword: value for keyword, value in named.items() if value is not None}
 
@@ -145,10 +261,10 @@ class Predictions:
     @property
     def score_columns(self) -> dict[str, list[str]]:
         """The columns behind each keyword of the scores, with patterns spelled out."""
-        return _score_names(self._table, self._named_scores)
+        return {keyword: list(names) for keyword, names in self._task.scores.items()}
 
     def has_column(self, name: str) -> bool:
-        return all(map(self._table.has, matching(self._table.names, name)))
+        return all(map(self._table.has, self._table.header.matching([name])))
 
     def take_labels_from(self, other: "Predictions") -> None:
         """`other` is another reading of the same rows."""
@@ -170,6 +286,7 @@ class Predictions:
         try:
             yield
         except RowError as error:
+            self._sources.rows = self._rows
             expected = error.expected_with(spell)
             if error.argument not in self._origins:
                 place = f"{self.path}, {self._table.locate(error.row)}"
@@ -183,30 +300,48 @@ class Predictions:
             column = names[min(culprit, len(names) - 1)]  # One column may hold lists.
             raise table.cell_error(column, error.row, expected) from error
 
-    def against(self, path: Path | None = None, scores: Scores | None = None) -> "Predictions":
+    def against(
+        self, path: Path | None = None, scores: Scores | None = None, label: str | None = None
+    ) -> "Predictions":
         """The same rows, in this order, with another model's scores.
 
         They are other columns of this file, or they are in `path`, whose rows are matched by id if
-        one was named, and else by position. Labels and groups that both hold must agree.
+        one was named, and else by position. Labels and groups that both hold must agree. In
+        a task with no classes, `label` is that model's column of outcomes.
         """
         scores = scores or self._named_scores
         other = copy(self)
         other.notes, other._origins, other._named_scores = [], dict(self._origins), scores
         if path is not None:
-            other.path, other._table = path, _open(path, scores, self._id, self._own_facts)
-            label = self._label if self._label in self._own_facts else None
-            other.notes = align(self._table, other._table, self._id, label)
-            for column in filter(other._table.has, self._own_facts):
+            hints = [*(name for names in scores.values() for name in names), *self._where]
+            theirs = Sources(path, self._id, None, [*hints, *self._own_facts])
+            other.path, other._table = path, theirs.first
+            for names in spelled_out(scores, theirs.header).values():
+                other._table.want(names)
+            theirs.select(self._where, strict=False)
+            facts = list(filter(other._table.has, self._own_facts))
+            # Whether an answer is right differs between models, so only the groups can be checked.
+            facts = [x for x in facts if x != self.label or self._outcome == "labels"]
+            witness = self.label if self._outcome == "labels" else next(iter(facts), None)
+            other.notes = align(self._table, other._table, self._id, witness in facts)
+            for column in facts:
                 self._check_same(other._table, column)
-        other.scores = other._read_scores(scores)
+        other._table.missing_advice = ""
+        if self._outcome != "labels":
+            label = str(label or self.label)
+            other._origins[self._outcome] = other._table, [label]
+            other.labels = other._outcomes(other._table, label)
+        other._task = Task(self.label, spelled_out(scores, other._table.header))
+        other.scores = other._read_scores(other._task.scores)
         return other
 
     def write(self, out: Path, columns: Mapping[str, Any]) -> list[str]:
         """Copy the file to `out`, with `columns` added. See `write_with_columns`."""
+        self._sources.rows = self._rows
         return write_with_columns(self._table, out, columns)
 
     def _check_same(self, other: Table, column: str) -> None:
-        if column == self._label:
+        if column == self.label:
             differs = self._classes.labels(other, column) != self.labels
         else:
             differs = names_differ(self._table, other, column)
@@ -218,13 +353,15 @@ class Predictions:
 
     def _read_scores(self, scores: Scores) -> dict[str, NDArray[Any]]:
         table, read = self._table, {}
-        for keyword, names in _score_names(table, scores).items():
+        for keyword, names in scores.items():
             self._origins[keyword] = table, names
             if keyword == "predictions":
                 read[keyword] = self._classes.predictions(table, names[0])
-            elif _is_by_class(keyword):
+            elif is_by_class(keyword):
                 read[keyword] = self._read_by_class(names)
-                if len(names) > 1 and any("*" in x and x not in names for x in scores[keyword]):
+                if len(names) > 1 and any(
+                    "*" in x and x not in names for x in self._named_scores[keyword]
+                ):
                     self.notes.append(f"The classes' columns are, in order: {names}.")
                 if KINDS[keyword].is_probability and (
                     count := _rows_not_summing_to_one(read[keyword])
@@ -234,21 +371,21 @@ class Predictions:
                         "as one model's classes; --against compares two models."
                     )
             else:
-                table.check_thousands_points(names[0])
+                table.check_thousands_points(names)
                 read[keyword] = table.numbers(names[0])
         return read
 
     def _score_titles(self) -> list[str] | None:
         """The names of the score columns, where each class has one."""
-        names = next(iter(self.score_columns.values()))
-        return [title_of(self._table.spelling(x)) for x in names] if len(names) > 1 else None
+        names = next(iter(self.score_columns.values()), [])
+        return [self._table.spelling(x).strip() for x in names] if len(names) > 1 else None
 
     def _read_by_class(self, names: Sequence[str]) -> NDArray[Any]:
         table = self._table
         if len(names) > 1:
             values = np.empty((len(table), len(names)))
-            for index, name in enumerate(names):
-                values[:, index] = table.numbers(name)
+            for index, numbers in enumerate(table.numbers_of(names)):
+                values[:, index] = numbers
         elif (lists := table.matrix(names[0])) is not None:
             values = lists
         else:
@@ -256,13 +393,14 @@ class Predictions:
             single = table.as_stored(names[0], "FLOAT", ["FLOAT"])
             values = (table.numbers(names[0]) if single is None else single)[:, None]
         self._classes.check_count(values.shape[1])
-        if values.shape[1] > 1 and self.cut is not None:
+        if values.shape[1] > 2 and self.cut is not None:
             raise ValueError("--cut applies to a single logit, probability or score for each row")
         return values[:, 0] if values.shape[1] == 1 else values
 
-    def _read_weights(self, table: Table, column: str) -> NDArray[np.float64]:
+    def _read_weights(self, column: str) -> NDArray[np.float64]:
+        table = self._sources[column]
         self._origins["weights"] = table, [column]
-        table.check_thousands_points(column)
+        table.check_thousands_points([column])
         weights = table.numbers(column)
         if not (good := np.isfinite(weights) & (weights >= 0)).all():
             raise table.cell_error(column, int(good.argmin()), "a finite weight of 0 or more")
@@ -271,34 +409,15 @@ class Predictions:
         return weights
 
     def _label_cells(self) -> NamedClasses:
-        assert self.labels is not None and self._label is not None
+        assert self.labels is not None
         values, ids = np.unique(self.labels, return_inverse=True)
-        title = title_of(self._origins["labels"][0].spelling(self._label))
+        title = (
+            "event"
+            if self.label is None
+            else self._sources[self.label].spelling(self.label).strip()
+        )
         return [f"{title}={self._classes.name_of(int(value))}" for value in values], ids
-
-
-def _is_by_class(keyword: str) -> bool:
-    return keyword in KINDS and KINDS[keyword].has_odds
 
 
 def _rows_not_summing_to_one(probs: NDArray[np.float64]) -> int:
     return int((abs(probs.sum(1) - 1) > _ROUNDED_SUM).sum()) if probs.ndim == 2 else 0
-
-
-def _score_names(table: Table, scores: Scores) -> dict[str, list[str]]:
-    return {
-        keyword: [name for each in wanted for name in matching(table.names, each)]
-        if _is_by_class(keyword)
-        else list(wanted)
-        for keyword, wanted in scores.items()
-    }
-
-
-def _open(path: Path, scores: Scores, id: str | None, hints: Sequence[str]) -> Table:
-    """The table, with no row read until all its wanted columns are known."""
-    named = [name for names in scores.values() for name in names]
-    ids = [] if id is None else [id]
-    table = Table(path, [], optional=[*named, *ids, *hints])
-    for names in (*_score_names(table, scores).values(), ids):
-        table.want(names)
-    return table

@@ -1,0 +1,195 @@
+"""Input that is valid, but probably not what its author meant. It is read as given, with a word."""
+
+import math
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from types import FrameType
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fairsel_fast.common.errors import as_keyword, with_keywords
+from fairsel_fast.inputs.columns import ROUNDING, HoldsColumns
+from fairsel_fast.inputs.scores import Ranking
+
+# An even spread of rows is looked at: few where the whole call takes a millisecond.
+SAMPLE, QUICK_SAMPLE = 32_768, 2048
+_FEWEST_ROWS = 20
+_BEYOND_CHANCE = -3.5  # Standard errors, which a score that says nothing passes once in 4,000.
+_READ_USERS_COLUMNS = ("inputs", "metrics", "decisions", "integrations", "report.audit")
+
+
+class InputWarning(UserWarning):
+    """The columns are valid, but seem reversed, misnamed or out of order."""
+
+
+class Doubt(NamedTuple):
+    headline: str
+    advice: str  # With keywords in braces.
+
+    def text(self, spell: Callable[[str], str] = as_keyword) -> str:
+        return f"{self.headline} {with_keywords(self.advice, spell)}"
+
+
+def sampled(column: Any, size: int = SAMPLE) -> Any:
+    return column[:: len(column) // size | 1]  # An odd step, lest labels alternate.
+
+
+def doubts_about(ranking: Ranking, outcomes: Tensor | None, size: int = SAMPLE) -> list[Doubt]:
+    """`outcomes` are the labels, or the losses of a kind that has them."""
+
+    def sample(column: Tensor) -> NDArray[np.float64]:
+        return np.asarray(sampled(column, size).double().cpu())
+
+    if len(ranking.values) < _FEWEST_ROWS or ranking.source is None:
+        return []
+    ranking = ranking.by_one_score() if ranking.kind.is_probability else ranking
+    values = sample(ranking.values if ranking.by_class is None else ranking.by_class)
+    truth = None if outcomes is None else sample(outcomes)
+    with np.errstate(invalid="ignore"):  # Infinite scores are valid.
+        if ranking.kind.companion is None:
+            return list(_of_scores(ranking, values, truth))[:1]
+        assert ranking.predictions is not None
+        return list(_of_confidence(ranking, values, sample(ranking.predictions), truth))[:1]
+
+
+def _of_scores(
+    ranking: Ranking, values: NDArray[Any], truth: NDArray[Any] | None
+) -> Iterator[Doubt]:
+    kind, low, high = ranking.kind, values.min(), values.max()
+    are_shares = -ROUNDING <= low < high <= 1 + ROUNDING
+    if values.ndim == 2:
+        are_shares = are_shares and abs(values.sum(1) - 1).max() < 0.1
+    if kind.has_odds and not kind.is_probability and are_shares:
+        yield Doubt(
+            "The logits look like probabilities.",
+            "All lie from 0 to 1. They are read as logits, as named; probabilities go in {probs}.",
+        )
+    if truth is None:
+        return
+    if values.shape[1:] == (2,):
+        values = values[:, 1] - values[:, 0]
+    if values.ndim == 2:
+        if _lift(values.argmax(1), truth) < _BEYOND_CHANCE:
+            yield Doubt(
+                "The score seems reversed, or its columns out of order.",
+                "It is right less often than a guess. Give the columns in class order.",
+            )
+        return
+    if _association(_side(values), truth) < _BEYOND_CHANCE:
+        yield Doubt(
+            "The score seems reversed.",
+            "It is higher for label 0 than for label 1, so the figures may mislead. Give the score "
+            "of class 1, or check which class the labels call 1.",
+        )
+    if ranking.rule == "probability" and 0.5 <= low < high and truth.mean() < 0.9:
+        yield Doubt(
+            "The probabilities look like confidences.",
+            "None is below 0.5. They are read as those of class 1, as named; that of the "
+            "predicted class goes in {confidence}, with {predictions}.",
+        )
+
+
+def _of_confidence(
+    ranking: Ranking, values: NDArray[Any], predicted: NDArray[Any], truth: NDArray[Any] | None
+) -> Iterator[Doubt]:
+    kind, (zeros, ones) = ranking.kind, (values[predicted == side] for side in (0, 1))
+    is_binary = min(len(zeros), len(ones)) >= 5 and len(zeros) + len(ones) == len(values)
+    if is_binary and (zeros.max() < ones.min() or ones.max() < zeros.min()):
+        yield Doubt(
+            "The confidence looks like the score of one class.",
+            "One cut in it gives the predictions. It is read as a confidence, as named; a "
+            "probability goes in {probs}, and other scores in {logits}, or {scores} with {cut}.",
+        )
+    if truth is None:
+        return
+    fares_well = -_side(truth) if kind.has_losses else predicted == truth
+    if _association(_side(values), fares_well) < _BEYOND_CHANCE:
+        advice = "A variance or an entropy goes in {uncertainty}."
+        if ranking.source == "uncertainty":
+            advice = "What is higher for surer rows goes in {confidence}."
+        yield Doubt(
+            "The score seems reversed.",
+            f"The rows that it calls surer fare worse, so the figures may mislead. {advice}",
+        )
+    if kind.has_losses and truth.min() < 0 and abs(truth.mean()) < truth.std() / 4:
+        yield Doubt(
+            "The losses look like signed errors.",
+            "They cancel in a mean, so give their absolute values or squares as {loss}.",
+        )
+
+
+def _side(values: NDArray[Any]) -> NDArray[Any]:
+    """Of the median: -1, 0 or 1."""
+    middle = np.partition(values, len(values) // 2)[len(values) // 2]
+    return np.asarray((values > middle) * 1.0 - (values < middle))
+
+
+def _association(first: NDArray[Any], second: NDArray[Any]) -> float:
+    """Their correlation, in standard errors."""
+    first, second = first - first.mean(), second - second.mean()
+    spread = math.sqrt((first @ first) * (second @ second) / len(first))
+    return float(first @ second) / spread if spread else 0.0
+
+
+def _lift(predicted: NDArray[Any], truth: NDArray[Any]) -> float:
+    """How far the accuracy is above that of shuffled predictions, in standard errors."""
+    counts = np.bincount(predicted)
+    chance = counts[truth[(truth >= 0) & (truth < len(counts))].astype(int)].sum() / len(truth) ** 2
+    spread = math.sqrt(chance * (1 - chance) / len(truth))
+    return float(((predicted == truth).mean() - chance) / spread) if spread else 0.0
+
+
+def warn_of_scores(ranking: Ranking, outcomes: Tensor | None, size: int = SAMPLE) -> None:
+    if level := _level_of_user():
+        for doubt in doubts_about(ranking, outcomes, size):
+            warnings.warn(doubt.text(), InputWarning, stacklevel=level)
+
+
+def warn_of_order(**columns: object) -> None:
+    """Rows are paired by position, where a pandas user may expect them to be paired by index.
+
+    It is no error, since a new Series beside a shuffled frame has such an index, and is in order.
+    """
+    indexes = [(name, index) for name, x in columns.items() for index in _indexes(x)]
+    for name, index in indexes[1:]:
+        first_name, first = indexes[0]
+        differs = len(index) == len(first) and not index.equals(first)
+        if differs and index.isin(first).all() and first.isin(index).all():
+            warnings.warn(
+                f"{first_name} and {name} have the same pandas index in different orders, and rows "
+                f"are paired by position. To pair them by index, use .loc[{first_name}.index]; "
+                "if the positions are right, pass .to_numpy().",
+                InputWarning,
+                stacklevel=_level_of_user() or 2,
+            )
+            return
+
+
+def _indexes(column: object) -> Iterator[Any]:
+    if type(column).__module__.startswith("pandas"):
+        yield from [column.index] if hasattr(column, "index") else []
+    elif isinstance(column, Mapping | HoldsColumns):
+        for held in column.values() if isinstance(column, Mapping) else column.held_columns():
+            yield from _indexes(held)
+
+
+def _level_of_user() -> int | None:
+    """The stack level, from our caller, of the user's call.
+
+    None if another part of the package made it: a model in training is no user's mistake, and the
+    commands word their own warnings.
+    """
+    frame: FrameType | None = sys._getframe(1)
+    level = 1
+    while frame is not None:
+        package, _, module = str(frame.f_globals.get("__name__")).partition(".")
+        if package != "fairsel_fast":
+            break
+        if not module.startswith(_READ_USERS_COLUMNS):
+            return None
+        frame, level = frame.f_back, level + 1
+    return level
