@@ -132,7 +132,7 @@ def audit(
         if rule is not None:
             clashes = {"--against": bool(against), "--at-coverage": at_coverage != 0.8}
             deployed = AuditedRule.load(rule, clashes=clashes)
-            columns = deployed.columns(columns)
+            columns = deployed.columns(columns, file)
             positive_class = deployed.positive_class(positive_class)
         predictions = columns.read(file)
         if _look_like_counts(predictions.weights) and (resamples, permutations) != (0, 0):

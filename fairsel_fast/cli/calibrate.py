@@ -11,6 +11,7 @@ from fairsel_fast.cli.errors import errors_in_flags, keywords_as_flags
 from fairsel_fast.cli.flags import takes_flags
 from fairsel_fast.cli.output import JsonFlag, exit_on_bad_input, print_json, show, warn
 from fairsel_fast.cli.progress import reporting
+from fairsel_fast.cli.saved import SavedCalibrator, origin_of, save_new
 from fairsel_fast.common.atomic import check_new_path
 
 if TYPE_CHECKING:
@@ -56,11 +57,18 @@ def calibrate(
         from fairsel_fast.decisions.calibrator import GroupCalibrator
         from fairsel_fast.report.calibration import CONDITIONS, cautions, effect_report
 
-        calibrator = GroupCalibrator.load(load) if load else GroupCalibrator(**settings)
-        fitted = None if load else _fit(calibrator, columns.read(file))
+        calibrator, fitted = (
+            GroupCalibrator.load(load) if load else GroupCalibrator(**settings),
+            None,
+        )
+        if load:
+            saved = SavedCalibrator.of(calibrator)
+            columns = saved.with_groups(saved.columns(columns), file, same=True)
+        else:
+            fitted = _fit(calibrator, columns, columns.read(file))
         applied, added = _apply(calibrator, columns, target, out) if target else (None, [])
         if save:
-            calibrator.save(save)
+            save_new(calibrator, save)
 
     for caution in cautions(calibrator, [each for each in (fitted, applied) if each]):
         warn(caution)
@@ -79,7 +87,8 @@ def calibrate(
         show(effect_report(f"{file}: the maps were fitted here, so these figures flatter", fitted))
     if applied:
         show(effect_report(f"{target}, under {calibrator.method} maps", applied))
-    show(CONDITIONS)
+    if calibrator.groups:
+        show(CONDITIONS)
     if out:
         typer.echo(f"Wrote {out}, with the columns {', '.join(added)}")
     if save:
@@ -94,7 +103,7 @@ def _check_columns(columns: Columns) -> None:
         "--by-label: new rows have no label to choose their map by": columns.by_label,
         "--weight: every row counts once": columns.weight,
         "--confidence: it needs a score for label 1; use --logit, --prob or --score": (
-            columns.confidence or columns.prediction
+            columns.confidence or columns.prediction or columns.correct
         ),
     }
     for reason, given in refusals.items():
@@ -115,10 +124,12 @@ def _check_outputs(target: Path | None, out: Path | None, save: Path | None) -> 
         check_new_path(save)
 
 
-def _fit(calibrator: "GroupCalibrator", rows: "Predictions") -> "CalibrationEffect":
-    arguments = _arguments(rows)
+def _fit(
+    calibrator: "GroupCalibrator", columns: Columns, rows: "Predictions"
+) -> "CalibrationEffect":
     with errors_in_flags(rows):
-        calibrator.fit(**{name: value for name, value in arguments.items() if name != "cut"})
+        calibrator.fit(**_arguments(rows))
+    calibrator.columns, calibrator.origin = rows.score_columns, origin_of(columns, rows)
     return _effect(calibrator, rows)
 
 
@@ -126,11 +137,12 @@ def _apply(
     calibrator: "GroupCalibrator", columns: Columns, file: Path, out: Path | None
 ) -> tuple["CalibrationEffect", list[str]]:
     """The effect, with confusion counts if the file has labels, and the new columns' names."""
-    rows = columns.read(file, labels=False)
+    rows = SavedCalibrator.of(calibrator).read(file, columns, labels=False)
     shown = effect = _effect(calibrator, rows)
     if columns.label is not None and rows.has_column(columns.label):
         # The file's own labels, since the joined file may use the same ids for other rows.
-        alone = replace(columns, join=None, join_id=None, drop_unmatched=False, id=None)
+        alone = replace(columns, join=None, join_id=None, id=None)
+        alone = replace(alone, drop_unmatched=False, unmatched_negative=False)
         try:
             rows.take_labels_from(alone.read(file, groups=False))
             shown = _effect(calibrator, rows)
@@ -152,6 +164,6 @@ def _effect(calibrator: "GroupCalibrator", rows: "Predictions") -> "CalibrationE
 
 
 def _arguments(rows: "Predictions") -> dict[str, Any]:
-    if any(scores.ndim > 1 for scores in rows.scores.values()):
-        raise ValueError("calibrate is for two classes; name one column, with the score of class 1")
+    if any(scores.shape[1:] > (2,) for scores in rows.scores.values()):
+        raise ValueError("calibrate is for two classes; name the score of class 1, or one for each")
     return rows.arguments

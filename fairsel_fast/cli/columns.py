@@ -123,19 +123,21 @@ class Columns:
     def has_labels(self) -> bool:
         return bool(self.label or self.correct or self.loss or self.unmatched_negative)
 
-    def read(self, file: Path, *, labels: bool = True, groups: bool = True) -> "Predictions":
+    def read(self, file: Path, *, labels: bool | None = True, groups: bool = True) -> "Predictions":
         """The file's scores, with its labels and weights, and its groups, where those are wanted.
 
         A file that is read without labels holds new rows: all of them are kept, and the joined
-        file serves only for groups that they lack.
+        file serves only for groups that they lack. With `labels` None, they are read if named, and
+        the weights, clusters and joined file serve in either case.
         """
-        self._check(labels)
+        self._check(bool(labels))
+        labels = labels is not False
         scores = self.score_columns()
 
         from fairsel_fast.tables.predictions import Classes, Join, Predictions
 
         join = None
-        if self.join is not None and (labels or (groups and not self._has_groups(file))):
+        if self.join is not None and (labels or (groups and not self.has_groups(file))):
             join = Join(
                 self.join,
                 self.join_id,
@@ -212,7 +214,10 @@ class Columns:
         named |= {"uncertainty": self.uncertainty} if self.uncertainty else {}
         companions = [x for x in (self.prediction, self.correct, self.loss) if x is not None]
         takes_companion = all(kind.companion for kind in kinds)
-        if len(named) not in (1, 1 - self.is_for_audit) or len(companions) != takes_companion:
+        # New answers have a confidence, and nobody has marked them yet.
+        is_unmarked = bool(kinds) and not (companions or self.has_labels or self.is_for_audit)
+        has_companions = len(companions) == takes_companion or is_unmarked
+        if len(named) not in (1, 1 - self.is_for_audit) or not has_companions:
             raise ValueError(f"name exactly one kind of score: {_SCORE_FLAGS}")
         named |= {} if self.prediction is None else {"predictions": self.prediction}
         given = {name: [x] if isinstance(x, str) else x for name, x in named.items()}
@@ -250,7 +255,7 @@ class Columns:
         if self.unmatched_negative and (self.join is None or self.drop_unmatched):
             raise ValueError("--unmatched-negative needs --join FILE, and no --drop-unmatched")
 
-    def _has_groups(self, file: Path) -> bool:
+    def has_groups(self, file: Path) -> bool:
         from fairsel_fast.tables.predictions.grouping import identity_columns
         from fairsel_fast.tables.table import Table
 

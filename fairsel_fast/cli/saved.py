@@ -1,68 +1,267 @@
-"""Using a saved rule: its own settings fill in the flags that were left out."""
+"""Using a saved rule or calibrator. Its settings fill in the flags that were left out, and a flag
+that contradicts them is refused."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 from fairsel_fast.cli.columns import Columns
 from fairsel_fast.cli.errors import errors_in_flags
+from fairsel_fast.cli.output import warn
+from fairsel_fast.common.atomic import new_file
+from fairsel_fast.common.wording import exact, listed
 
 if TYPE_CHECKING:
+    from fairsel_fast.decisions.calibrator import GroupCalibrator
+    from fairsel_fast.decisions.origin import Origin, ScoreColumns
     from fairsel_fast.decisions.rule import ThresholdRule
+    from fairsel_fast.inputs.scores import ScoreKind
     from fairsel_fast.report.audit.summary import AuditSummary
     from fairsel_fast.tables.predictions import Predictions
 
 AnyColumns = TypeVar("AnyColumns", bound=Columns)
+_GROUPING = "group", "identity", "unknown_group", "identity_cut", "by_label", "bins"
 
 
-def columns_for(rule: "ThresholdRule", columns: AnyColumns) -> AnyColumns:
-    """The score flags that the user gave, or else those that the rule was made with."""
-    kind, named, saved = rule.scale.kind, columns.score_kinds(), rule.columns or {}
-    if named != [kind] and (named or rule.kind not in saved):
-        raise ValueError(
-            f"the rule is in units of {rule.kind}; name their column with --{kind.flag}"
+def origin_of(columns: Columns, predictions: "Predictions") -> "Origin":
+    from fairsel_fast.decisions.origin import Origin, model_digest
+
+    named = {name: getattr(columns, name) for name in (*_GROUPING, "label_cut", "cluster")}
+    given: dict[str, Any] = {
+        name: tuple(x) if isinstance(x, list) else x for name, x in named.items()
+    }
+    has_words = columns.positive is not None or bool(columns.classes)
+    is_of_run = predictions.path.name == "predictions.csv"
+    return Origin(
+        label=predictions.label,
+        **{name: value for name, value in given.items() if value is not None},
+        classes=tuple(predictions.class_names or ()) if has_words else (),
+        model=model_digest(predictions.path.parent) if is_of_run else None,
+    )
+
+
+def save_new(made: "ThresholdRule | GroupCalibrator", path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with new_file(path) as partial:
+        made.save(partial)
+
+
+@dataclass(frozen=True)
+class Saved:
+    """What a saved file knows of the rows that it was made on. Older files know less."""
+
+    noun: ClassVar[str]
+
+    kind: "ScoreKind | None"
+    cut: float | None
+    scores: "ScoreColumns"
+    origin: "Origin | None"
+
+    def columns(self, given: AnyColumns) -> AnyColumns:
+        """With the flags for the scores and the classes filled in."""
+        return replace(given, **self._score_flags(given), **self._class_flags(given))
+
+    def read(self, file: Path, columns: Columns, **options: Any) -> "Predictions":
+        from fairsel_fast.decisions.origin import check_column_order
+
+        predictions = columns.read(file, **options)
+        check_column_order(self.scores, predictions.score_columns, self.noun)
+        for keyword, names in predictions.score_columns.items():
+            before = list(self.scores.get(keyword, names))
+            if before != names and all(map(predictions.has_column, before)):
+                warn(f"the {self.noun} was made for {listed(before)}, not {listed(names)}.")
+        return predictions
+
+    def with_groups(self, given: AnyColumns, file: Path, *, same: bool = False) -> AnyColumns:
+        """With the saved groups if none are named. `same` refuses others, unless just renamed."""
+        if (origin := self.origin) is None:
+            return given
+        values = ((name, getattr(origin, name)) for name in _GROUPING)
+        saved: dict[str, Any] = {name: list(x) if isinstance(x, tuple) else x for name, x in values}
+        own, named = (
+            [*origin.group, *origin.identity],
+            [*(given.group or ()), *(given.identity or ())],
         )
-    filled: dict[str, Any] = {}
-    if not named:
-        filled[kind.flag] = list(saved[rule.kind]) if kind.has_odds else saved[rule.kind][0]
-    if columns.prediction is None and kind.companion and kind.companion in saved:
-        filled["prediction"] = saved[kind.companion][0]
-    if columns.cut is None and rule.cut != kind.usual_cut:
-        filled["cut"] = rule.cut
-    return replace(columns, **filled)
+        if not named and own and not self._finds(replace(given, **saved), file):
+            return self._without_groups(given, file, own)
+        if named and sorted(map(str.casefold, named)) != sorted(map(str.casefold, own)):
+            if same and (not own or self._finds(replace(given, **saved), file)):
+                groups = f"the groups in {listed(own)}" if own else "all rows together"
+                raise ValueError(
+                    f"the {self.noun} was made for {groups}, not for {listed(named)}; "
+                    f"leave out --{'group' if given.group else 'identity'}{self._other_groups}"
+                )
+            return given
+        for name in _GROUPING[2:]:
+            if getattr(given, name) in (None, False, [], ()):
+                continue
+            if same and name in ("identity_cut", "bins") and getattr(given, name) != saved[name]:
+                flag = f"--{name.replace('_', '-')}"
+                raise ValueError(f"the {self.noun} was made with another {flag}; leave it out")
+            saved[name] = getattr(given, name)
+        saved["by_label"] &= given.has_labels
+        return replace(given, **saved)
+
+    _other_groups: ClassVar[str] = ""
+
+    def _finds(self, columns: Columns, file: Path) -> bool:
+        return columns.has_groups(file) or (
+            columns.join is not None and _has(columns.join, [*(columns.group or ())])
+        )
+
+    def _without_groups(self, given: AnyColumns, file: Path, own: list[str]) -> AnyColumns:
+        raise ValueError(
+            f"the {self.noun} was made for the groups in {listed(own)}, which {file} lacks; "
+            "if they were renamed, name them with --group"
+        )
+
+    def _score_flags(self, given: Columns) -> dict[str, Any]:
+        if (kind := self.kind) is None:
+            return {}
+        named, saved = given.score_kinds(), self.scores
+        filled: dict[str, Any] = {}
+        if not named and kind.keyword in saved:
+            names = list(saved[kind.keyword])
+            filled[kind.flag] = names if kind.has_odds else names[0]
+        elif [each.keyword for each in named] != [kind.keyword]:
+            return self._other_kind(given)
+        if given.prediction is None and "predictions" in saved:
+            filled["prediction"] = saved["predictions"][0]
+        has_predictions = given.prediction is not None or "prediction" in filled
+        if kind.companion and has_predictions != kind.has_classes:
+            flag = "--prediction COL" if kind.has_classes else "--correct COL, or with nothing"
+            raise ValueError(f"the {self.noun}'s confidence goes with {flag}")
+        return filled | self._cut_flag(given, self.cut, kind)
+
+    def _cut_flag(self, given: Columns, cut: float | None, kind: "ScoreKind") -> dict[str, Any]:
+        if given.cut is not None and cut is not None and given.cut != cut:
+            raise ValueError(f"the {self.noun}'s cut is {exact(cut)}, not {exact(given.cut)}")
+        return {} if cut in (None, kind.usual_cut) else {"cut": cut}
+
+    def _other_kind(self, given: Columns) -> dict[str, Any]:
+        assert self.kind is not None
+        raise ValueError(
+            f"the {self.noun} is in units of {self.kind.keyword}; "
+            f"name their column with --{self.kind.flag}"
+        )
+
+    def _class_flags(self, given: Columns) -> dict[str, Any]:
+        """Classes may have been renamed, but one that keeps its name must keep its number."""
+        if (origin := self.origin) is None or origin.label is None:
+            return {}
+        if None not in (given.label_cut, origin.label_cut) and given.label_cut != origin.label_cut:
+            raise ValueError(f"the {self.noun} was made with --label-cut {origin.label_cut}")
+        words = dict(enumerate(given.classes or ()))
+        words |= {} if given.positive is None else {1: given.positive}
+        before = list(origin.classes) or list(map(str, range(max(len(words), 2))))
+        for index, word in words.items():
+            if word.strip() in before and (place := before.index(word.strip())) != index:
+                raise ValueError(
+                    f"the {self.noun} was made with {word!r} as class {place}, not class {index}; "
+                    f"leave out {'--class' if given.classes else '--positive'}"
+                )
+        if words or given.label_cut is not None:
+            return {}
+        if origin.classes[:1] == tuple(f"not {word}" for word in origin.classes[1:]) != ():
+            return {"positive": origin.classes[1]}  # The other word never occurred.
+        return {"classes": list(origin.classes) or None, "label_cut": origin.label_cut}
+
+
+def _has(file: Path, names: list[str]) -> bool:
+    from fairsel_fast.tables.table import Table
+
+    return all(map(Table(file, [], optional=names).has, names))
+
+
+@dataclass(frozen=True)
+class SavedCalibrator(Saved):
+    noun = "calibrator"
+
+    calibrator: "GroupCalibrator"
+
+    @classmethod
+    def of(cls, calibrator: "GroupCalibrator") -> Self:
+        scores = calibrator.columns or {}
+        return cls(calibrator.kind, calibrator.cut, scores, calibrator.origin, calibrator)
+
+    def _other_kind(self, given: Columns) -> dict[str, Any]:
+        """The maps read logits and probabilities alike, but one column cannot hold both."""
+        assert self.kind is not None
+        named = given.score_kinds()
+        if len(named) == 1 and named[0].has_odds and self.kind.has_odds:
+            names = given.score_columns()[named[0].keyword]
+            if list(self.scores.get(self.kind.keyword, ())) != list(names):
+                return {}
+        return super()._other_kind(given)
+
+
+@dataclass(frozen=True)
+class SavedRule(Saved):
+    noun = "rule"
+    _other_groups = ", or name the limits to check with --limit"
+
+    path: Path
+    rule: "ThresholdRule"
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        from fairsel_fast.decisions.rule import ThresholdRule
+
+        return cls.of(ThresholdRule.load(path), path)
+
+    @classmethod
+    def of(cls, rule: "ThresholdRule", path: Path = Path()) -> Self:
+        return cls(rule.scale.kind, rule.cut, rule.columns or {}, rule.origin, path, rule)
+
+    def with_clusters(self, given: AnyColumns, file: Path) -> AnyColumns:
+        name, certificate = self.origin and self.origin.cluster, self.rule.certificate
+        if given.cluster is None and name and _has(file, [name]):
+            return replace(given, cluster=name)
+        if given.cluster is None and (name or (certificate and certificate.clusters)):
+            warn("the rule was made for clusters; without --cluster, rows count as independent.")
+        return given
+
+    def _without_groups(self, given: AnyColumns, file: Path, own: list[str]) -> AnyColumns:
+        """New rows often lack them. With labels, all rows together could hide a broken limit."""
+        if given.has_labels:
+            return super()._without_groups(given, file, own)
+        warn(f"{file} lacks the groups in {listed(own)}, so all rows are taken together.")
+        return given
 
 
 @dataclass(frozen=True)
 class AuditedRule:
     """What `fairsel audit --rule` does beyond an audit of the model."""
 
-    path: Path
-    rule: "ThresholdRule"
+    saved: SavedRule
 
     @classmethod
     def load(cls, path: Path, *, clashes: dict[str, bool]) -> "AuditedRule":
         """`clashes` says, for each flag that the rule overrides, whether it was given."""
-        from fairsel_fast.decisions.rule import ThresholdRule
-
         for flag in filter(clashes.get, clashes):
             raise ValueError(f"{flag} does not go with --rule, whose own decisions are audited")
-        return cls(path, ThresholdRule.load(path))
+        return cls(SavedRule.load(path))
 
-    def columns(self, given: AnyColumns) -> AnyColumns:
-        return columns_for(self.rule, given)
+    def columns(self, given: AnyColumns, file: Path) -> AnyColumns:
+        saved = self.saved
+        return saved.with_clusters(saved.with_groups(saved.columns(given), file), file)
 
     def positive_class(self, given: str | None) -> str:
-        return str(self.rule.positive_class) if given is None else given
+        return str(self.saved.rule.positive_class) if given is None else given
 
     def applied_to(
         self, summary: "AuditSummary", predictions: "Predictions", settings: dict[str, Any]
     ) -> "AuditSummary":
         """`summary` is the model's audit, and `settings` the keywords that made its `Audit`."""
-        if summary.audit.tested_classes != [self.rule.positive_class]:
-            flagged = summary.audit.class_name(self.rule.positive_class)
+        from fairsel_fast.decisions.origin import check_column_order
+
+        rule = self.saved.rule
+        check_column_order(rule.columns, predictions.score_columns, "rule")
+        if summary.audit.tested_classes != [rule.positive_class]:
+            flagged = summary.audit.class_name(rule.positive_class)
             raise ValueError(f"the rule flags class {flagged}; leave out --positive-class")
         with errors_in_flags(predictions):
-            deployed = self.rule.deployed(**predictions.arguments, **settings)
-        assert self.rule.threshold is not None
-        summary = deployed.in_place_of_point(summary, self.rule.threshold)
-        return replace(summary, name=f"{summary.name} under {self.path.name}")
+            deployed = rule.deployed(**predictions.arguments, **settings)
+        assert rule.threshold is not None
+        summary = deployed.in_place_of_point(summary, rule.threshold)
+        return replace(summary, name=f"{summary.name} under {self.saved.path.name}")

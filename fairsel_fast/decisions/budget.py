@@ -19,10 +19,13 @@ from fairsel_fast.decisions.cutoffs import (
     mirrored_cutoffs,
     whole,
 )
+from fairsel_fast.decisions.decided import Decided
+from fairsel_fast.decisions.origin import frame_columns
+from fairsel_fast.decisions.policy import check_task
 from fairsel_fast.decisions.review import measure_review
 from fairsel_fast.decisions.rule import ThresholdRule
 from fairsel_fast.decisions.sample import read_sample
-from fairsel_fast.decisions.scale import Scale, read_scored
+from fairsel_fast.decisions.scale import Scale, given_for_rule, read_scored
 from fairsel_fast.inputs.columns import Column, common_device, number
 from fairsel_fast.inputs.groups import UnknownGroup
 from fairsel_fast.inputs.identities import AnyGroups
@@ -34,8 +37,8 @@ Cutoffs = tuple[float | None, ...]
 
 
 def budget_threshold(
-    labels: Column,
-    groups: AnyGroups,
+    labels: Column | None = None,
+    groups: AnyGroups | None = None,
     *,
     review_budget: float,
     separate: bool = False,
@@ -49,11 +52,12 @@ def budget_threshold(
     """The rule that defers the least sure rows, as many as `review_budget` allows.
 
     Tied rows are deferred together or not at all. The budget is a share of these rows, or of
-    their weight; on new rows the share varies. Nothing is promised about the risk.
+    their weight; on new rows the share varies. Nothing is promised about the risk, so the
+    labels may be left out.
 
     Args:
         separate: give flagging and clearing their own cut-offs, at the division of the budget
-            that defers the most mistakes among these rows.
+            that defers the most mistakes among these rows. That needs the labels.
         flag_share: divide it yourself: at most this share of the budget goes to rows that would
             be flagged, and the rest to those that would be cleared.
 
@@ -66,10 +70,22 @@ def budget_threshold(
         )
     if flag_share is not None and not 0 <= (flag_share := number("flag_share", flag_share)) <= 1:
         raise ArgumentError("flag_share", f"must be from 0 to 1, not {flag_share}")
-    given = GivenScores.of(scores)
+    given = given_for_rule(scores) if labels is None else GivenScores.of(scores)
+    check_task(given.kind, (), separate or flag_share is not None)
     device = common_device(*given.columns, labels, groups, weights)
     rows = read_scored(given, positive_class, device)
-    sample = read_sample(rows, labels, groups, weights, label_cut, unknown_group)
+    sample = read_sample(
+        rows,
+        labels,
+        groups,
+        label_cut=label_cut,
+        unknown_group=unknown_group,
+        weights=weights,
+        needs_labels=False,
+    )
+    uses_labels = separate and flag_share is None
+    if uses_labels and not sample.has_labels:
+        raise ArgumentError("separate", "needs labels, to find the mistakes; or set the flag share")
     scale, values, flagged = rows.scale, rows.values.cpu().numpy(), rows.flagged.cpu().numpy()
     sizes = None if sample.weights is None else sample.weights.cpu().numpy()
     total = len(values) if sizes is None else float(sizes.sum())
@@ -91,8 +107,13 @@ def budget_threshold(
         )
     rule = ThresholdRule.on(scale, *cutoffs)
     accepted = rule.accept_on(rows)
-    review = measure_review(sample, accepted, budget, separate and flag_share is None)
-    return replace(rule, counts=sample.count(accepted), review=review)
+    counts, review = sample.count(accepted), measure_review(sample, accepted, budget, uses_labels)
+    rule = replace(rule, review=review, columns=frame_columns(scores))
+    return (
+        replace(rule, counts=counts)
+        if sample.has_labels
+        else replace(rule, unlabelled=Decided.of(counts))
+    )
 
 
 def _shared_cutoffs(

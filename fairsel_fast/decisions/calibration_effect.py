@@ -10,9 +10,9 @@ from torch import Tensor
 
 from fairsel_fast.common.errors import ArgumentError
 from fairsel_fast.decisions.calibrator import CPU, GroupCalibrator
-from fairsel_fast.inputs.columns import Column, class_ids, score_values
-from fairsel_fast.inputs.groups import GroupName, NamedGroups, read_groups
-from fairsel_fast.inputs.scores import given_kind
+from fairsel_fast.inputs.columns import Column, class_ids
+from fairsel_fast.inputs.groups import GroupName, NamedGroups, no_groups, read_groups
+from fairsel_fast.inputs.scores import given_kind, one_value_a_row
 from fairsel_fast.metrics import coverage_areas, score_gaps
 from fairsel_fast.metrics.result import json_value
 
@@ -66,21 +66,32 @@ class CalibrationEffect:
 
 def calibration_effect(
     calibrator: GroupCalibrator,
-    groups: NamedGroups,
+    groups: NamedGroups | None = None,
     labels: Column | None = None,
     cut: float | None = None,
     **scores: Column,
 ) -> CalibrationEffect:
     """Applies the calibrator to a file's rows, whose groups are matched to its own by their text.
 
-    A cut on logits or probabilities stands for the costs of errors, so it also holds afterwards.
-    One on other scores belongs to their scale, and gives way to a probability of one half.
+    `cut` is in these scores' units. Left out, it is the calibrator's own.
     """
     kind, column = given_kind(**scores)
-    if cut is not None and not (0 < cut < 1 if kind.is_probability else math.isfinite(cut)):
-        bounds = "between 0 and 1" if kind.is_probability else "finite"
-        raise ArgumentError("cut", f"must be {bounds}, not {cut}")
-    values = score_values(kind.keyword, column, CPU)
+    if cut is not None:
+        kind.check_cut(cut)
+        if (
+            kind.has_odds
+            and calibrator.kind
+            and not math.isclose(kind.linear(cut), calibrator.logit_cut, abs_tol=1e-6)
+        ):
+            raise ArgumentError("cut", f"must be the calibrator's own, {calibrator.cut}, not {cut}")
+    elif calibrator.kind is kind or not calibrator.logit_cut:
+        cut = calibrator.cut if calibrator.kind is kind else None
+    else:
+        cut = float(kind.from_logits(torch.tensor([calibrator.logit_cut], dtype=torch.float64)))
+    values = one_value_a_row(kind, column, CPU)
+    if groups is None and calibrator.groups:
+        raise ValueError("the calibrator was fitted by group; name the groups with --group")
+    groups = no_groups(len(values)) if groups is None else groups
     coded, fitted = read_groups(groups, len(values), CPU, None), list(calibrator.groups)
     places = _places_among(fitted, coded.names)
     matched = NamedGroups(torch.tensor(places)[coded.indices()], fitted)

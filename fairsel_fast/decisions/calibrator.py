@@ -11,14 +11,22 @@ import torch
 from torch import Tensor
 
 from fairsel_fast.common.errors import ArgumentError
+from fairsel_fast.decisions import views
 from fairsel_fast.decisions.calibration_maps import MAPS, Array, Map, Tally
+from fairsel_fast.decisions.origin import (
+    Origin,
+    ScoreColumns,
+    check_column_order,
+    columns_from_dict,
+    frame_columns,
+)
 from fairsel_fast.decisions.storage import load_json, number_from_json, number_to_json, save_json
-from fairsel_fast.inputs.columns import Column, class_ids, common_device
-from fairsel_fast.inputs.groups import GroupName, NamedGroups, UnknownGroup, read_groups
-from fairsel_fast.inputs.scores import ScoreKind, given_kind, one_value_a_row
+from fairsel_fast.inputs.columns import Column, class_ids, common_device, number
+from fairsel_fast.inputs.groups import GroupName, NamedGroups, UnknownGroup, no_groups, read_groups
+from fairsel_fast.inputs.scores import ScoreKind, given_kind, kind_named, one_value_a_row
 from fairsel_fast.ops.checks import MAX_ROWS, check_ids, whole_number
 
-FORMAT, VERSION = "fairsel calibrator", 1
+FORMAT, VERSION = "fairsel calibrator", 2
 MIN_GROUP_SIZE = 50
 # Values past these stand in for infinity, as a mask's -1e9 does, and would flatten a fit.
 AS_INFINITE = {"logits": 1e6, "scores": 1e100}
@@ -40,6 +48,10 @@ class GroupCalibrator:
 
     The pooled map, fitted on all rows, serves a group that has fewer than `min_group_size` rows or
     only one label, and any group that fitting did not see.
+
+    Attributes:
+        kind, cut: the kind of score that it was fitted on, and any cut that came with it.
+        columns, origin: where a file held the scores, by keyword, and how the rest was read.
     """
 
     def __init__(
@@ -53,19 +65,29 @@ class GroupCalibrator:
         self.limits = (-math.inf, math.inf)  # Values are clipped to these first.
         self.pooled: Map | None = None
         self.groups: dict[GroupName, GroupFit] = {}
+        self.kind: ScoreKind | None = None
+        self.cut: float | None = None
+        self.columns: ScoreColumns | None = None
+        self.origin: Origin | None = None
 
     def fit(
         self,
         labels: Column,
-        groups: Column | NamedGroups,
+        groups: Column | NamedGroups | None = None,
         *,
         logits: Column | None = None,
         probs: Column | None = None,
         scores: Column | None = None,
+        cut: float | None = None,
         unknown_group: UnknownGroup = None,
     ) -> Self:
-        """`scores` have any scale that rises with label 1. Unknown rows join the pooled map."""
+        """`scores` have any scale that rises with label 1. Unknown rows join the pooled map.
+
+        `cut` is the score above which the model predicts 1. It is kept for :meth:`predict`.
+        """
         kind, column = given_kind(logits=logits, probs=probs, scores=scores)
+        if cut is not None:
+            kind.check_cut(cut := number("cut", cut))
         units, values = _read(kind, column)
         label_ids = class_ids("labels", labels, len(values), CPU)
         check_ids("labels", label_ids, 2)
@@ -83,11 +105,13 @@ class GroupCalibrator:
             fits[name] = GroupFit(len(rows), positives, own)
         self.pooled = fit_map(Tally.of(values, positive))
         self.units, self.limits, self.groups = units, limits, fits
+        self.kind, self.cut = kind, kind.usual_cut if cut is None else cut
+        self.columns, self.origin = frame_columns({kind.keyword: column}), None
         return self
 
     def transform(
         self,
-        groups: Column | NamedGroups,
+        groups: Column | NamedGroups | None = None,
         *,
         logits: Column | None = None,
         probs: Column | None = None,
@@ -107,6 +131,9 @@ class GroupCalibrator:
             raise ValueError(
                 f"the calibrator was fitted on {fitted}, and cannot read {kind.keyword}"
             )
+        if groups is None and self.groups:
+            raise TypeError("the calibrator was fitted by group, and needs each row's")
+        check_column_order(self.columns, frame_columns({kind.keyword: column}), "calibrator")
         values = values.clip(*self.limits)
         mapped, rest = np.empty_like(values), np.ones(len(values), bool)
         for name, rows in _members(groups, len(values), unknown_group):
@@ -117,6 +144,29 @@ class GroupCalibrator:
         new = torch.from_numpy(mapped)
         new = new if as_logits else kind.from_logits(new)
         return new.to(common_device(column))
+
+    def predict(self, groups: Column | NamedGroups | None = None, **arguments: Any) -> Tensor:
+        """Whether each row is predicted 1 once calibrated. It takes `transform`'s arguments."""
+        return self.transform(groups, **arguments, as_logits=True) > self.logit_cut
+
+    @property
+    def logit_cut(self) -> float:
+        """A cut on logits or probabilities stands for the costs of errors, so it still holds. One
+        on other scores belongs to their scale, and gives way to a probability of one half."""
+        if self.kind is None or self.cut is None or not self.kind.has_odds:
+            return 0.0
+        return float(self.kind.linear(self.cut))
+
+    def _repr_html_(self) -> str:
+        if self.pooled is None:
+            return views.view(views.paragraphs([f"A {self.method} calibrator, not yet fitted."]))
+        rows = [
+            (name, f"{fit.rows:,}", f"{fit.positives:,}", _described(fit.map))
+            for name, fit in self.groups.items()
+        ]
+        heading = f"A {self.method} calibrator of {self.units}. Pooled: {_described(self.pooled)}."
+        by_group = views.table(["Group", "Rows", "Positives", "Map"], rows) if rows else ""
+        return views.view(views.paragraphs([heading]), by_group)
 
     @property
     def pooled_groups(self) -> list[GroupName]:
@@ -133,10 +183,15 @@ class GroupCalibrator:
             "limits": list(map(number_to_json, self.limits)),
             "pooled": asdict(self._fitted()),
             "groups": groups,
+            "kind": self.kind and self.kind.name,
+            "cut": self.cut,
+            "columns": self.columns and {key: list(x) for key, x in self.columns.items()},
+            "origin": self.origin and self.origin.to_dict(),
         }
 
     def save(self, path: Path | str) -> None:
-        save_json(path, FORMAT, VERSION, self.to_dict())
+        # A reader of version 1 would drop the cut, so it is given only files that need none.
+        save_json(path, FORMAT, VERSION if self.logit_cut else 1, self.to_dict())
 
     @classmethod
     def load(cls, path: Path | str) -> Self:
@@ -167,6 +222,13 @@ class GroupCalibrator:
             positives = whole_number("positives", group["positives"], 0, rows)
             own = None if group["map"] is None else read_map(group["map"])
             self.groups[name] = GroupFit(rows, positives, own)
+        if saved.get("kind") is not None:
+            self.kind = kind_named(saved["kind"])
+            if saved["cut"] is not None:
+                self.cut = number_from_json(saved["cut"])
+                self.kind.check_cut(self.cut)
+        self.columns = columns_from_dict(saved.get("columns"))
+        self.origin = Origin.from_dict(saved.get("origin"))
         return self
 
     def _fitted(self) -> Map:
@@ -179,6 +241,15 @@ class GroupCalibrator:
         fitted = next(iter(self.groups), name)
         if isinstance(name, str) != isinstance(fitted, str):
             raise TypeError(f"groups has {name!r}, but the calibrator's groups are like {fitted!r}")
+
+
+def _described(map: Map | None) -> str:
+    if map is None:
+        return "the pooled map"
+    parts = asdict(map)
+    if "slope" in parts:
+        return f"slope {parts['slope']:.3g}, intercept {parts['intercept']:.3g}"
+    return f"{len(parts['scores']):,} points"
 
 
 def _read(kind: ScoreKind, column: Column) -> tuple[str, Array]:
@@ -198,10 +269,10 @@ def _limits(values: Array, huge: float) -> tuple[float, float]:
 
 
 def _members(
-    groups: Column | NamedGroups, rows: int, unknown: UnknownGroup
+    groups: Column | NamedGroups | None, rows: int, unknown: UnknownGroup
 ) -> Iterator[tuple[GroupName, Array]]:
     """Each known group, with the positions of its rows."""
-    coded = read_groups(groups, rows, CPU, unknown)
+    coded = read_groups(no_groups(rows) if groups is None else groups, rows, CPU, unknown)
     indices = coded.indices().numpy()
     sizes = np.bincount(indices, minlength=len(coded.names))
     # NumPy sorts narrow integers by radix.

@@ -1,11 +1,15 @@
-"""What a certification found: the evidence for a rule, or the groups that block every rule."""
+"""What a certification found: the evidence for a rule, or what blocks every rule."""
 
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from fairsel_fast.common.wording import counted, listed, percent, share
-from fairsel_fast.decisions.risks import risk_named, rows_to_pass
+from fairsel_fast.decisions.risks import BUDGET, limited, risk_named, rows_to_pass
+from fairsel_fast.decisions.sample import ALL_ROWS
 from fairsel_fast.inputs.groups import GroupName
+
+_MOST_EXPLAINED = 6
 
 
 @dataclass(frozen=True)
@@ -15,28 +19,98 @@ class GroupTest:
     group: GroupName
     status: Literal["passes", "blocks", "set aside"]
     rows: int
-    tested: int  # The accepted rows that the risk is a share of.
+    tested: int  # The rows that the risk is a share of. Like `rows`, it counts the pilot's too.
     mistakes: int
     p_value: float
     # For a group that blocks: the `rows` at which it would pass if its rates stayed as they are.
     # None if it would not, since its risk is at the limit or above, or it has no tested rows.
     rows_needed: int | None
 
+    @property
+    def rate(self) -> float:
+        return self.mistakes / self.tested if self.tested else float("nan")
+
+
+@dataclass(frozen=True)
+class LimitTests:
+    """One limit of the policy, with a test for each group. The review budget has one for all."""
+
+    risk: str
+    max_risk: float
+    level: float  # The p-value that this candidate had to reach.
+    tests: tuple[GroupTest, ...]
+    rates_by_person: tuple[float | None, ...] | None = None  # Of the tested clusters, if any.
+
+    @property
+    def fewest_tested(self) -> int | None:
+        """The tested rows that a group needs to pass, if none of them is a mistake."""
+        return rows_to_pass(0.0, self.max_risk, self.level)
+
+
+class Clash(NamedTuple):
+    risk: str
+    group: GroupName | None  # None for the review budget.
+
+
+@dataclass(frozen=True)
+class Nearest:
+    """A policy that the same rows certify, as keywords of `certify_threshold`, and its coverage."""
+
+    max_risk: Mapping[str, float]
+    review_budget: float | None
+    min_group_size: int
+    coverage: float
+
+    @property
+    def limits(self) -> dict[str, float]:
+        budget = {} if self.review_budget is None else {BUDGET.name: self.review_budget}
+        return {**self.max_risk, **budget}
+
+
+@dataclass(frozen=True)
+class Tradeoff:
+    """With the other risks within their limits: as more rows are `deferred`, about the lowest
+    limit that could be `certified`, and the worst group's `observed` rate under that rule."""
+
+    risk: str
+    deferred: tuple[float, ...]
+    certified: tuple[float, ...]
+    observed: tuple[float, ...]
+
 
 @dataclass(frozen=True)
 class Certificate:
+    """`risk`, `max_risk` and `tests` are those of the first of its `limits`."""
+
     certified: bool
     risk: str
     max_risk: float
     delta: float
     candidates: int
     min_group_size: int
-    coverage: float  # Of the candidate that `tests` describe.
+    coverage: float  # Of the candidate that the tests describe.
     tests: tuple[GroupTest, ...]
+    limits: tuple[LimitTests, ...] = ()
+    clusters: int | None = None  # If there are any, the risks are by person.
+    conflict: tuple[Clash, ...] = ()
+    nearest: tuple[Nearest, ...] = ()
+    tradeoffs: tuple[Tradeoff, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not self.limits:  # The first release had one limit, and one level for all candidates.
+            level = self.delta / max(self.candidates, 1)
+            only = LimitTests(self.risk, self.max_risk, level, self.tests)
+            object.__setattr__(self, "limits", (only,))
+
+    @property
+    def policy(self) -> dict[str, float]:
+        """Each limit by its name, with "review_budget" among them."""
+        return {limit.risk: limit.max_risk for limit in self.limits}
 
     @property
     def blocking_groups(self) -> list[GroupName]:
-        return [test.group for test in self.tests if test.status == "blocks"]
+        blocking = (test for limit, test in self._blocking() if limit.risk != BUDGET.name)
+        return list(dict.fromkeys(test.group for test in blocking))
 
     @property
     def uncertified_groups(self) -> list[GroupName]:
@@ -45,54 +119,124 @@ class Certificate:
 
     @property
     def fewest_tested(self) -> int | None:
-        """The tested rows that a group needs to pass, if none of them is a mistake."""
-        return rows_to_pass(0.0, self.max_risk, self.delta / self.candidates)
+        return self.limits[0].fewest_tested
+
+    @property
+    def has_groups(self) -> bool:
+        return [test.group for test in self.tests] != [ALL_ROWS]
 
     def explain(self) -> list[str]:
-        """The guarantee, or why there is none, as sentences."""
-        risk = risk_named(self.risk)
+        """The guarantee, or why there is none and what could be had, as sentences."""
+        options = (f"{self.change_to(each)} would pass." for each in self.nearest)
+        return [self.claim(), *self.obstacles(), *options, *self.caveats()]
+
+    def claim(self) -> str:
         small = self.uncertified_groups
-        every = "every certified group's" if small else "every group's"
-        claim = f"{every} {risk.title} is at most {percent(self.max_risk)}"
+        whose = "every certified group's" if small else "every group's"
+        whose, its = (whose, "its") if self.has_groups else ("the", "the")
+        parts = []
+        for name, limit in self.policy.items():
+            risk = limited(name)
+            if risk is BUDGET:
+                parts.append(f"at most {percent(limit)} of all rows are deferred")
+            else:
+                parts.append(f"{whose} {risk.title} is at most {percent(limit)}")
+                parts[-1] += f" of {its} {risk.among}" if self.certified else ""
+                whose = its
         chance = percent(self.delta, complement=True)
         if self.certified:
-            lines = [f"With {chance} confidence, {claim} of its {risk.among}."]
-        else:
-            lines = [f"No threshold shows with {chance} confidence that {claim}."]
-            lines += self._obstacles()
-        if small:
+            return f"With {chance} confidence, {joined(parts)}."
+        noun = "threshold" if len(parts) == 1 else "rule"
+        return f"No {noun} shows with {chance} confidence that {joined(parts)}."
+
+    def caveats(self) -> list[str]:
+        lines = []
+        if self.clusters is not None:
+            lines.append(
+                f"The rates are by person, not by row: each of the {self.clusters:,} clusters "
+                "counts equally, however many rows it has."
+            )
+        if small := self.uncertified_groups:
             size = counted(self.min_group_size, "row")
             lines.append(f"Uncertified, with fewer than {size}: {listed(small)}.")
         return lines
 
-    def _obstacles(self) -> list[str]:
-        risk = risk_named(self.risk)
-        blocking = [test for test in self.tests if test.status == "blocks"]
-        if not blocking:
+    def change_to(self, other: Nearest) -> str:
+        """What sets a nearest policy apart, to begin a sentence."""
+        changed = {name: x for name, x in other.limits.items() if x != self.policy[name]}
+        parts = [limit_title(name, limit) for name, limit in changed.items()]
+        if other.min_group_size != self.min_group_size:
+            parts.append(f"setting aside groups under {counted(other.min_group_size, 'row')}")
+        text = joined(parts)
+        return text[0].upper() + text[1:]
+
+    def obstacles(self) -> list[str]:
+        if self.certified:
+            return []
+        blocking = list(self._blocking())
+        if not blocking or len(self.uncertified_groups) == len(self.tests):
             return ["There is no group to test."]
-        lines = [f"The closest candidate accepts {share(self.coverage)} of the rows."]
-        for test in blocking[:10]:
-            found = f"{test.mistakes:,} of its {test.tested:,} {risk.among} {risk.mistakes}"
-            if test.rows_needed is not None:
-                cause = (
-                    f"{found}. At these rates it needs about {counted(test.rows_needed, 'row')}, "
-                    f"and it has {test.rows:,}"
-                )
-            elif test.tested:
-                cause = f"{found}. At that rate, more rows would not help"
-            else:
-                cause = f"no {risk.among} among its {counted(test.rows, 'row')}"
-            lines.append(f"Group {test.group!r} blocks it, with {cause}.")
-        if rest := [test.group for test in blocking[10:]]:
+        lines = [
+            *self._conflict(),
+            f"The closest candidate accepts {share(self.coverage)} of the rows.",
+        ]
+        lines += (self._blocker(*each) for each in blocking[:_MOST_EXPLAINED])
+        if rest := list(dict.fromkeys(test.group for _, test in blocking[_MOST_EXPLAINED:])):
             lines.append(f"These block it too: {listed(rest)}.")
-        fewest = self.fewest_tested
-        if fewest is not None and any(test.tested < fewest for test in blocking):
-            lines.append(f"Even with no mistake, a group needs {fewest:,} {risk.among}.")
+        for limit in self.limits:
+            fewest = limit.fewest_tested or 0
+            if self.clusters is None and any(x is limit and y.tested < fewest for x, y in blocking):
+                among = limited(limit.risk).among
+                lines.append(f"Even with no mistake, a group needs about {fewest:,} {among}.")
         return lines
 
+    def _blocking(self) -> Iterator[tuple[LimitTests, GroupTest]]:
+        return ((x, test) for x in self.limits for test in x.tests if test.status == "blocks")
+
+    def _conflict(self) -> Iterator[str]:
+        groups: dict[str, list[GroupName]] = {}
+        for name, group in self.conflict:
+            groups.setdefault(name, []).extend([] if group is None else [group])
+        parts = [
+            limit_title(name, self.policy[name])
+            + (f" for {listed(own)}" * bool(own and self.has_groups))
+            for name, own in groups.items()
+        ]
+        if len(self.conflict) > 1:
+            yield f"These conflict, as no rule that was tried meets them all: {joined(parts)}."
+        elif parts and len(self.limits) > 1:
+            yield f"Even by itself, no rule that was tried meets {parts[0]}."
+
+    def _blocker(self, limit: LimitTests, test: GroupTest) -> str:
+        risk = limited(limit.risk)
+        is_group = risk is not BUDGET and self.has_groups
+        its = "its" if is_group else "the"
+        found = f"{test.mistakes:,} of {its} {test.tested:,} {risk.among} {risk.mistakes}"
+        if test.rows_needed is not None:
+            cause = (
+                f"{found}. At these rates it needs about {counted(test.rows_needed, 'row')}, "
+                f"and it has {test.rows:,}"
+            )
+        elif test.tested:
+            cause = f"{found}. At that rate, more rows would not help"
+        else:
+            cause = f"no {risk.among} among {its} {counted(test.rows, 'row')}"
+        return f"{f'Group {test.group!r} blocks it' if is_group else 'It fails'}, with {cause}."
+
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self) | {
-            "tests": list(map(asdict, self.tests)),
+        def listing(tests: Sequence[GroupTest]) -> list[dict[str, Any]]:
+            return [dict(vars(test)) for test in tests]
+
+        def lists(found: LimitTests | Tradeoff) -> dict[str, Any]:
+            return {key: list(x) if isinstance(x, tuple) else x for key, x in vars(found).items()}
+
+        return vars(self) | {
+            "tests": listing(self.tests),
+            "limits": [lists(each) | {"tests": listing(each.tests)} for each in self.limits],
+            "risk_by": "row" if self.clusters is None else "person",
+            "conflict": [each._asdict() for each in self.conflict],
+            "nearest": list(map(asdict, self.nearest)),
+            "tradeoffs": list(map(lists, self.tradeoffs)),
             "blocking_groups": self.blocking_groups,
             "uncertified_groups": self.uncertified_groups,
         }
@@ -102,10 +246,42 @@ class Certificate:
         return cls(
             bool(saved["certified"]),
             risk_named(saved["risk"]).name,
-            float(saved["max_risk"]),
-            float(saved["delta"]),
+            _share(saved["max_risk"]),
+            _share(saved["delta"]),
             int(saved["candidates"]),
             int(saved["min_group_size"]),
             float(saved["coverage"]),
             tuple(GroupTest(**test) for test in saved["tests"]),
+            tuple(map(_limit_from_dict, saved.get("limits", ()))),
+            None if saved.get("clusters") is None else int(saved["clusters"]),
+            tuple(Clash(**each) for each in saved.get("conflict", ())),
+            tuple(Nearest(**each) for each in saved.get("nearest", ())),
+            tuple(
+                Tradeoff(
+                    x["risk"], *(tuple(x[key]) for key in ("deferred", "certified", "observed"))
+                )
+                for x in saved.get("tradeoffs", ())
+            ),
         )
+
+
+def limit_title(name: str, limit: float) -> str:
+    if name == BUDGET.name:
+        return f"a review budget of {percent(limit)}"
+    return f"a limit of {percent(limit)} on {name}"
+
+
+def joined(parts: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+
+
+def _limit_from_dict(saved: dict[str, Any]) -> LimitTests:
+    tests, rates = tuple(GroupTest(**test) for test in saved["tests"]), saved["rates_by_person"]
+    name, limit = limited(saved["risk"]).name, _share(saved["max_risk"])
+    return LimitTests(name, limit, float(saved["level"]), tests, rates and tuple(rates))
+
+
+def _share(value: Any) -> float:
+    if not 0 < float(value) < 1:
+        raise ValueError(f"expected a share between 0 and 1, not {value!r}")
+    return float(value)

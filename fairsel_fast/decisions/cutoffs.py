@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 from itertools import chain, islice
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -104,9 +104,9 @@ def _nearest(number: float, kind: type[np.float16 | np.float32]) -> tuple[float,
     return float(score), float(str(score))
 
 
-def whole(number: float, sign: int) -> float:
+def whole(number: Any, sign: int) -> Any:
     """The cut-off that treats whole numbers as `number` does."""
-    return sign * float(np.ceil(sign * number)) + 0.0
+    return sign * np.ceil(sign * number) + 0.0
 
 
 def _safest(choices: Iterable[T], count_flaws: Callable[[T], int]) -> T:

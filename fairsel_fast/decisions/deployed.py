@@ -33,8 +33,14 @@ class Deployed:
     def __init__(self, rows: Scored, accepted: Tensor, **options: Any) -> None:
         if not accepted.any():
             raise ValueError("the rule defers every one of these rows, so it decides none to audit")
-        options["positive_class"] = rows.scale.positive_class
-        self._audit = Audit(confidence=accepted.float(), predictions=rows.predictions, **options)
+        if rows.scale.kind.has_classes:
+            options |= {
+                "predictions": rows.predictions,
+                "positive_class": rows.scale.positive_class,
+            }
+        else:
+            options |= {"correct": rows.given.companion, "labels": None}
+        self._audit = Audit(confidence=accepted.float(), **options)
 
     def disparities(self, level: float = 0.95) -> Disparities:
         return RuleDisparities(**vars(self._audit.disparities(_ANY_COVERAGE, level)))

@@ -38,6 +38,8 @@ class Review:
 
 
 def measure_review(sample: Sample, accepted: Tensor, budget: float, used_labels: bool) -> Review:
+    if not sample.has_labels:
+        return Review(budget, False, Effect(None, None, None, None, None), ())
     cells = accepted.byte() * 4 + sample.rows.flagged.byte() * 2 + sample.wrong
     by_group = sample.groups.count(cells, 8, sample.weights).cpu()
     known = sample.groups.known((by_group > 0).sum(1).numpy())

@@ -1,20 +1,31 @@
 """A rule that flags, clears or defers each row, stated in the user's own score units."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fairsel_fast.decisions import views
 from fairsel_fast.decisions.certificate import Certificate
+from fairsel_fast.decisions.decided import Decided
 from fairsel_fast.decisions.deployed import Deployed
+from fairsel_fast.decisions.origin import (
+    Origin,
+    ScoreColumns,
+    check_column_order,
+    columns_from_dict,
+    frame_columns,
+)
+from fairsel_fast.decisions.policy import check_task, probability, read_limits
 from fairsel_fast.decisions.review import Review
+from fairsel_fast.decisions.risks import BUDGET
 from fairsel_fast.decisions.sample import read_sample
-from fairsel_fast.decisions.scale import Scale, Scored, read_scored
+from fairsel_fast.decisions.scale import Scale, Scored, given_for_rule, read_scored
 from fairsel_fast.decisions.storage import load_json, number_from_json, number_to_json, save_json
 from fairsel_fast.inputs.columns import Column, as_array, common_device, number
 from fairsel_fast.inputs.groups import UnknownGroup
@@ -24,7 +35,11 @@ from fairsel_fast.metrics.decisions import DECISIONS, DecisionCounts
 from fairsel_fast.metrics.result import json_value
 from fairsel_fast.metrics.uncertainty.harms import Harm
 
-FORMAT, VERSION = "fairsel threshold rule", 1
+if TYPE_CHECKING:
+    from fairsel_fast.decisions.check import RuleCheck
+
+FORMAT, VERSION = "fairsel threshold rule", 2
+_FIRST_RISKS = {"error", "fdr", "fpr", "fnr"}
 _SCORE_KEYWORDS = ScoreArguments.__optional_keys__
 
 
@@ -36,14 +51,16 @@ class ThresholdRule:
     ``ThresholdRule("probs", clear=0.08, flag=0.93)``. Rules are equal if they decide alike.
 
     Attributes:
-        kind: the keyword that holds the scores: logits, probs, scores or confidence.
+        kind: the keyword that holds the scores: logits, probs, scores or confidence; or
+            correct, for the confidence of answers that are only right or wrong.
         clear, flag: the cut-offs, which a row may equal. None defers that whole side. With
-            one score a row they are scores; otherwise they are confidences: the user's own, the
-            top probability, or the kappa of class logits.
-        cut: the score above which the prediction is 1, if there is one score a row.
+            one score a row they are scores, and may lie on either side of the cut; otherwise they
+            are confidences: the user's own, the top probability, or the kappa of class logits.
+        cut: the score above which the model predicts 1, if there is one score a row.
         classes: the number of columns, if there is one for each class.
         counts, certificate, review: what was found on the rows that the rule was chosen on.
-        columns: where a file held the scores, by keyword.
+            `unlabelled` takes the place of `counts` if they had no labels.
+        columns, origin: where a file held the scores, by keyword, and how the rest was read.
     """
 
     kind: str
@@ -56,7 +73,9 @@ class ThresholdRule:
     counts: DecisionCounts | None = field(default=None, compare=False, repr=False)
     certificate: Certificate | None = field(default=None, compare=False, repr=False)
     review: Review | None = field(default=None, compare=False, repr=False)
-    columns: Mapping[str, Sequence[str]] | None = field(default=None, compare=False, repr=False)
+    columns: ScoreColumns | None = field(default=None, compare=False, repr=False)
+    unlabelled: Decided | None = field(default=None, compare=False, repr=False)
+    origin: Origin | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if self.cut is None and self.classes is None:
@@ -67,9 +86,7 @@ class ThresholdRule:
         scale = self.scale
         object.__setattr__(self, "positive_class", int(self.positive_class))
         object.__setattr__(self, "classes", self.classes and int(self.classes))
-        for name, flagged, value in (("clear", False, self.clear), ("flag", True, self.flag)):
-            if value is not None:
-                scale.check_cutoff(name, value, flagged)
+        scale.check_cutoffs(self.clear, self.flag)
 
     @classmethod
     def on(cls, scale: Scale, clear: float | None, flag: float | None) -> "ThresholdRule":
@@ -80,32 +97,40 @@ class ThresholdRule:
         return Scale(kind_named(self.kind), self.cut, self.classes, self.positive_class)
 
     @property
+    def moves_cut(self) -> bool:
+        """Whether it flags rows that the model predicts negative, or clears predicted positives."""
+        return self.scale.moved_cut(self.clear, self.flag) != self.cut
+
+    @property
     def threshold(self) -> float | None:
         """The least confidence that is accepted, in the curves' units; None if there is none."""
         cutoffs = (value for value in (self.clear, self.flag) if value is not None)
-        return min(map(self.scale.threshold, cutoffs), default=None)
+        return 0.0 if self.moves_cut else min(map(self.scale.threshold, cutoffs), default=None)
+
+    @property
+    def decided(self) -> Decided | None:
+        """What it did to the rows that it was chosen on, whatever their labels."""
+        return self.unlabelled if self.counts is None else Decided.of(self.counts)
 
     @property
     def coverage(self) -> float | None:
         """The accepted share of the rows that the rule was chosen on."""
-        if self.counts is None:
-            return None
-        return float(self.counts.counts[:, :2].sum().double() / self.counts.counts.sum())
+        return None if (decided := self.decided) is None else decided.coverage
 
     def accept(self, **scores: Any) -> Tensor:
         """For each row, whether it is flagged or cleared rather than deferred.
 
         Name the scores as for the metrics, such as ``logits=z``. They must be of the rule's kind.
         """
-        column, companion = scores.get(self.kind), kind_named(self.kind).companion
+        column = scores.get("confidence")
         if (
-            companion
-            and column is not None
-            and scores.get(companion) is None
+            self.kind == "confidence"
             and self.clear == self.flag
+            and column is not None
+            and scores.get("predictions") is None
         ):
             rows = len(as_array(self.kind, column))
-            scores[companion] = torch.zeros(rows, dtype=torch.uint8)  # They make no difference.
+            scores["predictions"] = torch.zeros(rows, dtype=torch.uint8)  # They make no difference.
         return self.accept_on(self.read(**scores))
 
     def decide(self, **scores: Any) -> Tensor:
@@ -114,8 +139,8 @@ class ThresholdRule:
 
     def count(
         self,
-        labels: Column,
-        groups: AnyGroups,
+        labels: Column | None,
+        groups: AnyGroups | None = None,
         *,
         weights: Column | None = None,
         label_cut: float | None = None,
@@ -124,11 +149,61 @@ class ThresholdRule:
     ) -> DecisionCounts:
         """What the rule does to labelled rows, such as those of a later month."""
         rows = self.read(**scores)
-        sample = read_sample(rows, labels, groups, weights, label_cut, unknown_group)
+        sample = read_sample(
+            rows, labels, groups, label_cut=label_cut, unknown_group=unknown_group, weights=weights
+        )
         return sample.count(self.accept_on(rows))
 
+    def check(
+        self,
+        labels: Column | None = None,
+        groups: AnyGroups | None = None,
+        *,
+        max_risk: Mapping[str, float] | None = None,
+        review_budget: float | None = None,
+        delta: float = 0.05,
+        clusters: Column | None = None,
+        label_cut: float | None = None,
+        unknown_group: UnknownGroup = None,
+        **scores: Any,
+    ) -> "RuleCheck":
+        """Each group's rates on later rows beside the rule's limits, and how its shares have moved.
+
+        The result is false if a limit is broken beyond chance. While all hold, the chance of that
+        is at most `delta`. Without labels, only the deferrals and the shares can be checked.
+
+        Args:
+            max_risk, review_budget: limits to check in place of the rule's own.
+        """
+        from fairsel_fast.decisions.check import Promise, check_rule  # scipy.stats is slow to load.
+
+        limits = self.certificate.policy if self.certificate else {}
+        is_spent = review_budget is None and not (self.decided and self.decided.is_weighted)
+        if self.review is not None and self.review.budget > 0 and is_spent:
+            limits[BUDGET.name] = self.review.budget
+        if max_risk is not None:
+            budget = {name: x for name, x in limits.items() if name == BUDGET.name}
+            limits = read_limits(max_risk) | budget
+        if review_budget is not None:
+            limits[BUDGET.name] = probability(BUDGET.name, review_budget)
+        check_task(self.scale.kind, limits)
+        set_aside = self.certificate.uncertified_groups if self.certificate and not max_risk else []
+        sample = read_sample(
+            self.read(**scores),
+            labels,
+            groups,
+            label_cut=label_cut,
+            unknown_group=unknown_group,
+            clusters=clusters,
+            needs_labels=False,
+        )
+        if not len(sample):
+            raise ValueError("there are no rows to check the rule on")
+        promise = Promise(limits, self.decided, set_aside, is_spent and self.review is not None)
+        return check_rule(sample, (self.clear, self.flag), promise, probability("delta", delta))
+
     def harms(
-        self, labels: Column, groups: AnyGroups, *, level: float = 0.95, **arguments: Any
+        self, labels: Column | None, groups: AnyGroups, *, level: float = 0.95, **arguments: Any
     ) -> list[Harm]:
         """As :meth:`Audit.harms`, for the rule's own decisions. It takes an audit's arguments."""
         return self.deployed(labels=labels, groups=groups, **arguments).disparities(level).harms()
@@ -158,37 +233,74 @@ class ThresholdRule:
     ) -> Scored:
         """New rows, checked against the rule's scale."""
         named: dict[str, Any] = dict(scores)
+        own = self.scale.kind
         kind, column = given_kind(**{name: named.get(name) for name in KINDS})
-        if kind.keyword != self.kind:
+        if kind.keyword != own.keyword:
             raise TypeError(
-                f"the rule is in units of {self.kind}=, and cannot take {kind.keyword}="
+                f"the rule is in units of {own.keyword}=, and cannot take {kind.keyword}="
             )
         if (cut := named.get("cut")) is not None and number("cut", cut) != self.cut:
             raise ValueError(f"the rule's cut is {self.cut}, not {cut}")
-        array = as_array(self.kind, column)
-        if (found := array.shape[1] if array.ndim == 2 else 1) != (self.classes or 1):
-            raise ValueError(f"the rule takes {self.classes or 1} {self.kind} a row, not {found}")
-        given = GivenScores.of(named | {self.kind: array, "cut": self.cut})
-        return read_scored(given, self.positive_class, common_device(*given.columns))
+        check_column_order(self.columns, frame_columns({own.keyword: column}), "rule")
+        array = as_array(own.keyword, column)
+        found = array.shape[1] if array.ndim == 2 else 1
+        if found not in ([self.classes] if self.classes else [1, 1 + own.has_odds]):
+            raise ValueError(f"the rule takes {self.classes or 1} {own.keyword} a row, not {found}")
+        named |= {own.keyword: array, "cut": self.cut}
+        given = GivenScores.of(named) if own.has_classes else given_for_rule(named)
+        if given.kind is not own:
+            raise TypeError(f"the rule goes with {own.companion}=, not {given.kind.companion}=")
+        rows = read_scored(given, self.positive_class, common_device(*given.columns))
+        if (moved := self.scale.moved_cut(self.clear, self.flag)) is None or moved == self.cut:
+            return rows
+        return replace(rows, predictions=(rows.values > moved).view(torch.uint8))
 
     def clauses(self) -> dict[str, str]:
         """When to clear and to flag. The numbers are exact, so they can be typed elsewhere."""
-        sides = (("clear", self.clear, False), ("flag", self.flag, True))
-        return {verb: self.scale.describe(cutoff, flagged) for verb, cutoff, flagged in sides}
+        clear, flag, describe = self.clear, self.flag, self.scale.describe
+        if not self.scale.kind.has_classes:
+            return {"accept": describe(flag, True)}
+        return {"clear": describe(clear, False, flag), "flag": describe(flag, True, clear)}
 
     def __str__(self) -> str:
         if self.clear is None and self.flag is None:
             return "defer every row"
-        clear, flag = self.clauses().values()
-        return f"clear {clear}; flag {flag}; defer the rest"
+        return (
+            "".join(f"{verb} {rows}; " for verb, rows in self.clauses().items()) + "defer the rest"
+        )
+
+    def _repr_html_(self) -> str:
+        decided = None if self.threshold is None else self.decided
+        return views.rule_view(str(self), self.certificate, decided, self.decision_names)
+
+    @property
+    def decision_names(self) -> tuple[str, ...]:
+        """Of what `decide` gives. An answer that is only right or wrong is accepted or deferred."""
+        return DECISIONS if self.scale.kind.has_classes else ("accepted", *DECISIONS[1:])
+
+    @property
+    def version(self) -> int:
+        """The first version of the format whose readers would take it for what it is."""
+        found = self.certificate
+        is_plain = found is None or (
+            found.clusters is None
+            and found.policy.keys() <= _FIRST_RISKS
+            and len(found.limits) == 1
+        )
+        return 1 if is_plain and self.kind in KINDS and not self.moves_cut else VERSION
 
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON values. docs/thresholds.md describes the keys."""
         numbers = {"clear": self.clear, "flag": self.flag, "threshold": self.threshold}
-        found = {"counts": self.counts, "certificate": self.certificate, "review": self.review}
+        found: dict[str, Any] = {
+            "counts": self.counts,
+            "certificate": self.certificate,
+            "review": self.review,
+        }
+        found |= {"unlabelled": self.unlabelled, "origin": self.origin}
         return {
             "format": FORMAT,
-            "version": VERSION,
+            "version": self.version,
             "rule": str(self),
             **self.scale.to_dict(),
             **{key: value and number_to_json(value) for key, value in numbers.items()},
@@ -198,7 +310,7 @@ class ThresholdRule:
         }
 
     def save(self, path: Path | str) -> None:
-        save_json(path, FORMAT, VERSION, self.to_dict())
+        save_json(path, FORMAT, self.version, self.to_dict())
 
     @classmethod
     def load(cls, path: Path | str) -> "ThresholdRule":
@@ -209,7 +321,7 @@ class ThresholdRule:
         numbers = (saved[key] for key in ("clear", "flag", "cut"))
         clear, flag, cut = (None if value is None else number_from_json(value) for value in numbers)
         counts, certificate, review = map(saved.get, ("counts", "certificate", "review"))
-        return cls(
+        rule = cls(
             saved["kind"],
             clear=clear,
             flag=flag,
@@ -219,16 +331,21 @@ class ThresholdRule:
             counts=None if counts is None else _counts_from_dict(counts),
             certificate=None if certificate is None else Certificate.from_dict(certificate),
             review=None if review is None else Review.from_dict(review),
-            columns=_columns_from_dict(saved.get("columns")),
+            columns=columns_from_dict(saved.get("columns")),
+            unlabelled=(found := saved.get("unlabelled")) and Decided.from_dict(found),
+            origin=Origin.from_dict(saved.get("origin")),
         )
+        if saved["version"] == 1 and rule.moves_cut:
+            raise ValueError("in version 1, clear and flag must each lie on its side of the cut")
+        return rule
 
 
-def name_decisions(decisions: Tensor) -> NDArray[np.object_]:
-    return np.asarray(np.array(DECISIONS, dtype=object)[decisions.cpu().numpy()])
+def name_decisions(decisions: Tensor, names: Sequence[str] = DECISIONS) -> NDArray[np.object_]:
+    return np.asarray(np.array(names, dtype=object)[decisions.cpu().numpy()])
 
 
-def tally_decisions(decisions: Tensor) -> dict[str, int]:
-    return dict(zip(DECISIONS, decisions.bincount(minlength=3).tolist(), strict=True))
+def tally_decisions(decisions: Tensor, names: Sequence[str] = DECISIONS) -> dict[str, int]:
+    return dict(zip(names, decisions.bincount(minlength=3).tolist(), strict=True))
 
 
 def _counts_from_dict(saved: dict[str, Any]) -> DecisionCounts:
@@ -240,10 +357,3 @@ def _counts_from_dict(saved: dict[str, Any]) -> DecisionCounts:
     except RuntimeError as error:
         raise ValueError("its counts do not fit its groups") from error
     return DecisionCounts(counts, groups, by_group)
-
-
-def _columns_from_dict(saved: Any) -> dict[str, list[str]] | None:
-    for names in (saved or {}).values():
-        if not (isinstance(names, list) and names and all(isinstance(x, str) for x in names)):
-            raise ValueError(f"expected a list of column names, not {names!r}")
-    return saved or None

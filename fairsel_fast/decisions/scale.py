@@ -1,7 +1,8 @@
 """The user's own score units, in which a rule is stated and applied."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,9 +11,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fairsel_fast.common.errors import ArgumentError
 from fairsel_fast.common.wording import exact
 from fairsel_fast.inputs.columns import extremes
-from fairsel_fast.inputs.scores import GivenScores, ScoreKind
+from fairsel_fast.inputs.scores import GivenScores, ScoreKind, kind_named
 from fairsel_fast.ops.checks import MAX_CLASSES, check_ids, whole_number
 
 
@@ -41,6 +43,8 @@ class Scale:
             raise ValueError("a cut applies only to one logit, probability or score for each row")
         if self.cut is not None:
             self.kind.check_cut(self.cut)
+        if self.positive_class != 1 and not self.kind.has_classes:
+            raise ArgumentError("positive_class", "does not apply to a task with no classes")
         whole_number("positive_class", self.positive_class, 0, self.num_classes - 1)
 
     @property
@@ -52,15 +56,16 @@ class Scale:
         """The level of a row that could not be surer."""
         return self.kind.top_level(self.cut)
 
-    def describe(self, cutoff: float | None, flagged: bool) -> str:
-        """The rows of one side that a cut-off accepts."""
+    def describe(self, cutoff: float | None, flagged: bool, other: float | None = None) -> str:
+        """The rows of one side that a cut-off accepts, given that of the `other` side."""
         if cutoff is None:
             return "nothing"
         if self.cut is not None:
-            upward = "above" if cutoff == self.cut else "at or above"
+            upward = "above" if cutoff in (self.cut, other) else "at or above"
             relation = upward if self.sign(flagged) > 0 else "at or below"
             return f"a {self.kind.noun} {relation} {exact(cutoff)}"
         side = f"a prediction {'of' if flagged else 'other than'} class {self.positive_class}"
+        side = side if self.kind.has_classes else "an answer"
         if cutoff == -math.inf:
             return side
         return f"{side} with {self.kind.confidence_noun} at or above {exact(cutoff)}"
@@ -71,14 +76,37 @@ class Scale:
             return self.cut
         return -math.inf if lowest_level < 0 else 0.0
 
-    def check_cutoff(self, name: str, value: float, flagged: bool) -> None:
-        if math.isnan(value) or (self.kind.is_probability and not 0 <= value <= 1):
-            expected = "a probability" if self.kind.is_probability else "a number"
-            raise ValueError(f"{name} must be {expected}, not {value}")
-        sign = self.sign(flagged)
-        if self.cut is not None and sign * value < sign * self.cut:
+    def check_cutoffs(self, clear: float | None, flag: float | None) -> None:
+        for name, value in (("clear", clear), ("flag", flag)):
+            if value is None:
+                continue
+            if math.isnan(value) or (self.kind.is_probability and not 0 <= value <= 1):
+                expected = "a probability" if self.kind.is_probability else "a number"
+                raise ValueError(f"{name} must be {expected}, not {value}")
+        sign = self.sign(True)
+        if (
+            self.cut is not None
+            and clear is not None
+            and flag is not None
+            and sign * flag < sign * clear
+        ):
             bound = "at least" if sign > 0 else "at most"
-            raise ValueError(f"{name} must be {bound} the cut, {self.cut}, not {value}")
+            raise ValueError(f"flag must be {bound} clear, {clear}, not {flag}")
+
+    def overshoots(self, cutoffs: NDArray[np.float64]) -> NDArray[np.float64]:
+        """How far the cut-offs to clear and to flag, [2, ...], lie on the other side of the cut."""
+        if self.cut is None:
+            return np.zeros_like(cutoffs)
+        past = [self.sign(side) * (self.cut - cutoffs[int(side)]) for side in (False, True)]
+        return np.asarray(np.fmax(past, 0))
+
+    def moved_cut(self, clear: float | None, flag: float | None) -> float | None:
+        """The nearest to the model's cut that leaves each accepted row on its rule's side."""
+        if self.cut is None:
+            return None
+        low, high = (clear, flag) if self.sign(True) > 0 else (flag, clear)
+        cut = self.cut if high is None or high >= self.cut else math.nextafter(high, -math.inf)
+        return cut if low is None else max(cut, low)
 
     def sign(self, flagged: bool) -> int:
         """1 if the surer rows of this side have higher values, and -1 if they have lower ones."""
@@ -97,7 +125,7 @@ class Scale:
         return self.kind.threshold(value, self.cut, self.classes)
 
     def to_dict(self) -> dict[str, Any]:
-        return vars(self) | {"kind": self.kind.keyword}
+        return vars(self) | {"kind": self.kind.name}
 
 
 @dataclass(frozen=True)
@@ -108,11 +136,17 @@ class Scored:
     values: Tensor  # In float64, which holds every score exactly.
     predictions: Tensor
     dtype: torch.dtype  # That in which the values came.
+    given: GivenScores
 
     @cached_property
     def flagged(self) -> Tensor:
         """The rows that are flagged if they are accepted."""
         return is_class(self.predictions, self.scale.positive_class)
+
+    def take(self, rows: NDArray[np.intp]) -> "Scored":
+        """Those rows, on the CPU."""
+        at = torch.from_numpy(rows).to(self.values.device)
+        return replace(self, values=self.values[at].cpu(), predictions=self.predictions[at].cpu())
 
     def are_whole(self) -> bool:
         """Whether the scores are points or ranks, such as deciles."""
@@ -124,9 +158,20 @@ def is_class(ids: Tensor, index: int) -> Tensor:
     return (ids if index < 128 else ids.long()) == index
 
 
-def read_scored(given: GivenScores, positive_class: int, device: torch.device) -> Scored:
+def given_for_rule(scores: Mapping[str, Any]) -> GivenScores:
+    """A confidence may come by itself, for answers that nobody has marked yet."""
+    if [name for name, value in scores.items() if value is not None] == ["confidence"]:
+        return GivenScores(kind_named("correct"), scores["confidence"], None, None)
+    return GivenScores.of(scores)
+
+
+def read_scored(
+    given: GivenScores, positive_class: int, device: torch.device, as_one_score: bool = False
+) -> Scored:
+    """`as_one_score` reads a column for each of two classes as the score of class 1."""
     positive_class = whole_number("positive_class", positive_class, 0, MAX_CLASSES)
     kind, ranking = given.kind, given.ranking(device)
+    ranking = ranking.by_one_score() if as_one_score else ranking
     values = ranking.values.double().contiguous()
     # One pass finds whether there is a bad value; check_values then finds its row.
     low, high = (0, 1) if kind.is_probability else (-math.inf, math.inf)
@@ -143,5 +188,5 @@ def read_scored(given: GivenScores, positive_class: int, device: torch.device) -
     else:
         classes = ranking.num_classes
     return Scored(
-        Scale(kind, cut, classes, positive_class), values, predicted, ranking.values.dtype
+        Scale(kind, cut, classes, positive_class), values, predicted, ranking.values.dtype, given
     )

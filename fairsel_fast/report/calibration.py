@@ -87,5 +87,7 @@ def _moves(lines: Sequence[tuple[str, Changes]]) -> Table:
 def _figures(effect: CalibrationEffect) -> Table:
     table = figures_table("", ["Before", "After"])
     for name, values in effect.figures.items():
+        if "_gap" in name and not effect.groups:
+            continue
         table.add_row(name.replace("_", " ").capitalize(), *map(figure, values))
     return table

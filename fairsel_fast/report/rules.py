@@ -1,101 +1,267 @@
 """What `fairsel threshold` prints."""
 
-from collections.abc import Mapping
-from typing import Any
+import math
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from fairsel_fast.common.wording import percent, printable, share
-from fairsel_fast.decisions.certificate import Certificate
+from fairsel_fast.decisions.certificate import Certificate, GroupTest, LimitTests, Nearest
+from fairsel_fast.decisions.decided import Decided
 from fairsel_fast.decisions.review import Review
-from fairsel_fast.decisions.risks import risk_named
+from fairsel_fast.decisions.risks import BUDGET, DEFERRED
 from fairsel_fast.decisions.rule import ThresholdRule
+from fairsel_fast.decisions.sample import ALL_ROWS
+from fairsel_fast.inputs.groups import GroupName
 from fairsel_fast.metrics.decisions import DECISIONS, DecisionCounts
 from fairsel_fast.report.tables import EVERYONE, decisions_table, figures_table, pairs
 
-ASSUMPTIONS = (
-    "This holds if the rows are independent, like those met in use, and unused in fitting."
-)
+if TYPE_CHECKING:
+    from fairsel_fast.decisions.check import RuleCheck
+
+MOST_GROUPS = 20
+_DEFERRALS = 0, 0.05, 0.1, 0.2, 0.3, 0.4, 0.6, 0.8
+_STYLES = {"blocks": "bold red", "broken": "bold red", "too few rows": "yellow"}
 
 
 def rule_report(rule: ThresholdRule) -> Group:
     """A rule that was just chosen, with its evidence."""
-    assert rule.counts is not None
-    parts: list[RenderableType] = []
-    if rule.certificate is None or rule.certificate.certified:
-        parts.append(counts_report(rule))
-    if rule.certificate is not None:
-        parts += _certificate(rule.certificate, rule.counts)
+    certificate = rule.certificate
+    if certificate is not None and not certificate.certified:
+        return Group(*_refusal(certificate))
+    parts: list[RenderableType] = [_clauses(rule)]
+    if certificate is not None:
+        parts += _guarantee(rule, certificate)
+    parts += _decisions(rule)
+    if certificate is not None:
+        parts += _notes(_uncovered(rule, certificate))
     if rule.review is not None:
-        parts += _review(rule.review)
+        parts += _review(rule, rule.review)
     return Group(*parts)
 
 
-def decided_line(counts: Mapping[str, Any]) -> str:
-    return ", ".join(f"{counts[decision]:,} {decision}" for decision in DECISIONS)
-
-
 def counts_report(rule: ThresholdRule) -> Group:
-    clauses = {verb.capitalize(): rows for verb, rows in rule.clauses().items()}
-    if (counts := rule.counts) is None:
-        return Group(pairs(clauses | {"Defer": "the rest"}))
-    budget = rule.review.budget if rule.review else None
-    deferred = share(counts.deferred, budget)
-    of_budget = "" if budget is None else f", with a budget of {percent(budget)}"
-    figures = clauses | {"Defer": f"the rest: {deferred} of the rows{of_budget}"}
-    return Group(pairs(figures), decisions_table(counts))
+    return Group(_clauses(rule), *_decisions(rule))
 
 
-def _certificate(certificate: Certificate, counts: DecisionCounts) -> list[RenderableType]:
-    claim, *notes = certificate.explain()
-    if certificate.certified:
-        claim = f"{claim} {ASSUMPTIONS}"
-        if certificate.uncertified_groups:
-            notes.append("The rule decides their rows too, with no guarantee.")
-        if counts.counts.sum() > counts.group_counts.sum():
-            notes.append("Some rows are in no group, and the guarantee does not cover them.")
-        if certificate.risk != "error":
-            other = (
-                "negatives that are flagged"
-                if certificate.risk == "fnr"
-                else "positives that are cleared"
-            )
-            notes.append(f"The guarantee puts no limit on the {other}.")
-    elif certificate.blocking_groups:
-        notes.append("A higher --max-risk may pass, and --min-group-size sets small groups aside.")
-    notes_shown = (Text(note, style="yellow") for note in notes)
-    return [Text(claim), _tests(certificate), *notes_shown]
+def decided_line(counts: Mapping[str, Any]) -> str:
+    names = DECISIONS if DECISIONS[0] in counts else ("accepted", DECISIONS[DEFERRED])
+    return ", ".join(f"{counts[name]:,} {name}" for name in names)
 
 
-def _tests(certificate: Certificate) -> Table:
-    risk = risk_named(certificate.risk)
-    titles = ["Rows", risk.among.replace(" ", "\n"), risk.mistakes, risk.title, "Result"]
-    table = figures_table(
-        "Group", [title.replace("ive rate", "ive\nrate").capitalize() for title in titles]
+def policy_flags(policy: Nearest) -> str:
+    words = [f"--limit {name}={limit:g}" for name, limit in policy.max_risk.items()]
+    words += [] if policy.review_budget is None else [f"--review-budget {policy.review_budget:g}"]
+    words += [f"--min-group-size {policy.min_group_size}"] if policy.min_group_size else []
+    return " ".join(words)
+
+
+def _notes(lines: Iterable[str]) -> list[RenderableType]:
+    return [Text(line, style="yellow") for line in lines]
+
+
+def _name(group: GroupName | None) -> Text:
+    return EVERYONE if group in (None, ALL_ROWS) else Text(printable(group))
+
+
+def _left_out(shown: int, groups: int, which: str) -> list[RenderableType]:
+    note = f"Shown: the {shown} {which}, of {groups:,} groups. --json has them all."
+    return [Text(note)] if shown < groups else []
+
+
+def _clauses(rule: ThresholdRule) -> Table:
+    rest = "the rest"
+    if (decided := rule.decided) is not None:
+        budget = rule.review.budget if rule.review else None
+        rest += f": {share(decided.counts[DEFERRED] / sum(decided.counts), budget)} of the rows"
+        rest += "" if budget is None else f", with a budget of {percent(budget)}"
+    return pairs({verb.capitalize(): x for verb, x in rule.clauses().items()} | {"Defer": rest})
+
+
+def _largest(decided: Decided) -> list[int]:
+    named = (at for at, group in enumerate(decided.groups) if group != ALL_ROWS)
+    return sorted(sorted(named, key=lambda at: -sum(decided.group_counts[at]))[:MOST_GROUPS])
+
+
+def _decisions(rule: ThresholdRule) -> list[RenderableType]:
+    if (decided := rule.decided) is None:
+        return []
+    shown = _largest(decided)
+    groups = [decided.groups[at] for at in shown]
+    if rule.counts is not None and rule.scale.kind.has_classes:
+        counts = rule.counts
+        table = decisions_table(DecisionCounts(counts.counts, groups, counts.group_counts[shown]))
+    else:
+        used = range(3) if rule.scale.kind.has_classes else (0, DEFERRED)
+        titles = (rule.decision_names[at].capitalize() for at in used)
+        table = figures_table("Group", [*titles, "Deferred\nshare"])
+        rows = [decided.counts, *(decided.group_counts[at] for at in shown)]
+        for group, row in zip([None, *groups], rows, strict=True):
+            deferred = share(row[DEFERRED] / (sum(row) or math.nan))
+            table.add_row(_name(group), *(f"{row[at]:,.10g}" for at in used), deferred)
+    return [table, *_left_out(len(shown) or 1, len(decided.groups), "largest")]
+
+
+def _guarantee(rule: ThresholdRule, certificate: Certificate) -> Iterator[RenderableType]:
+    units = "rows" if certificate.clusters is None else "clusters"
+    yield Text(
+        f"\n{certificate.claim()} This holds if the {units} are independent, like those met in "
+        "use, and unused in fitting."
     )
-    for test in certificate.tests:
-        rate = test.mistakes / test.tested if test.tested else float("nan")
-        counts = (f"{count:,}" for count in (test.rows, test.tested, test.mistakes))
-        is_certified = certificate.certified and test.status == "passes"
-        result = "certified" if is_certified else test.status
-        table.add_row(
-            Text(printable(test.group)), *counts, share(rate, certificate.max_risk), result
+    yield from _tests(certificate)
+
+
+def _uncovered(rule: ThresholdRule, certificate: Certificate) -> Iterator[str]:
+    if rule.moves_cut:
+        yield f"The rule overrides the model's own cut of {rule.cut:g} for some rows."
+    yield from certificate.caveats()
+    if certificate.uncertified_groups:
+        yield "The rule decides their rows too, with no guarantee."
+    if rule.counts is not None and rule.counts.counts.sum() > rule.counts.group_counts.sum():
+        yield "Some rows are in no group, and the guarantee does not cover them."
+    for names, mistakes in (
+        ({"error", "fnr"}, "positives that are cleared"),
+        ({"error", "fdr", "fpr"}, "negatives that are flagged"),
+    ):
+        if rule.scale.kind.has_classes and not names & certificate.policy.keys():
+            yield f"The guarantee puts no limit on the {mistakes}."
+
+
+def _refusal(certificate: Certificate) -> Iterator[RenderableType]:
+    yield Text(certificate.claim(), style="bold")
+    yield from _notes(certificate.obstacles())
+    yield from _tests(certificate)
+    yield from _notes(certificate.caveats())
+    yield from _tradeoffs(certificate)
+    if certificate.nearest:
+        yield Text("The nearest policies that these rows do certify:", style="bold")
+        for each in certificate.nearest:
+            yield Text(f"- {certificate.change_to(each)}, at {share(each.coverage)} coverage:")
+            yield Text(f"  {policy_flags(each)}", style="cyan")
+        yield from _notes(
+            ["These rows chose those limits. For the full guarantee, use fresh ones."]
         )
-    return table
+    elif certificate.blocking_groups:
+        yield Text("These rows certify no limit up to 90% either. It takes more of them.")
 
 
-def _review(review: Review) -> list[RenderableType]:
-    kinds = ("all rows", "accepted")
-    table = figures_table(
-        "Group", [f"{name},\n{rows}" for name in ("Accuracy", "Precision") for rows in kinds]
-    )
-    for effect in (review.overall, *review.effects):
-        name = EVERYONE if effect.group is None else Text(printable(effect.group))
-        figures = effect.accuracy_before, effect.accuracy, effect.precision_before, effect.precision
-        table.add_row(name, *("undefined" if x is None else share(x) for x in figures))
+def _limit_title(name: str, limit: float) -> str:
+    return f"{'deferred' if name == BUDGET.name else name} ≤ {percent(limit)}"
+
+
+def _tests(certificate: Certificate) -> Iterator[RenderableType]:
+    def urgency(test: GroupTest) -> tuple[bool, bool, float]:
+        return test.status != "blocks", test.status != "passes", -test.p_value
+
+    by_group: dict[int, list[tuple[LimitTests, int]]] = {}
+    for limit in certificate.limits:
+        for at in range(len(limit.tests)):
+            by_group.setdefault(-1 if limit.risk == BUDGET.name else at, []).append((limit, at))
+    budget = by_group.pop(-1, [])
+    order = sorted(by_group, key=lambda x: min(urgency(a.tests[at]) for a, at in by_group[x]))
+    shown = [by_group[at] for at in sorted(order[:MOST_GROUPS])]
+
+    rates = ["Rate"] if certificate.clusters is None else ["Rate\nby row", "Rate by\nperson"]
+    table = figures_table("Group", ["Rows", "Limit", "Count", *rates, "Result"])
+    for lines in (*shown, budget):
+        for place, (limit, at) in enumerate(lines):
+            test = limit.tests[at]
+            found = [test.rate, *(limit.rates_by_person or ())[at : at + 1]]
+            is_certified = certificate.certified and test.status == "passes"
+            table.add_row(
+                *(("", "") if place else (_name(test.group), f"{test.rows:,}")),
+                _limit_title(limit.risk, limit.max_risk),
+                f"{test.mistakes:,} of {test.tested:,}",
+                *(_rate(each, limit.max_risk) for each in found),
+                Text("certified" if is_certified else test.status, _STYLES.get(test.status, "")),
+            )
+    yield table
+    yield from _left_out(len(shown), len(by_group), "with the weakest evidence")
+
+
+def _rate(rate: float | None, limit: float | None = None) -> str:
+    return "none" if rate is None or math.isnan(rate) else share(rate, limit)
+
+
+def _tradeoffs(certificate: Certificate) -> Iterator[RenderableType]:
+    curves = [each for each in certificate.tradeoffs if each.deferred]
+    if not curves:
+        return
+    others = ", if the others stay" if len(certificate.tradeoffs) > 1 else ""
+    yield Text(f"About the lowest limit that each amount of review allows{others}:", style="bold")
+    table = figures_table("Deferred", [f"{each:.0%}" for each in _DEFERRALS])
+    for curve in curves:
+        places = (bisect_right(curve.deferred, each) for each in _DEFERRALS)
+        table.add_row(curve.risk, *(share(curve.certified[x - 1]) if x else "none" for x in places))
+    yield table
+
+
+def _review(rule: ThresholdRule, review: Review) -> list[RenderableType]:
     notes = ["The budget holds on these rows. On new rows the deferred share will vary."]
+    if rule.counts is None or (decided := rule.decided) is None:
+        return _notes(notes)
+    names = ("Accuracy", "Precision") if rule.scale.kind.has_classes else ("Accuracy",)
+    titles = [f"{name},\n{rows}" for name in names for rows in ("all rows", "accepted")]
+    table = figures_table("Group", titles)
+    for effect in (review.overall, *(review.effects[at] for at in _largest(decided))):
+        figures = effect.accuracy_before, effect.accuracy, effect.precision_before, effect.precision
+        cells = ("undefined" if x is None else share(x) for x in figures[: len(titles)])
+        table.add_row(_name(effect.group), *cells)
     if review.used_labels:
         notes.append("These labels chose the cut-offs, so the figures are a little flattering.")
-    return [table, *(Text(note, style="yellow") for note in notes)]
+    return [table, *_notes(notes)]
+
+
+def check_report(rule: ThresholdRule, check: "RuleCheck") -> Group:
+    """The verdict, each group beside each limit, and how the shares have moved."""
+    verdict, *notes = check.explain()
+    parts: list[RenderableType] = [Text(verdict, style="bold" if check else "bold red")]
+    if check.limits:
+        parts += _checked_limits(check)
+    if check.moved or not (check.has_labels and check.limits):
+        parts += _shifts(check, rule.decision_names)
+    if check.has_labels and not check.limits:
+        notes.append("The rule records no limit to check. Name one with --limit RISK=X.")
+    return Group(*parts, *_notes(notes))
+
+
+def _most_urgent(lines: Sequence[Any]) -> tuple[dict[GroupName, list[Any]], int]:
+    """The lines of the groups with the lowest p-values, and the number of all groups."""
+    by_group: dict[GroupName, list[Any]] = {}
+    for line in lines:
+        by_group.setdefault(line.group, []).append(line)
+    named = [group for group in by_group if group != ALL_ROWS]
+    named.sort(key=lambda x: min(1 if y.p_value is None else y.p_value for y in by_group[x]))
+    kept = {ALL_ROWS, *named[:MOST_GROUPS]}
+    return {group: own for group, own in by_group.items() if group in kept}, len(named)
+
+
+def _checked_limits(check: "RuleCheck") -> list[RenderableType]:
+    table = figures_table("Group", ["Limit", "Count", "Rate", "Result"])
+    shown, groups = _most_urgent(check.limits)
+    for group, lines in shown.items():
+        for place, line in enumerate(lines):
+            result = Text(line.status, _STYLES.get(line.status, ""))
+            table.add_row(
+                "" if place else _name(group),
+                _limit_title(line.risk, line.limit),
+                f"{line.mistakes:,} of {line.tested:,}",
+                _rate(line.rate, line.limit),
+                f"{line.status}, uncertified" if line.set_aside else result,
+            )
+    return [table, *_left_out(MOST_GROUPS, groups, "nearest to breaking")]
+
+
+def _shifts(check: "RuleCheck", names: Sequence[str]) -> list[RenderableType]:
+    titles = f"{names[0].capitalize()},\nbefore", "now", "Deferred,\nbefore", "now"
+    table = figures_table("Group", ["Rows", *titles, ""])
+    shown, groups = _most_urgent(check.shifts)
+    for group, lines in shown.items():
+        shares = (_rate(each) for line in lines for each in (line.before, line.now))
+        moved = Text("moved" if any(line.moved for line in lines) else "", "yellow")
+        table.add_row(_name(group), f"{lines[0].rows:,}", *shares, moved)
+    return [table, *_left_out(MOST_GROUPS, groups, "that moved most clearly")]

@@ -18,6 +18,7 @@ from fairsel_fast.data.splits import Split
 from fairsel_fast.data.text import TextSource
 from fairsel_fast.data.text_encoder import TextEncoder
 from fairsel_fast.decisions.rule import ThresholdRule, name_decisions, tally_decisions
+from fairsel_fast.decisions.runs import check_classes, doubts_about_run
 from fairsel_fast.metrics.decisions import DECISIONS
 from fairsel_fast.ops.class_confidence import class_confidence
 from fairsel_fast.tables.table import Table
@@ -88,6 +89,8 @@ def predict_file(
         scores: dict[str, Any] = {rule.kind: rule.scale.kind.from_logits(logits)}
         scored = rule.read(**scores)
         decisions = rule.decide_on(scored)
+        for doubt in doubts_about_run(rule, Path(run), saved.class_names, decisions):
+            log.warning("Warning: %s", doubt)
         columns["prediction"] = _named(saved, scored.predictions)  # The rule may move the cut.
         columns["decision"], counts = name_decisions(decisions), tally_decisions(decisions)
         accepted = decisions != DECISIONS.index("deferred")
@@ -107,6 +110,7 @@ def _check_fit(rule: ThresholdRule, saved: SavedRun) -> None:
     classes = len(saved.class_names)
     if (wanted := rule.classes or 1) != (given := 1 if classes == 2 else classes):
         raise ValueError(f"the rule takes {wanted} {rule.kind} a row, and the run gives {given}")
+    check_classes(rule, saved.class_names)
     if rule.positive_class != saved.positive_class:
         flagged, own = (saved.class_names[each.positive_class] for each in (rule, saved))
         log.info("The rule flags %r, though the run's positive class is %r.", flagged, own)

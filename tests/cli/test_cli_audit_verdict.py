@@ -86,7 +86,7 @@ def test_the_verdict_fits_one_screen(case, width, monkeypatch):
         ([], "threshold"),
         (["--min-group-size", "5", "--unknown-group", "", "--cut", "-0.5"], "threshold"),
         (["--positive-class", "0"], "threshold"),
-        (["--cluster", "id"], "audit"),
+        (["--cluster", "id"], "threshold"),
         (["--weight", "w", "--report", "r.html"], "audit"),
         (["--by-label"], "audit"),
     ],

@@ -151,7 +151,7 @@ def test_of_many_groups_the_most_changed_are_shown():
         ("--logit z --load fit.csv", "not a fairsel calibrator"),
         ("--logit z --load newer.json", "version 9"),
         ("--logit z --method beta", "'platt' or 'isotonic'"),
-        ("--logit z --logit p", "for two classes"),
+        ("--logit z --logit p --logit decile", "for two classes"),
         ("--prob z", "expected a probability"),
         ("--prob p --cut 1", "between 0 and 1"),
         ("--logit z --weight p", "no --weight"),
@@ -188,3 +188,66 @@ def test_an_intersection_keeps_its_map_whatever_else_the_new_rows_hold(values):
     rows[rows.k != values[-1]].to_csv("new.csv", index=False)
     applied = parsed(f"{FIT} --group k --logit z --apply new.csv")["applied"]
     assert [group["map"] for group in applied["groups"]] == ["own"] * 4
+
+
+@pytest.mark.parametrize("flags", ["--prob p --cut 0.2", "--score decile --cut 3", "--logit z"])
+def test_saved_maps_remember_their_columns_and_their_cut(flags):
+    parsed(f"{FIT} {flags} --save maps.json --apply new.csv --out now.csv")
+    later = parsed("calibrate new.csv --load maps.json --out later.csv")
+    assert Path("later.csv").read_bytes() == Path("now.csv").read_bytes()
+    assert (
+        later["applied"]
+        == parsed(f"calibrate new.csv --load maps.json --group g {flags}")["applied"]
+    )
+    assert json.loads(Path("maps.json").read_text())["version"] == 1 + ("0.2" in flags)
+
+
+def test_a_cut_on_probabilities_holds_for_logits_and_in_python():
+    parsed(f"{FIT} --prob p --cut 0.2 --save maps.json --apply new.csv --out now.csv")
+    by_logit = parsed("calibrate new.csv --load maps.json --logit z --out later.csv")["applied"]
+    by_prob, new = parsed("calibrate new.csv --load maps.json")["applied"], read("new.csv")
+    predicted = fs.GroupCalibrator.load("maps.json").predict(new.g, probs=new.p)
+    assert by_logit == by_prob
+    assert predicted.tolist() == (read("now.csv").calibrated_probability > 0.2).tolist()
+    assert predicted.tolist() == read("later.csv").calibrated_prediction.tolist()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--cut 0.5", "the calibrator's cut is 0.2, not 0.5"),
+        ("--logit z --cut 0.2", "--cut must be the calibrator's own"),
+        ("--logit p", "in units of probs"),
+        ("--score decile --cut 5", "in units of probs"),
+        ("--group decile", "made for the groups in 'g', not for 'decile'"),
+        ("--label y --positive 0", "with '0' as class 0, not class 1"),
+    ],
+)
+def test_what_contradicts_saved_maps_is_refused(flags, message):
+    parsed(f"{FIT} --prob p --cut 0.2 --save maps.json")
+    result = fairsel(f"calibrate new.csv --load maps.json {flags} --out out.csv")
+    assert (result.exit_code, message in result.stderr) == (2, True), result.output
+    assert not Path("out.csv").exists()
+
+
+def test_group_columns_may_be_reordered_or_renamed_but_not_left_out():
+    for name in ("fit.csv", "new.csv"):
+        read(name).assign(h=np.arange(400) // 200).to_csv(name, index=False)
+    usual = parsed(f"{FIT} --group h --logit z --save maps.json --apply new.csv")["applied"]
+    swapped = parsed("calibrate new.csv --load maps.json --label y --group h --group g")
+    assert swapped["applied"] == usual
+    read("new.csv").rename(columns={"g": "sex"}).to_csv("renamed.csv", index=False)
+    renamed = parsed("calibrate renamed.csv --load maps.json --label y --group sex --group h")
+    assert renamed["applied"] == usual
+    assert "which renamed.csv lacks" in fairsel("calibrate renamed.csv --load maps.json").stderr
+
+
+def test_no_groups_and_two_columns_give_the_one_map_of_one_column():
+    rows = read("fit.csv")
+    rows.assign(q=1 - rows.p).to_csv("two.csv", index=False)
+    parsed("calibrate two.csv --label y --prob q --prob p --save maps.json")
+    parsed("calibrate two.csv --load maps.json --out out.csv")
+    expected = fs.GroupCalibrator().fit(rows.y, probs=rows.p).transform(probs=rows.p)
+    assert read("out.csv").calibrated_probability.tolist() == pytest.approx(expected.tolist())
+    swapped = fairsel("calibrate two.csv --load maps.json --prob p --prob q")
+    assert swapped.exit_code == 2 and "in the order 'q', 'p'" in swapped.stderr

@@ -58,10 +58,9 @@ def test_distinct_or_empty_ids_get_no_note(ids):
     assert Columns(**USUAL, id="who").read(write(who=ids)).notes == []
 
 
-@pytest.mark.parametrize("command", ["threshold s.csv --review-budget 0.5", "calibrate s.csv"])
-def test_other_commands_refuse_clusters_and_never_advise_them(command):
+def test_calibrate_refuses_clusters_and_never_advises_them():
     write(who=[1, 1, 2, 2])
-    command += " --label y --group g --logit z"
+    command = "calibrate s.csv --label y --group g --logit z"
     refused = fairsel(f"{command} --cluster who")
     assert refused.exit_code == 2 and "takes no --cluster" in refused.stderr
     warned = fairsel(f"{command} --id who").stderr

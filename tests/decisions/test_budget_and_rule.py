@@ -77,12 +77,13 @@ def test_separate_cutoffs_defer_the_most_mistakes_within_the_budget(scores, hund
 
 
 @settings(max_examples=30)
-@given(SCORES, st.booleans())
-def test_awkward_scores_certify_with_the_counts_that_the_rule_gives(scores, separate):
+@given(SCORES, st.booleans(), st.sampled_from([None, 0.9]))
+def test_awkward_scores_certify_with_the_counts_that_the_rule_gives(scores, separate, budget):
     scores = {k: v if k == "cut" else np.repeat(v, 30) for k, v in scores.items()}
     size = size_of(scores)
     labels = np.arange(size) // 30 % 2
-    rule = fs.certify_threshold(labels, [0] * size, **scores, max_risk=0.6, separate=separate)
+    policy = {"max_risk": 0.6, "review_budget": budget, "separate": separate}
+    rule = fs.certify_threshold(labels, [0] * size, **scores, **policy)
     tested = rule.certificate.tests[0].tested if rule.certificate.certified else 0
     assert rule.accept(**scores).sum() == tested
 
@@ -109,6 +110,43 @@ def test_whole_weights_act_as_repeated_rows(separate):
     rule = fs.budget_threshold(labels, groups, logits=logits, weights=weights, **options)
     labels, groups, logits = (x.repeat(weights) for x in (labels, groups, logits))
     assert rule.to_dict() == fs.budget_threshold(labels, groups, logits=logits, **options).to_dict()
+
+
+def test_a_budget_needs_no_labels_and_no_groups(tmp_path):
+    logits, groups = np.arange(1, 101) * np.tile([1, -1], 50), ["a"] * 50 + ["b"] * 50
+    rule = fs.budget_threshold(None, groups, logits=logits, review_budget=0.2)
+    assert rule == fs.budget_threshold(logits > 9, logits=logits, review_budget=0.2)
+    assert (rule.counts, rule.coverage) == (None, 0.8)
+    assert rule.decided.group_counts == ((15, 15, 20), (25, 25, 0))
+    rule.save(tmp_path / "rule.json")
+    assert fs.ThresholdRule.load(tmp_path / "rule.json").to_dict() == rule.to_dict()
+    with pytest.raises(ValueError, match="separate needs labels"):
+        fs.budget_threshold(logits=logits, review_budget=0.2, separate=True)
+
+
+@pytest.mark.parametrize(
+    ("cutoffs", "positive_class", "decided"),
+    [
+        ((0.1, 0.3), 1, [1, 2, 0, 0, 0, 0, 0]),
+        ((0.7, 0.9), 1, [1, 1, 1, 1, 1, 2, 0]),
+        ((0.3, 0.3), 1, [1, 1, 1, 0, 0, 0, 0]),
+        ((None, 0.3), 1, [2, 2, 0, 0, 0, 0, 0]),
+        ((0.3, 0.1), 0, [0, 2, 1, 1, 1, 1, 1]),
+        ((0.7, 0.7), 0, [0, 0, 0, 0, 0, 1, 1]),
+    ],
+)
+def test_cutoffs_past_the_cut_decide_and_take_a_new_version(
+    cutoffs, positive_class, decided, tmp_path
+):
+    rule = fs.ThresholdRule(
+        "probs", clear=cutoffs[0], flag=cutoffs[1], positive_class=positive_class
+    )
+    rule.save(tmp_path / "rule.json")
+    loaded = fs.ThresholdRule.load(tmp_path / "rule.json")
+    assert loaded.decide(probs=[0.1, 0.2, 0.3, 0.5, 0.7, 0.8, 0.9]).tolist() == decided
+    assert json.loads((tmp_path / "rule.json").read_text())["version"] == 2
+    assert ("at or above" in str(rule)) == (cutoffs[0] != cutoffs[1])
+    assert fs.ThresholdRule("probs", clear=0.5, flag=0.9).to_dict()["version"] == 1
 
 
 def test_counts_and_effects_by_hand():
@@ -179,11 +217,14 @@ def test_a_rule_by_hand():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "has version 2, and this release reads up to 1"),
+        ({"version": 3}, "has version 3, and this release reads up to 2"),
         ({"format": "other"}, "but a 'other' file"),
         ({"flag": math.nan}, "NaN is not valid JSON"),
         ({"flag": "high"}, "expected a number"),
-        ({"flag": -1}, "flag must be at least the cut"),
+        ({"flag": -1}, "must each lie on its side of the cut"),
+        ({"clear": 3, "version": 2}, "flag must be at least clear"),
+        ({"origin": {"group": "sex"}}, "a list of column names"),
+        ({"unlabelled": {"counts": [1], "groups": [], "group_counts": []}}, "do not fit"),
         ({"counts": []}, "damaged"),
         ({"kind": "odds"}, "kind must be one of"),
         ({"columns": {"logits": 3}}, "a list of column names"),

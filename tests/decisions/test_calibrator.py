@@ -191,7 +191,7 @@ def test_version_1_is_read_as_documented(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 2}, "has version 2"),
+        ({"version": 3}, "has version 3"),
         ({"format": "fairsel rule"}, "is not a fairsel calibrator"),
         ({"method": "beta"}, "method must be"),
         ({"units": "probs"}, "units must be"),

@@ -2,6 +2,7 @@
 
 import importlib.util
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +13,15 @@ from scipy.special import expit, softmax
 from scipy.stats import binom
 
 import fairsel_fast as fs
-from fairsel_fast.decisions import candidates as candidates_module
+from fairsel_fast.decisions import pilot as pilot_module
 from fairsel_fast.decisions.candidates import separate_candidates, shared_candidates
+from fairsel_fast.decisions.pilot import draw_pilot
+from fairsel_fast.decisions.policy import Policy
+from fairsel_fast.decisions.risks import limited
+from fairsel_fast.decisions.sample import read_sample
 from fairsel_fast.decisions.scale import read_scored
+from fairsel_fast.decisions.search import Search
+from fairsel_fast.decisions.tally import Bucketed
 from fairsel_fast.inputs.scores import GivenScores
 
 CPU = torch.device("cpu")
@@ -49,6 +56,13 @@ KINDS = [
     *("logits", "logits, cut", "probs", "probs, cut", "rounded probs", "deciles"),
     *("confidence", "class logits", "class probs"),
 ]
+
+
+def sample_of(labels, groups, arguments, positive_class=1, clusters=None):
+    scored = read_scored(GivenScores.of(arguments), positive_class, CPU)
+    return read_sample(
+        scored, labels, groups, label_cut=None, unknown_group=None, clusters=clusters
+    )
 
 
 def accepted_by(clear, flag, values, predicted, positive_class, two_sided):
@@ -88,19 +102,30 @@ def test_the_rule_is_the_passing_candidate_with_most_coverage(kind, risk, positi
     rule = fs.certify_threshold(
         labels, groups, **arguments, max_risk=0.1, risk=risk, positive_class=positive_class
     )
-    candidates = shared_candidates(rule.read(**arguments))
-    assert len(candidates) == rule.certificate.candidates == 100
-    best = np.zeros(len(labels), bool)
-    for index in range(100):
-        ways = values, predicted, positive_class, rule.cut is not None
-        accepted = accepted_by(*candidates[index], *ways)
-        counts = [
-            risk_counts(risk, labels, predicted, positive_class, accepted & (groups == group))
+    sample = sample_of(labels, groups, arguments, positive_class)
+    draw = draw_pilot(sample)
+    candidates = shared_candidates(sample.rows.take(draw.pilot))
+    search = Search(Bucketed(sample, candidates), candidates, draw)
+    shares = search.shares(Policy({risk: 0.1}, 0.05)).risks[0]
+    is_tested = ~np.isin(np.arange(len(labels)), draw.pilot)
+
+    def counts(rows):
+        return [
+            risk_counts(risk, labels, predicted, positive_class, rows & (groups == group))
             for group in (0, 1)
         ]
-        p_values = binom.cdf(*np.transpose(counts), 0.1)
-        if p_values.max() <= 0.05 / 100 and accepted.sum() > best.sum():
-            best, best_counts, best_p_values = accepted, counts, p_values
+
+    best, level = np.zeros(len(labels), bool), 0
+    for index, share in enumerate(shares):
+        accepted = accepted_by(
+            *candidates[index], values, predicted, positive_class, rule.cut is not None
+        )
+        level += share
+        if binom.cdf(*np.transpose(counts(accepted & is_tested)), 0.1).max() > level:
+            level = 0
+        elif binom.cdf(*np.transpose(counts(accepted)), 0.1).max() <= 0.05:
+            best = accepted
+    best_counts, best_p_values = counts(best), binom.cdf(*np.transpose(counts(best)), 0.1)
     assert 0.2 < best.mean() == rule.coverage < 1
     assert (np.asarray(rule.accept(**arguments)) == best).all()
     assert [(test.mistakes, test.tested) for test in rule.certificate.tests] == best_counts
@@ -116,35 +141,82 @@ def test_the_rule_is_a_point_of_the_curves(kind):
     assert curves.coverage[curves.threshold >= rule.threshold][-1] == rule.coverage
 
 
+@pytest.mark.parametrize("clusters", [None, np.arange(1000) // 3])
+@pytest.mark.parametrize("overlap", [False, True])
+@pytest.mark.parametrize("limits", [{"fdr": 0.1}, {"fpr": 0.1, "fnr": 0.2, "review_budget": 0.3}])
+def test_the_levels_add_up_to_delta_and_owe_nothing_to_a_tested_row(limits, overlap, clusters):
+    """That is what the proof rests on. Only the sizes of separate groups may play a part."""
+    labels, groups, logits = rows(1000)
+    draw = draw_pilot(sample_of(labels, groups, {"logits": logits}, clusters=clusters))
+    in_pilot, found = np.isin(np.arange(1000), draw.pilot), []
+    for other_labels, other_groups, other_logits in (
+        rows(1000),
+        (1 - labels, groups * 0, logits / 9),
+    ):
+        own = (
+            np.where(in_pilot, groups, other_groups) if overlap or clusters is not None else groups
+        )
+        sample = sample_of(
+            np.where(in_pilot, labels, other_labels),
+            {"a": own == 0, "b": own == 1} if overlap else own,
+            {"logits": np.where(in_pilot, logits, other_logits)},
+            clusters=clusters,
+        )
+        candidates = separate_candidates(sample.rows.take(draw.pilot), limits)
+        search = Search(Bucketed(sample, candidates), candidates, draw)
+        found.append(shares := search.shares(Policy(limits, 0.05)))
+        assert shares.risks.sum() + shares.deferrals[:, 0].sum() == pytest.approx(0.05)
+        assert search.units[-1] == (1000 - len(draw.pilot) if clusters is None else 334 - 33)
+    assert (found[0].risks == found[1].risks).all()
+
+
+def test_the_pilot_favours_no_score_and_no_label_among_ties():
+    chosen = []
+    for seed in range(300):
+        rng = np.random.default_rng(seed)
+        labels, scores = rng.random(400) < 0.3, rng.integers(4, size=400)
+        pilot = draw_pilot(sample_of(labels, None, {"scores": scores, "cut": 1.5})).pilot
+        assert len(set(pilot)) == 40
+        chosen.append([labels[pilot].mean(), scores[pilot].mean()])
+    assert np.mean(chosen, 0) == pytest.approx([0.3, 1.5], rel=0.06)
+    # Fixed ranks would give a spread of almost none.
+    assert np.std(chosen, 0)[1] == pytest.approx(math.sqrt(1.25 / 40), rel=0.2)
+
+
+@pytest.mark.parametrize("positive_class", [0, 1])
 @pytest.mark.parametrize("kind", KINDS)
-def test_no_candidate_depends_on_a_row_that_it_accepts(kind):
-    """That is what makes the binomial test exact."""
-    logits = rows(1000)[2]
+def test_each_candidate_is_counted_as_its_rule_decides(kind, positive_class):
+    labels, groups, logits = rows(600)
+    arguments = of_kind(kind, logits)[0]
+    labels = np.where(np.arange(600) % 9 < ("class" in kind), 2, labels)
+    sample = sample_of(labels, groups, arguments, positive_class)
+    candidates = separate_candidates(sample.rows.take(draw_pilot(sample).pilot), ["fpr", "fnr"])
+    tally, moves = Bucketed(sample, candidates).all, []
+    for index in [*range(0, len(candidates), 1013), *range(199, len(candidates), 2600)]:
+        rule = fs.ThresholdRule.on(sample.rows.scale, *candidates[index])
+        predicted, accepted = rule.read(**arguments).predictions.numpy(), rule.accept(**arguments)
+        for risk in ("error", "fdr", "fpr", "fnr"):
+            found = tally.counts(np.array([1]), limited(risk).cells(), np.array([index]))
+            among = accepted.numpy() & (groups == 1)
+            assert tuple(found.ravel()[::-1]) == risk_counts(
+                risk, labels, predicted, positive_class, among
+            )
+        assert accepted.all() or index % 200 < 199 or rule.threshold is None
+        moves.append(rule.moves_cut)
+    assert any(moves) == (rule.cut is not None)
 
-    def read(logits):
-        return read_scored(GivenScores.of(of_kind(kind, logits)[0]), 1, CPU)
 
-    scored = read(logits)
-    for make in (shared_candidates, lambda scored: separate_candidates(scored, False)):
-        candidates = make(scored)
-        index = 30 if len(candidates) == 100 else 1520
-        accepted = fs.ThresholdRule.on(scored.scale, *candidates[index]).accept_on(scored).numpy()
-        assert 0.3 < accepted.mean() < 0.75
-        moved = np.where(accepted, np.where(np.arange(1000) % 3, 20.0, -20.0), logits)
-        assert make(read(moved))[index] == candidates[index]
-
-
-def test_separate_cutoffs_pay_for_their_search_and_can_win():
+def test_separate_cutoffs_can_win_and_with_one_limit_keep_the_models_cut():
     labels, groups, logits = rows(8000)
     options = {"logits": logits, "risk": "fnr", "max_risk": 0.04}
     shared = fs.certify_threshold(labels, groups, **options)
     rule = fs.certify_threshold(labels, groups, **options, separate=True)
-    assert rule.coverage > shared.coverage + 0.1
-    assert (rule.flag, rule.certificate.candidates) == (0, 5149)
+    assert rule.coverage > shared.coverage + 0.05
+    assert (rule.flag, rule.moves_cut) == (0, False)
     accepted = (logits <= rule.clear) | (logits > 0)
     for group in (0, 1):
         counts = risk_counts("fnr", labels, logits > 0, 1, accepted & (groups == group))
-        assert binom.cdf(*counts, 0.04) <= 0.05 / 5149
+        assert binom.cdf(*counts, 0.04) <= 0.05
 
 
 def faultless(sizes):
@@ -158,10 +230,11 @@ def test_a_small_group_blocks_until_it_has_the_rows_that_it_was_told():
     assert (rule.threshold, rule.coverage, rule.accept(logits=logits).any()) == (None, 0, False)
     assert rule.certificate.blocking_groups == ["small"]
     needed = rule.certificate.tests[1].rows_needed
-    assert needed == math.ceil(math.log(0.05 / 100) / math.log(0.95)) == 149
+    assert math.log(0.05) / math.log(0.95) < needed < 120
     assert "'small' blocks it" in (said := " ".join(rule.certificate.explain()))
-    assert "needs about 149 rows, and it has 20" in said
-    for size, threshold in ((needed - 1, None), (needed, 0)):
+    assert f"needs about {needed} rows, and it has 20" in said
+    assert "Setting aside groups under 1,000 rows would pass" in said
+    for size, threshold in ((58, None), (needed + 10, 0)):
         labels, groups, logits = faultless({"large": 1000, "small": size})
         rule = fs.certify_threshold(labels, groups, logits=logits, max_risk=0.05)
         assert rule.threshold == threshold
@@ -194,10 +267,10 @@ def test_overlapping_groups_must_each_pass():
     options = {"logits": logits, "max_risk": 0.08}
     rule = fs.certify_threshold(labels, fs.Identities(members), **options)
     alone = [
-        fs.certify_threshold(labels, member, **options, unknown_group=False).threshold
+        fs.certify_threshold(labels, member, **options, unknown_group=False).coverage
         for member in members.values()
     ]
-    assert rule.threshold == max(alone) > min(alone)
+    assert rule.coverage == pytest.approx(min(alone), abs=0.02) and rule.coverage < max(alone)
     assert [test.rows for test in rule.certificate.tests] == [m.sum() for m in members.values()]
 
 
@@ -227,6 +300,11 @@ def test_containers_order_and_device_make_no_difference(device):
         ({"max_risk": 5}, "such as 0.05 for 5%, not 5"),
         ({"delta": 0}, "delta must lie"),
         ({"risk": "recall"}, "risk must be one of"),
+        ({"max_risk": {"recall": 0.1}}, "max_risk must be one of"),
+        ({"max_risk": {}}, "must name a limit"),
+        ({"max_risk": {"fpr": 0.1}, "risk": "fnr"}, "risk goes with one number"),
+        ({"review_budget": 20}, "review_budget must lie"),
+        ({"clusters": [1, math.nan]}, "clusters has nan at row 1"),
         ({"logits": [1, math.nan]}, "logits has nan at row 1"),
         ({"logits": [[1, 2], [math.nan, 0]]}, "logits has nan at row 1"),
         ({"logits": None, "probs": [0.5, 1.39]}, "probs has 1.39 at row 1"),
@@ -251,25 +329,41 @@ def study():
 
 @pytest.mark.parametrize(
     ("name", "coverage"),
-    [("Calibrated", 0.33), ("One overconfident group", 0.2), ("Every rule just too risky", 0)],
+    [
+        ("Calibrated", 0.4),
+        ("The surest rows are often wrong", 0.6),
+        ("Every rule just too risky", 0),
+    ],
 )
 def test_in_simulation_certified_rules_keep_the_limit_and_others_do_not(study, name, coverage):
     found = study.simulate(study.SETTINGS[name], trials=40)
-    assert found["failed"] <= 0.05 < found["failed_by_eye"]
+    # At the full 5%, more than 7 failures in 40 have a chance of under 1 in 1,000.
+    assert found["failed"] <= 7 / 40
+    assert found["failed"] < found["failed_by_eye"]
     assert found["coverage"] >= coverage
+
+
+def test_in_simulation_a_policy_holds_and_clusters_still_let_a_safe_rule_pass(study):
+    found = study.simulate(study.SETTINGS["Policy that must move the cut"], trials=10)
+    assert found["failed"] <= 0.1 and found["coverage"] > 0.6
+    assert study.simulate(study.SETTINGS["Too risky, 20 copies"], trials=15)["failed"] <= 0.2
+    lenient = replace(study.SETTINGS["Safe, 20 copies"], limits={"error": 0.08})
+    assert study.simulate(lenient, trials=10)["coverage"] >= 0.9
 
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("size", [0, 30, 1500])
-def test_a_sort_by_torch_gives_the_same_candidates(kind, size, monkeypatch):
-    scored = read_scored(GivenScores.of(of_kind(kind, rows(size)[2])[0]), 1, CPU)
+def test_the_pilot_is_the_same_in_any_order_and_by_either_sort(kind, size, monkeypatch):
+    labels, groups, logits = rows(size)
 
-    def cutoffs():
-        return shared_candidates(scored).cutoffs, separate_candidates(scored, False).cutoffs
+    def pilot(order):
+        sample = sample_of(labels[order], groups[order], of_kind(kind, logits[order])[0])
+        at = draw_pilot(sample).pilot
+        return [x[at].tolist() for x in (sample.rows.values, labels[order], groups[order])]
 
-    by_numpy = cutoffs()
-    monkeypatch.setattr(candidates_module, "_sorted_levels", candidates_module._sorted_by_torch)
-    assert cutoffs() == by_numpy
+    by_numpy = pilot(np.arange(size))
+    monkeypatch.setattr(pilot_module, "_sorted", lambda values: values.sort().values)
+    assert pilot(np.random.default_rng(0).permutation(size)) == by_numpy
 
 
 @pytest.mark.parametrize("kind", KINDS)

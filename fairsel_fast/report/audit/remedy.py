@@ -28,8 +28,8 @@ def remedy_for(summary: AuditFigures) -> Remedy | None:
     """To hold the first harm's figure to what the other rows have with nothing deferred."""
     audit, areas = summary.audit, summary.areas
     harm = next((each for each in gravest(summary) if each.figure != "deferral"), None)
-    # A certificate counts independent rows, of both labels.
-    if harm is None or summary.is_weighted or summary.is_by_label or audit.num_clusters is not None:
+    # A certificate counts rows, of both labels.
+    if harm is None or summary.is_weighted or summary.is_by_label:
         return None
     full = harm if harm.coverage == 1 else at_other_coverage(summary, harm) or harm
     # One tiny group would keep any rule from being certified. The harmed one always takes part.

@@ -1,0 +1,217 @@
+"""Whether a rule still holds on later rows, and whether it treats them as it did the first."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from scipy.stats import hypergeom
+
+from fairsel_fast.common.wording import counted, listed, percent
+from fairsel_fast.decisions.candidates import Candidates
+from fairsel_fast.decisions.clustered import ClusterTally
+from fairsel_fast.decisions.decided import Decided
+from fairsel_fast.decisions.pilot import draw_pilot
+from fairsel_fast.decisions.risks import BUDGET, DEFERRED, FLAGGED, Floats, limited, rows_to_pass
+from fairsel_fast.decisions.sample import ALL_ROWS, Sample
+from fairsel_fast.decisions.tally import EVERYONE, Bucketed
+from fairsel_fast.inputs.groups import GroupName
+from fairsel_fast.metrics.decisions import DECISIONS
+
+Status = Literal["held", "broken", "too few rows"]
+
+
+@dataclass(frozen=True)
+class LimitCheck:
+    """One group beside one limit. Too few rows could not have shown the limit to hold, or put the
+    rate above it by no more than chance explains."""
+
+    group: GroupName
+    risk: str
+    limit: float
+    rate: float | None
+    tested: int
+    mistakes: int
+    p_value: float  # Against "within the limit", corrected for the number of checks.
+    status: Status
+    set_aside: bool  # The rule's certificate made no promise about this group.
+
+
+@dataclass(frozen=True)
+class Shift:
+    """One group's share flagged or deferred: on the rows that chose the rule, and now."""
+
+    group: GroupName
+    decision: str
+    before: float | None  # None for a group that is new.
+    now: float
+    rows: int
+    p_value: float | None  # Corrected likewise. None if it cannot be tested.
+    moved: bool
+
+
+@dataclass(frozen=True, repr=False)
+class RuleCheck:
+    """It is true unless a limit is broken. If none is, the chance of a false alarm is `delta`."""
+
+    limits: tuple[LimitCheck, ...]
+    shifts: tuple[Shift, ...]
+    rows: int
+    has_labels: bool
+    clusters: int | None  # If there are any, the rates are by person.
+    delta: float
+
+    def __bool__(self) -> bool:
+        return not self.broken
+
+    def __repr__(self) -> str:
+        return " ".join(self.explain())
+
+    @property
+    def broken(self) -> list[LimitCheck]:
+        return [each for each in self.limits if each.status == "broken" and not each.set_aside]
+
+    @property
+    def moved(self) -> list[Shift]:
+        return [each for each in self.shifts if each.moved]
+
+    def explain(self) -> list[str]:
+        """The verdict, and then what it leaves open."""
+        lines, rows = [], counted(self.rows, "row")
+        judged = [each for each in self.limits if not each.set_aside]
+        held = sum(each.status == "held" for each in judged)
+        if self.broken:
+            lines.append(f"The rule no longer holds on these {rows}: {_by_limit(self.broken)}.")
+        elif judged and held == len(judged):
+            what = "Every limit holds" if self.has_labels else "The limits on deferral hold"
+            lines.append(f"{what} on these {rows}.")
+        elif judged:
+            lines.append(
+                f"No limit is broken beyond chance on these {rows}, but "
+                f"{len(judged) - held:,} of {len(judged):,} checks have too few rows to tell."
+            )
+        if moved := list(dict.fromkeys(each.group for each in self.moved)):
+            named = [group for group in moved if group != ALL_ROWS]
+            where = f"for {listed(named, 5)}" if named else "overall"
+            lines.append(f"The share flagged or deferred has moved {where}.")
+        elif any(each.p_value is not None for each in self.shifts):
+            lines.append("No share flagged or deferred has moved beyond chance.")
+        else:
+            lines.append("There are no earlier counts of rows to test these shares against.")
+        if not self.has_labels:
+            lines.append("Without labels, nothing shows whether its mistakes are within a limit.")
+        if self.clusters is not None and self.limits:
+            lines.append(f"The rates are by person: each of the {self.clusters:,} counts equally.")
+        return lines
+
+    def to_dict(self) -> dict[str, Any]:
+        parts = {"limits": self.limits, "shifts": self.shifts}
+        lists = {key: [dict(vars(each)) for each in found] for key, found in parts.items()}
+        return {"passed": bool(self), **vars(self), **lists}
+
+
+def _by_limit(checks: list[LimitCheck]) -> str:
+    groups: dict[tuple[str, float], list[GroupName]] = {}
+    for each in checks:
+        groups.setdefault((each.risk, each.limit), []).append(each.group)
+    return "; ".join(
+        f"the {limited(name).title} is above {percent(limit)}"
+        + ("" if own == [ALL_ROWS] else f" for {listed(own, 5)}")
+        for (name, limit), own in groups.items()
+    )
+
+
+@dataclass(frozen=True)
+class Promise:
+    """What a rule is checked against."""
+
+    limits: Mapping[str, float]
+    before: Decided | None
+    set_aside: list[GroupName]
+    # A budget that was spent, not certified, held on the first rows only up to their own chance.
+    spent_budget: bool
+
+
+def check_rule(
+    sample: Sample, cutoffs: tuple[float | None, float | None], promise: Promise, delta: float
+) -> RuleCheck:
+    bucketed = Bucketed(sample, Candidates.of_one(*cutoffs))
+    clusters, alike = None, 1.0
+    if sample.clusters is not None:
+        sizes = sample.clusters.bincount().double()
+        clusters, alike = len(sizes), float(sizes.square().sum() / sizes.sum())
+    limits = tuple(_limit_checks(bucketed, promise, delta, alike))
+    shifts = tuple(_shifts(promise.before, Decided.of(bucketed.decisions(0)), delta, alike))
+    return RuleCheck(limits, shifts, len(sample), sample.has_labels, clusters, delta)
+
+
+def _limit_checks(
+    bucketed: Bucketed, promise: Promise, delta: float, alike: float
+) -> Iterator[LimitCheck]:
+    shuffled, tally = draw_pilot(bucketed.sample, size=0).shuffled, bucketed.all
+    by_person = None if shuffled is None else ClusterTally(bucketed, shuffled)
+    names = [*bucketed.names, ALL_ROWS]
+    set_aside = set(map(str, promise.set_aside))
+    scopes = {
+        name: EVERYONE if name == BUDGET.name else np.arange(len(bucketed.names))
+        for name in promise.limits
+        if bucketed.sample.has_labels or limited(name).counts_deferrals
+    }
+    checks = sum(map(len, scopes.values()))
+    for name, groups in scopes.items():
+        if not len(groups):
+            continue
+        limit, cells = promise.limits[name], limited(name).cells()
+        tested, mistakes = tally.counts(groups, cells)[..., 0]
+        units = (by_person.one_each if by_person else tally).counts(groups, cells)[0, :, 0]
+        # The rate is above the limit just when the share of the other rows is below the rest.
+        others = np.stack([cells[0], cells[0] - cells[1]])
+        chances = (by_person or tally).p_values(groups, others, 1 - limit)[:, 0]
+        is_rough = name == BUDGET.name and promise.spent_budget and promise.before is not None
+        if is_rough and promise.before is not None:
+            rows = sum(promise.before.counts)
+            apart = _differ(np.array([[limit * rows, rows, *mistakes, *tested]]) / alike)
+            chances = np.maximum(chances, apart / 2)
+        fewest = rows_to_pass(0.0, limit, delta) or 0
+        for at, group in enumerate(groups.tolist()):
+            rate = float(mistakes[at] / tested[at]) if tested[at] else None
+            rate = by_person.rate(group, cells, 0) if by_person else rate
+            p_value = min(float(chances[at]) * checks, 1.0)
+            holds = rate is not None and (rate <= limit or is_rough) and units[at] >= fewest
+            status: Status = "broken" if p_value <= delta else "held" if holds else "too few rows"
+            found = rate, int(tested[at]), int(mistakes[at]), p_value, status
+            yield LimitCheck(names[group], name, limit, *found, str(names[group]) in set_aside)
+
+
+def _shifts(before: Decided | None, now: Decided, delta: float, alike: float) -> Iterator[Shift]:
+    """`alike` rows count as one, as if a cluster's were all decided together."""
+
+    def by_name(decided: Decided) -> dict[GroupName, tuple[float, ...]]:
+        own = dict(zip(decided.groups, decided.group_counts, strict=True))
+        return {name: x for name, x in ({ALL_ROWS: decided.counts} | own).items() if any(x)}
+
+    earlier = {str(name): x for name, x in by_name(before).items()} if before else {}
+    cases = [
+        (name, decision, counts, earlier.get(str(name), (0, 0, 0)))
+        for name, counts in by_name(now).items()
+        for decision in (FLAGGED, DEFERRED)
+    ]
+    table = np.array([[old[x], sum(old), new[x], sum(new)] for _, x, new, old in cases], float)
+    table = table.reshape(-1, 4)
+    testable = (table[:, 1] > 0) & (before is not None and not before.is_weighted)
+    chances = np.ones(len(table))
+    chances[testable] = (_differ(table[testable] / alike) * testable.sum()).clip(max=1)
+    rows = zip(cases, table.tolist(), chances.tolist(), testable.tolist(), strict=True)
+    for (name, decision, *_), (had, of, has, size), p, is_tested in rows:
+        shares = had / of if of else None, has / size
+        yield Shift(
+            name, DECISIONS[decision], *shares, int(size), p if is_tested else None, p <= delta
+        )
+
+
+def _differ(table: Floats) -> Floats:
+    """Fisher's two-sided p-values, for rows of: events, out of; and events, out of."""
+    had, of, has, size = np.rint(table).astype(np.int64).T
+    draw = of + size, had + has, size
+    tails = np.minimum(hypergeom.cdf(has, *draw), hypergeom.sf(has - 1, *draw))
+    return np.asarray(np.nan_to_num(2 * tails, nan=1.0).clip(max=1))

@@ -1,0 +1,75 @@
+"""The few rows that place a certificate's candidates, and so take no part in its tests.
+
+They are drawn at random, from the rows in order of score, with a seed made of the rows' counts.
+So the same rows give the same rule in any order, and other rows get another draw.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fairsel_fast.decisions.sample import Sample
+from fairsel_fast.inputs.groups import Groups
+
+Indices = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Draw:
+    pilot: Indices
+    shuffled: Indices | None = None  # With clusters: all the other rows, in a random order.
+
+
+def pilot_size(units: int) -> int:
+    """Of so many rows, or clusters."""
+    return min(units // 10, math.isqrt(4 * units))
+
+
+def draw_pilot(sample: Sample, size: int | None = None) -> Draw:
+    counted = sample.positive, sample.rows.flagged, sample.wrong
+    random = np.random.default_rng([len(sample), *(int(x.count_nonzero()) for x in counted)])
+    if sample.clusters is None:
+        size = pilot_size(len(sample)) if size is None else size
+        return Draw(_rows_at(sample, np.sort(random.choice(len(sample), size, replace=False))))
+
+    clusters = sample.clusters.cpu().numpy()
+    sizes = np.bincount(clusters)
+    order = np.lexsort([sizes[clusters], *_keys(sample, slice(None))])
+    by_first_row = np.unique(clusters[order], return_index=True)[1].argsort()
+    chosen = np.zeros(len(sizes), bool)
+    size = pilot_size(len(sizes)) if size is None else size
+    chosen[random.choice(by_first_row, size, replace=False)] = True
+    in_pilot = chosen[clusters[order]]
+    return Draw(order[in_pilot], random.permutation(order[~in_pilot]))
+
+
+def _rows_at(sample: Sample, ranks: Indices) -> Indices:
+    """Only the rows that tie with one of these ranks need to be put in full order."""
+    if not len(ranks):
+        return ranks
+    values = sample.rows.values
+    ordered = _sorted(values)
+    picked = ordered[torch.from_numpy(ranks).to(values.device)]
+    within_tie = ranks - torch.searchsorted(ordered, picked).cpu().numpy()
+    tied = (picked[torch.bucketize(values, picked[:-1], out_int32=True)] == values).nonzero()[:, 0]
+    keys = _keys(sample, tied)
+    order = np.lexsort(keys)
+    places = keys[-1][order].searchsorted(picked.cpu().numpy()) + within_tie
+    return np.asarray(tied.cpu().numpy()[order[places]])
+
+
+def _keys(sample: Sample, rows: Tensor | slice) -> list[NDArray[np.generic]]:
+    """All that tells rows apart, with the score last, as `np.lexsort` takes it."""
+    groups = sample.groups
+    columns = [groups.ids] if isinstance(groups, Groups) else list(groups.bits.T)
+    columns += [sample.labels, sample.rows.predictions, sample.rows.values]
+    return [column[rows].cpu().numpy() for column in columns]
+
+
+def _sorted(values: Tensor) -> Tensor:
+    """On the CPU, NumPy sorts several times as fast as torch."""
+    return torch.from_numpy(np.sort(values.numpy())) if values.is_cpu else values.sort().values

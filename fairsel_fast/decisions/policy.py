@@ -1,0 +1,56 @@
+"""What a rule is asked to do: limits for every group, and a review budget for all rows."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+from fairsel_fast.common.errors import ArgumentError
+from fairsel_fast.decisions.risks import BUDGET, RISKS, risk_named
+from fairsel_fast.inputs.columns import number
+from fairsel_fast.inputs.scores import ScoreKind
+
+
+@dataclass(frozen=True)
+class Policy:
+    limits: Mapping[str, float]  # By the name of a risk, or of the budget.
+    delta: float
+    min_group_size: int = 0
+
+    def with_limits(self, limits: Mapping[str, float]) -> "Policy":
+        return replace(self, limits={**self.limits, **limits})
+
+    def guards(self, flags: bool) -> bool:
+        """Whether it limits the mistakes that come of flagging more rows, or of clearing more."""
+        return bool(self.limits.keys() & ({"error", "fdr", "fpr"} if flags else {"error", "fnr"}))
+
+
+def read_limits(
+    max_risk: float | Mapping[str, float], risk: str = "error", review_budget: float | None = None
+) -> dict[str, float]:
+    """In a fixed order, so that the caller's makes no difference."""
+    if not isinstance(max_risk, Mapping):
+        max_risk = {risk_named(risk).name: max_risk}
+    elif risk != "error":
+        raise ArgumentError("risk", "goes with one number; a mapping of limits names its own")
+    elif not max_risk:
+        raise ArgumentError("max_risk", "must name a limit, as in {'fpr': 0.1}")
+    given = {risk_named(name, "max_risk").name: value for name, value in max_risk.items()}
+    limits = {name: probability("max_risk", given[name]) for name in RISKS if name in given}
+    if review_budget is not None:
+        limits[BUDGET.name] = probability(BUDGET.name, review_budget)
+    return limits
+
+
+def check_task(kind: ScoreKind, limits: Collection[str], separate: object = False) -> None:
+    """Answers that are only right or wrong have no flags, and no sides."""
+    if kind.has_classes:
+        return
+    if separate:
+        raise ArgumentError("separate", "needs classes; right or wrong answers have one threshold")
+    for name in {"fdr", "fpr", "fnr"}.intersection(limits):
+        raise ValueError(f"{name} needs classes; right or wrong answers have error and deferral")
+
+
+def probability(argument: str, value: object) -> float:
+    if not 0 < (found := number(argument, value)) < 1:
+        raise ArgumentError(argument, f"must lie between 0 and 1, such as 0.05 for 5%, not {value}")
+    return found
