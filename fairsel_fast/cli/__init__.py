@@ -13,6 +13,7 @@ from fairsel_fast.cli.audit import audit
 from fairsel_fast.cli.calibrate import calibrate
 from fairsel_fast.cli.compare import compare
 from fairsel_fast.cli.info import info
+from fairsel_fast.cli.mend import mend
 from fairsel_fast.cli.output import exit_on_failure
 from fairsel_fast.cli.predict import predict
 from fairsel_fast.cli.threshold import threshold
@@ -73,7 +74,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (audit, threshold, calibrate, train, compare, predict, info):
+for command in (audit, threshold, calibrate, mend, train, compare, predict, info):
     app.command(cls=_Command)(command)
 
 

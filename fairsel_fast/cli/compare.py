@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fairsel_fast.cli.flags import takes_flags
-from fairsel_fast.cli.options import Dataset, TrainingFlags, applicable
+from fairsel_fast.cli.options import (
+    Coverage,
+    Dataset,
+    MaxCost,
+    MinCount,
+    TrainingFlags,
+    applicable,
+    goal_of,
+    lam_of,
+)
 from fairsel_fast.cli.output import JsonFlag, exit_on_bad_input, print_json, show
 from fairsel_fast.cli.progress import reporting
 
@@ -35,8 +44,13 @@ def compare(
         ),
     ] = "all",
     seeds: Annotated[int, typer.Option(help="How many seeds, counting from 0.")] = 3,
-    lam: Annotated[str | None, _sweep("Weights λ, for methods that have one.", "by method")] = None,
+    lam: Annotated[
+        str | None, _sweep("Weights λ, or auto, for methods with one.", "by method")
+    ] = None,
     balance: Annotated[str | None, _sweep("Strengths of balancing, 0 to 1.", "by data set")] = None,
+    max_cost: MaxCost = None,
+    min_count: MinCount = None,
+    coverage: Coverage = None,
     out: Annotated[
         Path | None,
         typer.Option(help="The folder for runs and figures.", show_default="runs/compare-DATASET"),
@@ -58,10 +72,14 @@ def compare(
     from fairsel_fast.training.folder import RUNS
 
     with exit_on_bad_input(), reporting(quiet=not is_main_process()) as reporter:
-        rows = _rows(dataset, methods, {"lam": lam, "balance": balance, **vars(flags)})
+        goal = goal_of(max_cost=max_cost, min_count=min_count, coverage=coverage)
+        given = {"lam": lam, "balance": balance, **vars(flags)}
+        rows = _rows(dataset, methods, given, goal.max_cost)
         out = out or RUNS / f"compare-{training.make_settings(dataset).name}"
         check_folder(out)
-        comparison = training.compare(rows, out=out, seeds=seeds, on_progress=reporter.advance)
+        comparison = training.compare(
+            rows, out=out, seeds=seeds, **vars(goal), on_progress=reporter.advance
+        )
         if not is_main_process():
             return
         save_comparison(comparison, out)
@@ -74,7 +92,9 @@ def compare(
         typer.echo(f"Saved in {out}, with {', '.join(PICTURES.values())}")
 
 
-def _rows(dataset: str, names: str, flags: dict[str, Any]) -> list["Settings | Calibrated"]:
+def _rows(
+    dataset: str, names: str, flags: dict[str, Any], max_cost: float
+) -> list["Settings | Calibrated"]:
     """Each method with the flags that apply to it, once for each mix of the swept values."""
     from fairsel_fast.training import make_settings
     from fairsel_fast.training.comparison.calibrated import Calibrated
@@ -95,13 +115,14 @@ def _rows(dataset: str, names: str, flags: dict[str, Any]) -> list["Settings | C
         swept = [name for name in reversed(lists) if name in taken[method]]
         for values in product(*(lists[name] for name in swept)):
             chosen = dict(zip(swept, values, strict=True))
+            chosen |= {"max_cost": max_cost} if chosen.get("lam") == "auto" else {}
             settings = make_settings(dataset, method, **(taken[method] | chosen))
             rows.append(settings if maps is None else Calibrated(settings, maps))
     return rows
 
 
-def _numbers(flag: str, text: str) -> list[float]:
+def _numbers(flag: str, text: str) -> list[Any]:
     try:
-        return [float(item) for item in text.split(",")]
+        return [lam_of(item) if flag == "lam" else float(item) for item in text.split(",")]
     except ValueError:
         raise ValueError(f"--{flag} takes numbers separated by commas, not {text!r}") from None

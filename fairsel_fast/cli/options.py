@@ -3,11 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from fairsel_fast.cli.errors import keywords_as_flags
 from fairsel_fast.cli.output import warn
+
+if TYPE_CHECKING:
+    from fairsel_fast.training.frontier import Goal
 
 # The repeatable flags, whose keywords in Python are plurals.
 _FLAGS = {
@@ -44,6 +48,37 @@ Dataset = Annotated[
         "or a quoted pattern.",
     ),
 ]
+
+
+MaxCost = Annotated[
+    float | None,
+    typer.Option(help="In choosing, the most accuracy area to give up.", show_default="0.01"),
+]
+MinCount = Annotated[
+    int | None,
+    typer.Option(
+        help="Flags that a precision must rest on. A choice always asks for 30 to 100.",
+        show_default="1",
+    ),
+]
+Coverage = Annotated[
+    float | None, typer.Option(help="Where each group's rates are shown.", show_default="0.8")
+]
+
+
+def goal_of(**flags: Any) -> "Goal":
+    from fairsel_fast.training.frontier import Goal
+
+    with keywords_as_flags(flags):
+        return Goal(**{name: value for name, value in flags.items() if value is not None})
+
+
+def lam_of(text: str) -> float | str:
+    """A number, or "auto"."""
+    try:
+        return "auto" if text.strip().lower() == "auto" else float(text)
+    except ValueError:
+        raise ValueError(f"--lam takes a number or auto, not {text!r}") from None
 
 
 @dataclass(frozen=True)
@@ -88,7 +123,17 @@ class TrainingFlags:
 
     label: Annotated[str | None, _column("The class to predict.")] = None
     group: Annotated[
-        str | None, _column("The group. It is an input only if --feature names it.")
+        list[str] | None,
+        _column("The group; repeat to intersect. It is an input only if --feature names it."),
+    ] = None
+    bins: Annotated[
+        list[str] | None, _column("Cut a group's numbers into bands.", metavar="COL=A,B,C")
+    ] = None
+    where: Annotated[
+        list[str] | None, _column("Read only these rows. Repeatable.", metavar="COL=VALUE")
+    ] = None
+    drop_missing: Annotated[
+        bool | None, _column("Leave out rows with no label or group.", "--drop-missing")
     ] = None
     features: Annotated[
         list[str] | None,
@@ -120,6 +165,8 @@ def applicable(dataset: str, methods: list[str], flags: dict[str, Any]) -> list[
     usual = [make_settings(dataset, method) for method in methods]
     known = [{*vars(each), *each.method_options, *each.data_options} for each in usual]
     given = {name: value for name, value in flags.items() if value is not None}
+    if len(groups := list(dict.fromkeys(given.get("group", ())))) == 1:
+        given["group"] = groups[0]  # As saved runs have it.
     for name in given:
         if not any(name in names for names in known):
             flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")

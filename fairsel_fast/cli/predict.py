@@ -10,7 +10,7 @@ from fairsel_fast.cli.progress import reporting
 
 
 def predict(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a finished run.")],
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A folder from `train` or `mend`.")],
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A table of new rows.")],
     out: Annotated[Path, typer.Option(metavar="NEW_FILE", help="A CSV or Parquet file to write.")],
     threshold: Annotated[
@@ -28,7 +28,7 @@ def predict(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Apply a saved run to new rows."""
+    """Apply a saved run or remedy to new rows."""
     from fairsel_fast.report.rules import decided_line
     from fairsel_fast.training import predict_file
 

@@ -7,7 +7,15 @@ import typer
 from rich.text import Text
 
 from fairsel_fast.cli.flags import takes_flags
-from fairsel_fast.cli.options import Dataset, TrainingFlags, applicable, training_option
+from fairsel_fast.cli.options import (
+    Dataset,
+    MaxCost,
+    TrainingFlags,
+    applicable,
+    goal_of,
+    lam_of,
+    training_option,
+)
 from fairsel_fast.cli.output import JsonFlag, exit_on_bad_input, print_json, show, warn
 from fairsel_fast.cli.progress import reporting
 
@@ -33,9 +41,14 @@ def train(
         bool, typer.Option("--resume", help="Go on with this run if it was begun before.")
     ] = False,
     lam: Annotated[
-        float | None,
-        training_option("The weight of the penalty, or of FAMS's divergence.", "by method"),
+        str | None,
+        training_option(
+            "The weight of the penalty, or of FAMS's divergence. auto: choose on validation rows.",
+            "by method",
+            "X|auto",
+        ),
     ] = None,
+    max_cost: MaxCost = None,
     balance: Annotated[
         float | None,
         training_option("0 to 1: draw rare mixes of label and group more often.", "by data set"),
@@ -46,14 +59,24 @@ def train(
 ) -> None:
     """Train a model, measure it on the test split, and save the run."""
     from fairsel_fast import training
+    from fairsel_fast.report.frontier import search_table
     from fairsel_fast.report.tables import areas_report
     from fairsel_fast.training.comparison.results import option_texts
     from fairsel_fast.training.distributed import is_main_process
     from fairsel_fast.training.folder import default_folder
 
     with exit_on_bad_input(), reporting(quiet=not is_main_process()) as reporter:
-        given = {"seed": seed, "lam": lam, "balance": balance, **vars(flags)}
+        given = {
+            "seed": seed,
+            "lam": None if lam is None else lam_of(lam),
+            "balance": balance,
+            **vars(flags),
+        }
         (changes,) = applicable(dataset, [method], given)
+        if changes.get("lam") == "auto":
+            changes["max_cost"] = goal_of(max_cost=max_cost).max_cost
+        elif max_cost is not None:
+            warn("--max-cost has no effect unless --lam auto chooses a λ")
         settings = training.make_settings(dataset, method, **changes)
         out = out or default_folder(settings, resume)
         run = training.train(
@@ -75,9 +98,14 @@ def train(
     extra = {"Sufficiency gap": run.test.sufficiency_gap}
     for name, value in (result["reweighted"] or {}).items():
         extra[f"Reweighted {name.replace('_', ' ')}"] = float("nan") if value is None else value
-    show(Text(f"Test split of {settings.name}, trained with {method}", style="bold"))
-    if settings.method_options:
-        show(Text(f"Options: {', '.join(option_texts(settings.method_options.items()))}"))
+    if run.search is not None:
+        verb = "Kept" if run.search.chosen == run.search.plain else "Chose"
+        show(Text(f"{verb} {run.search.chosen}: {run.search.reason}.", style="bold"))
+        show(Text(f"Validation split, with a precision counted from {run.search.min_count} flags:"))
+        show(search_table(run.search))
+    show(Text(f"Test split of {settings.name}, trained with {run.settings.method}", style="bold"))
+    if options := run.settings.method_options:
+        show(Text(f"Options: {', '.join(option_texts(options.items()))}"))
     typer.echo()
     show(areas_report(run.test.areas, extra))
     typer.echo(f"Trained in {run.train_seconds:.1f} s. Saved in {out}")

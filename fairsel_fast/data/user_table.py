@@ -42,7 +42,7 @@ MAX_LABEL_VALUES = 1000
 UNTESTED_SHARE = 0.01  # More of the rows than this in cells with no test row is worth a note.
 # What pandas calls its row index when it has been saved, and saved again.
 _UNNAMED = re.compile(r"\s*|Unnamed: \d+|__index_level_\d+__")
-_HEADINGS: dict[FeatureKind, str] = {
+HEADINGS: dict[FeatureKind, str] = {
     "number": "Numbers",
     "category": "Categories",
     "text": "Text",
@@ -93,7 +93,7 @@ def load(
     group_names, groups = _read_groups(table, grouping, unknown_groups, edges)
     table.missing_advice = ""
     parts = _assign_splits(table, split, places_within(labels, groups), validation)
-    kinds = _kinds(table, roles, features, ignore, categories, texts)
+    kinds = feature_kinds(table, roles, features, ignore, categories, texts)
 
     advice = " (--category COL reads a column as categories)"
     columns = read_columns(table, kinds["number"], kinds["category"], advice)
@@ -114,7 +114,7 @@ def load(
         f"Classes: {listed(class_names)}; the positive one is {class_names[positive_class]!r}."
     ]
     notes.append(f"Groups: {listed(group_names)}.")
-    notes += [f"{_HEADINGS[kind]}: {listed(names)}." for kind, names in kinds.items() if names]
+    notes += [f"{HEADINGS[kind]}: {listed(names)}." for kind, names in kinds.items() if names]
     notes += _untested(labels, groups, parts) if split is None else []
     return Splits.of(
         rows,
@@ -190,7 +190,7 @@ def _untested(labels: NDArray[Any], groups: NDArray[Any], parts: NDArray[Any]) -
     ]
 
 
-def _kinds(table: Table, *named: Sequence[str]) -> dict[FeatureKind, list[str]]:
+def feature_kinds(table: Table, *named: Sequence[str]) -> dict[FeatureKind, list[str]]:
     """The feature columns of each kind, under the file's own spelling."""
     roles, features, ignore, categories, texts = ([*map(table.spelling, x)] for x in named)
     if roles[0] in (*roles[1:], *features, *categories, *texts):
@@ -198,7 +198,7 @@ def _kinds(table: Table, *named: Sequence[str]) -> dict[FeatureKind, list[str]]:
     others = [name for name in table.names if name not in roles and not _UNNAMED.fullmatch(name)]
     chosen: dict[str, FeatureKind] = dict.fromkeys(categories, "category")
     chosen.update(dict.fromkeys(texts, "text"))
-    kinds: dict[FeatureKind, list[str]] = {kind: [] for kind in _HEADINGS}
+    kinds: dict[FeatureKind, list[str]] = {kind: [] for kind in HEADINGS}
     # Sorted, so that the order of the file's columns has no effect on the run.
     names = sorted({*(features or others), *chosen} - {*ignore}, key=lambda x: (name_key(x), x))
     profiles = table.profiles([name for name in names if name not in chosen])

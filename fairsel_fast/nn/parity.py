@@ -11,7 +11,7 @@ from fairsel_fast.ops.checks import MAX_CLASSES, check_rows, whole_number
 from fairsel_fast.ops.parity import parity_step
 from fairsel_fast.ops.parity_fallback import BINS, MAX_GROUPS, ParityRows
 
-WINDOW = 8192
+WINDOW = 16_384
 
 
 class ParityPenalty(nn.Module):

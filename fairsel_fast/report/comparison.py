@@ -7,7 +7,14 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from fairsel_fast.common.wording import first_few, printable
+from fairsel_fast.common.wording import counted, first_few, printable
+from fairsel_fast.report.frontier import (
+    findings,
+    frontier_legend,
+    frontier_table,
+    interval_text,
+    search_table,
+)
 from fairsel_fast.report.tables import figures_table
 from fairsel_fast.training.comparison.results import Comparison, Row, Spread, option_texts
 
@@ -19,15 +26,23 @@ GROUPS_IN_A_NOTE = 5
 
 
 def comparison_report(comparison: Comparison) -> Group:
-    """The test split's table and, where a method has settings to choose from, the validation's."""
-    rows, seeds = comparison.rows, len(comparison.seeds)
-    over = "one seed" if seeds == 1 else f"mean ± standard deviation over {seeds} seeds"
+    """The choice, the figures that it can be judged by, and then those of the papers."""
+    rows, seeds, test = comparison.rows, len(comparison.seeds), comparison.frontiers["test"]
+    over = "one seed" if seeds == 1 else f"means over {seeds} seeds"
     parts: list[RenderableType] = []
-    if "validation" in comparison.splits and _offers_a_choice(rows):
+    if test.chosen is not None and rows[1:]:
+        verb = "Keep" if test.chosen == test.plain else "Choose"
+        parts += [Text(f"{verb} {test.chosen}: {test.reason}.", style="bold")]
+        parts += [*map(Text, findings(test)), Text()]
+    if (validation := comparison.frontiers.get("validation")) and rows[1:]:
         parts += [Text("Validation split: choose settings here", style="bold")]
-        parts += [*_section(rows, "validation"), _scores(comparison, "validation")]
+        parts += [search_table(validation)]
+        parts += [_scores(comparison, "validation")] if _offers_a_choice(rows) else []
     parts += [Text(f"Test split of {printable(comparison.dataset)}: {over}", style="bold")]
-    parts += [*_section(rows, "test"), _scores(comparison, "test")]
+    parts += [frontier_table(test), *map(Text, frontier_legend(test)), Text()]
+    counted_from = counted(comparison.goal.min_count, "flag")
+    parts += [Text(f"With a precision counted from {counted_from}", style="bold")]
+    parts += [*_section(comparison), _scores(comparison, "test")]
     if rows[0].trials[0].measured("reweighted"):
         title = "Test split, reweighted to the training rows' mix of labels and groups"
         parts += [Text(title, style="bold"), _reweighted(rows)]
@@ -42,16 +57,19 @@ def _offers_a_choice(rows: Sequence[Row]) -> bool:
     return any(len(set(names)) < len(names) for names in (calibrated, kinds))
 
 
-def _section(rows: Sequence[Row], split: str) -> list[RenderableType]:
-    quoted = split == "test" and any(row.paper for row in rows)
-    table = _table(*AREA_TITLES.values(), "Fewest\npos.", *(["Paper's\nareas"] if quoted else []))
+def _section(comparison: Comparison) -> list[RenderableType]:
+    rows = comparison.rows
+    quoted = any(row.paper for row in rows)
+    titles = [*AREA_TITLES.values(), "Fewest\npos.", "Gap's 95%\ninterval"]
+    table = _table(*titles, *(["Paper's\nareas"] if quoted else []))
     flagged: dict[str, list[str]] = {}
     for row in rows:
-        cells = [_spread(row.spread(area, split)) for area in AREA_TITLES]
-        cells.append(f"{row.fewest_positives(split):,}")
+        cells = [_spread(row.spread(area)) for area in AREA_TITLES]
+        cells.append(f"{row.fewest_positives():,}")
+        cells.append(interval_text(comparison.intervals[row.name]["precision_gap_area"]))
         if quoted:
             cells.append("/".join(f"{area:.3f}"[1:] for area in row.paper or ()))
-        own = list(_flags(row, split))
+        own = list(_flags(row))
         table.add_row(Text(f"{row.name} !", style="yellow") if own else Text(row.name), *cells)
         for flag in own:
             flagged.setdefault(flag, []).append(row.name)
@@ -83,18 +101,18 @@ def _table(*titles: str) -> Table:
     return figures_table("Method", titles)
 
 
-def _flags(row: Row, split: str) -> Iterator[str]:
+def _flags(row: Row) -> Iterator[str]:
     """A small gap is no merit in a model that has stopped predicting positive for a group."""
-    undefined = row.undefined_groups(split)
+    undefined = row.undefined_groups()
     if undefined:
         listed = [f"{printable(group)} ({_seeds(seeds)})" for group, seeds in undefined.items()]
         yield (
             f"precision is never defined for {first_few(listed, GROUPS_IN_A_NOTE)}. "
             "A group with no predicted positives takes no part in the gap."
         )
-    elif row.fewest_positives(split) < FEW_POSITIVES:
+    elif row.fewest_positives() < FEW_POSITIVES:
         yield f"a group has under {FEW_POSITIVES} predicted positives, so the gap is noisy."
-    gaps = row.spread("precision_gap_area", split)
+    gaps = row.spread("precision_gap_area")
     if 0 < len(gaps.defined) < len(gaps.values):
         yield f"the gap is defined in only {len(gaps.defined)} of {len(gaps.values)} seeds."
 
@@ -129,6 +147,9 @@ def _legend(rows: Sequence[Row]) -> Iterator[str]:
             "group at prediction time."
             + (f" {pooled} of {groups} groups take the pooled map." if pooled else "")
         )
+    for row in rows:
+        if searches := [x.metrics["search"]["chosen"] for x in row.trials if "search" in x.metrics]:
+            yield f"{row.name} chose, seed by seed: {', '.join(searches)}."
     if any(row.paper for row in rows):
         yield "Paper's areas: quoted from Table 2 of Lee, Bu et al. (2021), not measured here."
     if any(row.options.get("balance") for row in rows):

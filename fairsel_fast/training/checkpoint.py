@@ -1,5 +1,6 @@
 """All that an unfinished run needs to go on, in one safetensors file."""
 
+import hashlib
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +17,7 @@ from fairsel_fast.common.atomic import atomic
 from fairsel_fast.training.methods.base import Epoch, Method
 
 FORMAT = 1
+CHECKSUM = "sha256"  # A key of the metadata, which files of the first release lack.
 
 
 @dataclass(frozen=True)
@@ -95,14 +97,29 @@ def write_tensors(
         name: value.to("cpu", copy=True, memory_format=torch.contiguous_format)
         for name, value in tensors.items()
     }
+    metadata = metadata or {}
     with atomic(path) as partial:
-        partial.write_bytes(save(copies, metadata))
+        partial.write_bytes(save(copies, metadata | {CHECKSUM: _checksum(copies, metadata)}))
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
     try:
         with safe_open(path, "pt") as file:
             names = file.keys()
-            return {name: file.get_tensor(name).clone() for name in names}, file.metadata() or {}
+            tensors = {name: file.get_tensor(name).clone() for name in names}
+            metadata = file.metadata() or {}
     except SafetensorError as error:
         raise ValueError(f"{path} is damaged: {error}") from error
+    saved = metadata.pop(CHECKSUM, None)
+    if saved is not None and saved != _checksum(tensors, metadata):
+        raise ValueError(f"{path} is damaged: its content does not match its checksum")
+    return tensors, metadata
+
+
+def _checksum(tensors: dict[str, Tensor], metadata: dict[str, str]) -> str:
+    digest = hashlib.sha256(json.dumps(metadata, sort_keys=True).encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        if tensor.numel():
+            digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()

@@ -15,6 +15,8 @@ HEADLINES = ("accuracy", "accuracy_area", "precision_gap_area", "precision_gap_c
 # The heaviest row is counted this often when rows are reweighted.
 MAX_REPEATS = 256
 
+Predicted = tuple[Tensor, Tensor, Tensor]  # Labels, group ids and logits.
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -26,19 +28,23 @@ class Evaluation:
     areas: CoverageAreas
     sufficiency_gap: float
 
+    @property
+    def predicted(self) -> Predicted:
+        return self.labels, self.groups, self.logits
+
     def to_dict(self) -> dict[str, Any]:
         gap = None if math.isnan(self.sufficiency_gap) else self.sufficiency_gap
         return {**self.areas.to_dict(), "sufficiency_gap": gap}
 
 
-def evaluate(logits: Tensor, rows: Split, data: Splits) -> Evaluation:
+def evaluate(logits: Tensor, rows: Split, data: Splits, min_count: int = 1) -> Evaluation:
     if logits.isnan().any():
         raise ValueError("training diverged, and the model predicts NaN; lower the learning rate")
     labels, groups = rows.labels.cpu(), rows.groups.cpu()
     if rows.cases is not None:
         views = _most_positive(logits, rows.cases)
         labels, groups, logits = labels[views], groups[views], logits[views]
-    areas = _areas(labels, groups, logits, data)
+    areas = _areas(labels, groups, logits, data, min_count)
     named = replace(areas, groups=[data.group_names[int(group)] for group in areas.groups])
     positive = data.positive_class
     probs = (
@@ -46,6 +52,11 @@ def evaluate(logits: Tensor, rows: Split, data: Splits) -> Evaluation:
     )
     gaps = score_gaps(labels == positive, groups, probs=probs, unknown_group=UNKNOWN)
     return Evaluation(labels, groups, logits, named, gaps.sufficiency)
+
+
+def measured(predicted: Predicted, data: Splits, min_count: int = 1) -> Evaluation:
+    labels, groups, logits = predicted
+    return evaluate(logits, Split(logits, labels, groups), data, min_count)
 
 
 def reweighted(test: Evaluation, data: Splits) -> dict[str, float | None]:
@@ -62,9 +73,16 @@ def reweighted(test: Evaluation, data: Splits) -> dict[str, float | None]:
     return {name: figures[name] for name in HEADLINES}
 
 
-def _areas(labels: Tensor, groups: Tensor, logits: Tensor, data: Splits) -> CoverageAreas:
+def _areas(
+    labels: Tensor, groups: Tensor, logits: Tensor, data: Splits, min_count: int = 1
+) -> CoverageAreas:
     return coverage_areas(
-        labels, groups, logits=logits, positive_class=data.positive_class, unknown_group=UNKNOWN
+        labels,
+        groups,
+        logits=logits,
+        min_count=min_count,
+        positive_class=data.positive_class,
+        unknown_group=UNKNOWN,
     )
 
 

@@ -3,11 +3,12 @@
 Each file appears whole or not at all.
 """
 
+import copy
 import csv
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -22,26 +23,33 @@ from fairsel_fast.data.splits import Names, Splits
 from fairsel_fast.tables.files import open_text
 from fairsel_fast.tables.names import UNKNOWN
 from fairsel_fast.tables.spreadsheets import escape_formula
+from fairsel_fast.tables.table import Table
 from fairsel_fast.training.checkpoint import Checkpoint, read_tensors, under, write_tensors
-from fairsel_fast.training.evaluation import Evaluation
+from fairsel_fast.training.evaluation import HEADLINES, Evaluation
 from fairsel_fast.training.methods import METHODS
 from fairsel_fast.training.methods.base import Method
 from fairsel_fast.training.model import Classifier
+from fairsel_fast.training.prediction import Predictor, Scoring, needed_columns, network_logits
 from fairsel_fast.training.recipes import recipe_of
+from fairsel_fast.training.search import settled
 from fairsel_fast.training.settings import Settings
 
 # Raised only when a file or key changes its meaning. Additions leave it alone.
 FORMAT = 1
 SETTINGS, CHECKPOINT = "settings.json", "checkpoint.safetensors"
 WEIGHTS, PREDICTIONS, METRICS = "weights.safetensors", "predictions.csv", "metrics.json"
+CANDIDATES = "candidates"  # The runs among which λ was chosen.
 RUNS = Path("runs")
 LOCK = ".lock"
 # The image workers of a killed run hold its lock for the few seconds that they outlive it.
 RESUME_WAIT_SECONDS = 10
+_DATA_KEYS = ("groups", "classes", "positive_class", "preprocessing", "fingerprint")
+_MEASURED_KEYS = (*HEADLINES, "sufficiency_gap", "group_predicted_positives", "undefined_groups")
+_RUN_KEYS = ("groups", "validation", "history", "train_seconds", "warnings")
 
 
 @dataclass(frozen=True)
-class SavedRun:
+class SavedRun(Predictor):
     """A finished run. `fingerprint` is that of the `Splits` that it was trained on."""
 
     folder: Path
@@ -81,6 +89,18 @@ class SavedRun:
             raise ValueError(f"{self.folder / WEIGHTS} does not fit {SETTINGS}") from error
         return model.eval()
 
+    @property
+    def columns(self) -> list[str]:
+        return needed_columns(self.preprocessing)
+
+    def scored(self, path: Path, how: Scoring) -> tuple[Table, Tensor]:
+        preprocessing = copy.deepcopy(self.preprocessing)
+        for kind in ("text", "image"):
+            if how.encoder is not None and kind in preprocessing:
+                preprocessing[kind]["encoder"] = how.encoder
+        model = replace(self, preprocessing=preprocessing).model()
+        return network_logits(model, path, preprocessing, self.settings.batch_size, how)
+
 
 def is_finished(folder: Path | str) -> bool:
     return Path(folder, METRICS).is_file()
@@ -91,10 +111,13 @@ def read_run(folder: Path | str) -> SavedRun:
     settings, data = read_description(folder)
     if not is_finished(folder):
         raise ValueError(f"the run in {folder} is unfinished; repeat its command with --resume")
+    metrics = _read_json(folder / METRICS).having((*_MEASURED_KEYS, *_RUN_KEYS))
+    if isinstance(metrics["validation"], _Saved):
+        metrics["validation"].having(_MEASURED_KEYS)
     return SavedRun(
         folder,
-        settings,
-        metrics=_read_json(folder / METRICS),
+        settled(settings, metrics["lam"]) if settings.chooses_lam else settings,
+        metrics=metrics,
         group_names=data["groups"],
         class_names=data["classes"],
         positive_class=data["positive_class"],
@@ -114,17 +137,39 @@ def read_description(folder: Path) -> tuple[Settings, dict[str, Any]]:
             f"{path} has format {saved.get('format')}, and this release reads {FORMAT}"
         )
     try:
-        known = {field.name for field in fields(Settings)}
-        return Settings(**{k: v for k, v in saved["settings"].items() if k in known}), saved["data"]
-    except (KeyError, TypeError) as error:
-        raise ValueError(f"{path} is damaged: {error!r}") from error
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_text(encoding="utf-8")))
-    except (ValueError, TypeError) as error:
+        values = {field.name: saved["settings"][field.name] for field in fields(Settings)}
+        return Settings(**values), saved["data"].having(_DATA_KEYS)
+    except (AttributeError, TypeError) as error:
         raise ValueError(f"{path} is damaged: {error}") from error
+
+
+class _Saved(dict[str, Any]):
+    """An object of a JSON file. Whoever looks up a key that it lacks, the error names the file."""
+
+    path = Path()
+
+    def __missing__(self, key: str) -> Any:
+        raise ValueError(f"{self.path} is damaged: it has no {key!r}")
+
+    def having(self, keys: Iterable[str]) -> "_Saved":
+        for key in keys:
+            _ = self[key]
+        return self
+
+
+def _read_json(path: Path) -> _Saved:
+    def saved(content: dict[str, Any]) -> _Saved:
+        found = _Saved(content)
+        found.path = path
+        return found
+
+    try:
+        content = json.loads(path.read_text(encoding="utf-8"), object_hook=saved)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is damaged: {error}") from error
+    if not isinstance(content, _Saved):
+        raise ValueError(f"{path} is damaged: it holds no JSON object")
+    return content
 
 
 def default_folder(settings: Settings, resume: bool) -> Path:
@@ -140,20 +185,36 @@ def default_folder(settings: Settings, resume: bool) -> Path:
 
 @contextmanager
 def claim_folder(path: Path, settings: Settings, resume: bool) -> Iterator["RunFolder"]:
+    with _locked(path, RESUME_WAIT_SECONDS if resume else 0):
+        _check_usable(path, settings, resume)
+        yield RunFolder(path, settings)
+
+
+@contextmanager
+def claim_empty_folder(path: Path) -> Iterator[None]:
+    with _locked(path, 0):
+        if {each.name for each in path.iterdir()} - {LOCK}:
+            raise ValueError(f"{path} is not empty, and is never overwritten; name another folder")
+        yield
+
+
+@contextmanager
+def _locked(path: Path, wait_seconds: float) -> Iterator[None]:
     """Reserve `path` before any time is spent. The lock goes with the process, however it ends.
 
-    A folder made here is removed again if the run stops before it has written anything.
+    A folder made here is removed again if the work stops before it has written anything.
     """
+    if path.is_file():
+        raise ValueError(f"{path} is a file; name a new or empty folder")
     made_here = not path.exists()
     path.mkdir(parents=True, exist_ok=True)
     lock = FileLock(path / LOCK)
     try:
-        lock.acquire(timeout=RESUME_WAIT_SECONDS if resume else 0)
+        lock.acquire(timeout=wait_seconds)
     except Timeout:
         raise ValueError(f"another run is writing to {path}; name another folder") from None
     try:
-        _check_usable(path, settings, resume)
-        yield RunFolder(path, settings)
+        yield
     finally:
         lock.release()
         (path / LOCK).unlink(missing_ok=True)
@@ -184,9 +245,12 @@ class RunFolder:
         path = self.path / CHECKPOINT
         return Checkpoint.read(path) if path.exists() else None
 
-    def save_checkpoint(self, checkpoint: Checkpoint) -> None:
+    def save_settings(self) -> None:
         if not (self.path / SETTINGS).exists():
             _write_json(self.path / SETTINGS, self._description)
+
+    def save_checkpoint(self, checkpoint: Checkpoint) -> None:
+        self.save_settings()
         checkpoint.write(self.path / CHECKPOINT)
 
     def finish(

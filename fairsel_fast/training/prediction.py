@@ -1,10 +1,11 @@
-"""Applying a saved run to new rows."""
+"""Applying a saved run or remedy to new rows."""
 
 import logging
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from torch import Tensor
 from fairsel_fast.data.features import Encoding, cell_notes, read_columns
 from fairsel_fast.data.images import ImageSource
 from fairsel_fast.data.sources import LazyInputs, Progress, Resources, no_progress
-from fairsel_fast.data.splits import Split
+from fairsel_fast.data.splits import Names, Split
 from fairsel_fast.data.text import TextSource
 from fairsel_fast.data.text_encoder import TextEncoder
 from fairsel_fast.decisions.rule import ThresholdRule, name_decisions, tally_decisions
@@ -22,66 +23,112 @@ from fairsel_fast.decisions.runs import check_classes, doubts_about_run
 from fairsel_fast.metrics.decisions import DECISIONS
 from fairsel_fast.ops.class_confidence import class_confidence
 from fairsel_fast.tables.table import Table
-from fairsel_fast.tables.writer import check_new_file, write_with_columns
 from fairsel_fast.training.distributed import choose_device, default_device
 from fairsel_fast.training.engine import Engine
-from fairsel_fast.training.folder import SavedRun, read_run
+from fairsel_fast.training.frames import as_file, frame_like
 from fairsel_fast.training.loop import predict
+from fairsel_fast.training.model import Classifier
 
 log = logging.getLogger(__name__)
 IMAGE_COLUMN = "image"
 
 
-def predict_file(
-    run: Path | str,
-    file: Path | str,
-    out: Path | str,
-    *,
-    threshold: float | None = None,
-    rule: ThresholdRule | Path | str | None = None,
-    encoder: str | None = None,
-    device: str | None = None,
-    on_progress: Progress = no_progress,
-) -> dict[str, Any]:
-    """Copy the table `file` to the new table `out`, with the predictions of the folder `run`.
+class Scoring(NamedTuple):
+    """Where a run's pretrained model is, if it has moved; where to work; and whom to tell."""
 
-    A row is accepted when its confidence is at least `threshold`, which is in the units of
-    `coverage_curves`, or else as `rule` says: a rule on this run's logits or probabilities, or
-    the path of one. `encoder` says where the run's pretrained model is, if it has moved.
+    encoder: str | None = None
+    device: str | None = None
+    on_progress: Progress = no_progress
+    images: Path | None = None  # Where their paths start, if not at the table.
 
-    Returns the counts of `rows` and of those `accepted`, and the `coverage`; with a rule, also
-    the counts of those `flagged`, `cleared` and `deferred`.
-    """
-    out = Path(out)
-    if threshold is not None and not threshold >= 0:
-        raise ValueError(f"threshold must be at least 0, not {threshold}")
-    if threshold is not None and rule is not None:
-        raise ValueError("give a threshold or a rule, not both")
-    check_new_file(out)
-    saved = read_run(run)
-    if rule is not None:
-        rule = rule if isinstance(rule, ThresholdRule) else ThresholdRule.load(rule)
-        _check_fit(rule, saved)
-    for kind in ("text", "image"):
-        if encoder is not None and kind in saved.preprocessing:
-            saved.preprocessing[kind]["encoder"] = encoder
-    model = saved.model()
-    table = open_table(Path(file), saved.preprocessing)
 
-    resources = Resources(choose_device(device or default_device()), 0, on_progress)
+class Predictor(ABC):
+    """What a saved run and a remedy share."""
+
+    class_names: Names
+    positive_class: int
+
+    @property
+    @abstractmethod
+    def columns(self) -> list[str]:
+        """Those that new rows must have."""
+
+    @property
+    def gives_probabilities(self) -> bool:
+        return True
+
+    @abstractmethod
+    def scored(self, path: Path, how: Scoring) -> tuple[Table, Tensor]:
+        """The whole table, and each row's logits."""
+
+    def predict(
+        self,
+        table: Any,
+        *,
+        threshold: float | None = None,
+        rule: ThresholdRule | Path | str | None = None,
+        encoder: str | None = None,
+        device: str | None = None,
+    ) -> Any:
+        """The columns that `fairsel predict` would add, for a pandas or polars data frame.
+
+        They come in a frame of the same library, or in a dict for a dict or a path. The options
+        are those of :func:`predict_file`. Images are found from the working folder.
+        """
+        with as_file(table, self.columns) as path:
+            how = Scoring(encoder, device, images=None if isinstance(table, Path | str) else Path())
+            opened, columns, _ = self.decide(path, threshold, rule, how)
+            opened.close()
+        names = {str(name): name for name in self.class_names}
+        columns["prediction"] = [names[text] for text in columns["prediction"].tolist()]
+        return frame_like(table, columns)
+
+    def decide(
+        self,
+        path: Path,
+        threshold: float | None,
+        rule: ThresholdRule | Path | str | None,
+        how: Scoring,
+    ) -> tuple[Table, dict[str, Any], dict[str, Any]]:
+        """The table, the columns to add to it, and the counts that `predict_file` returns."""
+        if threshold is not None and not threshold >= 0:
+            raise ValueError(f"threshold must be at least 0, not {threshold}")
+        if threshold is not None and rule is not None:
+            raise ValueError("give a threshold or a rule, not both")
+        if rule is not None:
+            rule = rule if isinstance(rule, ThresholdRule) else ThresholdRule.load(rule)
+            _check_fit(rule, self)
+        table, logits = self.scored(path, how)
+        return table, *_decided(self, table, logits.cpu().double(), threshold, rule)
+
+
+def network_logits(
+    model: Classifier, path: Path, preprocessing: Mapping[str, Any], batch_size: int, how: Scoring
+) -> tuple[Table, Tensor]:
+    table = open_table(path, preprocessing)
+    resources = Resources(choose_device(how.device or default_device()), 0, how.on_progress)
     # New rows are seldom seen twice, so their vectors are not kept.
     with TemporaryDirectory() as cache:
-        inputs, notes = encode_rows(table, saved.preprocessing, Path(cache))
+        inputs, notes = encode_rows(table, preprocessing, Path(cache), how.images)
+        if isinstance(inputs, Tensor) and inputs.shape[1] != preprocessing["width"]:
+            raise ValueError("the run's settings are damaged: its inputs do not fit its network")
         for note in notes:
             log.info(note)
         if isinstance(inputs, LazyInputs):
             inputs.source.prepare(inputs.rows, resources)
         unlabelled = torch.zeros(len(inputs), dtype=torch.int64)
         rows = Split(inputs, unlabelled, unlabelled).to(resources.device)
-        engine = Engine(model.to(resources.device), progress=on_progress)
-        logits = predict(model, rows, saved.settings.batch_size, engine)
+        engine = Engine(model.to(resources.device), progress=how.on_progress)
+        return table, predict(model, rows, batch_size, engine)
 
-    logits = logits.cpu().double()
+
+def _decided(
+    saved: Predictor,
+    table: Table,
+    logits: Tensor,
+    threshold: float | None,
+    rule: ThresholdRule | None,
+) -> tuple[dict[str, Any], dict[str, Any]]:
     probs = logits.sigmoid() if logits.dim() == 1 else logits.softmax(1)
     columns = _columns(saved, table, logits, probs)
     accepted, counts = columns["confidence"] >= (threshold or 0), {}
@@ -96,12 +143,12 @@ def predict_file(
         accepted = decisions != DECISIONS.index("deferred")
     if rule is not None or threshold is not None:
         columns["accepted"] = accepted
-    write_with_columns(table, out, columns)
     count = int(accepted.sum())
-    return {"rows": len(accepted), "accepted": count, "coverage": count / len(accepted), **counts}
+    totals = {"rows": len(accepted), "accepted": count, "coverage": count / len(accepted)}
+    return columns, totals | counts
 
 
-def _check_fit(rule: ThresholdRule, saved: SavedRun) -> None:
+def _check_fit(rule: ThresholdRule, saved: Predictor) -> None:
     if not rule.scale.kind.has_odds:
         raise ValueError(
             f"the rule is in units of {rule.kind}, and a run gives logits and probabilities; "
@@ -116,13 +163,14 @@ def _check_fit(rule: ThresholdRule, saved: SavedRun) -> None:
         log.info("The rule flags %r, though the run's positive class is %r.", flagged, own)
 
 
-def _columns(saved: SavedRun, table: Table, logits: Tensor, probs: Tensor) -> dict[str, Any]:
+def _columns(saved: Predictor, table: Table, logits: Tensor, probs: Tensor) -> dict[str, Any]:
     if not (finite := logits.reshape(len(logits), -1).isfinite().all(1)).all():
         row = int(finite.byte().argmin())
         raise ValueError(f"{table.path}, row {row + 1}: its numbers are too large to score")
     if logits.dim() == 1:
         confidence, predicted = logits.abs() / 2, (logits > 0).long()
         scores = {"probability": probs, "logit": logits}
+        scores = scores if saved.gives_probabilities else {"logit": logits}
     else:
         confidence, predicted = class_confidence(logits)
         scores = {
@@ -133,22 +181,26 @@ def _columns(saved: SavedRun, table: Table, logits: Tensor, probs: Tensor) -> di
     return {"prediction": _named(saved, predicted), "confidence": confidence, **scores}
 
 
-def _named(saved: SavedRun, predicted: Tensor) -> NDArray[np.object_]:
+def _named(saved: Predictor, predicted: Tensor) -> NDArray[np.object_]:
     return np.asarray(np.array(list(map(str, saved.class_names)), object)[predicted.numpy()])
+
+
+def needed_columns(preprocessing: Mapping[str, Any]) -> list[str]:
+    if "image" in preprocessing:
+        return [IMAGE_COLUMN]
+    texts = preprocessing["text"]["columns"] if "text" in preprocessing else []
+    return [*preprocessing["numbers"], *preprocessing["categories"], *texts]
 
 
 def open_table(path: Path, preprocessing: Mapping[str, Any]) -> Table:
     """The whole file, which must have every column that the run reads."""
-    if "image" in preprocessing:
-        return Table(path, [IMAGE_COLUMN], every_column=True)
-    texts = preprocessing["text"]["columns"] if "text" in preprocessing else []
-    needed = [*preprocessing["numbers"], *preprocessing["categories"], *texts]
     # A row with every input missing is predicted too, or later ones would move up a place.
-    return Table(path, needed, every_column=True, keep_empty=True)
+    keep_empty = "image" not in preprocessing
+    return Table(path, needed_columns(preprocessing), every_column=True, keep_empty=keep_empty)
 
 
 def encode_rows(
-    table: Table, preprocessing: Mapping[str, Any], cache: Path
+    table: Table, preprocessing: Mapping[str, Any], cache: Path, images: Path | None = None
 ) -> tuple[Tensor | LazyInputs, list[str]]:
     """Every row's inputs, prepared as in training, and notes on the cells that were filled in."""
     rows = torch.arange(len(table))
@@ -156,7 +208,7 @@ def encode_rows(
         names = table.texts(IMAGE_COLUMN)
         if "" in names:
             raise table.cell_error(IMAGE_COLUMN, names.index(""), "the path of an image")
-        files = ImageSource(table.path.parent, names, image["size"], image["crop"])
+        files = ImageSource(images or table.path.parent, names, image["size"], image["crop"])
         return LazyInputs(files, rows), []
 
     encoding = Encoding.described(preprocessing)

@@ -26,9 +26,10 @@ from fairsel_fast.data.extras import encoder_name
 from fairsel_fast.data.splits import Splits
 from fairsel_fast.tables.formats import is_table
 from fairsel_fast.training.distributed import default_device
+from fairsel_fast.training.frontier import MAX_COST, Goal
 from fairsel_fast.training.methods import METHODS
 from fairsel_fast.training.model import Classifier, fine_tuned, perceptron
-from fairsel_fast.training.settings import CUSTOM, TABLE, Settings
+from fairsel_fast.training.settings import AUTO, CUSTOM, TABLE, Settings
 
 T = TypeVar("T")
 MAX_DEFAULT_WORKERS = 8
@@ -98,6 +99,7 @@ def make_settings(dataset: str | Path, method: str = "sufficiency", **changes: A
     """The defaults of a data set and a method, with `changes` to settings or to their options.
 
     `dataset` is a recipe's name, the path of a table, or "custom" for data made in Python.
+    `lam="auto"` has `train` choose λ, for at most `max_cost` of accuracy area.
     """
     name = str(dataset)
     # A sweep over a NumPy array gives scalars that JSON cannot save.
@@ -113,7 +115,8 @@ def make_settings(dataset: str | Path, method: str = "sufficiency", **changes: A
         name, changes["data"] = TABLE, name
     recipe, method_type = (RECIPES | _UNLISTED)[name], _choose("method", method, METHODS)
     changes = recipe.method_options.get(method, {}) | changes
-    method_options = method_type.settle_options(_take(changes, method_type.defaults))
+    search = _take_search(changes) if "lam" in method_type.defaults else {}
+    method_options = method_type.settle_options(_take(changes, method_type.defaults)) | search
     data_options = _take(changes, recipe.options)
     if "encoder" in data_options:
         data_options["encoder"] = encoder_name(data_options["encoder"])
@@ -151,6 +154,18 @@ def _take(changes: dict[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any
             value = [value] if isinstance(value, str) else list(value)
         options[name] = str(value) if isinstance(value, Path) else value
     return options
+
+
+def _take_search(changes: dict[str, Any]) -> dict[str, Any]:
+    """Remove `lam` from `changes` if it is to be chosen, and return the options of that search."""
+    if not (isinstance(lam := changes.get("lam"), str) and lam == AUTO):
+        if "max_cost" in changes:
+            raise ValueError(f"max_cost is for lam {AUTO}; a λ that is given costs what it does")
+        return {}
+    if not changes.get("validation", True):
+        raise ValueError(f"lam {AUTO} chooses on the validation rows, and there are none")
+    goal = Goal(changes.pop("max_cost", MAX_COST))
+    return {"lam": changes.pop("lam"), "max_cost": goal.max_cost}
 
 
 def _fastest_precision(device: str) -> str:

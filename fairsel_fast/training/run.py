@@ -1,10 +1,11 @@
 """From settings to a trained, measured and saved model."""
 
+import copy
 import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,20 +19,25 @@ from fairsel_fast.training.checkpoint import Checkpoint
 from fairsel_fast.training.distributed import Processes, choose_device, is_main_process
 from fairsel_fast.training.engine import Engine
 from fairsel_fast.training.evaluation import HEADLINES, Evaluation, evaluate, reweighted
-from fairsel_fast.training.folder import claim_folder
+from fairsel_fast.training.folder import CANDIDATES, RunFolder, claim_folder
+from fairsel_fast.training.frontier import Frontier
 from fairsel_fast.training.loop import fit, predict, seed_stage
 from fairsel_fast.training.methods import METHODS
 from fairsel_fast.training.methods.base import Epoch, Method
 from fairsel_fast.training.model import Classifier, feature_width
 from fairsel_fast.training.recipes import load_data, recipe_of
-from fairsel_fast.training.settings import CUSTOM, Settings
+from fairsel_fast.training.search import search, settled
+from fairsel_fast.training.settings import AUTO, CUSTOM, Settings
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Run:
-    """A finished run. `method.model` maps inputs to logits."""
+    """A finished run. `method.model` maps inputs to logits.
+
+    After `lam="auto"` it is the chosen run, and `search` has every candidate's validation figures.
+    """
 
     settings: Settings
     data: Splits
@@ -41,9 +47,14 @@ class Run:
     test: Evaluation
     train_seconds: float
     warnings: list[str]
+    search: Frontier | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The results as strict JSON values, with those of the test split at the top level."""
+        searched: dict[str, Any] = {}
+        if self.search is not None:
+            searched = {"method": self.settings.method, "search": self.search.to_dict()}
+            searched["lam"] = self.settings.method_options.get("lam")
         return {
             **self.test.to_dict(),
             "reweighted": reweighted(self.test, self.data) if self.data.reweight else None,
@@ -52,6 +63,7 @@ class Run:
             "history": self.history,
             "notes": self.data.notes,
             "warnings": self.warnings,
+            **searched,
         }
 
 
@@ -90,20 +102,58 @@ def train(
         if out is not None and is_main_process():
             folder = stack.enter_context(claim_folder(Path(out), settings, resume))
         data = _ready(settings, data, Resources(device, settings.workers, on_progress))
-        trainer = _Trainer(settings, data, featurizer, device, processes, on_progress)
-        if checkpoint := processes.broadcast(folder.begin(data) if folder else None):
-            trainer.restore(checkpoint)
-        for epoch in trainer.epochs():
-            if folder:
-                folder.save_checkpoint(trainer.checkpoint())
-            if on_epoch is not None:
-                on_epoch(epoch)
-            if isinstance(data.train.inputs, torch.Tensor):  # Other passes report their own rows.
-                on_progress("Training", epoch["epoch"], settings.epochs)
-        run = trainer.result()
+        if settings.chooses_lam:
+            callbacks = {"on_epoch": on_epoch, "on_progress": on_progress}
+            run = _chosen_run(settings, data, featurizer, folder, processes, callbacks)
+        else:
+            trainer = _Trainer(settings, data, featurizer, device, processes, on_progress)
+            if checkpoint := processes.broadcast(folder.begin(data) if folder else None):
+                trainer.restore(checkpoint)
+            for epoch in trainer.epochs():
+                if folder:
+                    folder.save_checkpoint(trainer.checkpoint())
+                if on_epoch is not None:
+                    on_epoch(epoch)
+                if isinstance(data.train.inputs, torch.Tensor):  # Other passes report their rows.
+                    on_progress("Training", epoch["epoch"], settings.epochs)
+            run = trainer.result()
         if folder:
             folder.finish(run.method, run.test, data.group_names, run.to_dict())
     return run
+
+
+def _chosen_run(
+    settings: Settings,
+    data: Splits,
+    featurizer: nn.Module | None,
+    folder: RunFolder | None,
+    processes: Processes,
+    callbacks: dict[str, Any],
+) -> Run:
+    """Each candidate is a run of its own, within the folder, so a search resumes as they do."""
+    if data.validation is None:
+        raise ValueError(f"lam {AUTO} chooses on the validation rows, and there are none")
+    if folder:
+        folder.begin(data)
+        folder.save_settings()
+    runs: dict[float | None, tuple[Run, nn.Module | None]] = {}
+
+    def validate(lam: float | None) -> Evaluation:
+        own, copied = settled(settings, lam), copy.deepcopy(featurizer)
+        name = own.method if lam is None else f"{own.method}-lam{lam:g}"
+        out = folder.path / CANDIDATES / name if folder else None
+        run = train(own, data=data, featurizer=copied, out=out, resume=bool(out), **callbacks)
+        assert run.validation is not None
+        runs[lam] = run, copied
+        return run.validation
+
+    frontier = search(settings, data, validate, processes)
+    assert frontier.chosen is not None
+    run, trained = runs[frontier[frontier.chosen].lam]
+    if featurizer is not None and trained is not None:
+        featurizer.load_state_dict(trained.state_dict())
+    seconds = sum(each.train_seconds for each, _ in runs.values())
+    return replace(run, search=frontier, train_seconds=seconds)
 
 
 def _ready(settings: Settings, data: Splits | None, resources: Resources) -> Splits:

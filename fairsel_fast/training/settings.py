@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 PRECISIONS = ("float32", "bfloat16", "float16")
+AUTO = "auto"  # For `lam`: choose it on the validation rows.
 TABLE, CUSTOM = "table", "custom"
 _WILDCARDS = re.compile(r"[-_.]*[*?]+")
 
@@ -45,6 +46,10 @@ class Settings:
             raise ValueError(
                 f"precision must be one of {', '.join(PRECISIONS)}, not {self.precision!r}"
             )
+
+    @property
+    def chooses_lam(self) -> bool:
+        return self.method_options.get("lam") == AUTO
 
     @property
     def name(self) -> str:

@@ -17,15 +17,15 @@ QUICK = {"epochs": 3, "limit": 600}
 # Dies with the second checkpoint written but not yet in place. Being a new process, it can also
 # tell that training imports no table library.
 KILLED = """
-import os, pathlib, signal, sys
+import os, signal, sys
 from fairsel_fast.cli import main
-replace = pathlib.Path.replace
-def die(self, target):
-    if target.name == "checkpoint.safetensors" and target.exists():
+replace = os.replace
+def die(source, target):
+    if os.path.basename(target) == "checkpoint.safetensors" and os.path.exists(target):
         assert not {"duckdb", "polars", "pandas"} & set(sys.modules)
         os.kill(os.getpid(), signal.SIGKILL)
-    replace(self, target)
-pathlib.Path.replace = die
+    replace(source, target)
+os.replace = die
 main()
 """
 

@@ -164,7 +164,7 @@ def test_calibration_closes_the_gap_on_adult(tmp_path):
 
 def test_frozen_backbones_are_not_compared_with_fine_tuned_ones():
     assert usual_methods("celeba") == ["erm", "dro", "sufficiency", "parity", "eiil"]
-    assert len(usual_methods("civilcomments")) == 6
+    assert len(usual_methods("civilcomments")) == 7
 
 
 def test_rows_that_do_not_compare_are_refused(settings):

@@ -12,10 +12,10 @@ from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 
 from fairsel_fast.common.wording import shortened
-from fairsel_fast.training.comparison.results import Comparison, Row, row_name
+from fairsel_fast.training import frontier_plot
+from fairsel_fast.training.comparison.results import Comparison, Row
 
-# Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+COLOURS = (*frontier_plot.COLOURS, "#000000")
 GREY = "#b0b0b0"
 FAINT: dict[str, Any] = {"color": GREY, "linewidth": 0.5, "zorder": 1}
 HOLLOW: dict[str, Any] = {"markersize": 10, "fillstyle": "none", "linestyle": "none"}
@@ -95,11 +95,8 @@ def sweeps(comparison: Comparison) -> dict[str, list[Row]]:
     """Rows that differ only in λ, in its order, under the name that they share."""
     found: dict[str, list[Row]] = {}
     for row in comparison.rows:
-        shared = {name: value for name, value in row.shown.items() if name != "lam"}
-        found.setdefault(row_name(row.kind, shared), []).append(row)
-    return {
-        name: sorted(rows, key=lambda row: row.shown.get("lam", 0)) for name, rows in found.items()
-    }
+        found.setdefault(row.family, []).append(row)
+    return {name: sorted(rows, key=lambda row: row.lam or 0) for name, rows in found.items()}
 
 
 def row_styles(comparison: Comparison) -> dict[str, dict[str, Any]]:

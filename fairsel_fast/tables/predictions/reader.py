@@ -93,7 +93,7 @@ class Predictions:
         self._given_classes, self._named_scores = classes or Classes(), scores
         self._unknown, self._identity_cut, self._by_label = unknown_groups, identity_cut, by_label
         self._weight, self._cluster, self._drop_missing = weight, cluster, drop_missing
-        self._where = parse_where(where)
+        self._where, self._given_bins = parse_where(where), list(bins)
 
         # Ids that serve as clusters are the first file's, though both files have them.
         self._by_id = cluster is not None and id is not None and name_key(cluster) == name_key(id)
@@ -262,6 +262,28 @@ class Predictions:
     def score_columns(self) -> dict[str, list[str]]:
         """The columns behind each keyword of the scores, with patterns spelled out."""
         return {keyword: list(names) for keyword, names in self._task.scores.items()}
+
+    @property
+    def table(self) -> Table:
+        """The file of scores, with these rows."""
+        return self._table
+
+    @property
+    def roles(self) -> dict[str, str]:
+        """What each column in use is, with the scores first."""
+        named: dict[str, Sequence[str | None]] = {
+            "the score": [name for names in self._task.scores.values() for name in names],
+            "the label": [self.label],
+            "the group": [*self._shared_groups, *(x for each in self._identities for x in each)],
+            "about the rows": [self._weight, self._cluster, self._id, *self._where],
+        }
+        return {name: role for role, names in named.items() for name in names if name}
+
+    @property
+    def grouping(self) -> dict[str, Any]:
+        """The keywords that read other rows' groups as these were."""
+        unknown = list(self._unknown)
+        return {"group": self._shared_groups, "unknown_groups": unknown, "bins": self._given_bins}
 
     def has_column(self, name: str) -> bool:
         return all(map(self._table.has, self._table.header.matching([name])))

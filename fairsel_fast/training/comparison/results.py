@@ -3,17 +3,31 @@
 import math
 import statistics
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from fairsel_fast.data.splits import Names
 from fairsel_fast.metrics import ScoreGaps, score_gaps
+from fairsel_fast.metrics.result import json_value
 from fairsel_fast.tables.names import UNKNOWN
+from fairsel_fast.training.evaluation import Predicted
+from fairsel_fast.training.frontier import (
+    Candidate,
+    Frontier,
+    Goal,
+    Interval,
+    Yardstick,
+    named_groups,
+)
+from fairsel_fast.training.settings import AUTO
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 # Raised only when a key of `Comparison.to_dict` changes its meaning.
 FORMAT = 1
@@ -62,9 +76,13 @@ class Trial:
     seed: int
     folder: Path
     metrics: dict[str, Any]
-    predictions: Callable[[], tuple[Tensor, Tensor, Tensor]]
+    predictions: Callable[[], Predicted]
     reused: bool = False
     calibrator: Path | None = None
+    validation: Predicted | None = None
+
+    def predicted(self, split: str) -> Predicted | None:
+        return self.predictions() if split == "test" else self.validation
 
     def measured(self, split: str) -> dict[str, Any]:
         """The metrics of "test", "validation" or "reweighted"; empty if they were not taken."""
@@ -76,6 +94,8 @@ class Trial:
         if self.calibrator:
             own["calibrator"] = str(self.calibrator)
             own["pooled_groups"] = self.metrics["pooled_groups"]
+        if "search" in self.metrics:
+            own["chosen"] = self.metrics["search"]["chosen"]
         return own | {key: self.metrics[key] for key in keys}
 
 
@@ -98,6 +118,17 @@ class Row:
     @property
     def name(self) -> str:
         return row_name(self.kind, self.shown)
+
+    @property
+    def lam(self) -> float | None:
+        """Where it was given as a number."""
+        return None if (lam := self.shown.get("lam")) == AUTO else lam
+
+    @property
+    def family(self) -> str:
+        """The name of the rows that differ from this one in the number λ alone."""
+        shown = {k: x for k, x in self.shown.items() if k != "lam" or self.lam is None}
+        return row_name(self.kind, shown)
 
     def spread(self, figure: str, split: str = "test") -> Spread:
         return Spread([trial.measured(split).get(figure) for trial in self.trials])
@@ -168,9 +199,9 @@ class RowGaps:
             for name, values in figures.items()
         }
 
-    def by_seed(self, field: str) -> Tensor:
+    def by_seed(self, name: str) -> Tensor:
         """A field of `ScoreGaps`, stacked. Every seed has the same test rows, and so groups."""
-        return torch.stack([getattr(each, field) for each in self.binned])
+        return torch.stack([getattr(each, name) for each in self.binned])
 
     def to_dict(self, num_groups: int) -> dict[str, Any]:
         means = self.by_seed("group_sufficiency").mean(0).tolist()
@@ -188,6 +219,7 @@ class Comparison:
     positive_class: int
     rows: list[Row]
     notes: list[str]
+    goal: Goal = field(default_factory=Goal)
 
     @property
     def seeds(self) -> list[int]:
@@ -203,14 +235,70 @@ class Comparison:
         """One for each row, from the saved predictions."""
         return [RowGaps.of(row, self.positive_class) for row in self.rows]
 
+    @cached_property
+    def frontiers(self) -> dict[str, Frontier]:
+        """By split: steady gaps with intervals, each group's rates, and any choice."""
+        found: dict[str, Frontier] = {}
+        for split, (yardstick, candidates) in self._yardsticks.items():
+            points = {each.name: yardstick.point(each) for each in candidates[1:]}
+            points[candidates[0].name] = yardstick.first
+            frontier = yardstick.frontier([])
+            found[split] = replace(frontier, points=[points[row.name] for row in self.rows])
+        if "validation" not in found:  # Nothing is chosen on test rows, or marked down.
+            unmarked = [replace(point, objection=None) for point in found["test"].points]
+            return {"test": replace(found["test"], points=unmarked)}
+        validation = found["validation"].with_choice()
+        return {"validation": validation, "test": found["test"].with_choice(validation)}
+
+    @cached_property
+    def intervals(self) -> dict[str, dict[str, Interval]]:
+        """By row: 95% intervals, for the sampling of the test rows, of its mean areas."""
+        yardstick, candidates = self._yardsticks["test"]
+        return {x.name: yardstick.measure(x, self.goal.min_count).intervals for x in candidates}
+
+    @cached_property
+    def _yardsticks(self) -> dict[str, tuple[Yardstick, list[Candidate]]]:
+        """The candidates start with plain ERM, if there is such a row."""
+        rows, found = sorted(self.rows, key=lambda row: row.kind != "erm"), {}
+        for split in ("validation", "test"):
+            if (first := rows[0].trials[0].predicted(split)) is None:
+                continue
+            candidates = []
+            for row in rows:
+                logits = [each[2] for trial in row.trials if (each := trial.predicted(split))]
+                facts = row.family, row.lam, row.calibration is not None
+                candidates.append(Candidate(row.name, logits, *facts))
+            yardstick = Yardstick(
+                first[0],
+                named_groups(first[1], self.group_names),
+                candidates[0],
+                self.goal,
+                is_plain=rows[0].kind == "erm",
+                positive_class=self.positive_class,
+            )
+            found[split] = yardstick, candidates
+        return found
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the frontier of the test split."""
+        return self.frontiers["test"].plot(ax)
+
     def to_dict(self) -> dict[str, Any]:
-        gaps = (each.to_dict(len(self.group_names)) for each in self.gaps)
+        results = [
+            row.to_dict()
+            | gaps.to_dict(len(self.group_names))
+            | {"intervals": json_value(self.intervals[row.name])}
+            for row, gaps in zip(self.rows, self.gaps, strict=True)
+        ]
         return {
             "format": FORMAT,
             "dataset": self.dataset,
             "groups": self.group_names,
             "seeds": self.seeds,
-            "results": [row.to_dict() | own for row, own in zip(self.rows, gaps, strict=True)],
+            "min_count": self.goal.min_count,
+            "chosen": self.frontiers["test"].chosen,
+            "results": results,
+            "frontiers": {split: each.to_dict() for split, each in self.frontiers.items()},
             "notes": self.notes,
         }
 

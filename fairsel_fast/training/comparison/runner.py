@@ -7,11 +7,16 @@ from itertools import count, product
 from pathlib import Path
 from typing import Any
 
-from fairsel_fast.data.sources import Progress, no_progress
+from fairsel_fast.data.sources import Progress, Resources, no_progress
+from fairsel_fast.data.splits import Splits
 from fairsel_fast.training.comparison.calibrated import Calibrated
 from fairsel_fast.training.comparison.results import Comparison, Published, Row, Trial, value_text
 from fairsel_fast.training.distributed import Processes, choose_device, is_main_process
-from fairsel_fast.training.folder import is_finished, read_description, read_run
+from fairsel_fast.training.engine import Engine
+from fairsel_fast.training.evaluation import Evaluation, evaluate, measured
+from fairsel_fast.training.folder import SavedRun, is_finished, read_description, read_run
+from fairsel_fast.training.frontier import COVERAGE, MAX_COST, Goal
+from fairsel_fast.training.loop import predict
 from fairsel_fast.training.methods import METHODS
 from fairsel_fast.training.methods.snn import SNN
 from fairsel_fast.training.model import fine_tuned
@@ -47,6 +52,9 @@ def compare(
     *,
     out: Path | str,
     seeds: int = 3,
+    max_cost: float = MAX_COST,
+    min_count: int = 1,
+    coverage: float = COVERAGE,
     on_progress: Progress = no_progress,
 ) -> Comparison:
     """Train each of `rows` with the seeds 0 to `seeds - 1`, each run in a folder under `out`.
@@ -54,8 +62,11 @@ def compare(
     A run already there with the same settings and data is reused, or resumed if it is unfinished.
     A `Calibrated` row shares its runs with the plain one. Under torchrun every process makes this
     call, and gets the same result.
+
+    A precision counts once it rests on `min_count` flags. Beside plain ERM, a row is chosen on the
+    validation rows for at most `max_cost` of accuracy area. Groups' rates are taken at `coverage`.
     """
-    results = _empty_rows(rows)
+    goal, results = Goal(max_cost, min_count, coverage), _empty_rows(rows)
     _check(rows, results, seeds)
     first = _trained(rows[0])
     processes = Processes.join(choose_device(first.device))
@@ -75,21 +86,44 @@ def compare(
         place = existing.place(settings, result.shown) if existing else (Path(), False)
         folder, reused = processes.broadcast(place)
         log.info("Run %d/%d: %s%s", number, seeds * len(rows), title, " (reused)" if reused else "")
-        trial = None
+        trial, held = None, None
         try:
             if not reused:
-                train(settings, data=data, out=folder, resume=True, on_progress=on_progress)
+                run = train(settings, data=data, out=folder, resume=True, on_progress=on_progress)
+                held = run.validation
             if existing:
                 saved = read_run(folder)
+                held = held or _validation(saved, settings, data, on_progress)
                 trial = Trial(seed, folder, saved.metrics, saved.predictions, reused)
-                if isinstance(row, Calibrated):
-                    trial = row.trial(trial, data, on_progress)
+                trial = replace(trial, validation=None if held is None else held.predicted)
+                trial = row.trial(trial, data) if isinstance(row, Calibrated) else trial
+                trial = trial if min_count == 1 else _measured_again(trial, data, min_count)
         except ValueError as error:
             raise ValueError(f"{title}: {error}") from error
         trial = processes.broadcast(trial)
         assert trial is not None
         result.trials.append(trial)
-    return Comparison(first.name, data.group_names, data.positive_class, results, data.notes)
+    return Comparison(first.name, data.group_names, data.positive_class, results, data.notes, goal)
+
+
+def _validation(
+    run: SavedRun, settings: Settings, data: Splits, progress: Progress
+) -> Evaluation | None:
+    """A run's folder keeps no validation logits, so its weights make them again."""
+    if data.validation is None:
+        return None
+    device = choose_device(settings.device)
+    data.prepare(Resources(device, settings.workers, progress))
+    model, rows = run.model().to(device), data.validation.to(device)
+    logits = predict(model, rows, settings.batch_size, Engine(model, progress=progress))
+    return evaluate(logits, data.validation, data)
+
+
+def _measured_again(trial: Trial, data: Splits, min_count: int) -> Trial:
+    metrics = trial.metrics | measured(trial.predictions(), data, min_count).to_dict()
+    if trial.validation is not None:
+        metrics["validation"] = measured(trial.validation, data, min_count).to_dict()
+    return replace(trial, metrics=metrics)
 
 
 def _trained(row: Settings | Calibrated) -> Settings:
@@ -130,7 +164,7 @@ def _distinguishing(row: Settings, rows: Sequence[Settings]) -> dict[str, Any]:
     return {
         name: value
         for name, value in row.method_options.items()
-        if name == "lam" or value != usual[name]
+        if name == "lam" or value != usual.get(name, MAX_COST)
     } | {
         name: getattr(row, name)
         for name in MAY_DIFFER

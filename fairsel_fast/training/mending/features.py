@@ -1,0 +1,106 @@
+"""A table's features as a correction reads them: a few numbers, and codes to look up."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fairsel_fast.data.features import ColumnArrays, Encoding
+
+Prose = Mapping[str, Sequence[str]]
+NOTHING = 0  # The code of a missing number, an unseen category, or the room after a text's words.
+MOST_BANDS, BAND_ROWS = 255, 100
+MOST_WORDS, WORD_ROWS, WORDS_A_CELL = 2000, 10, 40
+MOST_DEVIATIONS = 5.0
+
+
+class Encoded(NamedTuple):
+    numbers: Tensor  # [rows, width] of float32
+    codes: Tensor  # [rows, 1 or more] of int32
+
+    def take(self, rows: Tensor | slice) -> "Encoded":
+        return Encoded(self.numbers[rows], self.codes[rows])
+
+
+@dataclass(frozen=True)
+class Features:
+    """Whole numbers are also cut into bands, as a tree would, since they are often codes."""
+
+    encoding: Encoding
+    edges: dict[str, list[float]]
+    words: dict[str, list[str]]
+
+    @classmethod
+    def fit(cls, columns: ColumnArrays, prose: Prose) -> "Features":
+        encoding, edges = Encoding.fit(columns), {}
+        for name in encoding.numbers:
+            known = columns[name][~np.isnan(columns[name])]
+            if (known == known.round()).all():
+                bands = min(max(len(known) // BAND_ROWS, 2), MOST_BANDS)
+                found = np.quantile(known, np.arange(1, bands) / bands, method="lower")
+                edges[name] = np.unique(found).tolist()
+        return cls(encoding, edges, {name: _vocabulary(cells) for name, cells in prose.items()})
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> "Features":
+        return cls(Encoding.described(saved["encoding"]), saved["edges"], saved["words"])
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self.encoding.numbers, *self.encoding.categories, *self.words]
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        """How many numbers a row has, and how many codes there are."""
+        named = *self.encoding.categories.values(), *self.words.values()
+        codes = 1 + sum(len(edges) + 1 for edges in self.edges.values()) + sum(map(len, named))
+        return len(self.encoding.numbers) + len(self.encoding.missing), codes
+
+    def apply(self, columns: ColumnArrays, prose: Prose, rows: int) -> Encoded:
+        numbers = torch.empty(rows, 0)
+        if self.encoding.numbers:
+            numbers = replace(self.encoding, categories={}).apply(columns)
+        codes: list[NDArray[Any]] = [] if self.sizes[1] > 1 else [np.full(rows, NOTHING)]
+        first = NOTHING + 1
+        for name, edges in self.edges.items():
+            bands = first + np.searchsorted(edges, columns[name])
+            codes.append(np.where(np.isnan(columns[name]), NOTHING, bands))
+            first += len(edges) + 1
+        for name, seen in self.encoding.categories.items():
+            code_of = {value: code for code, value in enumerate(seen, first)}
+            codes.append(np.array([code_of.get(x, NOTHING) for x in columns[name].tolist()]))
+            first += len(seen)
+        for name, words in self.words.items():
+            codes.append(_word_codes(prose[name], {x: code for code, x in enumerate(words, first)}))
+            first += len(words)
+        stacked = torch.from_numpy(np.column_stack(codes).astype(np.int32))
+        return Encoded(numbers.clamp(-MOST_DEVIATIONS, MOST_DEVIATIONS), stacked)
+
+
+def _words(cell: str) -> set[str]:
+    return set(re.findall(r"\w+", cell.casefold()))
+
+
+def _vocabulary(cells: Iterable[str]) -> list[str]:
+    """The commonest words, the commonest first."""
+    counts = Counter(word for cell in cells for word in _words(cell))
+    ranked = sorted(counts, key=lambda word: (-counts[word], word))[:MOST_WORDS]
+    return [word for word in ranked if counts[word] >= WORD_ROWS]
+
+
+def _word_codes(cells: Sequence[str], code_of: Mapping[str, int]) -> NDArray[np.int32]:
+    """A long text keeps its rarer words, which say more."""
+    codes = np.full((len(cells), WORDS_A_CELL), NOTHING, np.int32)
+    for row, cell in zip(codes, cells, strict=True):
+        found = sorted(code_of[word] for word in _words(cell) if word in code_of)[-WORDS_A_CELL:]
+        row[: len(found)] = found
+    return codes

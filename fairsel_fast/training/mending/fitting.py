@@ -1,0 +1,278 @@
+"""Trying remedies on a finished model, choosing one, and testing it on rows that it never saw."""
+
+import json
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fairsel_fast.common.atomic import atomic, write_text
+from fairsel_fast.data.sources import Progress, no_progress
+from fairsel_fast.inputs.scores import KINDS
+from fairsel_fast.ops.checks import whole_number
+from fairsel_fast.tables.predictions import Classes, Predictions
+from fairsel_fast.training.folder import claim_empty_folder
+from fairsel_fast.training.frames import as_file
+from fairsel_fast.training.frontier import COVERAGE, MAX_COST, Candidate, Frontier, Goal, Yardstick
+from fairsel_fast.training.frontier_plot import SIZE
+from fairsel_fast.training.mending.correction import Correction, Lessons
+from fairsel_fast.training.mending.features import Encoded, Features
+from fairsel_fast.training.mending.remedy import OwnScore, Remedy
+from fairsel_fast.training.mending.rows import FOLDS, TEST, Truth, read_features
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+log = logging.getLogger(__name__)
+OWN, PLATT = "own model", "platt by group"
+# Each family's smoothing and λs. A shift moves the rows that look like a group's, and hardly reads
+# their labels. A rerank does read them, which it must where a feature misleads for one group.
+CORRECTIONS = {"shift": (1.0, (0.5, 1.5, 3.0, 6.0, 12.0)), "rerank": (0.0, (0.3, 1.0))}
+REPORT, PICTURE = "report.json", "frontier.png"
+FORMAT = 1
+
+
+@dataclass(frozen=True, repr=False)
+class Mending:
+    """Every remedy that was tried, by name, and what each does.
+
+    On `validation`, each row was scored by a remedy that was fitted without it. The `test` rows
+    had no part in fitting or choosing; `test_rows` holds their positions among the rows read.
+    """
+
+    remedies: dict[str, Remedy]
+    validation: Frontier
+    test: Frontier
+    test_rows: Tensor
+    notes: list[str]
+
+    def __repr__(self) -> str:
+        return f"<Mending that chose {self.test.chosen!r} out of {list(self.remedies)}>"
+
+    @property
+    def remedy(self) -> Remedy:
+        """The chosen one, which may leave the model alone."""
+        return self.remedies[str(self.test.chosen)]
+
+    def predict(self, table: Any, **options: Any) -> Any:
+        """As :meth:`Remedy.predict`, with the chosen remedy."""
+        return self.remedy.predict(table, **options)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the frontier of the test rows."""
+        return self.test.plot(ax)
+
+    def to_dict(self) -> dict[str, Any]:
+        own, chosen = self.test[OWN], self.test[self.remedy.name]
+        return {
+            "format": FORMAT,
+            "chosen": chosen.name,
+            "reason": self.test.reason,
+            "needs_group": chosen.needs_group,
+            "columns": self.remedy.columns,
+            "before": own.to_dict(),
+            "after": chosen.to_dict(),
+            "test": self.test.to_dict(),
+            "validation": self.validation.to_dict(),
+            "notes": self.notes,
+        }
+
+    def save(self, folder: Path | str, remedy: str | None = None) -> None:
+        """Keep the chosen remedy, or the one named, in a new or empty folder."""
+        if remedy is not None and remedy not in self.remedies:
+            raise ValueError(f"there is no remedy {remedy!r}; choose from {list(self.remedies)}")
+        with claim_empty_folder(Path(folder)):
+            self.write(Path(folder), remedy)
+
+    def write(self, folder: Path, remedy: str | None = None) -> None:
+        from matplotlib.figure import Figure
+
+        figure = Figure(SIZE, layout="constrained")
+        self.plot(figure.add_subplot())
+        with atomic(folder / PICTURE) as partial_file:
+            figure.savefig(partial_file, format="png", dpi=130)
+        write_text(folder / REPORT, json.dumps(self.to_dict(), indent=2, allow_nan=False) + "\n")
+        self.remedies[remedy or self.remedy.name].write(folder)
+
+
+def mend(
+    table: Any,
+    *,
+    label: str,
+    group: str | Sequence[str] | None = None,
+    logit: str | None = None,
+    prob: str | None = None,
+    score: str | None = None,
+    features: Sequence[str] = (),
+    ignore: Sequence[str] = (),
+    categories: Sequence[str] = (),
+    texts: Sequence[str] = (),
+    use_group: bool = False,
+    max_cost: float = MAX_COST,
+    min_count: int = 1,
+    coverage: float = COVERAGE,
+    seed: int = 0,
+    positive: str | None = None,
+    label_cut: float | None = None,
+    **reading: Any,
+) -> Mending:
+    """Narrow a finished model's precision gap, if held-out rows show that it can be done.
+
+    Args:
+        table: a data frame, a dict of columns or a path. Its rows must be like those met in use,
+            and not those that the model was trained on.
+        label, group: columns. Several groups are intersected.
+        logit, prob, score: the column of the model's score; give one. `score` needs `cut`.
+        features: the columns that a correction may read. By default, all that have no other use,
+            but for those in `ignore`. `categories` and `texts` name some of those kinds.
+        use_group: also try calibration by group, which needs the group to predict.
+        max_cost: the most accuracy area to give up.
+        min_count: raises the number of flags that a precision must rest on.
+        coverage: where each group's rates are reported.
+        seed: divides the rows, and starts the corrections.
+        reading: `cut`, `unknown_groups`, `identities`, `identity_cut`, `bins`, `weight`,
+            `cluster`, `where` and `drop_missing`, as the command's flags.
+    """
+    goal, given = (
+        Goal(max_cost, min_count, coverage),
+        {"logit": logit, "prob": prob, "score": score},
+    )
+    scores = {k.keyword: [x] for k in KINDS.values() if (x := given.get(k.flag)) is not None}
+    if len(scores) != 1:
+        raise TypeError("give exactly one of logit=, prob= and score=")
+    lists = [[x] if isinstance(x, str) else x for x in (features, ignore, categories, texts)]
+    for name in reading.keys() & {"unknown_groups", "identities", "bins", "where"}:
+        reading[name] = [reading[name]] if isinstance(reading[name], str) else reading[name]
+    with as_file(table) as path:
+        classes = Classes(label_cut, positive)
+        rows = Predictions(
+            path, scores=scores, label=label, group=group, classes=classes, **reading
+        )
+        for note in rows.notes:
+            log.info(note)
+        return mend_rows(rows, lists, goal, use_group=use_group, seed=seed)
+
+
+def mend_rows(
+    rows: Predictions,
+    named: Sequence[Sequence[str]],
+    goal: Goal,
+    *,
+    use_group: bool,
+    seed: int,
+    on_progress: Progress = no_progress,
+) -> Mending:
+    """`named` holds the columns given as features, to ignore, as categories and as texts."""
+    truth, seed = Truth.of(rows), whole_number("seed", seed, 0, 2**32 - 1)
+    if use_group and (truth.overlap or truth.weights is not None):
+        raise ValueError("calibration by group needs one group a row, and takes no weights")
+    parts = truth.parts(seed)
+    if truth.clusters is not None and len(parts.unique()) <= FOLDS:
+        raise ValueError("there are too few clusters to fit on some and test on others")
+    seen, tested = (parts != TEST).nonzero()[:, 0], (parts == TEST).nonzero()[:, 0]
+    score, logits = _own_score(rows, truth, seen)
+    columns, prose, notes = read_features(rows, truth, *named)
+    for note in notes:
+        log.info(note)
+    features = Features.fit(
+        {name: values[seen.numpy()] for name, values in columns.items()},
+        {name: [cells[row] for row in seen.tolist()] for name, cells in prose.items()},
+    )
+    own = Remedy(OWN, score, rows.class_names or [0, 1])
+    trial = _Trial(own, logits, features, features.apply(columns, prose, len(rows)), truth, parts)
+
+    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        tried = list(trial.corrections(seed, on_progress))
+    tried += [trial.calibration(rows.grouping)] if use_group else []
+    candidates = [Candidate(OWN, [logits]), *(candidate for _, candidate in tried)]
+    validation = _frontier(candidates, truth, seen, goal).with_choice()
+    test = _frontier(candidates, truth, tested, goal).with_choice(validation)
+    remedies = {OWN: own} | {remedy.name: remedy for remedy, _ in tried}
+    return Mending(remedies, validation, test, tested, notes)
+
+
+def _own_score(rows: Predictions, truth: Truth, seen: Tensor) -> tuple[OwnScore, Tensor]:
+    from fairsel_fast.decisions.calibration_maps import Platt, Tally  # SciPy is slow to load.
+
+    keyword, columns = next(iter(rows.score_columns.items()))
+    if (cut := KINDS[keyword].usual_cut if rows.cut is None else rows.cut) is None:
+        raise ValueError("a score needs its cut, the value above which a row is predicted 1")
+    score = OwnScore(keyword, columns, cut)
+    centred = score.centred(rows)
+    values = centred[seen].numpy()
+    finite = values[np.isfinite(values)] if np.isfinite(values).any() else np.array([-1.0, 1.0])
+    # A few huge scores, or the infinite logits of 0 and 1, would flatten the fit.
+    low, high = np.quantile(finite, [0.001, 0.999])
+    slope = Platt.fit(Tally.of(values.clip(low, high), truth.labels[seen].numpy() == 1)).slope
+    if not slope > 0:
+        raise ValueError(
+            f"the score in {columns[-1]!r} does not rise with label 1, so there is no model to "
+            "mend; is it reversed?"
+        )
+    score = replace(score, slope=slope)
+    return score, score.logits(centred)
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """Fits each remedy once for each fold, on the other folds."""
+
+    own: Remedy
+    logits: Tensor
+    features: Features
+    encoded: Encoded
+    truth: Truth
+    parts: Tensor
+
+    def corrections(self, seed: int, progress: Progress) -> Iterator[tuple[Remedy, Candidate]]:
+        """A correction is the mean of its folds', which is steadier than any one of them."""
+        truth, calibrated = self.truth, self.logits * self.own.score.to_calibrated
+        known = truth.labels, truth.groups, len(truth.names), truth.weights
+        lessons = Lessons(calibrated, self.encoded, *known, self.features.sizes[1])
+        plans = [(x, lam, soft) for x, (soft, lams) in CORRECTIONS.items() for lam in lams]
+        for done, (family, lam, smoothing) in enumerate(plans, 1):
+            torch.default_generator.manual_seed(seed)
+            fitted = [lessons.teach(self._others(fold), lam, smoothing) for fold in range(FOLDS)]
+            remedy = partial(replace, self.own, name=f"{family} λ={lam:g}", features=self.features)
+            remedies = [remedy(correction=x) for x in (*fitted, Correction.mean(fitted))]
+            yield (
+                remedies[TEST],
+                Candidate(remedies[TEST].name, self._held_out(remedies), family, lam),
+            )
+            progress("Fitting remedies", done, len(plans))
+
+    def calibration(self, grouping: dict[str, Any]) -> tuple[Remedy, Candidate]:
+        from fairsel_fast.decisions.calibrator import GroupCalibrator
+
+        remedies = []
+        for rows in map(self._others, range(FOLDS + 1)):
+            truth, logits = self.truth.take(rows), self.logits[rows]
+            maps = GroupCalibrator().fit(truth.labels, truth.for_metrics(), logits=logits)
+            remedies.append(replace(self.own, name=PLATT, calibrator=maps, grouping=grouping))
+        return remedies[TEST], Candidate(PLATT, self._held_out(remedies), needs_group=True)
+
+    def _others(self, part: int) -> Tensor:
+        return ((self.parts != part) & (self.parts != TEST)).nonzero()[:, 0]
+
+    def _held_out(self, remedies: Sequence[Remedy]) -> list[Tensor]:
+        """Each part's logits, from the remedy that was fitted without it."""
+        logits = torch.empty_like(self.logits)
+        for part, remedy in enumerate(remedies):
+            rows = self.parts == part
+            groups = self.truth.take(rows).for_metrics()
+            logits[rows] = remedy.apply(self.logits[rows], self.encoded.take(rows), groups)
+        return [logits]
+
+
+def _frontier(candidates: Sequence[Candidate], truth: Truth, rows: Tensor, goal: Goal) -> Frontier:
+    own, *others = (replace(each, logits=[each.logits[0][rows]]) for each in candidates)
+    truth = truth.take(rows)
+    how = {"weights": truth.weights, "clusters": truth.clusters}
+    yardstick = Yardstick(truth.labels, truth.for_metrics(), own, goal, **how)  # type: ignore[arg-type]
+    return yardstick.frontier([yardstick.point(each) for each in others])

@@ -1,0 +1,67 @@
+"""`lam="auto"`: training a method at several λ, and choosing on the validation rows."""
+
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from fairsel_fast.data.splits import Splits
+from fairsel_fast.training.distributed import Processes
+from fairsel_fast.training.evaluation import Evaluation
+from fairsel_fast.training.frontier import Candidate, Frontier, Goal, Point, Yardstick, named_groups
+from fairsel_fast.training.methods import METHODS
+from fairsel_fast.training.recipes import recipe_of
+from fairsel_fast.training.settings import Settings
+
+log = logging.getLogger(__name__)
+PLAIN = "erm"
+MOST_TRIES = 6
+CLOSE_ENOUGH = 1.5  # The ratio between a λ that is affordable and one that is not.
+
+
+def settled(settings: Settings, lam: float | None) -> Settings:
+    """The settings of one candidate: those with this λ or, for None, those of the plain model."""
+    if lam is not None:
+        options = {name: x for name, x in settings.method_options.items() if name != "max_cost"}
+        return replace(settings, method_options=options | {"lam": lam})
+    # A method's own rate and batch size, such as FAMS's, would cripple ERM.
+    own = METHODS[settings.method].usual_settings.keys() & {"lr", "batch_size"}
+    usual = {name: recipe_of(settings).defaults.get(name, getattr(Settings, name)) for name in own}
+    return replace(settings, method=PLAIN, method_options={}, **usual)
+
+
+def search(
+    settings: Settings,
+    data: Splits,
+    validate: Callable[[float | None], Evaluation],
+    processes: Processes,
+) -> Frontier:
+    """Double λ until it costs too much, and then close in on that point.
+
+    `validate` trains the candidate with a λ, or the plain one, and measures the validation rows.
+    """
+    log.info("Training %s, to set the others against.", PLAIN)
+    plain, goal = validate(None), Goal(settings.method_options["max_cost"])
+    groups, first = named_groups(plain.groups, data.group_names), Candidate(PLAIN, [plain.logits])
+    yardstick = Yardstick(plain.labels, groups, first, goal, positive_class=data.positive_class)
+
+    points: list[Point] = []
+    lam, low, high = _usual_lam(settings) / 2, 0.0, math.inf
+    # With no gap to go by, the plain model would be chosen whatever the others did.
+    measurable = processes.broadcast(not math.isnan(yardstick.first.precision_gap_area))
+    while measurable and len(points) < MOST_TRIES and high > CLOSE_ENOUGH * low:
+        lam = float(f"{lam:.2g}")
+        name = f"{settings.method} λ={lam:g}"
+        log.info("Training %s.", name)
+        candidate = Candidate(name, [validate(lam).logits], settings.method, lam)
+        points.append(processes.broadcast(yardstick.point(candidate)))
+        low, high = (low, lam) if points[-1].cost > goal.max_cost else (lam, high)
+        lam = 2 * low if high == math.inf else math.sqrt(low * high) or high / 2
+    points.sort(key=lambda point: point.lam or 0)
+    return processes.broadcast(yardstick.frontier(points).with_choice())
+
+
+def _usual_lam(settings: Settings) -> float:
+    method = METHODS[settings.method]
+    options = settled(settings, 0.0).method_options | {"lam": method.defaults["lam"]}
+    return float(method.settle_options(options)["lam"])
