@@ -57,6 +57,11 @@ def checked_device(device: str | torch.device) -> torch.device:
     return torch.device(device)
 
 
+def has_names(table: object) -> bool:
+    """Whether it is a data frame or a mapping, whose columns are found by name."""
+    return hasattr(table, "columns") or isinstance(table, Mapping)
+
+
 def is_missing(value: object) -> bool:
     try:
         return value is None or bool(value != value)
@@ -146,7 +151,9 @@ def _without_words(argument: str, array: NDArray[Any]) -> NDArray[Any]:
             ids[word] = _TRUTHS[key] if key in _TRUTHS else int(key.removesuffix(".0"))
         except ValueError:
             expected = "a number, true or false, or yes or no"
-            advice = "an audit reads two other words with {positive_class}"
+            advice = (
+                "name one of two other words in an audit's {positive_class}, or compare with =="
+            )
             raise RowError(argument, values.index(word), word, expected, advice) from None
     if not ids:
         return array

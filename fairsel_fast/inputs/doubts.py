@@ -161,7 +161,7 @@ def warn_of_order(**columns: object) -> None:
         if differs and index.isin(first).all() and first.isin(index).all():
             warnings.warn(
                 f"{first_name} and {name} have the same pandas index in different orders, and rows "
-                f"are paired by position. To pair them by index, use .loc[{first_name}.index]; "
+                "are paired by position. To pair them by index, use one.loc[other.index]; "
                 "if the positions are right, pass .to_numpy().",
                 InputWarning,
                 stacklevel=_level_of_user() or 2,

@@ -22,8 +22,10 @@ from fairsel_fast.inputs.columns import (
     class_ids,
     common_device,
     extremes,
+    has_names,
     is_missing,
 )
+from fairsel_fast.inputs.doubts import warn_of_order
 from fairsel_fast.ops.checks import MAX_GROUPS, check_between, check_ids
 from fairsel_fast.ops.core import is_forked_child, limit_threads_after_fork
 
@@ -101,10 +103,10 @@ def read_groups(
     if tensor.is_floating_point() and (missing := tensor.isnan()).any():
         if not _marks_missing(unknown):
             raise RowError("groups", int(missing.nonzero()[0]), None, _NOT_MISSING)
-        ids = as_integers("groups", tensor.masked_fill(missing, 0)).long()
+        ids = _whole(tensor.masked_fill(missing, 0)).long()
         unknown = int(ids.min()) - 1
         tensor = ids.masked_fill_(missing, unknown)
-    ids = as_integers("groups", tensor)
+    ids = _whole(tensor)
 
     first, last = extremes(ids)
     names: Sequence[Any] = range(first, last + 1)
@@ -116,6 +118,14 @@ def read_groups(
     elif array.dtype is torch.bool or array.dtype is np.dtype(bool):
         names = [bool(name) for name in names]
     return Groups(ids, first, names, _index_of(unknown, names))
+
+
+def _whole(groups: Tensor) -> Tensor:
+    try:
+        return as_integers("groups", groups)
+    except RowError as error:
+        advice = "cut a continuous column into bands first, as with pandas.cut"
+        raise RowError("groups", error.row, error.value, error.expected, advice) from None
 
 
 def _from_named(
@@ -194,6 +204,8 @@ def _from_objects(array: NDArray[Any], device: torch.device, unknown: UnknownGro
                 )
 
     names = sorted(set(name_of.values()))
+    if name_of and all(map(_is_band, name_of)):
+        names = [name_of[band] for band in sorted(name_of)]
     check_between("the number of groups", len(names), 0, MAX_GROUPS - 1)
     index_of = {name: index for index, name in enumerate(names)}
     id_of = {value: index_of.get(name_of.get(value), len(names)) for value in distinct}
@@ -208,7 +220,14 @@ def _name(value: object) -> GroupName | None:
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, float) and value.is_integer():
         return int(value)
-    return value if isinstance(value, int | str) else None
+    if isinstance(value, int | str):
+        return value
+    return str(value) if _is_band(value) else None
+
+
+def _is_band(value: object) -> bool:
+    """As `pandas.cut` makes."""
+    return type(value).__name__ == "Interval"
 
 
 Factors = tuple[NDArray[Any], NDArray[np.integer[Any]]]
@@ -258,12 +277,14 @@ def intersect(
 ) -> NamedGroups:
     """One group for each combination that occurs, named like ``"Black × Female"``.
 
-    ``intersect(labels, groups)`` gives label × group cells. A row's group is unknown if any of its
-    values is `unknown_group`, which by default means missing.
+    ``intersect(labels, groups)`` gives label × group cells, and a frame or dict stands for its
+    columns. A row's group is unknown if any of its values is `unknown_group`, by default missing.
     """
     if not columns:
         raise TypeError("intersect needs a column of groups")
     limit_threads_after_fork()
+    columns = tuple(each for column in columns for each in _own_columns(column))
+    warn_of_order(**{f"column {place}": column for place, column in enumerate(columns, 1)})
     values = [column.ids if isinstance(column, NamedGroups) else column for column in columns]
     rows, device = len(as_array("groups", values[0])), common_device(*values)
     ids = torch.zeros(rows, dtype=torch.int64, device=device)
@@ -280,6 +301,12 @@ def intersect(
         ids -= len(distinct) - len(found)
         combinations = [(*combinations[at // size], str(coded.names[at % size])) for at in found]
     return NamedGroups(ids, [JOINER.join(map(_unambiguous, parts)) for parts in combinations])
+
+
+def _own_columns(table: Any) -> list[Any]:
+    return (
+        [table[name] for name in getattr(table, "columns", table)] if has_names(table) else [table]
+    )
 
 
 def _holds_numbers(column: Column) -> bool:

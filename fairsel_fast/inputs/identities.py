@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fairsel_fast.common.errors import RowError
 from fairsel_fast.inputs.columns import (
     Column,
     HoldsColumns,
@@ -17,6 +18,7 @@ from fairsel_fast.inputs.columns import (
     as_vector,
     at_least,
     finite_number,
+    has_names,
     is_missing,
 )
 from fairsel_fast.inputs.groups import (
@@ -33,6 +35,11 @@ MAX_IDENTITIES = 4096
 # Times eight bytes of 0 or 1, this gathers them as the bits of the top byte, with no carry.
 _GATHER = 0x0102040810204080
 _CACHED_BYTES = 2**19
+
+_NOT_IDENTITIES = (
+    "several columns are identities that may overlap, so for columns that name groups use "
+    "intersect(race, sex), or Audits to take each in turn"
+)
 
 Flags: TypeAlias = tuple[Tensor, Tensor | None]  # The rows that belong, and those rated if not all.
 
@@ -212,33 +219,37 @@ def _read_flags(
         return flags.view(torch.bool), None
     if isinstance(array, np.ndarray) and array.dtype == object:
         array = np.array([np.nan if is_missing(value) else value for value in array], object)
-    values = as_tensor(argument, array, device)
+    try:
+        values = as_tensor(argument, array, device)
+    except RowError as error:
+        raise RowError(argument, error.row, error.value, "0 or 1", _NOT_IDENTITIES) from None
     missing = values.isnan() if values.is_floating_point() else None
     if cut is not None:
         belongs = at_least(values, cut)
     else:
         belongs = values == 1
         good = belongs | (values == 0) if missing is None else belongs | (values == 0) | missing
-        check_rows(argument, values, good, "0 or 1; fractions need Identities(..., cut=)")
+        check_rows(
+            argument,
+            values,
+            good,
+            f"0 or 1; fractions need Identities(..., cut=); {_NOT_IDENTITIES}",
+        )
     return belongs, ~missing if missing is not None and missing.any() else None
 
 
 def _in_order(rated: Any, names: Sequence[GroupName]) -> list[Column]:
     own_names, columns, _ = _split_columns(rated)
-    if not _has_names(rated):
+    if not has_names(rated):
         return columns
     if set(own_names) != set(names):
         raise ValueError(f"rated names {list(own_names)}, but the identities are {list(names)}")
     return [rated[name] for name in names]
 
 
-def _has_names(table: Any) -> bool:
-    return hasattr(table, "columns") or isinstance(table, Mapping)
-
-
 def _split_columns(table: Any) -> tuple[Sequence[Any], list[Column], Tensor | NDArray[Any] | None]:
     """The names, the columns, and the plain matrix that they are of, if any."""
-    if _has_names(table):
+    if has_names(table):
         names = list(getattr(table, "columns", table))
         return names, [table[name] for name in names], None
     is_masked = isinstance(table, np.ma.MaskedArray) and table.ndim == 2

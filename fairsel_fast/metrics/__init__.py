@@ -1,6 +1,7 @@
 """What abstention does to each group, and how far a score is from fair."""
 
 from fairsel_fast.common.errors import RowError
+from fairsel_fast.inputs.doubts import InputWarning
 from fairsel_fast.inputs.groups import NamedGroups, intersect
 from fairsel_fast.inputs.identities import Identities
 from fairsel_fast.metrics.areas import CoverageAreas, coverage_areas
@@ -24,6 +25,7 @@ __all__ = [
     "Disparities",
     "Harm",
     "Identities",
+    "InputWarning",
     "Margins",
     "ModelDifference",
     "NamedGroups",

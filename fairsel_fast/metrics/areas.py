@@ -22,6 +22,7 @@ from fairsel_fast.metrics.uncertainty.bootstrap import (
     Intervals,
     intervals_of,
     resample,
+    widened_for_few_errors,
 )
 from fairsel_fast.metrics.uncertainty.permutation import permutation_test
 from fairsel_fast.metrics.uncertainty.shares import share_intervals
@@ -116,7 +117,7 @@ def coverage_areas(
     groups: AnyGroups | None = None,
     *,
     min_count: int = 1,
-    positive_class: int = 1,
+    positive_class: int | str = 1,
     unknown_group: UnknownGroup = None,
     weights: Column | None = None,
     label_cut: float | None = None,
@@ -183,6 +184,10 @@ def areas_of(
             inputs.ranked, min_count, resamples, seed, {x: found[x] for x in AREAS}
         )
         intervals, found["undefined_resamples"] = intervals_of(resampled, found, level)
+        for of in "", "group_":
+            name = f"{of}accuracy_area"
+            evidence = found[name], resampled[name], found[f"{of}rows"]
+            intervals[name] = widened_for_few_errors(intervals[name], *evidence, level)
         shares = share_intervals(count_at_points(inputs, 1, for_intervals=True), min_count, level)
         found["intervals"] = intervals | shares
         found |= {"resamples": resamples, "level": level}

@@ -1,6 +1,6 @@
 """The arguments that the coverage metrics share, read once."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from fairsel_fast.common.errors import ArgumentError
+from fairsel_fast.inputs.classes import NamedClasses
 from fairsel_fast.inputs.columns import (
     Column,
     checked_device,
@@ -48,6 +49,7 @@ class Inputs:
     will_rank: bool = False  # Whether more is asked than one sort and one scan give.
     tests_every_class: bool = False
     losses: Tensor | None = None
+    class_names: list[str] | None = None
 
     def fused(self) -> ScoredRows | None:
         """The rows for the ops that sort and scan in one go, if those serve."""
@@ -113,7 +115,7 @@ def read_inputs(
     groups: AnyGroups | None,
     scores: Mapping[str, Any],
     *,
-    positive_class: int | None,
+    positive_class: int | str | None,
     unknown_group: UnknownGroup,
     weights: Column | None,
     label_cut: float | None,
@@ -122,9 +124,16 @@ def read_inputs(
     device: str | torch.device | None = None,
     will_rank: bool = False,
     points: int | None = 1,
+    class_names: Sequence[object] | None = None,
 ) -> Inputs:
     """`points` is how many values an op will hold for each group; None for up to one a row."""
+    warn_of_order(labels=labels, groups=groups, weights=weights, clusters=clusters, **scores)
     given = GivenScores.of(scores, for_rule=False)
+    if labels is not None and (class_names is not None or isinstance(positive_class, str)):
+        named = NamedClasses.of(labels, positive_class, class_names)
+        class_names, positive_class = named.names, named.positive
+        labels, companion = named.ids("labels", labels), named.ids("predictions", given.companion)
+        given = replace(given, companion=companion)
     columns = *given.columns, labels, groups, weights, clusters
     device = common_device(*columns) if device is None else checked_device(device)
     ranking = given.ranking(device)
@@ -149,8 +158,8 @@ def read_inputs(
         will_rank,
         tests_every_class=positive_class is None,
         losses=losses,
+        class_names=None if class_names is None else list(map(str, class_names)),
     )
-    warn_of_order(labels=labels, groups=groups, weights=weights, clusters=clusters, **scores)
     if will_rank or device.type == "cpu":  # A GPU would be waited for longer than it works.
         warn_of_scores(ranking, inputs.outcomes, SAMPLE if will_rank else QUICK_SAMPLE)
     return inputs

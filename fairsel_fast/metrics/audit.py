@@ -43,7 +43,7 @@ class Audit:
         positive_class: 1 by default, and then :meth:`harms` covers every class, up to 100.
         min_group_size: groups with fewer rows are set aside, as `small_groups`. They have no
             figures and take no part in the gap, but their rows count among the other rows.
-        class_names: what reports call the classes, in order.
+        class_names: what reports call the classes, in order. The labels may be these words.
         device: where to work. By default, where the columns are.
     """
 
@@ -53,7 +53,7 @@ class Audit:
         groups: AnyGroups | None = None,
         *,
         min_count: int = 1,
-        positive_class: int | None = None,
+        positive_class: int | str | None = None,
         unknown_group: UnknownGroup = None,
         weights: Column | None = None,
         label_cut: float | None = None,
@@ -76,9 +76,10 @@ class Audit:
             min_group_size=min_group_size,
             device=device,
             will_rank=True,
+            class_names=class_names,
         )
         _ = self._ranked  # Now, so that a bad row is reported here.
-        self.class_names = None if class_names is None else list(map(str, class_names))
+        self.class_names = self._read.class_names
         if self.class_names is not None and len(self.class_names) < self.num_classes:
             found = len(self.class_names)
             raise ValueError(f"class_names has {found} names for {self.num_classes} classes")

@@ -72,7 +72,7 @@ def coverage_curves(
     *,
     points: int | None = 200,
     min_count: int = 1,
-    positive_class: int = 1,
+    positive_class: int | str = 1,
     unknown_group: UnknownGroup = None,
     weights: Column | None = None,
     label_cut: float | None = None,

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from fairsel_fast.common.errors import ArgumentError
 from fairsel_fast.inputs.columns import Column, class_ids, common_device, read_clusters
+from fairsel_fast.inputs.doubts import QUICK_SAMPLE, warn_of_order, warn_of_scores
 from fairsel_fast.inputs.groups import GroupName, Groups, NamedGroups, UnknownGroup, read_groups
 from fairsel_fast.inputs.scores import given_kind, one_value_a_row
 from fairsel_fast.metrics.gap_estimators import (
@@ -160,6 +161,7 @@ def score_gaps(
         clusters: an id that dependent rows share, such as a patient's, for those shuffles.
     """
     kind, column = given_kind(probs=probs, logits=logits)
+    warn_of_order(labels=labels, groups=groups, clusters=clusters, probs=probs, logits=logits)
     device = common_device(column, labels, groups)
     bins = whole_number("bins", bins, 1, MAX_BIN_CELLS)
     make_bins = _chosen("binning", binning, BINNINGS)
@@ -170,6 +172,9 @@ def score_gaps(
     label_ids = class_ids("labels", labels, len(values), device)
     with kind.in_errors(other_kinds="logits go in {logits}"):
         counts, sums, edges = make_bins(values, label_ids, coded, not kind.is_probability, bins)
+
+    if device.type == "cpu":
+        warn_of_scores(kind.rank(values, None, None), label_ids, QUICK_SAMPLE)
 
     known = coded.known(counts.sum((1, 2)))
     most = MAX_SHUFFLED_GAPS // max(len(known), 1)

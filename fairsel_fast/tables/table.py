@@ -54,11 +54,12 @@ class Table(Cells):
         types = self.types()
 
         def quick(cell: str) -> str:
-            number = f"TRY_CAST({cell} AS DOUBLE)"
             # A float32 column with gaps goes through its text, as saved runs' fingerprints expect.
-            if allow_missing and types[cell] != "FLOAT":
-                return f"CASE WHEN {cell} IS NULL THEN 'NaN'::DOUBLE ELSE {number} END"
-            return number
+            if allow_missing and types[cell] == "VARCHAR":
+                return f"TRY_CAST(coalesce({cell}, 'NaN') AS DOUBLE)"
+            if allow_missing and types[cell] in ("DOUBLE", *INTEGER_TYPES):
+                return f"coalesce({cell}::DOUBLE, 'NaN')"
+            return f"TRY_CAST({cell} AS DOUBLE)"
 
         missing = [*MISSING, *map(str.lower, also_missing)] if allow_missing else []
         for batch in self._batches(columns):
@@ -209,9 +210,10 @@ class Table(Cells):
         if len(columns) == 1:
             return f"(SELECT 0 AS place, {self.text(columns[0])} AS text FROM cells)"
         cells = ", ".join(f"{self.cell(column)}::VARCHAR" for column in columns)
+        # Unnested in the query that makes it, a list takes the square of its length.
         return f"""(SELECT place, coalesce(trim(cell), '') AS text FROM (
-                    SELECT unnest(range({len(columns)})) AS place, unnest([{cells}]) AS cell
-                    FROM cells))"""
+                    SELECT unnest(range({len(columns)})) AS place, unnest(row) AS cell
+                    FROM (SELECT [{cells}] AS row FROM cells)))"""
 
     def _numbers_from_text(self, columns: Sequence[str], missing: list[str]) -> Any:
         """[columns, rows], masked where a cell is no number."""

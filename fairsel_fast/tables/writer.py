@@ -106,10 +106,9 @@ def _as_text(db: Database, types: Mapping[str, str], titles: list[str]) -> "Duck
 
 
 def _named(db: Database, types: Mapping[str, str], titles: list[str]) -> "DuckDBPyRelation":
-    import duckdb
-
     if len({title.lower() for title in titles}) < len(titles) or not all(titles):
         raise ValueError("Parquet needs a name of its own for each column; write a .csv file")
-    # As aliases of expressions, the names are never parsed.
-    named = zip(map(duckdb.ColumnExpression, types), titles, strict=True)
-    return db.view("whole").select(*(cell.alias(title) for cell, title in named))
+    # A name cannot be bound. Between quotes, with its own quotes doubled, it is still only a name.
+    quoted = (title.replace('"', '""') for title in titles)
+    named = ", ".join(f'{cell} AS "{title}"' for cell, title in zip(types, quoted, strict=True))
+    return db.sql(f"SELECT {named} FROM whole")

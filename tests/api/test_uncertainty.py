@@ -68,7 +68,7 @@ def test_intervals_of_extremes_over_many_groups_hold_their_figure():
 def test_a_group_that_resamples_lose_gets_nan_and_the_count_that_explains_it():
     areas = fs.coverage_areas([1] * 11, ["a"] * 10 + ["b"], logits=np.arange(1, 12), resamples=500)
     low, _ = areas.intervals["group_accuracy_area"]
-    assert low[0] == 1 and low[1].isnan()
+    assert 0.6 < low[0] < 0.7 and low[1].isnan()  # Ten right rows do not show an area of 1.
     assert areas.undefined_resamples["group_accuracy_area"][1] / 500 == pytest.approx(
         0.37, abs=0.06
     )

@@ -20,6 +20,7 @@ from fairsel_fast.decisions.budget import budget_threshold
 from fairsel_fast.decisions.certify import certify_threshold
 from fairsel_fast.decisions.rule import ThresholdRule
 from fairsel_fast.inputs.columns import number
+from fairsel_fast.inputs.doubts import warn_of_order
 from fairsel_fast.inputs.groups import UnknownGroup
 from fairsel_fast.integrations.sklearn.columns import group_ids, positive_class
 from fairsel_fast.metrics import NamedGroups
@@ -108,6 +109,7 @@ class FairSelectiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[m
         self.__dict__.pop("model_", None)  # If this fit fails, the last one must not seem whole.
         random = check_random_state(self.random_state)
         settings = self._settings(seed=int(random.randint(2**31)))
+        warn_of_order(X=X, y=y, sensitive_features=sensitive_features)
         inputs, y = validate_data(self, X, y, dtype=np.float32)
         check_classification_targets(y)
         self.classes_, labels = np.unique(y, return_inverse=True)

@@ -1,6 +1,5 @@
 """Classes and sensitive features, as scikit-learn's users pass them."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fairsel_fast.common.wording import listed
-from fairsel_fast.inputs.columns import as_array
+from fairsel_fast.inputs.columns import as_array, has_names
 from fairsel_fast.inputs.groups import UnknownGroup, read_groups
 from fairsel_fast.metrics import Identities, NamedGroups, intersect
 from fairsel_fast.tables.names import UNKNOWN
@@ -26,7 +25,7 @@ def as_groups(features: Any, unknown: UnknownGroup) -> tuple[Any, UnknownGroup]:
     """`groups` and `unknown_group` for the metrics. Several columns become their intersection."""
     if features is None or isinstance(features, NamedGroups | Identities):
         return features, unknown
-    if hasattr(features, "columns") or isinstance(features, Mapping):
+    if has_names(features):
         columns = [features[name] for name in getattr(features, "columns", features)]
     else:
         array = as_array("sensitive_features", features)

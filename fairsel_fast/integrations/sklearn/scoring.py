@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.pipeline import Pipeline
 from sklearn.utils import column_or_1d
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from fairsel_fast.common.wording import listed
+from fairsel_fast.inputs.doubts import warn_of_order
 from fairsel_fast.integrations.figures import FIGURES, checked_figure
 from fairsel_fast.integrations.sklearn.columns import as_groups, positive_class
+from fairsel_fast.integrations.sklearn.responses import last_step, scores_of
 from fairsel_fast.metrics import Audit, RowError
 
 
@@ -22,16 +23,16 @@ def audit(
     Several columns of `sensitive_features` are intersected, unless wrapped in :class:`Identities`.
     `options` are those of :class:`Audit`, and `pos_label`. That and `unknown_group` default to the
     classifier's own.
+
+    The decisions are those of `predict`, so a threshold that the model has is kept. `cut` moves
+    it, in the units of `response_method`: by default "decision_function" if a binary model has
+    one, and otherwise "predict_proba".
     """
-    last = getattr(estimator, "best_estimator_", estimator)
-    last = last[-1] if isinstance(last, Pipeline) else last
+    warn_of_order(X=X, y=y, sensitive_features=sensitive_features)
+    last = last_step(estimator)
     pos_label = options.pop("pos_label", getattr(last, "pos_label", None))
     unknown = options.pop("unknown_group", getattr(last, "unknown_group", None))
-    # Probabilities tie at 0 and 1. With more classes, a decision function need not be logits.
-    if hasattr(estimator, "decision_function") and len(estimator.classes_) == 2:
-        options["logits"] = estimator.decision_function(X)
-    else:
-        options["probs"] = estimator.predict_proba(X)
+    options |= scores_of(estimator, X, options.get("cut"), options.pop("response_method", None))
 
     classes = estimator.classes_
     index_of = {name: index for index, name in enumerate(classes.tolist())}

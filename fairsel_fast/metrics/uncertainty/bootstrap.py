@@ -14,7 +14,7 @@ from fairsel_fast.metrics.ranked import (
     TRUE_POSITIVE,
     Ranked,
 )
-from fairsel_fast.metrics.totals import Array, Figures, figures_of, reported
+from fairsel_fast.metrics.totals import Array, Figures, figures_of, ratio, reported
 from fairsel_fast.metrics.uncertainty.draws import (
     TABLE_CHUNK,
     TABLE_FROM_ROWS,
@@ -32,6 +32,8 @@ RESAMPLED = (*AREAS, "accuracy", "worst_group_accuracy", "group_accuracy", "grou
 
 # The extreme of many groups. Resampling adds noise to each, which pushes the extreme out further.
 _EXTREMES = ("precision_gap_area", "worst_group_accuracy")
+
+FEW_ERRORS = 100  # Counted by what they add to an area's variance.
 
 # See Note [Draws on a table]. The steps are finer at the top, where a few rows make a precision.
 _BUCKETS = 256
@@ -95,6 +97,28 @@ def _resample_buckets(
         name: (values + np.nan_to_num(np.asarray(observed[name]) - coarse[name])).clip(0, 1)
         for name, values in found.items()
     }
+
+
+def widened_for_few_errors(
+    interval: tuple[Figure, Figure], area: Figure, resampled: Array, rows: Figure, level: float
+) -> tuple[Figure, Figure]:
+    """An accuracy area's interval. Resamples of a few errors lack those that were merely missed.
+
+    So the risk is taken as a gamma variable that gets one more error, as in Fay and Feuer's
+    intervals for weighted counts; and so is the accuracy, where few rows are right.
+    """
+    ends = [np.asarray(end, float) for end in interval]
+    variance = np.asarray(np.ma.masked_invalid(resampled).var(0))
+    for side, part in enumerate((1 - np.asarray(area), np.asarray(area))):
+        if (few := part**2 <= FEW_ERRORS * variance).any():
+            from scipy.special import gammaincinv
+
+            unit = np.fmax(ratio(variance, part), ratio(np.ones(()), np.asarray(rows)))
+            scale = (variance + unit**2) / (part + unit)
+            most = (gammaincinv((part + unit) / scale, (1 + level) / 2) * scale).clip(max=1)
+            wider = np.maximum(ends[1], most) if side else np.minimum(ends[0], 1 - most)
+            ends[side] = np.where(few, wider, ends[side])
+    return reported(ends[0]), reported(ends[1])
 
 
 def intervals_of(
