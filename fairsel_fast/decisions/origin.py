@@ -47,12 +47,11 @@ class Origin:
 
 
 def model_digest(folder: Path) -> str | None:
-    """What tells one run's weights from another's. None if the folder holds none."""
-    weights = folder / "weights.safetensors"
-    if not weights.is_file():
-        return None
-    with weights.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+    """What tells one run's or remedy's weights from another's. None if the folder holds none."""
+    for path in filter(Path.is_file, (folder / "weights.safetensors", folder / "calibrator.json")):
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+    return None
 
 
 def frame_columns(scores: Mapping[str, Any]) -> dict[str, list[str]] | None:

@@ -31,11 +31,11 @@ def check_classes(rule: ThresholdRule, class_names: Sequence[object]) -> None:
 
 
 def doubts_about_run(
-    rule: ThresholdRule, folder: Path, class_names: Sequence[object], decisions: Tensor
+    rule: ThresholdRule, folder: Path | None, class_names: Sequence[object], decisions: Tensor
 ) -> Iterator[str]:
     """The surest sign that there is, if any: the weights, the columns' names, or the decisions."""
     advice = "Its guarantee holds only for the scores that it was chosen on."
-    made_for, found = rule.origin and rule.origin.model, model_digest(folder)
+    made_for, found = rule.origin and rule.origin.model, folder and model_digest(folder)
     columns = list((rule.columns or {}).get(rule.kind, ()))
     if made_for and found:
         if made_for != found:

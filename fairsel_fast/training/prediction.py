@@ -47,6 +47,7 @@ class Predictor(ABC):
 
     class_names: Names
     positive_class: int
+    folder: Path | None  # Where it was saved, if it was.
 
     @property
     @abstractmethod
@@ -136,7 +137,7 @@ def _decided(
         scores: dict[str, Any] = {rule.kind: rule.scale.kind.from_logits(logits)}
         scored = rule.read(**scores)
         decisions = rule.decide_on(scored)
-        for doubt in doubts_about_run(rule, Path(run), saved.class_names, decisions):
+        for doubt in doubts_about_run(rule, saved.folder, saved.class_names, decisions):
             log.warning("Warning: %s", doubt)
         columns["prediction"] = _named(saved, scored.predictions)  # The rule may move the cut.
         columns["decision"], counts = name_decisions(decisions), tally_decisions(decisions)

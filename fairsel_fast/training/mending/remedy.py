@@ -2,7 +2,7 @@
 
 import logging
 import math
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -77,6 +77,7 @@ class Remedy(Predictor):
     calibrator: "GroupCalibrator | None" = None
     grouping: dict[str, Any] | None = None  # The keywords by which Predictions reads the groups.
     positive_class: int = 1
+    folder: Path | None = field(default=None, compare=False)
 
     def __repr__(self) -> str:
         return f"<Remedy {self.name!r}, which reads {self.columns}>"
@@ -144,6 +145,7 @@ class Remedy(Predictor):
     @classmethod
     def load(cls, folder: Path | str) -> "Remedy":
         remedy = load_json(Path(folder, DESCRIPTION), FORMAT, VERSION, cls._described)
+        remedy = replace(remedy, folder=Path(folder))
         if remedy.grouping is not None:
             from fairsel_fast.decisions.calibrator import GroupCalibrator  # SciPy is slow to load.
 
