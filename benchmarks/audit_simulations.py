@@ -108,6 +108,52 @@ def intervals_cover(make: Callable[[], Rows], seed: int) -> Outcomes:
     return {f"covers {x}": found[x][0] <= truth <= found[x][1] for x, truth in truths.items()}
 
 
+def with_losses(rows: Rows, tail: float = 1.5, sign: int = 1) -> Rows:
+    """Log-normal losses that no group or confidence says anything about. A cluster shares one."""
+    ids = rows.get("clusters", torch.arange(len(rows["labels"])))
+    loss = sign * (tail * torch.randn(len(ids))).exp()[ids]
+    kept = {key: rows[key] for key in ("groups", "weights", "clusters") if key in rows}
+    return kept | {"loss": loss, "confidence": torch.rand(len(ids))[ids]}
+
+
+def false_losses(make: Callable[[], Rows], _: int) -> Outcomes:
+    audit = fs.Audit(**make())
+    return {
+        "names a harm": bool(audit.harms()),
+        "a risk rises": any(rise.p_value <= ALPHA for rise in audit.declines()),
+    }
+
+
+def risks_cover(_: None, seed: int) -> Outcomes:
+    """Squared errors of a known, uniform variance, so that the risk at coverage c is c / 2."""
+    variance = torch.rand(500)
+    audit = fs.Audit(uncertainty=variance, loss=variance * torch.randn(500) ** 2)
+    found = audit.risks(resamples=1000, seed=seed).intervals
+    truths = {"aurc": 0.25, "risk": 0.5}
+    return {f"covers {x}": found[x][0] <= truth <= found[x][1] for x, truth in truths.items()}
+
+
+def few_errors_cover(_: None, seed: int) -> Outcomes:
+    """About 10 errors in 2,000 rows, at a rate that grows from 0 to 1% as confidence falls."""
+    confidence = torch.rand(2000)
+    correct = torch.rand(2000) > 0.01 * (1 - confidence)
+    areas = fs.coverage_areas(confidence=confidence, correct=correct, resamples=1000, seed=seed)
+    low, high = areas.intervals["accuracy_area"]
+    return {"covers accuracy_area": low <= 1 - 0.01 / 4 <= high}
+
+
+def false_joint_harms(_: None, __: int) -> Outcomes:
+    tasks = [even(3000, 2) for _ in range(14)]
+    labels, logits = (torch.stack([each[key] for each in tasks], 1) for key in ("labels", "logits"))
+    audits = fs.Audits(
+        labels, {count: torch.randint(count, (3000,)) for count in (2, 3, 5)}, logits=logits
+    )
+    return {
+        "names a harm": bool(audits.harms()),
+        "would, uncorrected": any(audit.harms() for audit in audits.values()),
+    }
+
+
 def gates_fail(make: Callable[[], Rows], seed: int) -> Outcomes:
     rows, found = make(), {}
     for flag, value in ("min_count", 1), ("min_count", 100), ("min_group_size", 100):
@@ -169,6 +215,18 @@ STUDIES: dict[str, tuple[Callable[[Any, int], Outcomes], Callable[[], Rows] | No
     "intervals: patients, ignored": (intervals_cover, lambda: ignoring_clusters(FIVE_ROWS())),
     "intervals: patients": (intervals_cover, FIVE_ROWS),
     "intervals: 24,000 patients": (intervals_cover, partial(patients, 24_000, 5, 2, 1.0)),
+    "intervals: 10 errors": (few_errors_cover, None),
+    "loss: intervals, 500 rows": (risks_cover, None),
+    "loss: 2 groups": (false_losses, lambda: with_losses(even(5000, 2))),
+    "loss: 35 tiny groups": (false_losses, lambda: with_losses(TINY())),
+    "loss: the same, skewed left": (false_losses, lambda: with_losses(TINY(), sign=-1)),
+    "loss: 50 rows beside 2,000": (
+        false_losses,
+        lambda: with_losses(fair(torch.arange(2050) < 50), 2),
+    ),
+    "loss: uneven weights": (false_losses, lambda: with_losses(uneven_weights(SMALL()))),
+    "loss: patients": (false_losses, lambda: with_losses(FIVE_ROWS())),
+    "several: 14 labels by 3 attributes": (false_joint_harms, None),
     "gates: fair": (gates_fail, SMALL),
     "gates: a fifth overconfident": (gates_fail, lambda: overconfident(SMALL())),
     "power: one of 24 identities cut from 0.7 to 0.45": (finds_the_identity, None),

@@ -10,12 +10,12 @@ if TYPE_CHECKING:
     from fairsel_fast.decisions.certify import certify_threshold
     from fairsel_fast.decisions.rule import ThresholdRule
     from fairsel_fast.metrics import (
-        Audit,
         BiasAUCs,
         CoverageAreas,
         CoverageCurves,
         DecisionCounts,
         Disparities,
+        GroupRisks,
         Harm,
         Identities,
         InputWarning,
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
         NamedGroups,
         OwnCoverageGap,
         RiskAreas,
+        RiskCurves,
         RowError,
         ScoreGaps,
         SteadyGap,
@@ -34,17 +35,20 @@ if TYPE_CHECKING:
     )
     from fairsel_fast.nn import ParityPenalty, SufficiencyRegularizer, sufficiency_loss
     from fairsel_fast.ops import backend_info
+    from fairsel_fast.report.audit import Audit, Audits
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Audit",
+    "Audits",
     "BiasAUCs",
     "CoverageAreas",
     "CoverageCurves",
     "DecisionCounts",
     "Disparities",
     "GroupCalibrator",
+    "GroupRisks",
     "Harm",
     "Identities",
     "InputWarning",
@@ -54,6 +58,7 @@ __all__ = [
     "OwnCoverageGap",
     "ParityPenalty",
     "RiskAreas",
+    "RiskCurves",
     "RowError",
     "ScoreGaps",
     "SteadyGap",
@@ -69,28 +74,29 @@ __all__ = [
     "sufficiency_loss",
 ]
 
-# These need SciPy, which most programs can do without.
-_DECISIONS = {
-    "GroupCalibrator": "calibrator",
-    "ThresholdRule": "rule",
-    "budget_threshold": "budget",
-    "certify_threshold": "certify",
+# These need SciPy or Rich, which most programs can do without.
+_LATE = {
+    "Audit": "report.audit",
+    "Audits": "report.audit",
+    "GroupCalibrator": "decisions.calibrator",
+    "ThresholdRule": "decisions.rule",
+    "budget_threshold": "decisions.budget",
+    "certify_threshold": "decisions.certify",
 }
 
 
 def _load() -> None:
     for layer in ("ops", "metrics", "nn"):
         module = import_module(f"{__name__}.{layer}")
-        globals().update(
-            {name: getattr(module, name) for name in module.__all__ if name in __all__}
-        )
+        names = set(module.__all__).intersection(__all__).difference(_LATE)
+        globals().update({name: getattr(module, name) for name in names})
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if name in _DECISIONS:
-        return getattr(import_module(f"{__name__}.decisions.{_DECISIONS[name]}"), name)
+    if name in _LATE:
+        return getattr(import_module(f"{__name__}.{_LATE[name]}"), name)
     _load()
     return globals()[name]
 

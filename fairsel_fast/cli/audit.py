@@ -2,14 +2,14 @@
 
 import os
 import shlex
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fairsel_fast.cli.columns import Columns, File
+from fairsel_fast.cli.columns import AuditColumns, Columns, File
 from fairsel_fast.cli.errors import errors_in_flags, keywords_as_flags
 from fairsel_fast.cli.flags import takes_flags
 from fairsel_fast.cli.output import JsonFlag, exit_on_bad_input, print_json, show, warn
@@ -19,7 +19,8 @@ from fairsel_fast.common.wording import listed
 
 if TYPE_CHECKING:
     from fairsel_fast.metrics import Audit
-    from fairsel_fast.metrics.summary import AuditFigures
+    from fairsel_fast.report.audit.joint import Part
+    from fairsel_fast.report.audit.summary import Summary
     from fairsel_fast.tables.predictions import Predictions
 
 _DRAWS = "1,000, or 200 past 250,000 rows"
@@ -37,7 +38,7 @@ _MEASURED, _CHANCE, _RESULTS = "What is measured", "Chance", "Comparing, reporti
 def audit(
     context: typer.Context,
     file: File,
-    columns: Columns,
+    columns: AuditColumns,
     against: Annotated[
         list[str] | None, _option(_RESULTS, "FILE|COL", "Another model's scores for these rows.")
     ] = None,
@@ -83,8 +84,11 @@ def audit(
         float, _option(_MEASURED, "C", "Look for harm here, as well as at full coverage.")
     ] = 0.8,
     at_risk: Annotated[
-        float, _option(_MEASURED, "R", "Find the most coverage within this error rate.")
-    ] = 0.05,
+        float | None,
+        _option(
+            _MEASURED, "R", "Find the most coverage within this risk.", "0.05; none for a loss"
+        ),
+    ] = None,
     convention: Annotated[
         str, _option(_MEASURED, "NAME", "Of AURC: fairsel, torch-uncertainty or fd-shifts.")
     ] = "fairsel",
@@ -118,12 +122,15 @@ def audit(
             raise ValueError("--fail-above needs a precision gap, and --by-label leaves none")
         limits = _limits(fail_on or [])
 
-        from fairsel_fast.report.audit.gate import checked_limit, checked_limits
+        from fairsel_fast.metrics.arguments import checked_level
+        from fairsel_fast.report.audit.gate import check_applies, checked_limit, checked_limits
+        from fairsel_fast.report.audit.joint import JointSummary, shuffles_to_gate
         from fairsel_fast.report.audit.page import check_page_name
         from fairsel_fast.report.audit.summary import summarize
         from fairsel_fast.report.audit.terminal import Screen, tables_report
 
-        checked_limits(limits)
+        checked_limits(limits, columns.outcome == "loss")
+        check_applies(columns.outcome == "labels", fail_above, limits)
         if fail_above is not None:
             checked_limit(fail_above)
         if report is not None:
@@ -141,17 +148,25 @@ def audit(
                 "line: intervals, tests and the gate take a line for one observation, and would "
                 "miss a real gap."
             )
-        ours = _audit_of(predictions, positive_class, settings)
         options["name"] = file.name
-        if against:
-            other = columns.read_against(predictions, against)
-            options["against"] = _audit_of(other, positive_class, settings)
-            options["name"], options["against_name"] = _model_names(
-                predictions, other, columns, against
-            )
-        summary = summarize(ours, **options)
-        if deployed is not None:
-            summary = deployed.applied_to(summary, predictions, settings)
+        summary: Summary | JointSummary
+        if predictions.readings > 1:
+            if against or rule:
+                raise ValueError(f"--{'against' if against else 'rule'} is for one audit at a time")
+            audits = _several(columns.read_several(predictions), positive_class, settings)
+            if fail_above is not None and permutations is None:
+                options["permutations"] = shuffles_to_gate(len(audits), checked_level(level))
+            summary = JointSummary.of(audits, **options)
+        else:
+            ours = _audit_of(predictions, positive_class, settings)
+            if against:
+                other = columns.read_against(predictions, against)
+                options["against"] = _audit_of(other, positive_class, settings)
+                names = _model_names(predictions, other, columns, against)
+                options["name"], options["against_name"] = names
+            summary = summarize(ours, **options)
+            if deployed is not None:
+                summary = deployed.applied_to(summary, predictions, settings)
         is_gated = fail_above is not None or bool(limits)
         gate = summary.gate(fail_above, fail_on=limits) if is_gated else None
         if report is not None:
@@ -159,6 +174,14 @@ def audit(
 
     if as_json:
         print_json({**summary.to_dict(), "gate": None if gate is None else gate.to_dict()})
+    elif isinstance(summary, JointSummary):
+        show(summary)
+        for part in summary.parts.values() if tables else ():
+            typer.echo()
+            show(Screen(part))
+            show(tables_report(part))
+        if not (tables or report):
+            typer.echo("--report OUT.html or --tables shows each audit.")
     else:
         footer = _next_step(context, summary, columns)
         show(Screen(summary, footer))
@@ -186,7 +209,9 @@ def _limits(fail_on: list[str]) -> dict[str, float]:
         try:
             limits[figure] = float(limit)
         except ValueError:
-            raise ValueError(f"--fail-on takes FIGURE=X, such as fpr=0.05, not {text!r}") from None
+            raise ValueError(
+                f"--fail-on takes FIGURE=X, such as fpr=0.05, once for each figure, not {text!r}"
+            ) from None
     return limits
 
 
@@ -195,7 +220,7 @@ def _audit_of(
 ) -> "Audit":
     from fairsel_fast.metrics import Audit
 
-    names = predictions.class_names
+    names = predictions.class_names if "labels" in predictions.arguments else None
     index = _class_index(positive_class, names or [])
     with errors_in_flags(predictions):
         audit = Audit(**predictions.arguments, **settings, class_names=names, positive_class=index)
@@ -203,6 +228,19 @@ def _audit_of(
     if positive_class is not None and index is None and not covers_all:
         raise ValueError(f"--positive-class all cannot cover {audit.num_classes:,} classes")
     return audit
+
+
+def _several(
+    readings: Iterable["Predictions"], positive_class: str | None, settings: dict[str, Any]
+) -> dict["Part", "Audit"]:
+    from fairsel_fast.report.audit.joint import Part
+
+    return {
+        Part(each.label if each.has_several_labels else None, each.attribute): _audit_of(
+            each, positive_class, settings
+        )
+        for each in readings
+    }
 
 
 def _class_index(text: str | None, names: list[str]) -> int | None:
@@ -233,12 +271,13 @@ def _model_names(
     return ours.path.name, theirs.path.name
 
 
-def _next_step(context: typer.Context, summary: "AuditFigures", columns: Columns) -> list[str]:
+def _next_step(context: typer.Context, summary: "Summary", columns: Columns) -> list[str]:
     """What to do next, and the command for it, made of the user's own flags."""
     from fairsel_fast.report.audit.remedy import remedy_for
 
     given = context.params
-    if given["rule"] is None and (remedy := remedy_for(summary)) is not None:
+    can_certify = given["rule"] is None and not (columns.uncertainty or columns.each)
+    if can_certify and (remedy := remedy_for(summary)) is not None:
         purpose = str(remedy)
         words = ["threshold", *_typed(context, [field.name for field in fields(columns)])]
         words += ["--risk", remedy.risk, "--max-risk", f"{remedy.max_risk:g}"]

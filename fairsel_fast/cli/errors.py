@@ -4,25 +4,12 @@ from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
 
-from fairsel_fast.common.errors import ArgumentError
+from fairsel_fast.common.errors import ArgumentError, flag_of
 
 if TYPE_CHECKING:
     from fairsel_fast.tables.predictions import Predictions
 
-# The metrics' keywords whose flags are not simply their names.
-_FLAGS = {
-    "logits": "--logit",
-    "probs": "--prob",
-    "scores": "--score",
-    "predictions": "--prediction",
-    "weights": "--weight",
-    "clusters": "--cluster",
-    "labels": "--label",
-}
-
-
-def flag_of(keyword: str) -> str:
-    return _FLAGS.get(keyword, f"--{keyword.replace('_', '-')}")
+__all__ = ["errors_in_flags", "flag_of", "keywords_as_flags"]
 
 
 def errors_in_flags(predictions: "Predictions") -> AbstractContextManager[None]:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from fairsel_fast.decisions.origin import Origin, ScoreColumns
     from fairsel_fast.decisions.rule import ThresholdRule
     from fairsel_fast.inputs.scores import ScoreKind
-    from fairsel_fast.report.audit.summary import AuditSummary
+    from fairsel_fast.report.audit.summary import Summary
     from fairsel_fast.tables.predictions import Predictions
 
 AnyColumns = TypeVar("AnyColumns", bound=Columns)
@@ -250,8 +250,8 @@ class AuditedRule:
         return str(self.saved.rule.positive_class) if given is None else given
 
     def applied_to(
-        self, summary: "AuditSummary", predictions: "Predictions", settings: dict[str, Any]
-    ) -> "AuditSummary":
+        self, summary: "Summary", predictions: "Predictions", settings: dict[str, Any]
+    ) -> "Summary":
         """`summary` is the model's audit, and `settings` the keywords that made its `Audit`."""
         from fairsel_fast.decisions.origin import check_column_order
 

@@ -4,6 +4,17 @@ from collections.abc import Callable
 from string import Formatter
 from typing import Any
 
+# The metrics' keywords whose flags are not simply their names.
+_FLAGS = {
+    "logits": "--logit",
+    "probs": "--prob",
+    "scores": "--score",
+    "predictions": "--prediction",
+    "weights": "--weight",
+    "clusters": "--cluster",
+    "labels": "--label",
+}
+
 
 class ArgumentError(ValueError):
     """A bad setting. `problem` follows the keyword, as in "must be finite"."""
@@ -28,6 +39,10 @@ def is_interrupt(error: BaseException | None) -> bool:
 
 def as_keyword(keyword: str) -> str:
     return f"{keyword}="
+
+
+def flag_of(keyword: str) -> str:
+    return _FLAGS.get(keyword, f"--{keyword.replace('_', '-')}")
 
 
 def with_keywords(text: str, spell: Callable[[str], str]) -> str:

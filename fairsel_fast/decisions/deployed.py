@@ -7,11 +7,10 @@ from torch import Tensor
 
 from fairsel_fast.decisions.scale import Scored
 from fairsel_fast.metrics.audit import Audit
-from fairsel_fast.metrics.curves import operating_point
-from fairsel_fast.metrics.summary import AuditFigures
+from fairsel_fast.metrics.summary import Figures
 from fairsel_fast.metrics.uncertainty.harms import Disparities, Harm
 
-Figures = TypeVar("Figures", bound=AuditFigures)
+AnyFigures = TypeVar("AnyFigures", bound=Figures)
 _ANY_COVERAGE = 1e-12  # The accepted rows are tied, so the least coverage takes in all of them.
 
 
@@ -45,11 +44,7 @@ class Deployed:
     def disparities(self, level: float = 0.95) -> Disparities:
         return RuleDisparities(**vars(self._audit.disparities(_ANY_COVERAGE, level)))
 
-    def in_place_of_point(self, figures: Figures, threshold: float) -> Figures:
+    def in_place_of_point(self, figures: AnyFigures, threshold: float) -> AnyFigures:
         """A model's audit, with the rule's decisions where it had those of one coverage."""
-        return replace(
-            figures,
-            point=replace(operating_point(self._audit.curves(None), 0), threshold=threshold),
-            decisions=self._audit.decisions(_ANY_COVERAGE),
-            disparities=self.disparities(figures.level),
-        )
+        figures = figures.decided_by(self._audit, _ANY_COVERAGE, threshold)
+        return replace(figures, disparities=self.disparities(figures.level))

@@ -85,7 +85,7 @@ def _of_scores(
             "It is higher for label 0 than for label 1, so the figures may mislead. Give the score "
             "of class 1, or check which class the labels call 1.",
         )
-    if ranking.rule == "probability" and 0.5 <= low < high and truth.mean() < 0.9:
+    if ranking.rule == "probability" and 0.5 <= low < high and truth.mean() < values.mean() - 0.15:
         yield Doubt(
             "The probabilities look like confidences.",
             "None is below 0.5. They are read as those of class 1, as named; that of the "

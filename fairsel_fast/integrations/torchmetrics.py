@@ -15,9 +15,10 @@ from fairsel_fast.inputs.identities import AnyGroups
 from fairsel_fast.inputs.scores import kind_named
 from fairsel_fast.integrations.figures import FIGURES, checked_figure
 from fairsel_fast.integrations.kept_rows import KeptRows, check_same_facts, joined, looks_padded
-from fairsel_fast.metrics import Audit, NamedGroups, coverage_areas
+from fairsel_fast.metrics import NamedGroups, coverage_areas
 from fairsel_fast.metrics.arguments import read_inputs
 from fairsel_fast.ops.checks import MAX_ROWS, whole_number
+from fairsel_fast.report.audit import Audit
 
 require("torchmetrics", "torchmetrics")
 

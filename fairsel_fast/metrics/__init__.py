@@ -11,6 +11,7 @@ from fairsel_fast.metrics.curves import CoverageCurves, coverage_curves
 from fairsel_fast.metrics.decisions import DecisionCounts
 from fairsel_fast.metrics.gap_variants import OwnCoverageGap, SteadyGap
 from fairsel_fast.metrics.gaps import ScoreGaps, score_gaps
+from fairsel_fast.metrics.group_risks import GroupRisks, RiskCurves
 from fairsel_fast.metrics.margins import Margins
 from fairsel_fast.metrics.risk import RiskAreas
 from fairsel_fast.metrics.uncertainty.difference import ModelDifference
@@ -23,6 +24,7 @@ __all__ = [
     "CoverageCurves",
     "DecisionCounts",
     "Disparities",
+    "GroupRisks",
     "Harm",
     "Identities",
     "InputWarning",
@@ -31,6 +33,7 @@ __all__ = [
     "NamedGroups",
     "OwnCoverageGap",
     "RiskAreas",
+    "RiskCurves",
     "RowError",
     "ScoreGaps",
     "SteadyGap",

@@ -134,14 +134,17 @@ def coverage_areas(
     exactly one kind of score.
 
     Args:
-        labels: [n] class ids.
-        groups: [n] integers, booleans or strings; an :func:`intersect` of columns; or
-            overlapping :class:`Identities`.
+        labels: [n] class ids, yes and no, or two words of which `positive_class` names one.
+        groups: [n] integers, booleans, strings or bands; an :func:`intersect` of columns;
+            overlapping :class:`Identities`; or None, for the overall figures alone.
         logits: [n] for a binary label, or [n, classes].
         probs: [n] probabilities of class 1, or [n, classes].
         scores: [n] on any scale, with `cut`.
-        confidence: [n], higher for surer rows, with `predictions`.
-        predictions: [n] class ids.
+        confidence: [n], higher for surer rows, with `predictions` or `correct`.
+        uncertainty: [n], in its place: lower for surer rows, as a variance is.
+        predictions: [n] class ids. Alone, they give the figures at full coverage.
+        correct: [n], whether each answer is right, in place of labels and predictions. Every
+            answer then counts as a flag, so precision is accuracy.
         cut: a row is predicted 1 above this logit, probability or score.
         min_count: a group's precision is defined once it has this many accepted positives.
         positive_class: the class whose precision is compared.
@@ -168,7 +171,7 @@ def coverage_areas(
         clusters=clusters,
         will_rank=bool(resamples or permutations),
     )
-    return areas_of(inputs, min_count, resamples, level, permutations, seed)
+    return areas_of(inputs.right_or_wrong(), min_count, resamples, level, permutations, seed)
 
 
 def areas_of(

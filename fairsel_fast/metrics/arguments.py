@@ -90,6 +90,22 @@ class Inputs:
     def outcomes(self) -> Tensor:
         return self.labels if self.losses is None else self.losses
 
+    @cached_property
+    def ranked_losses(self) -> Tensor | None:
+        """None unless there are others than 0 and 1, which the flags and exact tests cover."""
+        if self.losses is None or ((self.losses == 0) | (self.losses == 1)).all():
+            return None
+        losses: Tensor = gathered(self.losses, self.ranked.order)
+        return losses if len(losses) else None
+
+    def right_or_wrong(self) -> "Inputs":
+        """Itself, for a figure that a loss does not have."""
+        if self.losses is not None:
+            raise TypeError(
+                "a loss has no accuracy or precision; use Audit(...).risks() and .risk_curves()"
+            )
+        return self
+
     @property
     def has_one_score(self) -> bool:
         return self.ranking.has_one_score

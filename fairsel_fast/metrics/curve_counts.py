@@ -65,13 +65,16 @@ def _from_fused(inputs: Inputs, fused: ScoredRows, points: int) -> PointCounts:
     return PointCounts(inputs.groups.names_of(known), confidence, rows, rows, rows)
 
 
-def _from_ranked(ranked: Ranked, points: int | None, for_intervals: bool) -> PointCounts:
+def ends_of_points(ranked: Ranked, points: int | None) -> Tensor:
+    """The number of rows that each point accepts."""
     check_curve_size(len(ranked.names), points or len(ranked.run_ends))
-    ends = (
-        ranked.ends_reaching(torch.arange(1, points + 1).double() / points)
-        if points
-        else ranked.run_ends
-    )
+    if points is None:
+        return ranked.run_ends
+    return ranked.ends_reaching(torch.arange(1, points + 1).double() / points)
+
+
+def _from_ranked(ranked: Ranked, points: int | None, for_intervals: bool) -> PointCounts:
+    ends = ends_of_points(ranked, points)
     if len(ranked):
         confidence = ranked.confidence[ends - 1]
     else:

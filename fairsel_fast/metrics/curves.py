@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, fields
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import torch
 from torch import Tensor
@@ -14,9 +14,15 @@ from fairsel_fast.inputs.scores import ScoreArguments
 from fairsel_fast.metrics.arguments import Inputs, checked_level, read_inputs
 from fairsel_fast.metrics.curve_counts import checked_points, count_at_points
 from fairsel_fast.metrics.layout import Layout
+from fairsel_fast.metrics.plots import plot_against_coverage
 from fairsel_fast.metrics.result import Result, json_value
 from fairsel_fast.metrics.uncertainty.shares import share_bands, split
 from fairsel_fast.ops.checks import MAX_ROWS, whole_number
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+PLOTTED = ("accuracy", "precision", "recall", "coverage")
 
 
 def _nothing() -> Tensor:
@@ -51,6 +57,10 @@ class CoverageCurves(Result):
         padded = torch.nn.functional.pad(self.group_accuracy, (0, 0, 0, 1), value=math.nan)
         worst = padded.nan_to_num(math.inf).amin(0)
         return worst.masked_fill(worst.isinf(), math.nan)
+
+    def plot(self, figure: str = "accuracy", *, ax: "Axes | None" = None) -> "Axes":
+        """Each group's "accuracy", "precision", "recall" or "coverage", with any bands."""
+        return plot_against_coverage(self, figure, PLOTTED, ax)
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"worst_group_accuracy": json_value(self.worst_group_accuracy)}
@@ -97,7 +107,7 @@ def coverage_curves(
         clusters=clusters,
         points=checked_points(points),
     )
-    return curves_of(inputs, points, min_count, level)
+    return curves_of(inputs.right_or_wrong(), points, min_count, level)
 
 
 def curves_of(

@@ -1,15 +1,18 @@
 """The areas under the risk-coverage curves, by this library's definition and by others'."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from fairsel_fast.common.errors import ArgumentError
+from fairsel_fast.metrics.arguments import Inputs
+from fairsel_fast.metrics.group_risks import Carried
 from fairsel_fast.metrics.ranked import Ranked
 from fairsel_fast.metrics.result import Result
+from fairsel_fast.ops.coverage import RIGHT
 from fairsel_fast.ops.ranked_sums import RiskSums, ranked_risk
 
 CONVENTIONS = ("fairsel", "torch-uncertainty", "fd-shifts")
@@ -53,6 +56,35 @@ def risk_areas(ranked: Ranked, convention: str) -> RiskAreas:
     else:
         aurc, best = sums.steps / sums.weight, (_best_steps(ranked, sums), risk**2 / 2)
     return RiskAreas(aurc, augrc, aurc - best[0], augrc - best[1], convention)
+
+
+def loss_areas(inputs: Inputs, convention: str) -> RiskAreas:
+    """The best ranking is by loss."""
+    if convention != "fairsel":
+        raise ArgumentError("convention", f"must be fairsel for a loss, not {convention!r}")
+    carried = Carried(inputs)
+    (shares, lowest, span), sums = carried.losses, _loss_sums(carried)
+    aurc, augrc = sums.steps / sums.weight, sums.error_trapezoids / sums.weight**2
+    shares, order = shares.sort()
+    weights = inputs.ranked.weighted(torch.ones_like(shares))[order] / sums.weight
+    lost = (shares * weights).cumsum(0)
+    best = weights @ (lost / weights.cumsum(0)), weights @ (lost - shares * weights / 2)
+    excesses = span * (aurc - float(best[0])), span * (augrc - float(best[1]))
+    return RiskAreas(lowest + span * aurc, lowest / 2 + span * augrc, *excesses, convention)
+
+
+def coverage_at(inputs: Inputs, risk: float) -> float:
+    if inputs.ranked_losses is None:
+        sums = risk_sums(inputs.ranked, risk * (1 + inputs.ranked.slack))
+    else:
+        carried = Carried(inputs)
+        share = (risk - carried.losses.lowest) / carried.losses.span
+        sums = _loss_sums(carried, share * (1 + carried.rows.slack))
+    return min(sums.within_risk / (sums.weight or 1), 1.0)
+
+
+def _loss_sums(carried: Carried, max_risk: float = 0.0) -> RiskSums:
+    return risk_sums(replace(carried.rows, flags=carried.rows.flags ^ RIGHT), max_risk)
 
 
 def _best_steps(ranked: Ranked, sums: RiskSums) -> float:

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from fairsel_fast.common.wording import figure, printable, share
-from fairsel_fast.metrics import CoverageAreas
+from fairsel_fast.metrics import CoverageAreas, GroupRisks
 from fairsel_fast.metrics.decisions import DecisionCounts
 
 EVERYONE = Text("All rows", style="bold")
@@ -76,7 +76,7 @@ def _notes(areas: CoverageAreas) -> list[str]:
     return notes + grouping_notes(areas)
 
 
-def grouping_notes(areas: CoverageAreas) -> list[str]:
+def grouping_notes(areas: CoverageAreas | GroupRisks) -> list[str]:
     notes = []
     if areas.unknown_rows:
         notes.append(
@@ -87,7 +87,7 @@ def grouping_notes(areas: CoverageAreas) -> list[str]:
     return notes
 
 
-def _alike(areas: CoverageAreas) -> list[str]:
+def _alike(areas: CoverageAreas | GroupRisks) -> list[str]:
     spellings: dict[str, list[str]] = {}
     for name in map(printable, areas.groups):
         spellings.setdefault(name.casefold(), []).append(name)

@@ -12,7 +12,8 @@ from fairsel_fast.inputs.doubts import warn_of_order
 from fairsel_fast.integrations.figures import FIGURES, checked_figure
 from fairsel_fast.integrations.sklearn.columns import as_groups, positive_class
 from fairsel_fast.integrations.sklearn.responses import last_step, scores_of
-from fairsel_fast.metrics import Audit, RowError
+from fairsel_fast.metrics import RowError
+from fairsel_fast.report.audit import Audit
 
 
 def audit(

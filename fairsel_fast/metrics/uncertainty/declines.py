@@ -5,7 +5,7 @@ right than its deferred ones. Those two sets share no row, so Fisher's exact tes
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 
 import numpy as np
@@ -13,9 +13,12 @@ import torch
 from torch import Tensor
 
 from fairsel_fast.inputs.groups import GroupName
+from fairsel_fast.metrics.curve_counts import ends_of_points
 from fairsel_fast.metrics.curves import CoverageCurves
+from fairsel_fast.metrics.ranked import Ranked
 from fairsel_fast.metrics.result import Result
 from fairsel_fast.metrics.totals import Array
+from fairsel_fast.metrics.uncertainty.means import Losses, LossSums
 from fairsel_fast.metrics.uncertainty.shares import RISK_OF, split
 
 FIGURES = tuple(RISK_OF)
@@ -25,7 +28,7 @@ _ROUNDING = 1e-9
 @dataclass(frozen=True, eq=False)
 class Decline(Result):
     group: GroupName
-    figure: str
+    figure: str  # "accuracy" or "precision"; with no classes "error", which rises instead.
     full: float  # The figure at full coverage,
     value: float  # and at this
     coverage: float  # coverage of all rows,
@@ -34,7 +37,11 @@ class Decline(Result):
 
 
 def clearest_declines(
-    curves: CoverageCurves, *, tested: bool = True, by_cluster: Tensor | None = None
+    curves: CoverageCurves,
+    *,
+    tested: bool = True,
+    by_cluster: Tensor | None = None,
+    has_classes: bool = True,
 ) -> list[Decline]:
     """One for each group that is anywhere below its figure at full coverage, the clearest first.
 
@@ -51,6 +58,7 @@ def clearest_declines(
     )
     full, all_rows = (np.broadcast_to(each[..., -1:], each.shape) for each in (shares, rows))
     compared = ~np.isnan(shares) & (rows < all_rows)
+    compared[:, 1] &= has_classes  # Or else precision is only accuracy again.
     declined = compared & (shares < full - _ROUNDING)
 
     with np.errstate(all="ignore"):
@@ -85,7 +93,35 @@ def clearest_declines(
                 int(rows[at]),
                 float(p_values[at]) if tested else math.nan,
             )
-    return list(found.values())
+    if has_classes:
+        return list(found.values())
+    return [replace(x, figure="error", full=1 - x.full, value=1 - x.value) for x in found.values()]
+
+
+def clearest_rises(ranked: Ranked, losses: Losses, points: int) -> list[Decline]:
+    """The same for a mean loss: Welch's test of the accepted rows against the deferred ones."""
+    sums = LossSums.of(ranked, losses, ends_of_points(ranked, points).unique())
+    kept = sums.accepted()
+    accepted, deferred = kept.mean(), sums.deferred().mean()
+    full = kept.map(lambda table: table[:, -1:]).mean()
+    chances = accepted.chance_of_lead(deferred, full)[:, :-1]
+    p_values = np.fmin(chances * np.isfinite(chances).sum(), 1)
+    rises = (accepted.value > full.value * (1 + _ROUNDING))[:, :-1]
+    coverages = (kept.by_row[1, :, -1] / kept.by_row[1, -1, -1]).tolist()
+    evidence = np.where(rises, np.nan_to_num(chances, nan=1), np.inf)
+    return [
+        Decline(
+            ranked.names[group],
+            "error",
+            float(losses.in_units(full.value[0, group])),
+            float(losses.in_units(accepted.value[point, group])),
+            coverages[point],
+            int(accepted.rows[point, group]),
+            float(p_values[point, group]),
+        )
+        for group in evidence.min(0).argsort(kind="stable").tolist()
+        if rises[point := evidence[:, group].argmin(), group]
+    ]
 
 
 def _design_effects(by_cluster: Tensor) -> Array:

@@ -8,8 +8,10 @@ from torch import Tensor
 from fairsel_fast.inputs.groups import GroupName
 from fairsel_fast.metrics.areas import CoverageAreas, areas_of
 from fairsel_fast.metrics.arguments import Inputs, checked_draws, checked_level
+from fairsel_fast.metrics.group_risks import Carried, GroupRisks, group_risks
 from fairsel_fast.metrics.layout import Layout
 from fairsel_fast.metrics.result import Result
+from fairsel_fast.metrics.totals import Figures
 from fairsel_fast.metrics.uncertainty.bootstrap import (
     RESAMPLED,
     Figure,
@@ -23,7 +25,10 @@ from fairsel_fast.ops.shuffle_blocks import MAX_SEED
 
 @dataclass(frozen=True, eq=False)
 class ModelDifference(Result):
-    """The first model's figures minus the second's, under the names that CoverageAreas uses."""
+    """The first model's figures minus the second's, under the names that CoverageAreas uses.
+
+    For a task with no classes, they are those of GroupRisks.
+    """
 
     groups: list[GroupName]
     differences: dict[str, Figure]
@@ -31,8 +36,8 @@ class ModelDifference(Result):
     undefined_resamples: dict[str, Figure]
     resamples: int
     level: float
-    first: CoverageAreas
-    second: CoverageAreas
+    first: CoverageAreas | GroupRisks
+    second: CoverageAreas | GroupRisks
 
     def _lay_out(self, layout: Layout) -> None:
         layout.groups = self.groups
@@ -51,6 +56,8 @@ def difference(
     resamples = checked_draws("resamples", resamples, len(first.groups.names), least=1)
     level, seed = checked_level(level), whole_number("seed", seed, 0, MAX_SEED)
     _check_same_rows(first, second)
+    if not first.ranking.kind.has_classes:
+        return _difference_in_risk(first, second, resamples, level, seed)
     one, other = (areas_of(each, min_count, 0, level, 0, seed) for each in (first, second))
     ours, theirs = (
         resample(
@@ -66,13 +73,31 @@ def difference(
     )
 
 
+def _difference_in_risk(
+    first: Inputs, second: Inputs, resamples: int, level: float, seed: int
+) -> ModelDifference:
+    def drawn(carried: Carried) -> Figures:
+        shares = carried.resampled(carried.observed(), resamples, seed)
+        return {name: carried.losses.in_units(values) for name, values in shares.items()}
+
+    one, other = (group_risks(each, 0, level, seed) for each in (first, second))
+    ours, theirs = (drawn(Carried(each)) for each in (first, second))
+    differences = {name: getattr(one, name) - getattr(other, name) for name in ours}
+    resampled = {name: ours[name] - theirs[name] for name in ours}
+    intervals, undefined = intervals_of(resampled, differences, level)
+    return ModelDifference(
+        one.groups, differences, intervals, undefined, resamples, level, one, other
+    )
+
+
 def _check_same_rows(first: Inputs, second: Inputs) -> None:
     def facts(inputs: Inputs) -> dict[str, object]:
-        ranked = inputs.ranked
+        ranked, kind = inputs.ranked, inputs.ranking.kind
         groups = ranked.groups.new_zeros((len(inputs.labels), *ranked.groups.shape[1:]))
         groups[ranked.order] = ranked.groups
         return {
-            "labels": inputs.labels,
+            "the kind of task": (kind.has_classes, kind.has_losses),
+            "labels": inputs.labels if kind.has_classes else len(inputs.labels),
             "weights": inputs.weights,
             "clusters": inputs.clusters,
             "group names": ranked.names,

@@ -19,10 +19,15 @@ from fairsel_fast.metrics.layout import Layout
 from fairsel_fast.metrics.ranked import FALSE_NEGATIVE, KINDS, TRUE_POSITIVE, Ranked
 from fairsel_fast.metrics.result import Result, json_value
 from fairsel_fast.metrics.totals import Array, ratio
+from fairsel_fast.metrics.uncertainty.means import Losses, LossSums
 from fairsel_fast.metrics.uncertainty.shares import RISK_KINDS, Share, split
 
 FIGURES = (*RISK_KINDS, "deferral")
 _OF_A_CLASS = ("fdr", "fpr", "fnr")
+
+
+def figures_that_apply(inputs: Inputs) -> list[str]:
+    return [x for x in FIGURES if inputs.ranking.kind.has_classes or x not in _OF_A_CLASS]
 
 
 class Rate(NamedTuple):
@@ -42,7 +47,7 @@ class Harm(Result):
     others: float
     interval: tuple[float, float]  # Of the difference.
     count: int  # The figure is this many of
-    rows: int  # this many rows, unless they have weights.
+    rows: int  # this many rows, unless they have weights or losses.
     others_count: int
     others_rows: int
     positive_class: int | None
@@ -129,10 +134,10 @@ def disparities(inputs: Inputs, coverage: float, level: float) -> Disparities:
         float(decisions.counts[:, :2].sum().double() / decisions.counts.sum()) if defers else 1.0
     )
 
-    by_label = groups_divide_labels(decisions)
+    by_label = inputs.ranking.kind.has_classes and groups_divide_labels(decisions)
     rates, found = list[Rate](), list[_Sides]()
     for positive_class in inputs.tested_classes:
-        asked = [x for x in FIGURES if x in _OF_A_CLASS or not rates]
+        asked = [x for x in figures_that_apply(inputs) if x in _OF_A_CLASS or not rates]
         steps = [(x, step) for step in (1, 0) for x in asked if (x, step) != ("deferral", 1)]
         steps = [(x, step) for x, step in steps if step or defers or x == "deferral"]
         rates += [
@@ -151,17 +156,32 @@ def disparities(inputs: Inputs, coverage: float, level: float) -> Disparities:
     correlation = np.stack([each.correlation for each in found])
     tail = (1 - level) / 2 / max(compared.sum(), 1)
     low, high, reachable = _intervals(own, others, correlation, tail)
+    values = np.stack([own.value, others.value])
+    if inputs.ranked_losses is not None:
+        at = [at for at, rate in enumerate(rates) if rate.figure == "error"]
+        means = _mean_losses(ranked, Losses.of(inputs.ranked_losses), ends, tail)
+        for table, by_step in zip((*values, low, high, reachable), means, strict=True):
+            table[at] = by_step[::-1][: len(at)]  # Full coverage comes first.
     shares = (
-        *(
-            np.where(has, side.value, np.nan)
-            for has, side in zip(present, (own, others), strict=True)
-        ),
+        *np.where(present, values, np.nan),
         *(np.where(compared, end, np.nan) for end in (low, high)),
     )
     value, rest, lows, highs = map(torch.from_numpy, shares)
     testable = torch.from_numpy(compared & (reachable | (low > 0)))
     sizes = counts[0, 0], counts[0].sum(0), counts[1, 0], counts[1].sum(0)
     return Disparities(ranked.names, rates, level, value, rest, lows, highs, *sizes, testable)
+
+
+def _mean_losses(ranked: Ranked, losses: Losses, ends: Tensor, tail: float) -> list[Any]:
+    """[steps, groups]: each side's mean, and what `_intervals` gives for shares."""
+    sides = [side.accepted() for side in LossSums.with_others(ranked, losses, ends)]
+    own, others, pooled = (sums.mean() for sums in (*sides, sides[0] + sides[1]))
+    reach = np.hypot(own.reach(pooled, tail), others.reach(pooled, tail))
+    difference = own.value - others.value
+    # Rounding must not part two means of equal losses.
+    ends_of_interval = (losses.span * (difference + sign * (reach + 1e-12)) for sign in (-1, 1))
+    means = map(losses.in_units, (own.value, others.value))
+    return [*means, *ends_of_interval, 1 - others.value > reach]
 
 
 def _sides(

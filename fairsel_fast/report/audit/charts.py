@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from fairsel_fast.metrics.summary import AuditFigures
+from fairsel_fast.metrics import CoverageCurves
+from fairsel_fast.metrics.summary import Figures
 from fairsel_fast.metrics.totals import Array, ratio
 from fairsel_fast.report.audit.verdict import named_groups
 
@@ -19,16 +20,18 @@ FIGURES = ("precision", "accuracy", "recall", "coverage")
 
 
 class Axis(NamedTuple):
-    """Of shares, from `low` to `high`."""
-
     low: float
     high: float
     step: float
+    is_share: bool = True
 
     @property
     def ticks(self) -> list[str]:
         count = round((self.high - self.low) / self.step)
-        return [f"{100 * (self.high - self.step * at):.4g}%" for at in range(count + 1)]
+        values = (self.high - self.step * at for at in range(count + 1))
+        if self.is_share:
+            return [f"{100 * value:.4g}%" for value in values]
+        return [f"{round(value / self.step) * self.step:g}" for value in values]
 
     def places(self, values: Array) -> Array:
         places: Array = ((self.high - values) / (self.high - self.low)).clip(0, 1) * SIDE
@@ -45,12 +48,23 @@ def axis_for(values: Array) -> Axis:
     return Axis(0, 1, 0.25)
 
 
-class Charts:
-    """Methods take a figure of FIGURES and a group's index, where -1 stands for all rows."""
+def axis_for_losses(values: Array) -> Axis:
+    least, most = float(np.nanmin(values)), float(np.nanmax(values))
+    span = max(most - least, 1e-3 * abs(most)) or 1.0
+    steps = (x * 10.0 ** math.floor(math.log10(span)) for x in (0.25, 0.5, 1, 2, 2.5))
+    step = next(step for step in steps if span / step <= 4)
+    low = math.floor(least / step)
+    return Axis(low * step, max(math.ceil(most / step), low + 1) * step, step, is_share=False)
 
-    def __init__(self, summary: AuditFigures) -> None:
+
+class Charts:
+    """Methods take a figure of the curves and a group's index, where -1 stands for all rows."""
+
+    def __init__(self, summary: Figures) -> None:
         audit, order = summary.audit, summary.worst_first
-        curves = audit.curves(100 if len(order) <= 30 else 50, level=summary.level)
+        measure = audit.curves if audit.has_classes else audit.risk_curves
+        figures = FIGURES if audit.has_classes else ("risk", "coverage")
+        curves = measure(100 if len(order) <= 30 else 50, level=summary.level)
         self.drawn = order[:MOST_DRAWN]
         named = len(named_groups(summary))
         # Among many groups, colour only what the tests name, or else the first in line.
@@ -64,15 +78,20 @@ class Charts:
         self._x = curves.coverage.cpu().numpy() * SIDE
         self._values = {
             name: with_overall(getattr(curves, f"group_{name}"), getattr(curves, name))
-            for name in FIGURES
+            for name in figures
         }
         self._bands = {
             name: list(map(with_overall, curves.bands[f"group_{name}"], curves.bands[name]))
-            for name in ("precision", "accuracy")
+            for name in figures
+            if name in curves.bands
         }
-        self._agnostic = curves.group_agnostic_accuracy.cpu().numpy()
         self.axes = {name: axis_for(each[[*self.drawn, -1]]) for name, each in self._values.items()}
+        if audit.has_losses:
+            self.axes["risk"] = axis_for_losses(self._values["risk"][[*self.drawn, -1]])
+        if not isinstance(curves, CoverageCurves):
+            return
 
+        self._agnostic = curves.group_agnostic_accuracy.cpu().numpy()
         margins = audit.margins(40)
         counts = with_overall(margins.group_counts, margins.counts)
         self._margins = ratio(counts, counts.max(1, keepdims=True))

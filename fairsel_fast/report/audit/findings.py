@@ -1,13 +1,14 @@
 """What an audit's figures say, in plain words. No sentence claims more than was tested."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any
 
 from fairsel_fast.common.wording import counted, figure, percent, share
-from fairsel_fast.metrics.summary import AuditFigures
+from fairsel_fast.metrics.summary import AuditFigures, Figures
 from fairsel_fast.metrics.uncertainty.declines import Decline
-from fairsel_fast.report.audit import verdict
+from fairsel_fast.report.audit import task, verdict
 from fairsel_fast.report.audit.phrases import (
     Quote,
     amount,
@@ -20,6 +21,7 @@ from fairsel_fast.report.audit.phrases import (
     signed,
     span,
 )
+from fairsel_fast.report.audit.tables import few_errors
 from fairsel_fast.report.audit.verdict import (
     BEYOND_CHANCE,
     CAUTION,
@@ -31,30 +33,33 @@ from fairsel_fast.report.audit.verdict import (
 
 MOST_HARMS, MOST_CITED = 6, 3
 NOISY_GAP, SMALL = 0.1, 100
+Topic = Callable[[Any, Quote], Iterator[Finding]]  # Each takes the figures of its own kind of task.
 
 
-def findings_of(summary: AuditFigures, quote: Quote = quoted) -> list[Finding]:
-    """The comparison, the harms, and then the rest by their kind."""
+def findings_of(summary: Figures, quote: Quote = quoted) -> list[Finding]:
+    """Any doubt about the score, the comparison, the harms, and then the rest by their kind."""
     if not summary.areas.rows:
         return [Finding("rows", CAUTION, "There are no rows.", "Every figure is undefined.")]
-    cautions = constant, undefined
-    topics = (
-        *(*cautions, verdict.no_harm, verdict.untestable, verdict.set_aside, verdict.few_clusters),
-        *(falling, trailing, gap, fragile, unmixed),
-        *(verdict.base_rates, flagged, missed, deferred),
-    )
+    chance = verdict.no_harm, verdict.untestable, verdict.set_aside, verdict.few_clusters
+    topics: tuple[Topic, ...] = (*chance, task.rising, deferred)
+    cautions: tuple[Topic, ...] = ()
+    compare: Topic = task.comparison
+    if summary.audit.has_classes:
+        of_groups = (trailing, gap, fragile, unmixed) if summary.audit.has_groups else ()
+        cautions, compare = (constant, undefined), comparison
+        counts = verdict.base_rates, flagged, missed, deferred
+        topics = (*cautions, *chance, falling, *of_groups, *counts)
     found = [finding for topic in topics for finding in topic(summary, quote)]
     found.sort(key=lambda finding: KINDS.index(finding.kind))
     found = [*verdict.harms(summary, quote, MOST_HARMS), *found]
-    if (rival := summary.rival) is None:
-        return found
-    # Whoever compares two models asks about that first.
-    theirs = [
-        replace(each, topic="against", headline=f"With {quote(rival.name)}: {each.headline}")
-        for topic in cautions
-        for each in topic(rival.summary, quote)
-    ]
-    return [*comparison(summary, quote), *theirs, *found]
+    if (rival := summary.rival) is not None:  # Whoever compares two models asks about that first.
+        theirs = [
+            replace(each, topic="against", headline=f"With {quote(rival.name)}: {each.headline}")
+            for topic in (verdict.doubts, *cautions)
+            for each in topic(rival.summary, quote)
+        ]
+        found = [*compare(summary, quote), *theirs, *found]
+    return [*verdict.doubts(summary, quote), *found]
 
 
 def enough_shuffles(summary: AuditFigures) -> bool:
@@ -120,7 +125,11 @@ def falling(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
         rows = counted(
             decline.rows, "row" if decline.figure == "accuracy" else "predicted positive"
         )
-        p = "" if math.isnan(decline.p_value) else f", {p_is(decline.p_value)}"
+        p = (
+            ""
+            if math.isnan(decline.p_value)
+            else f", {p_is(min(decline.p_value * summary.audits, 1))}"
+        )
         return (
             f"for {quote(decline.group)}, {decline.figure} goes from {share(decline.full)} at full "
             f"coverage to {share(decline.value)} at {coverage(decline.coverage)} ({rows}{p})"
@@ -129,8 +138,7 @@ def falling(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
     declines, falling = summary.declines, summary.falling_groups
     end = ", but it widens a harm." if verdict.abstaining_widens_a_harm(summary) else "."
     if summary.least_coverage == 1:
-        detail = "No threshold that accepts a tenth of the rows defers any."
-        yield Finding("falling", CAUTION, "The rows are too closely tied to abstain on.", detail)
+        yield from verdict.tied(summary)
     elif falling:
         each = "; ".join(map(evidence, declines[: min(len(falling), 2)]))
         verb = "gets" if len(falling) == 1 else "get"
@@ -234,8 +242,9 @@ def comparison(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
     if (rival := summary.rival) is None:
         return
     other, difference = rival.summary, rival.difference
+    assert isinstance(other, AuditFigures)
     for key, title in ("accuracy_area", "accuracy area"), ("precision_gap_area", "precision gap"):
-        if key == "precision_gap_area" and summary.is_by_label:
+        if key == "precision_gap_area" and (summary.is_by_label or not summary.audit.has_groups):
             continue
         low, high = difference.intervals[key]
         ours, theirs = (figure(getattr(each.areas, key)) for each in (summary, other))
@@ -244,8 +253,9 @@ def comparison(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
             f"difference is {span(low, high, signed)}."
         )
         if key == "precision_gap_area" and summary.areas.null_gap is not None:
-            ours, theirs = (figure(each.areas.null_gap or 0) for each in (summary, other))
+            ours, theirs = (figure(each.null_gap or 0) for each in (summary.areas, other.areas))
             detail += f" Chance alone would give the two models {ours} and {theirs}."
+        detail += "".join(f" {note}" for note in few_errors(summary))
         if math.isnan(low):
             kind, verb = CAUTION, "cannot be compared with"
         elif low > 1e-12 or high < -1e-12:
@@ -332,7 +342,7 @@ def missed(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
     )
 
 
-def deferred(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
+def deferred(summary: Figures, quote: Quote) -> Iterator[Finding]:
     decisions, rows = summary.decisions, summary.areas.group_rows.tolist()
     shares = decisions.group_deferred.tolist()
     if (ends := _extremes(shares, rows, "rows")) is None:

@@ -1,20 +1,22 @@
 """Whether a pipeline should stop at an audit."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from fairsel_fast.common.errors import ArgumentError
 from fairsel_fast.inputs.columns import number
 from fairsel_fast.metrics.layout import Layout
 from fairsel_fast.metrics.result import Result
-from fairsel_fast.metrics.summary import AuditFigures
+from fairsel_fast.metrics.summary import AuditFigures, Figures
 from fairsel_fast.report.audit.findings import enough_shuffles, gap_has_no_power
 from fairsel_fast.report.audit.phrases import (
     MEANINGS,
     at_coverage,
     at_least,
     figure_title,
+    is_loss,
+    loss,
     names,
     p_is,
     quoted,
@@ -55,7 +57,7 @@ def checked_limit(limit: float, name: str = "fail_above") -> float:
     return limit
 
 
-def checked_limits(fail_on: Mapping[str, float]) -> dict[str, float]:
+def checked_limits(fail_on: Mapping[str, float], has_losses: bool = False) -> dict[str, float]:
     if not isinstance(fail_on, Mapping):
         raise TypeError(f"fail_on must map figures to limits, as {{'fpr': 0.05}}, not {fail_on!r}")
     for figure in fail_on:
@@ -63,16 +65,29 @@ def checked_limits(fail_on: Mapping[str, float]) -> dict[str, float]:
             raise ArgumentError(
                 "fail_on", f"must name one of {', '.join(MEANINGS)}, not {figure!r}"
             )
-    return {figure: checked_limit(limit, "fail_on") for figure, limit in fail_on.items()}
+    limits = {figure: number("fail_on", limit) for figure, limit in fail_on.items()}
+    for figure, limit in limits.items():
+        if not (has_losses and figure == "error" and 0 <= limit < math.inf):
+            checked_limit(limit, "fail_on")
+    return limits
 
 
-def gate_of(summary: AuditFigures, fail_above: float | None, fail_on: Mapping[str, float]) -> Gate:
-    limits = checked_limits(fail_on)
+def check_applies(has_classes: bool, fail_above: float | None, fail_on: Collection[str]) -> None:
+    if not has_classes and fail_above is not None:
+        raise ArgumentError("fail_above", "judges precision, which needs classes")
+    for figure in () if has_classes else sorted(set(fail_on) - {"error", "deferral"}):
+        raise ArgumentError("fail_on", f"takes error or deferral with no classes, not {figure!r}")
+
+
+def gate_of(summary: Figures, fail_above: float | None, fail_on: Mapping[str, float]) -> Gate:
+    limits = checked_limits(fail_on, summary.audit.has_losses)
+    check_applies(summary.audit.has_classes, fail_above, limits)
     if fail_above is None and not limits:
         raise ValueError("a gate needs fail_above, fail_on or both")
     checks = []
     judged = list(limits)
     if fail_above is not None:
+        assert isinstance(summary, AuditFigures)
         fail_above = checked_limit(fail_above)
         checks += [_gap(summary, fail_above), *_harms(summary, "fdr", fail_above)]
         judged = list(dict.fromkeys(["fdr", *judged]))
@@ -80,12 +95,17 @@ def gate_of(summary: AuditFigures, fail_above: float | None, fail_on: Mapping[st
         checks += _harms(summary, figure, limit)
     untested = (figure for figure in judged if not can_test(summary, figure))
     checks += [(False, f"{figure} cannot be tested for any group") for figure in untested]
-    if "fdr" in judged and (seldom := summary.seldom_flagged):
+    if "fdr" in judged and isinstance(summary, AuditFigures) and (seldom := summary.seldom_flagged):
         why = "where flags are rarer than chance explains"
         checks.append((False, f"precision is undefined for {names(seldom, quoted)}, {why}"))
 
     if failures := [reason for passed, reason in checks if not passed]:
-        if fail_above is not None and (why_not := _why_gap_is_untested(summary)):
+        has_gap = fail_above is not None
+        if (
+            has_gap
+            and isinstance(summary, AuditFigures)
+            and (why_not := _why_gap_is_untested(summary))
+        ):
             failures.append(why_not)
         return Gate(False, fail_above, list(dict.fromkeys(failures)), limits)
     reasons = [reason for _, reason in checks]
@@ -120,7 +140,7 @@ def _gap(summary: AuditFigures, limit: float) -> Check:
     return False, f"{subject} is above {limit:g}"
 
 
-def _harms(summary: AuditFigures, figure: str, limit: float) -> Iterator[Check]:
+def _harms(summary: Figures, figure: str, limit: float) -> Iterator[Check]:
     found = [harm for harm in summary.disparities.harms(above=limit) if harm.figure == figure]
     if not found:
         if can_test(summary, figure):
@@ -128,9 +148,12 @@ def _harms(summary: AuditFigures, figure: str, limit: float) -> Iterator[Check]:
         return
     worst = max(found, key=lambda harm: harm.interval[0])
     title = figure_title(summary.audit, figure, worst.positive_class, quoted)
+    least = f"{at_least(worst.interval[0], 1, limit)} points"
+    if is_loss(summary.audit, figure):
+        title, least = "the mean loss", loss(worst.interval[0])
     reason = (
         f"for {quoted(worst.group)}, {title} exceeds the other rows' by at least "
-        f"{at_least(worst.interval[0], 1, limit)} points {at_coverage(worst.coverage)}, "
+        f"{least} {at_coverage(worst.coverage)}, "
         f"which is above {limit:g}"
     )
     if rest := list(dict.fromkeys(harm.group for harm in found if harm.group != worst.group)):
@@ -138,12 +161,15 @@ def _harms(summary: AuditFigures, figure: str, limit: float) -> Iterator[Check]:
     yield False, reason
 
 
-def _not_judged(summary: AuditFigures, judged: list[str], has_gap: bool) -> Iterator[str]:
+def _not_judged(summary: Figures, judged: list[str], has_gap: bool) -> Iterator[str]:
     """What a pass could be mistaken to cover."""
     cells = [(group, figure) for figure in judged for group in untested_groups(summary, figure)]
     if cells:
         yield f"{by_group(cells, quoted)} cannot be tested"
-    small = [*summary.audit.small_groups, *(summary.areas.undefined_groups if has_gap else ())]
+    undefined = (
+        summary.areas.undefined_groups if has_gap and isinstance(summary, AuditFigures) else []
+    )
+    small = [*summary.audit.small_groups, *undefined]
     if small:
         where = " in the gap" if len(small) > len(summary.audit.small_groups) else ""
         yield f"too small, and not judged{where}: {names(small, quoted, MOST_LISTED)}"

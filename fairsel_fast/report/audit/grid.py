@@ -3,8 +3,11 @@
 import math
 from typing import NamedTuple
 
+import torch
+from torch import Tensor
+
 from fairsel_fast.common.wording import share
-from fairsel_fast.metrics.summary import AuditFigures
+from fairsel_fast.metrics.summary import Figures
 from fairsel_fast.metrics.uncertainty.harms import Harm
 from fairsel_fast.report.audit.charts import MOST_DRAWN
 from fairsel_fast.report.audit.phrases import (
@@ -12,9 +15,12 @@ from fairsel_fast.report.audit.phrases import (
     Quote,
     at_coverage,
     class_title,
+    is_loss,
+    loss,
     places_for,
     sentence,
     shown_difference,
+    span,
 )
 from fairsel_fast.report.audit.verdict import gravest
 
@@ -35,19 +41,26 @@ class Cell(NamedTuple):
 
 
 class Grid:
-    def __init__(self, summary: AuditFigures, quote: Quote) -> None:
+    def __init__(self, summary: Figures, quote: Quote) -> None:
         self._summary, self._quote = summary, quote
         found = summary.disparities
-        self.figures = MEANINGS
+        self.figures = {name: MEANINGS[name] for name in summary.audit.figures}
+        self.figures |= {"error": "Mean loss"} if summary.audit.has_losses else {}
         harmed = [found.groups.index(harm.group) for harm in gravest(summary)[:MOST_DRAWN]]
         self.groups = list(dict.fromkeys([*harmed, *summary.worst_first]))[:MOST_DRAWN]
-        # Wide enough for every harm. The smallest groups' intervals may run off the edge.
-        sizes = (found.value - found.others)[found.testable].abs().nan_to_num()
-        widths = (found.high - found.low)[found.testable].nan_to_num()
-        usual = float((sizes + widths / 2).median()) if len(sizes) else 1
-        needed = max([2 * usual, *(harm.interval[1] for harm in summary.harms)])
-        self.reach = next((reach for reach in REACHES if reach >= needed), 1)
+        self._in_losses = torch.tensor([is_loss(summary.audit, x.figure) for x in found.rates])
+        self.reach = next((x for x in REACHES if x >= self._needed(~self._in_losses)), 1)
+        self.loss_reach = self._needed(self._in_losses) or 1
         self._evidence = found.low.where(found.testable, -math.inf).T.tolist()
+
+    def _needed(self, rates: Tensor) -> float:
+        """Wide enough for every harm. The smallest groups' intervals may run off the edge."""
+        found = self._summary.disparities
+        shown = found.testable & rates[:, None]
+        sizes = (found.value - found.others)[shown].abs().nan_to_num()
+        widths = (found.high - found.low)[shown].nan_to_num()
+        usual = float((sizes + widths / 2).median()) if len(sizes) else 1
+        return max([2 * usual, *found.high[shown & (found.low > 0)].tolist()])
 
     def cell(self, group: int, figure: str) -> Cell:
         """Of several classes, the one with the most evidence of harm."""
@@ -66,14 +79,20 @@ class Grid:
         if not found.testable[rate, group]:
             return Bar("untested", is_full, "?", f"{where}: cannot be tested")
         low, high = harm.interval
-        places = tuple(self._place(each) for each in (low, harm.difference, high))
-        digits = min(places_for(harm.difference), 1)
-        label = f"{100 * shown_difference(harm, digits):+.{digits}f}"
+        reach = self.loss_reach if self._in_losses[rate] else self.reach
+        places = tuple(_place(each / reach) for each in (low, harm.difference, high))
+        if self._in_losses[rate]:
+            label = f"{float(f'{harm.difference:.2g}'):+g}"
+            hint = f"{loss(harm.value)} against {loss(harm.others)}; {span(low, high, loss)}"
+        else:
+            digits = min(places_for(harm.difference), 1)
+            label, hint = f"{100 * shown_difference(harm, digits):+.{digits}f}", _figures(harm)
         kind = "harm" if low > 0 else "tested"
-        return Bar(kind, is_full, label.replace("-", "−"), f"{where}: {_figures(harm)}", places)
+        return Bar(kind, is_full, label.replace("-", "−"), f"{where}: {hint}", places)
 
-    def _place(self, difference: float) -> float:
-        return round(50 + 50 * min(max(difference / self.reach, -1), 1), 1)
+
+def _place(share_of_reach: float) -> float:
+    return round(50 + 50 * min(max(share_of_reach, -1), 1), 1)
 
 
 def _figures(harm: Harm) -> str:

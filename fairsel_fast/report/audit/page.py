@@ -5,8 +5,8 @@ from typing import Any
 
 from fairsel_fast.common.atomic import write_text
 from fairsel_fast.common.wording import counted, figure, percent, printable, share
-from fairsel_fast.metrics.summary import AuditFigures
-from fairsel_fast.report.audit import phrases
+from fairsel_fast.metrics.summary import AuditFigures, Figures, TaskFigures
+from fairsel_fast.report.audit import phrases, task
 from fairsel_fast.report.audit.charts import Charts
 from fairsel_fast.report.audit.findings import findings_of
 from fairsel_fast.report.audit.gate import Gate
@@ -15,11 +15,10 @@ from fairsel_fast.report.audit.tables import (
     RIVAL_COLUMNS,
     group_columns,
     interval_notes,
-    overall_lines,
+    notes_on_groups,
     rival_rows,
 )
 from fairsel_fast.report.audit.verdict import named_groups, scope
-from fairsel_fast.report.tables import grouping_notes
 
 COLUMNS = {
     "precision": (
@@ -44,7 +43,12 @@ def check_page_name(path: Path) -> None:
         raise ValueError(f"cannot write {path}: there is no folder {path.parent}")
 
 
-def write_page(summary: AuditFigures, path: Path, gate: Gate | None) -> None:
+def write_page(summary: Figures, path: Path, gate: Gate | None) -> None:
+    template = "audit.html" if summary.audit.has_classes else "task.html"
+    write_template(template, path, **_content(summary), gate=gate)
+
+
+def write_template(template: str, path: Path, **content: Any) -> None:
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
     check_page_name(path)
@@ -55,41 +59,55 @@ def write_page(summary: AuditFigures, path: Path, gate: Gate | None) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    words = counted, percent, share, figure, printable, phrases.amount, phrases.coverage
+    words = (
+        counted,
+        percent,
+        share,
+        figure,
+        printable,
+        phrases.amount,
+        phrases.coverage,
+        phrases.loss,
+    )
     templates.filters |= {word.__name__: word for word in words}
-    page = templates.get_template("audit.html").render(_content(summary), gate=gate)
-    write_text(path, page)
+    write_text(path, templates.get_template(template).render(content))
 
 
-def _isolated(name: object) -> str:
+def isolated(name: object) -> str:
     """So that a right-to-left name does not reorder the sentence around it."""
     return f"“\u2068{phrases.short(name)}\u2069”" if isinstance(name, str) else phrases.quoted(name)
 
 
-def _title(group: object) -> str:
+def group_title(group: object) -> str:
     return printable(group) if isinstance(group, str) else f"Group {group}"
 
 
-def _content(summary: AuditFigures) -> dict[str, Any]:
+def _content(summary: Figures) -> dict[str, Any]:
     rival = summary.rival
-    columns = COLUMNS | ({} if rival is None else {"rival": RIVAL_COLUMNS})
-    findings = findings_of(summary, _isolated)
+    own: dict[str, Any] = {}
+    if isinstance(summary, TaskFigures):
+        own = {"noun": task.risk_noun(summary), "tables": task.group_columns(summary)}
+    elif isinstance(summary, AuditFigures):
+        columns = COLUMNS | ({} if rival is None else {"rival": RIVAL_COLUMNS})
+        own = {
+            "positive": phrases.class_title(summary.audit, summary.audit.positive_class, isolated),
+            "interval_notes": interval_notes(summary),
+            "tables": {name: group_columns(summary, keys) for name, keys in columns.items()},
+        }
+    findings = findings_of(summary, isolated)
     # The picture follows the last finding about harm.
     leading = max((at + 1 for at, each in enumerate(findings) if each.topic == "harm"), default=0)
-    return {
+    return own | {
         "summary": summary,
         "areas": summary.areas,
-        "names": [_title(group) for group in summary.areas.groups],
+        "names": [group_title(group) for group in summary.areas.groups],
         "marked": named_groups(summary),
         "scope": scope(summary),
-        "positive": phrases.class_title(summary.audit, summary.audit.positive_class, _isolated),
         "leading": findings[:leading],
         "following": findings[leading:],
-        "grid": Grid(summary, _isolated) if len(summary.areas.groups) else None,
-        "notes": grouping_notes(summary.areas),
-        "interval_notes": interval_notes(summary),
-        "lines": overall_lines(summary),
-        "rival_rows": rival and rival_rows(summary, rival),
-        "tables": {name: group_columns(summary, keys) for name, keys in columns.items()},
+        "grid": Grid(summary, isolated) if len(summary.areas.groups) else None,
+        "notes": notes_on_groups(summary),
+        "lines": task.lines_of(summary),
+        "rival_rows": rival and rival_rows(summary, rival, task.lines_of),
         "charts": Charts(summary) if summary.areas.rows else None,
     }

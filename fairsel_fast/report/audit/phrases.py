@@ -48,6 +48,18 @@ def signed(value: float) -> str:
     return f"{value:+.{max(4, -math.floor(math.log10(abs(value))))}f}"
 
 
+def loss(value: float) -> str:
+    """With four digits, since a loss may have any scale."""
+    if math.isnan(value):
+        return "undefined"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:#.4g}"
+
+
+def is_loss(audit: Audit, figure: str) -> bool:
+    """Whether the figure is in the units of a loss, and not a share."""
+    return audit.has_losses and figure == "error"
+
+
 def span(low: float, high: float, word: Word) -> str:
     return "undefined" if math.isnan(low) else f"{word(low)} to {word(high)}"
 

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from fairsel_fast.common.wording import percent
-from fairsel_fast.metrics.summary import AuditFigures
+from fairsel_fast.metrics.summary import Figures
 from fairsel_fast.report.audit.verdict import at_other_coverage, gravest
 
 ENOUGH_ROWS = 1000
@@ -24,10 +24,12 @@ class Remedy(NamedTuple):
         return f"look for thresholds that hold {self.risk} to {percent(self.max_risk)} in {among}"
 
 
-def remedy_for(summary: AuditFigures) -> Remedy | None:
+def remedy_for(summary: Figures) -> Remedy | None:
     """To hold the first harm's figure to what the other rows have with nothing deferred."""
     audit, areas = summary.audit, summary.areas
     harm = next((each for each in gravest(summary) if each.figure != "deferral"), None)
+    if audit.has_losses or not audit.has_score:
+        return None
     # A certificate counts rows, of both labels.
     if harm is None or summary.is_weighted or summary.is_by_label:
         return None

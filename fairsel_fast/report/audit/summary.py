@@ -4,21 +4,34 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fairsel_fast.metrics import Audit
 from fairsel_fast.metrics.result import json_value
-from fairsel_fast.metrics.summary import AuditFigures, measure
+from fairsel_fast.metrics.summary import AuditFigures, Figures, TaskFigures, measure
 from fairsel_fast.report.audit.findings import findings_of
 from fairsel_fast.report.audit.gate import Gate, gate_of
+from fairsel_fast.report.audit.notebook import findings_html
 from fairsel_fast.report.audit.page import write_page
+from fairsel_fast.report.audit.terminal import overall_line, title_of
 from fairsel_fast.report.audit.verdict import Finding
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class AuditSummary(AuditFigures):
+class Summary(Figures):
     def __repr__(self) -> str:
-        return "\n".join(map(str, self.findings))
+        plain = [] if self.audit.has_groups and self.audit.has_classes else [overall_line(self)]
+        return "\n".join([*map(str, self.findings), *plain])
+
+    def _repr_html_(self) -> str:
+        return findings_html(title_of(self), self.findings, overall_line(self))
+
+    def plot(self, figure: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
+        """As :meth:`Audit.plot`."""
+        return self.audit.plot(figure, ax=ax)
 
     @cached_property
     def findings(self) -> list[Finding]:
@@ -47,49 +60,23 @@ class AuditSummary(AuditFigures):
         return super().to_dict() | {"findings": json_value(self.findings)}
 
 
-def summarize(
-    audit: Audit,
-    *,
-    against: Audit | None = None,
-    at_coverage: float = 0.8,
-    at_risk: float = 0.05,
-    convention: str = "fairsel",
-    resamples: int | None = None,
-    permutations: int | None = None,
-    level: float = 0.95,
-    seed: int = 0,
-    name: str = "this model",
-    against_name: str = "the other model",
-) -> AuditSummary:
-    """Measures what `fairsel audit` shows. The keywords are its flags.
-
-    Args:
-        against: another model on the same rows, compared on shared resamples.
-        at_coverage: where deferrals are counted and each group's figures are read.
-        at_risk: the error rate for which the most coverage is found.
-        convention: for AURC and AUGRC, as in :meth:`Audit.risk_areas`.
-        resamples, permutations: 1,000 each by default, or 200 past 250,000 rows. 0 skips them.
-        level: of the intervals. The tests are at 1 - level.
-        name, against_name: what the findings and the page call the models.
-    """
-    figures = measure(
-        audit,
-        against=against,
-        at_coverage=at_coverage,
-        at_risk=at_risk,
-        convention=convention,
-        resamples=resamples,
-        permutations=permutations,
-        level=level,
-        seed=seed,
-        name=name,
-        against_name=against_name,
-    )
-    return _worded(figures)
+@dataclass(frozen=True, eq=False, repr=False)
+class AuditSummary(AuditFigures, Summary):
+    """Of a classifier."""
 
 
-def _worded(figures: AuditFigures) -> AuditSummary:
+@dataclass(frozen=True, eq=False, repr=False)
+class TaskSummary(TaskFigures, Summary):
+    """Of a task with no classes."""
+
+
+def summarize(audit: Audit, **options: Any) -> AuditSummary | TaskSummary:
+    """What `fairsel audit` shows. The keywords are its flags, as :func:`measure` lists them."""
+    return _worded(measure(audit, **options))
+
+
+def _worded(figures: Figures) -> AuditSummary | TaskSummary:
     parts = {field.name: getattr(figures, field.name) for field in fields(figures)}
     if (rival := figures.rival) is not None:
         parts["rival"] = replace(rival, summary=_worded(rival.summary))
-    return AuditSummary(**parts)
+    return AuditSummary(**parts) if isinstance(figures, AuditFigures) else TaskSummary(**parts)

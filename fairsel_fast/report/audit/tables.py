@@ -1,26 +1,30 @@
 """An audit's figures as text, which the terminal and the page each lay out in their own way."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from torch import Tensor
 
-from fairsel_fast.common.wording import figure, percent, printable, share
-from fairsel_fast.metrics.summary import AuditFigures, Rival
+from fairsel_fast.common.wording import counted, figure, percent, printable, share
+from fairsel_fast.metrics.summary import AuditFigures, Figures, Rival
 from fairsel_fast.metrics.uncertainty.bootstrap import Intervals
+from fairsel_fast.metrics.uncertainty.harms import Harm
 from fairsel_fast.report.audit.phrases import (
     Word,
     amount,
     at_least,
     coverage,
     figure_title,
+    is_loss,
+    loss,
     p_value,
     quoted,
     short,
     signed,
     span,
 )
+from fairsel_fast.report.tables import grouping_notes
 
 RIVAL_COLUMNS = (
     "accuracy_area.difference",
@@ -28,6 +32,16 @@ RIVAL_COLUMNS = (
     "precision.difference",
     "precision.difference_interval",
 )
+_OF_GROUPS = (
+    "worst_group_accuracy",
+    "precision_gap_area",
+    "steady",
+    "gap_coverage",
+    "own",
+    "worst",
+    "jigsaw",
+)
+FEW_ERRORS = 30
 
 
 class Column(NamedTuple):
@@ -69,7 +83,7 @@ def overall_lines(summary: AuditFigures) -> dict[str, Line]:
         "excess_aurc": ("  excess over the best", risk.excess_aurc),
         "augrc": (f"AUGRC{named}", risk.augrc),
         "excess_augrc": ("  excess over the best", risk.excess_augrc),
-        "risk": (f"Risk at {coverage(point.coverage)} coverage", 1 - point.accuracy),
+        "risk_at": (f"Risk at {coverage(point.coverage)} coverage", 1 - point.accuracy),
         "worst": ("  worst-group accuracy there", point.worst_group_accuracy),
         "coverage": (f"Coverage at {percent(summary.at_risk)} risk", summary.coverage_at_risk),
     }
@@ -78,20 +92,17 @@ def overall_lines(summary: AuditFigures) -> dict[str, Line]:
     lines |= {key: Line(title, figure(value)) for key, (title, value) in figures.items()}
     for key in lines.keys() & areas.intervals.keys():
         lines[key] = lines[key]._replace(interval=span(*areas.intervals[key], figure))
-    return lines
+    return {key: x for key, x in lines.items() if audit.has_groups or key not in _OF_GROUPS}
 
 
-def rival_rows(summary: AuditFigures, rival: Rival) -> list[list[str]]:
+def rival_rows(
+    summary: Figures, rival: Rival, lines_of: Callable[[Figures], dict[str, Line]]
+) -> list[list[str]]:
     """A figure, its value for each model, and their difference with its interval, if resampled."""
-    ours, theirs, difference = (
-        overall_lines(summary),
-        overall_lines(rival.summary),
-        rival.difference,
-    )
+    ours, theirs, difference = lines_of(summary), lines_of(rival.summary), rival.difference
     if summary.point.coverage != rival.summary.point.coverage:  # Ties differ between the models.
-        ours["risk"] = ours["risk"]._replace(
-            title=f"{ours['risk'].title} (other: {coverage(rival.summary.point.coverage)})"
-        )
+        title = f"{ours['risk_at'].title} (other: {coverage(rival.summary.point.coverage)})"
+        ours["risk_at"] = ours["risk_at"]._replace(title=title)
     rows = []
     for key, line in ours.items():
         if key not in ("rows", "positive_class") and key in theirs:
@@ -149,17 +160,26 @@ def group_columns(summary: AuditFigures, keys: Iterable[str]) -> list[Column]:
     return columns
 
 
-def harm_rows(summary: AuditFigures) -> list[list[str]]:
+def harm_rows(summary: Figures) -> list[list[str]]:
     """Group, figure, coverage, count, value, the other rows' value, and the interval."""
+
+    def numbers(harm: Harm) -> list[str]:
+        if is_loss(summary.audit, harm.figure):
+            return [
+                f"{harm.rows:,}",
+                loss(harm.value),
+                loss(harm.others),
+                span(*harm.interval, loss),
+            ]
+        interval = f"{at_least(harm.interval[0], 1)} to {100 * harm.interval[1]:.1f}"
+        return [f"{harm.count:,} of {harm.rows:,}", share(harm.value), share(harm.others), interval]
+
     return [
         [
             printable(harm.group),
             figure_title(summary.audit, harm.figure, harm.positive_class, quoted),
             coverage(harm.coverage),
-            f"{harm.count:,} of {harm.rows:,}",
-            share(harm.value),
-            share(harm.others),
-            f"{at_least(harm.interval[0], 1)} to {100 * harm.interval[1]:.1f}",
+            *numbers(harm),
         ]
         for harm in summary.harms
     ]
@@ -170,11 +190,24 @@ def _spans(intervals: Intervals, key: str, word: Word) -> list[str]:
     return [span(low, high, word) for low, high in zip(lows, highs, strict=True)]
 
 
+def notes_on_groups(summary: Figures) -> list[str]:
+    return grouping_notes(summary.areas) if summary.audit.has_groups else []
+
+
+def few_errors(summary: AuditFigures) -> list[str]:
+    errors = round(summary.areas.rows * (1 - summary.areas.accuracy))
+    note = (
+        f"With only {counted(errors, 'error')}, intervals of gaps and differences are too narrow."
+    )
+    return [note] if errors < FEW_ERRORS else []
+
+
 def interval_notes(summary: AuditFigures) -> list[str]:
     """What a reader of the intervals could mistake."""
-    areas, notes = summary.areas, []
+    areas, notes = summary.areas, list[str]()
     if not areas.resamples:
         return []
+    notes += few_errors(summary) if areas.rows else []
     if not math.isnan(areas.intervals["precision_gap_area"][0]):
         notes.append(
             "The gap's interval shows how much it varies between samples. A fair model has a gap "

@@ -7,32 +7,36 @@ from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderR
 from rich.table import Table
 from rich.text import Text
 
-from fairsel_fast.common.wording import counted, figure, percent, printable
+from fairsel_fast.common.wording import counted, figure, percent, printable, share
 from fairsel_fast.metrics import DecisionCounts
-from fairsel_fast.metrics.summary import AuditFigures
-from fairsel_fast.report.audit import verdict
+from fairsel_fast.metrics.curves import OperatingPoint
+from fairsel_fast.metrics.summary import AuditFigures, Figures, TaskFigures
+from fairsel_fast.report.audit import task, verdict
 from fairsel_fast.report.audit.findings import MOST_HARMS, findings_of, gap_has_no_power
 from fairsel_fast.report.audit.phrases import class_title, coverage, of_class, p_is, quoted, short
 from fairsel_fast.report.audit.tables import (
     RIVAL_COLUMNS,
+    Column,
     group_columns,
     harm_rows,
     interval_notes,
-    overall_lines,
+    notes_on_groups,
     rival_rows,
 )
+from fairsel_fast.report.audit.task import lines_of
 from fairsel_fast.report.audit.verdict import BEYOND_CHANCE, CAUTION, Finding
-from fairsel_fast.report.tables import areas_table, decisions_table, figures_table, grouping_notes
+from fairsel_fast.report.tables import areas_table, decisions_table, figures_table
 
 SCREEN, FEWEST_HARMS, MOST_GROUPS = 24, 2, 30
 STYLES = {BEYOND_CHANCE: "bold red", CAUTION: "yellow"}
+_FIRST = ("score", "against")
 
 
 @dataclass(frozen=True)
 class Screen:
     """The verdict. To fit, it spells out fewer harms, and only then leaves out its last notes."""
 
-    summary: AuditFigures
+    summary: Figures
     footer: Sequence[str] = ()  # Lines that will be printed below it, and share the screen.
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
@@ -45,21 +49,21 @@ class Screen:
     def _layouts(self) -> Iterator[Group]:
         summary = self.summary
         findings = [each for each in findings_of(summary) if _is_on_screen(each)]
-        against = [_brief(each) for each in findings if each.topic == "against"]
-        apart = ("against", "harm") if summary.harms else ("against",)
+        against = [_brief(each) for each in findings if each.topic in _FIRST]
+        apart = (*_FIRST, "harm") if summary.harms else _FIRST
         rest = [each for each in findings if each.topic not in apart]
         # That no harm was found is the verdict, so only what is graver comes before it.
         rest.sort(key=lambda each: not (_is_grave(each) or each.topic == "harm"))
-        notes = [_in_full(each) if _needs_detail(each) else _brief(each) for each in rest]
-        notes += [Text(note, style="yellow") for note in grouping_notes(summary.areas)]
+        notes = [in_full(each) if _needs_detail(each) else _brief(each) for each in rest]
+        notes += [Text(note, style="yellow") for note in notes_on_groups(summary)]
         sizes = [(harms, len(notes)) for harms in range(MOST_HARMS, FEWEST_HARMS - 1, -1)]
         sizes += [(1, kept) for kept in range(len(notes), 0, -1)]
         for most, kept in sizes:
-            harms = [_in_full(each) for each in verdict.harms(summary, quoted, most)]
+            harms = [in_full(each) for each in verdict.harms(summary, quoted, most)]
             left = len(notes) - kept
             more = [Text(f"--tables shows {counted(left, 'more finding')}.")] if left else []
-            items = _bullets([*against, *harms, *notes[:kept], *more])
-            yield Group(_title(summary), items, _areas_line(summary))
+            items = bullets([*against, *harms, *notes[:kept], *more])
+            yield Group(Text(title_of(summary), style="bold"), items, Text(overall_line(summary)))
 
 
 def _is_on_screen(finding: Finding) -> bool:
@@ -77,7 +81,7 @@ def _needs_detail(finding: Finding) -> bool:
     return finding.topic == "harm" or (finding.topic, finding.kind) == ("falling", BEYOND_CHANCE)
 
 
-def _title(summary: AuditFigures) -> Text:
+def title_of(summary: Figures) -> str:
     audit = summary.audit
     text = f"{short(summary.name)}: {verdict.scope(summary)}."
     if summary.harms:
@@ -85,10 +89,34 @@ def _title(summary: AuditFigures) -> Text:
         text += f" {harmed:,} {'is' if harmed == 1 else 'are'} harmed beyond chance."
     if audit.tested_classes != [1] and len(audit.tested_classes) == 1:
         text += f" Positive means {class_title(audit, audit.positive_class, quoted)}."
-    return Text(text, style="bold")
+    return text
 
 
-def _areas_line(summary: AuditFigures) -> Text:
+def overall_line(summary: Figures) -> str:
+    if isinstance(summary, TaskFigures):
+        return task.overall(summary)
+    assert isinstance(summary, AuditFigures)
+    is_plain = not (summary.audit.has_groups and summary.audit.has_score)
+    return _plain_figures(summary) if is_plain else _areas_line(summary)
+
+
+def _plain_figures(summary: AuditFigures) -> str:
+    """With no groups or no score, these say more than a gap area."""
+
+    def at(point: OperatingPoint) -> str:
+        precision = f"precision{of_class(summary.audit, quoted)} {share(point.precision)}"
+        return f"accuracy {share(point.accuracy)}, {precision}, recall {share(point.recall)}"
+
+    lines = [f"With nothing deferred: {at(summary.full)}."]
+    if summary.point.coverage < 1:
+        lines.append(f"At {coverage(summary.point.coverage)} coverage: {at(summary.point)}.")
+    if summary.audit.has_score:
+        auc = "" if summary.bias_aucs is None else f"; AUC {figure(summary.bias_aucs.auc)}"
+        lines.append(f"Accuracy area {figure(summary.areas.accuracy_area)}{auc}.")
+    return "\n".join(lines)
+
+
+def _areas_line(summary: AuditFigures) -> str:
     areas = summary.areas
     text = (
         f"Accuracy area {figure(areas.accuracy_area)}; precision gap area"
@@ -97,18 +125,18 @@ def _areas_line(summary: AuditFigures) -> Text:
     has_power = verdict.can_test(summary, "fdr") and not gap_has_no_power(summary)
     if areas.null_gap is not None and areas.p_value is not None and has_power:
         text += f" (chance {figure(areas.null_gap)}, {p_is(areas.p_value)})"
-    return Text(f"{text}.")
+    return f"{text}."
 
 
 def _brief(finding: Finding) -> Text:
     return Text(finding.headline, style=STYLES.get(finding.kind, ""))
 
 
-def _in_full(finding: Finding) -> Text:
+def in_full(finding: Finding) -> Text:
     return Text.assemble(_brief(finding), " ", finding.detail)
 
 
-def _bullets(items: Sequence[Text]) -> Table:
+def bullets(items: Sequence[Text]) -> Table:
     table = Table.grid(padding=(0, 1))
     table.add_column()
     table.add_column(overflow="fold")
@@ -117,8 +145,8 @@ def _bullets(items: Sequence[Text]) -> Table:
     return table
 
 
-def tables_report(summary: AuditFigures) -> Group:
-    parts = _figures, _harms, _by_group, _rival, _findings
+def tables_report(summary: Figures) -> Group:
+    parts = _figures, _harms, _groups, _rival, _findings
     return Group(Text(), *(each for part in parts for each in part(summary)))
 
 
@@ -126,23 +154,27 @@ def _heading(text: str) -> Text:
     return Text(text, style="bold underline")
 
 
-def _figures(summary: AuditFigures) -> Iterator[RenderableType]:
+def _figures(summary: Figures) -> Iterator[RenderableType]:
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold")
     table.add_column(justify="right")
-    for title, value, interval in overall_lines(summary).values():
+    for title, value, interval in lines_of(summary).values():
         table.add_row(title, value, interval and f"{percent(summary.level)} interval {interval}")
     yield table
-    yield from (Text(note, style="dim") for note in interval_notes(summary))
+    if isinstance(summary, AuditFigures):
+        yield from (Text(note, style="dim") for note in interval_notes(summary))
     yield Text()
 
 
-def _shown(summary: AuditFigures) -> list[int]:
+def _shown(summary: Figures) -> list[int]:
     return sorted(summary.worst_first[:MOST_GROUPS])
 
 
 def _table(summary: AuditFigures, keys: Sequence[str]) -> Table:
-    columns = group_columns(summary, keys)
+    return _laid_out(summary, group_columns(summary, keys))
+
+
+def _laid_out(summary: Figures, columns: Sequence[Column]) -> Table:
     table = figures_table("Group", [_two_lines(column.title) for column in columns])
     for at in _shown(summary):
         name = Text(printable(summary.areas.groups[at]))
@@ -152,6 +184,18 @@ def _table(summary: AuditFigures, keys: Sequence[str]) -> Table:
 
 def _two_lines(title: str) -> str:
     return title.replace(" ", "\n", 1)
+
+
+def _groups(summary: Figures) -> Iterator[RenderableType]:
+    if isinstance(summary, AuditFigures):
+        yield from (
+            _by_group(summary) if summary.audit.has_groups else [decisions_table(summary.decisions)]
+        )
+    elif isinstance(summary, TaskFigures) and (groups := len(summary.areas.groups)):
+        for title, columns in task.group_columns(summary).items():
+            yield from (_heading(title), _laid_out(summary, columns))
+        if groups > MOST_GROUPS:
+            yield Text(f"These are {MOST_GROUPS} of {groups:,} groups. --json has them all.\n")
 
 
 def _by_group(summary: AuditFigures) -> Iterator[RenderableType]:
@@ -174,23 +218,25 @@ def _by_group(summary: AuditFigures) -> Iterator[RenderableType]:
     yield decisions_table(DecisionCounts(decisions.counts, groups, decisions.group_counts[shown]))
 
 
-def _rival(summary: AuditFigures) -> Iterator[RenderableType]:
+def _rival(summary: Figures) -> Iterator[RenderableType]:
     if (rival := summary.rival) is None:
         return
     yield _heading(f"This model, {quoted(summary.name)}, minus the other, {quoted(rival.name)}")
     table = figures_table("", ["This", "Other", "Difference", f"{percent(summary.level)} interval"])
-    for row in rival_rows(summary, rival):
+    for row in rival_rows(summary, rival, lines_of):
         table.add_row(*row)
     yield table
-    yield _heading("Differences by group (not corrected for the number of groups)")
-    yield _table(summary, RIVAL_COLUMNS)
+    if isinstance(summary, AuditFigures) and summary.audit.has_groups:
+        yield _heading("Differences by group (not corrected for the number of groups)")
+        yield _table(summary, RIVAL_COLUMNS)
 
 
-def _harms(summary: AuditFigures) -> Iterator[RenderableType]:
+def _harms(summary: Figures) -> Iterator[RenderableType]:
     if not summary.harms:
         return
     yield _heading(f"Harms (the intervals hold together at {percent(summary.level)})")
-    titles = "Figure", "Coverage", "Count", "Value", "Other\nrows", "Difference,\nin points"
+    units = "loss or points" if summary.audit.has_losses else "points"
+    titles = "Figure", "Coverage", "Count", "Value", "Other\nrows", f"Difference,\nin {units}"
     table = figures_table("Group", titles)
     table.columns[1].no_wrap = False
     for row in harm_rows(summary):
@@ -198,7 +244,7 @@ def _harms(summary: AuditFigures) -> Iterator[RenderableType]:
     yield table
 
 
-def _findings(summary: AuditFigures) -> Iterator[RenderableType]:
+def _findings(summary: Figures) -> Iterator[RenderableType]:
     yield _heading("Findings")
-    yield _bullets([_in_full(each) for each in findings_of(summary) if each.topic != "harm"])
-    yield from (Text(note, style="yellow") for note in grouping_notes(summary.areas))
+    yield bullets([in_full(each) for each in findings_of(summary) if each.topic != "harm"])
+    yield from (Text(note, style="yellow") for note in notes_on_groups(summary))

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from fairsel_fast.common.errors import flag_of, with_keywords
 from fairsel_fast.common.wording import counted, percent
 from fairsel_fast.inputs.groups import GroupName
 from fairsel_fast.metrics import Audit
 from fairsel_fast.metrics.result import Result
-from fairsel_fast.metrics.summary import AuditFigures
+from fairsel_fast.metrics.summary import AuditFigures, Figures
 from fairsel_fast.metrics.uncertainty.harms import Harm
 from fairsel_fast.report.audit.phrases import (
     MEANINGS,
@@ -20,6 +21,8 @@ from fairsel_fast.report.audit.phrases import (
     at_least,
     class_title,
     figure_title,
+    is_loss,
+    loss,
     names,
     places_for,
     points,
@@ -50,23 +53,41 @@ class Finding(Result):
         return f"{self.headline} {self.detail}"
 
 
-def scope(summary: AuditFigures) -> str:
+def scope(summary: Figures) -> str:
     text = counted(summary.areas.rows, "weighted row" if summary.is_weighted else "row")
     if (clusters := summary.audit.num_clusters) is not None:
         text += f" from {counted(clusters, 'cluster')}"
-    return f"{text} in {counted(len(summary.areas.groups), 'group')}"
+    groups = counted(len(summary.areas.groups), "group")
+    return f"{text} in {groups}" if summary.audit.has_groups else text
 
 
-def named_groups(summary: AuditFigures) -> set[GroupName]:
+def doubts(summary: Figures, _: Quote) -> Iterator[Finding]:
+    for doubt in summary.audit.doubts():
+        yield Finding("score", CAUTION, doubt.headline, with_keywords(doubt.advice, flag_of))
+
+
+def tied(summary: Figures) -> Iterator[Finding]:
+    """For rows that no threshold divides."""
+    if summary.audit.has_score:
+        detail = "No threshold that accepts a tenth of the rows defers any."
+        yield Finding("falling", CAUTION, "The rows are too closely tied to abstain on.", detail)
+    else:
+        headline = "With no score nothing is deferred, so all figures are at full coverage."
+        yield Finding(
+            "falling", OBSERVED, headline, "A confidence would show what abstaining does."
+        )
+
+
+def named_groups(summary: Figures) -> set[GroupName]:
     """Those that any test names."""
     return {*(harm.group for harm in summary.harms), *summary.hurt_groups, *summary.falling_groups}
 
 
-def can_test(summary: AuditFigures, figure: str) -> bool:
+def can_test(summary: Figures, figure: str) -> bool:
     return bool(summary.disparities.testable[_rates(summary, figure)].any())
 
 
-def untested_groups(summary: AuditFigures, figure: str) -> list[GroupName]:
+def untested_groups(summary: Figures, figure: str) -> list[GroupName]:
     """Those for which, with some class, the figure can be tested at neither coverage."""
     found = summary.disparities
     by_class: dict[int | None, Tensor] = {}
@@ -77,11 +98,11 @@ def untested_groups(summary: AuditFigures, figure: str) -> list[GroupName]:
     return [group for group, is_tested in zip(found.groups, tested, strict=True) if not is_tested]
 
 
-def _rates(summary: AuditFigures, figure: str) -> list[int]:
+def _rates(summary: Figures, figure: str) -> list[int]:
     return [at for at, each in enumerate(summary.disparities.rates) if each.figure == figure]
 
 
-def gravest(summary: AuditFigures) -> list[Harm]:
+def gravest(summary: Figures) -> list[Harm]:
     """Each group, figure and class once, at the coverage where its difference is larger.
 
     They are ordered by what is shown beyond chance, or the smallest groups would lead by their
@@ -90,10 +111,14 @@ def gravest(summary: AuditFigures) -> list[Harm]:
     first: dict[object, Harm] = {}
     for harm in summary.harms:
         first.setdefault((harm.group, harm.figure, harm.positive_class), harm)
-    return sorted(first.values(), key=lambda harm: (harm.figure == "deferral", -harm.interval[0]))
+    return sorted(first.values(), key=gravity)
 
 
-def at_other_coverage(summary: AuditFigures, harm: Harm) -> Harm | None:
+def gravity(harm: Harm) -> tuple[bool, float]:
+    return harm.figure == "deferral", -harm.interval[0]
+
+
+def at_other_coverage(summary: Figures, harm: Harm) -> Harm | None:
     found = summary.disparities
     for at in _rates(summary, harm.figure):
         _, coverage, positive_class = found.rates[at]
@@ -116,18 +141,32 @@ def by_group(figures: Sequence[tuple[GroupName, str]], quote: Quote) -> str:
     return names(shown, str)
 
 
-def harms(summary: AuditFigures, quote: Quote, most: int) -> Iterator[Finding]:
+def harms(summary: Figures, quote: Quote, most: int) -> Iterator[Finding]:
     """The first `most` spelled out, and then one finding that lists the rest."""
     found = gravest(summary)
     for harm in found[:most]:
-        headline = _headline(summary, harm, quote)
-        yield Finding("harm", BEYOND_CHANCE, headline, _abstaining(summary, harm))
+        yield harm_finding(summary, harm, quote)
     if rest := [(harm.group, harm.figure) for harm in found[most:]]:
         headline = f"{counted(len(rest), 'more harm')}: {by_group(rest, quote)}."
         yield Finding("harm", BEYOND_CHANCE, headline, "--tables lists all.")
 
 
-def _headline(summary: AuditFigures, harm: Harm, quote: Quote) -> str:
+def harm_finding(summary: Figures, harm: Harm, quote: Quote) -> Finding:
+    words = _loss_headline if is_loss(summary.audit, harm.figure) else _headline
+    return Finding("harm", BEYOND_CHANCE, words(summary, harm, quote), _abstaining(summary, harm))
+
+
+def _loss_headline(summary: Figures, harm: Harm, quote: Quote) -> str:
+    where = "" if harm.coverage == 1 else f" {at_coverage(harm.coverage)}"
+    rows = counted(harm.rows, "weighted row" if summary.is_weighted else "row")
+    return sentence(
+        f"{quote(harm.group)}: its mean loss is {loss(harm.value)}{where} ({rows}), against "
+        f"{loss(harm.others)} for the other rows: {loss(harm.difference)} more, "
+        f"at least {loss(harm.interval[0])} beyond chance (error)."
+    )
+
+
+def _headline(summary: Figures, harm: Harm, quote: Quote) -> str:
     places = places_for(harm.difference)
     whose, happens = _event(summary.audit, harm, quote)
     if harm.coverage < 1 and harm.figure not in ("fdr", "deferral"):
@@ -164,16 +203,18 @@ def _event(audit: Audit, harm: Harm, quote: Quote) -> tuple[str, str]:
     }[harm.figure]
 
 
-def _abstaining(summary: AuditFigures, harm: Harm) -> str:
+def _abstaining(summary: Figures, harm: Harm) -> str:
     if (other := at_other_coverage(summary, harm)) is None:
         return "It comes of abstaining alone." if harm.figure == "deferral" else "None is deferred."
     if math.isnan(other.difference):
         return f"{sentence(at_coverage(other.coverage))}, no rows are left to compare."
+    start = f"In these rows abstaining {_effect(harm, other)} it: {at_coverage(other.coverage)}, "
+    if is_loss(summary.audit, harm.figure):
+        return f"{start}{loss(other.value)} against {loss(other.others)}."
     places = places_for(harm.difference)
     difference = shown_difference(other, places)
     return (
-        f"In these rows abstaining {_effect(harm, other)} it: {at_coverage(other.coverage)}, "
-        f"{points(difference, places)} {'fewer' if difference < 0 else 'more'} "
+        f"{start}{points(difference, places)} {'fewer' if difference < 0 else 'more'} "
         f"({rate(other.value, places)} against {rate(other.others, places)})."
     )
 
@@ -186,14 +227,14 @@ def _effect(harm: Harm, other: Harm) -> str:
     return "widens" if change > 0 else "narrows"
 
 
-def abstaining_widens_a_harm(summary: AuditFigures) -> bool:
+def abstaining_widens_a_harm(summary: Figures) -> bool:
     pairs = ((harm, at_other_coverage(summary, harm)) for harm in gravest(summary))
     return any(other is not None and _effect(harm, other) == "widens" for harm, other in pairs)
 
 
-def no_harm(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
+def no_harm(summary: Figures, quote: Quote) -> Iterator[Finding]:
     found = summary.disparities
-    if summary.harms:
+    if summary.harms or not summary.audit.has_groups:
         return
     if not found.testable.any():
         why = "No outcome of so few rows could have shown it."
@@ -201,12 +242,19 @@ def no_harm(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
             why = "It takes a group, and enough other rows of known group to compare it with."
         yield Finding("harm", CAUTION, "Harm cannot be tested.", why)
         return
-    highs, rates = found.high.where(found.testable, -math.inf).max(0)
-    tested = found.testable.any(0).nonzero()[:, 0]
+    # A loss and a share of deferrals have no common scale, and the loss matters more.
+    in_losses = summary.audit.has_losses and can_test(summary, "error")
+    kept = found.testable & torch.tensor(
+        [[x.figure == "error" or not in_losses] for x in found.rates]
+    )
+    highs, rates = found.high.where(kept, -math.inf).max(0)
+    tested = kept.any(0).nonzero()[:, 0]
     widest, narrowest = tested[highs[tested].argmax()], tested[highs[tested].argmin()]
 
     def allowed(group: Tensor) -> str:
         harm = found.at(int(rates[group]), int(group))
+        if in_losses:
+            return f"{loss(harm.interval[1])} in mean loss for {quote(harm.group)}"
         high, places = harm.interval[1], places_for(harm.interval[1])
         title = figure_title(summary.audit, harm.figure, harm.positive_class, quote)
         rounded_up = math.ceil(high * 10 ** (places + 2)) / 10 ** (places + 2)
@@ -220,12 +268,12 @@ def no_harm(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
     yield Finding("harm", WITHIN_CHANCE, headline, f"That is no proof of fairness. {detail}.")
 
 
-def untestable(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
+def untestable(summary: Figures, quote: Quote) -> Iterator[Finding]:
     if not summary.disparities.testable.any():
         return
     defers = summary.point.coverage < 1
     idle = {"deferral": not defers, "fdr": summary.is_by_label}
-    figures = [figure for figure in MEANINGS if not idle.get(figure)]
+    figures = [figure for figure in summary.audit.figures if not idle.get(figure)]
     cells = [(group, figure) for figure in figures for group in untested_groups(summary, figure)]
     if cells:
         yield Finding(
@@ -234,12 +282,12 @@ def untestable(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
             sentence(f"{by_group(cells, quote)} cannot be tested."),
             "With the rows that there are, no outcome could have shown harm.",
         )
-    if not defers:
+    if not defers and summary.audit.has_score:
         headline = "Deferral cannot be tested: no row is deferred."
         yield Finding("untestable", CAUTION, headline, "The coverage reached is 100%.")
 
 
-def set_aside(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
+def set_aside(summary: Figures, quote: Quote) -> Iterator[Finding]:
     if small := summary.audit.small_groups:
         yield Finding(
             "small_groups",
@@ -249,7 +297,7 @@ def set_aside(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
         )
 
 
-def few_clusters(summary: AuditFigures, _: Quote) -> Iterator[Finding]:
+def few_clusters(summary: Figures, _: Quote) -> Iterator[Finding]:
     if (clusters := summary.audit.num_clusters) is not None and clusters < FEW_CLUSTERS:
         yield Finding(
             "clusters",
