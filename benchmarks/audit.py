@@ -6,12 +6,12 @@ from functools import partial
 import audit_rivals
 import numpy as np
 import torch
-from coverage_areas import Columns, generate
-from coverage_areas import ours as our_areas
 from timing import Report, argument_parser, keep_freed_memory, medians, time_together
 from torch import Tensor
 
 import fairsel_fast as fs
+from fairsel_fast.bench.areas import Columns, generate
+from fairsel_fast.bench.areas import ours as our_areas
 from fairsel_fast.report.audit import summarize
 
 IDENTITIES = 24

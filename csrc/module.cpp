@@ -25,8 +25,10 @@ using ScoredArgs = std::tuple<int64_t, ArrayArgs, ArrayArgs, ArrayArgs, GroupArg
 using RankedArgs = std::tuple<int64_t, Address, Address, int64_t, int64_t, Address>;
 using ParityArgs = std::tuple<int64_t, ArrayArgs, ArrayArgs, ArrayArgs, bool, int64_t, int64_t>;
 using StepArgs = std::tuple<int64_t, Address, Address>;
-using BatchArgs = std::tuple<int64_t, int64_t, int64_t, int64_t, ArrayArgs, Address, Address,
+using ParameterArgs = std::tuple<Address, Address, Address, Address>;
+using BatchArgs = std::tuple<int64_t, int64_t, int64_t, int64_t, ArrayArgs, ParameterArgs, Address,
                              Address, Address, Address, Address, int64_t, int>;
+using LossArgs = std::tuple<Address, Address, Address, Address, Address>;
 
 template <typename T = void>
 T* at(Address address) {
@@ -78,22 +80,32 @@ Steps steps(const StepArgs& args) {
   return {count, at<int64_t>(ends), at<double>(tables)};
 }
 
+Parameters parameters(const ParameterArgs& args) {
+  const auto& [weight, bias, classifier_weight, classifier_bias] = args;
+  return {at(weight), at(bias), at(classifier_weight), at(classifier_bias)};
+}
+
 SufficiencyBatch sufficiency_batch(const BatchArgs& args) {
-  const auto& [rows, width, num_groups, classes, features, weight, bias, labels, groups, others,
-               probs, ignore_index, reduction] = args;
+  const auto& [rows, width, num_groups, classes, features, layers, labels, groups, others, probs,
+               row_weights, ignore_index, reduction] = args;
   return {rows,
           width,
           num_groups,
           classes,
           array(features),
-          at(weight),
-          at(bias),
+          parameters(layers),
           at<int64_t>(labels),
           at<int64_t>(groups),
           at<int64_t>(others),
           at(probs),
+          at(row_weights),
           ignore_index,
           static_cast<Reduction>(reduction)};
+}
+
+Losses losses(const LossArgs& args, double lam) {
+  const auto& [penalty, head_loss, task_loss, logits, total] = args;
+  return {at(penalty), at(head_loss), at(task_loss), at(logits), at(total), lam};
 }
 
 template <typename Device>
@@ -185,17 +197,27 @@ void bind_backend(py::module_ module) {
         context(call), {size, array(scores), are_logits, array(labels), group_ids(groups), bins},
         {at<int64_t>(counts), at<double>(score_sums)});
   });
-  bind("sufficiency", [](ContextArgs call, BatchArgs batch, Address penalty, Address head_loss,
-                         Address scale, Address residuals) {
-    return Kernels::sufficiency(context(call), sufficiency_batch(batch),
-                                {at(penalty), at(head_loss), at(scale), at(residuals)});
+  bind("draw_groups",
+       [](ContextArgs call, int64_t rows, int64_t num_groups, bool is_double, Address counts,
+          Address groups, Address new_counts, Address probs, Address uniforms, Address drawn) {
+         Kernels::draw_groups(
+             context(call), {rows, num_groups, is_double, at<int64_t>(counts), at<int64_t>(groups),
+                             at<int64_t>(new_counts), at(probs), at(uniforms), at<int64_t>(drawn)});
+       });
+  bind("sufficiency", [](ContextArgs call, BatchArgs batch, LossArgs out, double lam,
+                         Address scales, Address residuals) {
+    return Kernels::sufficiency(context(call), sufficiency_batch(batch), losses(out, lam),
+                                {at(scales), at(residuals)});
   });
   bind("sufficiency_backward",
-       [](ContextArgs call, BatchArgs batch, Address penalty, Address head_loss, Address scale,
-          Address residuals, bool routed, Address features, Address weight, Address bias) {
+       [](ContextArgs call, BatchArgs batch, LossArgs upstream, double lam, Address scales,
+          Address residuals, bool separate, Address features, ParameterArgs gradients) {
          Kernels::sufficiency_backward(context(call), sufficiency_batch(batch),
-                                       {at(penalty), at(head_loss), at(scale), at(residuals),
-                                        routed, at(features), at(weight), at(bias)});
+                                       {losses(upstream, lam),
+                                        {at(scales), at(residuals)},
+                                        separate,
+                                        at(features),
+                                        parameters(gradients)});
        });
 }
 

@@ -33,7 +33,13 @@ if TYPE_CHECKING:
         intersect,
         score_gaps,
     )
-    from fairsel_fast.nn import ParityPenalty, SufficiencyRegularizer, sufficiency_loss
+    from fairsel_fast.nn import (
+        HeadOutput,
+        ParityPenalty,
+        SufficiencyHead,
+        SufficiencyRegularizer,
+        sufficiency_loss,
+    )
     from fairsel_fast.ops import backend_info
     from fairsel_fast.report.audit import Audit, Audits
 
@@ -50,6 +56,7 @@ __all__ = [
     "GroupCalibrator",
     "GroupRisks",
     "Harm",
+    "HeadOutput",
     "Identities",
     "InputWarning",
     "Margins",
@@ -62,6 +69,7 @@ __all__ = [
     "RowError",
     "ScoreGaps",
     "SteadyGap",
+    "SufficiencyHead",
     "SufficiencyRegularizer",
     "ThresholdRule",
     "backend_info",

@@ -5,6 +5,7 @@
 #include "common/class_confidence.h"
 #include "common/context.h"
 #include "common/coverage.h"
+#include "common/draw_groups.h"
 #include "common/parity.h"
 #include "common/ranked_sums.h"
 #include "common/scan_ranked.h"
@@ -43,8 +44,9 @@ struct Backend {
   // These two also take no rows. On CUDA a bad id is only counted, and makes the penalty NaN.
   static bool parity_tally(const Context&, const parity::Rows&, int64_t* tally);
   static void parity_gradient(const Context&, const parity::Rows&, const parity::Step&);
+  static void draw_groups(const Context&, const GroupDraw&);
   // On CUDA a bad id makes the losses NaN and the result is still true: finding out needs a sync.
-  static bool sufficiency(const Context&, const SufficiencyBatch&, const SufficiencyLosses&);
+  static bool sufficiency(const Context&, const SufficiencyBatch&, const Losses&, const Saved&);
   // A row with a bad id gets a NaN gradient, and adds nothing to the heads'.
   static void sufficiency_backward(const Context&, const SufficiencyBatch&,
                                    const SufficiencyGradients&);

@@ -42,7 +42,8 @@ struct Layout {
 template <typename Use>
 void with_layout(const SufficiencyBatch& batch, const void* output, Use use) {
   const uintptr_t addresses = reinterpret_cast<uintptr_t>(batch.features.data) |
-                              reinterpret_cast<uintptr_t>(batch.weight) |
+                              reinterpret_cast<uintptr_t>(batch.parameters.weight) |
+                              reinterpret_cast<uintptr_t>(batch.parameters.classifier_weight) |
                               reinterpret_cast<uintptr_t>(output);
   visit_floats(batch.features, [&](const auto* features) {
     using T = std::decay_t<decltype(*features)>;
@@ -54,12 +55,16 @@ void with_layout(const SufficiencyBatch& batch, const void* output, Use use) {
 
 constexpr int kRowThreads = 256;
 
-// The lanes that share a row. A row costs a wait for its ids, however wide it is, so small teams
-// with many packets each keep more bytes in flight; but a small batch needs large ones to fill a
-// card.
+// The lanes that share a row, up to a whole block. A row costs a wait for its ids, however wide it
+// is, so small teams with many packets each keep more bytes in flight. But a small batch leaves the
+// card idle, and its time is that of one team's chain of loads, so its rows are spread far wider.
 inline int team_size(int64_t rows, int64_t packets) {
+  const auto wants_more = [&](int lanes) {
+    if (rows * lanes < 1 << 15) return packets >= 2 * lanes;
+    return lanes < kWarp && packets >= (rows * lanes < 1 << 17 ? 4 : 24) * lanes;
+  };
   int lanes = 4;
-  while (lanes < kWarp && packets >= (rows * lanes < 1 << 17 ? 4 : 24) * lanes) lanes *= 2;
+  while (lanes < kRowThreads && wants_more(lanes)) lanes *= 2;
   return lanes;
 }
 

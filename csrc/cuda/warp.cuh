@@ -52,6 +52,25 @@ __device__ BlockPrefix<T> block_prefix(T value) {
   return prefix;
 }
 
+// True in the last of the grid's blocks to call it, which then sees what the others wrote before.
+// Clearing the ticket would cost a launch, so it may hold anything: it counts only under a mark,
+// which the first block puts on and the last takes off. The mark's bits are those of an odd NaN.
+__device__ __forceinline__ bool is_last_block(unsigned long long* ticket) {
+  constexpr unsigned long long kMark = 0x7ff5'a3c9'7fa6'0000, kCount = 0xffff;
+  __shared__ bool is_last;
+  __threadfence();
+  __syncthreads();  // Every thread's writes are out before the block takes its ticket.
+  if (threadIdx.x == 0) {
+    const unsigned long long found = atomicAdd(ticket, 0ull);
+    if ((found & ~kCount) != kMark) atomicCAS(ticket, found, kMark);
+    is_last = atomicAdd(ticket, 1ull) == kMark + gridDim.x - 1;
+    if (is_last) *ticket = 0;
+    __threadfence();
+  }
+  __syncthreads();  // The answer is written before it is read.
+  return is_last;
+}
+
 // A FixedSum in two words that take integer atomics with no carry between them. It holds fewer
 // than 2^32 additions.
 struct AtomicSum {

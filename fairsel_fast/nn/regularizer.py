@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from fairsel_fast.ops.checks import MAX_CLASSES, MAX_GROUPS, check_between, check_rows, whole_number
+from fairsel_fast.ops.draw_groups import draw_groups, frequencies
 from fairsel_fast.ops.sufficiency_batch import (
     MAX_OUTPUTS,
     REDUCTIONS,
@@ -16,9 +17,9 @@ from fairsel_fast.ops.sufficiency_batch import (
     compute_dtype,
 )
 from fairsel_fast.ops.sufficiency_eager import sufficiency_losses
-from fairsel_fast.ops.torch_internals import MoveAwareModule
 
 Reduction = Literal["mean", "sum", "none"]
+_PASSED_BY_TRANSFORMERS = "_is_hf_initialized"
 
 
 def sufficiency_loss(
@@ -53,15 +54,15 @@ def sufficiency_loss(
     """
     if (other_groups is None) == (group_probs is None):
         raise TypeError("give one of other_groups (sampled form) and group_probs (exact form)")
-    real = compute_dtype(_as_floats("features", features).dtype)
+    real = compute_dtype(as_floats("features", features).dtype)
     if other_groups is not None:
         other_groups = _as_ids("other_groups", other_groups, check)
     else:
         group_probs = torch.as_tensor(group_probs, dtype=real, device=features.device).detach()
     arguments = (
         features,
-        _as_floats("weight", weight, real),
-        _as_floats("bias", bias, real),
+        as_floats("weight", weight, real),
+        as_floats("bias", bias, real),
         _as_ids("labels", labels, check),
         _as_ids("groups", groups, check),
         other_groups,
@@ -73,7 +74,7 @@ def sufficiency_loss(
     return _losses(arguments, check)[0]
 
 
-class SufficiencyRegularizer(MoveAwareModule):
+class SufficiencyRegularizer(nn.Module):
     """Pushes features to say no more about the label once the group is known.
 
     A call returns ``(penalty, head_loss)``; add both to the task's loss. The penalty's gradient
@@ -123,85 +124,102 @@ class SufficiencyRegularizer(MoveAwareModule):
         self.bias = nn.Parameter(torch.empty(num_groups, logits))
         self.register_buffer("group_counts", torch.empty(num_groups, dtype=torch.int64))
         self._given_probs = None if group_probs is None else _normalised(group_probs, num_groups)
-        self.after_move()
+        # As a buffer, the given probabilities would be rounded for good by .half() or .bfloat16().
+        self._placed: dict[tuple[torch.device, torch.dtype], Tensor] = {}
+        self._built_on_meta = self.weight.is_meta
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
         """Starts each head as nn.Linear would, and forgets the running counts."""
+        self._reset(self.weight, self.bias, self.group_counts)
+
+    @torch.no_grad()
+    def _reset(self, *tensors: Tensor) -> None:
+        # Not through nn.init, which transformers turns off while it builds a model to load.
         bound = self.in_features**-0.5
-        nn.init.uniform_(self.weight, -bound, bound)
-        nn.init.uniform_(self.bias, -bound, bound)
-        self.group_counts.zero_()
+        for tensor in tensors:
+            tensor.uniform_(-bound, bound) if tensor.is_floating_point() else tensor.zero_()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # from_pretrained gives empty memory to what a checkpoint lacks, and fills it only in layers
+        # that it knows. It marks each tensor that it loaded, and then each module as it passes.
+        if name == _PASSED_BY_TRANSFORMERS and self._built_on_meta and not self.weight.is_meta:
+            self._built_on_meta = False
+            tensors = self.weight, self.bias, self.group_counts
+            self._reset(*(each for each in tensors if not getattr(each, name, False)))
+        super().__setattr__(name, value)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"_built_on_meta": False} | state | {"_placed": {}})
 
     @property
     def group_probs(self) -> Tensor:
         """The group frequencies in use: those given, or the running estimate."""
-        return self._frequencies(self.group_counts, compute_dtype(self.weight.dtype))[0]
+        real = compute_dtype(self.weight.dtype)
+        if self._given_probs is None:
+            return frequencies(self.group_counts, real)
+        return self._given_on(self.weight.device, real)
 
     def param_group(self, lr: float = 1e-2, **options: Any) -> dict[str, Any]:
         """The heads, for an optimizer. They must keep up with the features, hence the high rate."""
         return {"params": list(self.parameters()), "lr": lr, **options}
 
     def forward(self, features: Tensor, labels: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
-        real = compute_dtype(_as_floats("features", features).dtype)
-        labels, groups = (
-            _as_ids("labels", labels, self.check),
-            _as_ids("groups", groups, self.check),
-        )
-        counting = self._given_probs is None and self.training
-        counts = self._counts_with(groups) if counting else self.group_counts
-        probs, boundaries = self._frequencies(counts, real)
-        other_groups = None
-        if not self.exact:
-            draws = torch.rand(groups.shape, dtype=real, device=boundaries.device)
-            other_groups = torch.bucketize(draws, boundaries, right=True)
-        heads = _as_floats("weight", self.weight, real), _as_floats("bias", self.bias, real)
-        settings = self.ignore_index, self.reduction, True
-        batch = features, *heads, labels, groups, other_groups, probs, *settings
-        penalty, head_loss = _losses(batch, self.check)
-        if counting:  # Only now, so that a refused batch leaves no trace.
-            self.group_counts.copy_(counts)
+        penalty, head_loss = self.losses(features, labels, groups)
         return penalty, head_loss
+
+    def losses(
+        self,
+        features: Tensor,
+        labels: Tensor,
+        groups: Tensor,
+        task: tuple[Tensor | None, ...] = (),
+        lam: float = 0.0,
+    ) -> tuple[Tensor, ...]:
+        """Also for `SufficiencyHead`, whose `task` is the last three arguments of its op."""
+        real, check = compute_dtype(as_floats("features", features).dtype), self.check
+        labels, groups = _as_ids("labels", labels, check), _as_ids("groups", groups, check)
+        heads = as_floats("weight", self.weight, real), as_floats("bias", self.bias, real)
+        estimated = self._given_probs is None
+        known = self.group_counts if estimated else self._given_on(heads[0].device, real)
+        counting = estimated and self.training
+        counts, probs, others = draw_groups(groups, known, real, counting, not self.exact)
+        settings = self.ignore_index, self.reduction, True
+        losses = _losses(
+            (features, *heads, labels, groups, others, probs, *settings, *task), check, lam
+        )
+        if counting:  # Only now, so that a refused batch leaves no trace.
+            known.copy_(counts)
+        return losses
 
     def extra_repr(self) -> str:
         names = ("in_features", "num_groups", "num_classes", "exact")
         return ", ".join(f"{name}={getattr(self, name)}" for name in names)
 
-    def _counts_with(self, groups: Tensor) -> Tensor:
-        ids = groups.flatten().to(self.group_counts.device)
-        in_range = ids.clamp(0, self.num_groups - 1)
-        return self.group_counts.scatter_add(0, in_range, (in_range == ids).long())
-
-    def _frequencies(self, counts: Tensor, real: torch.dtype) -> tuple[Tensor, Tensor]:
-        """The probabilities, and the points at which they divide the unit interval."""
-        placed = self._placed
-        if placed is not None and placed[0].dtype is real and placed[0].device == counts.device:
+    def _given_on(self, device: torch.device, real: torch.dtype) -> Tensor:
+        """Kept for each device, since a copy from the host would make a GPU wait."""
+        if (placed := self._placed.get((device, real))) is not None:
             return placed
-        if self._given_probs is not None:
-            return _with_boundaries(
-                torch.tensor(self._given_probs, dtype=real, device=counts.device)
-            )
-        smoothed = counts + 1
-        return _with_boundaries(smoothed.to(real) / smoothed.sum())
-
-    def after_move(self) -> None:
-        # As buffers, the given probabilities would be rounded for good by .half() or .bfloat16().
-        self._placed: tuple[Tensor, Tensor] | None = None
-        if self._given_probs is not None:
-            self._placed = self._frequencies(self.group_counts, compute_dtype(self.weight.dtype))
+        if torch.compiler.is_compiling():
+            return torch.tensor(self._given_probs, dtype=real, device=device)
+        with torch.inference_mode(False):  # Or a later training step could not save it.
+            placed = torch.tensor(self._given_probs, dtype=real, device=device)
+        if type(placed) is Tensor:  # A mode may have made it fake.
+            self._placed[device, real] = placed
+        return placed
 
 
-def _losses(arguments: tuple[Any, ...], check: bool) -> tuple[Tensor, ...]:
+def _losses(arguments: tuple[Any, ...], check: bool, lam: float = 0.0) -> tuple[Tensor, ...]:
     """`sufficiency_losses`, with the checks that would make CUDA wait if `check` asks for them."""
-    losses = sufficiency_losses(arguments)
+    losses = sufficiency_losses(arguments, lam)
     if check and not losses[0].is_cpu:  # The CPU kernel always checks.
         batch = SufficiencyBatch(*arguments)
         batch.check_ids()
-        batch.check_group_probs()
+        batch.check_weights()
     return losses
 
 
-def _as_floats(argument: str, tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+def as_floats(argument: str, tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     if not isinstance(tensor, Tensor) or not tensor.is_floating_point():
         found = tensor.dtype if isinstance(tensor, Tensor) else type(tensor).__name__
         raise TypeError(f"{argument} must be a floating-point tensor, not {found}")
@@ -220,10 +238,6 @@ def _as_ids(argument: str, ids: Tensor, check: bool) -> Tensor:
     if (check or ids.is_cpu) and not torch.compiler.is_compiling():
         check_rows(argument, ids, whole, "a whole number")
     return ids.long().masked_fill(~whole, torch.iinfo(torch.int64).min)
-
-
-def _with_boundaries(probs: Tensor) -> tuple[Tensor, Tensor]:
-    return probs, probs[:-1].cumsum(0)
 
 
 def _normalised(group_probs: Tensor | Sequence[float], num_groups: int) -> list[float]:

@@ -1,14 +1,14 @@
-"""The ops ``sufficiency`` and ``sufficiency_backward``, and the gradients of the first.
+"""The ops ``sufficiency`` and ``sufficiency_head``, the op for each one's backward, and autograd.
 
-Each takes the fields of a SufficiencyBatch first.
+Each takes the fields of a SufficiencyBatch first; the head's have the last three too.
 
 ``sufficiency`` returns the penalty, the head loss, and what its backward needs: the factor that the
 reduction applied, and the residuals. Note [Slots] in csrc/common/sufficiency.h explains those.
-``sufficiency_backward`` returns a list: the features' gradient if wanted, then the weight's and
-the bias's if wanted.
+``sufficiency_head`` also returns the task loss and the logits, and a second factor for the task.
+A backward op returns a list: the features' gradient if wanted, then each parameter's if wanted.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -17,185 +17,173 @@ from torch import Tensor
 from fairsel_fast.ops import sufficiency_fallback
 from fairsel_fast.ops.checks import checked, explain_refusal
 from fairsel_fast.ops.core import LIBRARY, address, define_op, launch
-from fairsel_fast.ops.sufficiency_batch import SCHEMA, SufficiencyBatch
+from fairsel_fast.ops.sufficiency_batch import (
+    HEAD_SCHEMA,
+    SCHEMA,
+    Backward,
+    Gradients,
+    SufficiencyBatch,
+)
 
 # The most residuals that backward holds at once, where it has to compute them again.
 CHUNK_RESIDUALS = 2**21
 
-Outputs = tuple[Tensor, Tensor, Tensor, Tensor]
-Gradients = tuple[Tensor | None, ...]
+
+def addresses(tensors: Sequence[Tensor | None], count: int) -> tuple[int, ...]:
+    """For a struct of `count` pointers, of which the rest are null."""
+    return *map(address, tensors), *(0,) * (count - len(tensors))
 
 
-def _empty_outputs(batch: SufficiencyBatch, slots: int) -> Outputs:
-    rows, new = batch.features.shape[0], batch.weight.new_empty
-    loss = (rows,) if batch.reduction == "none" else ()
-    return new(loss), new(loss), new(()), new((rows, slots, batch.weight.shape[1]))
+def _empty_outputs(batch: SufficiencyBatch, slots: int) -> tuple[Tensor, ...]:
+    new = batch.weight.new_empty
+    penalty, head_loss, *task = map(new, batch.loss_shapes())
+    residuals = new((batch.features.shape[0], slots, batch.bias.shape[1]))
+    return penalty, head_loss, new((2,) if task else ()), residuals, *task
 
 
-def _forward_fake(*arguments: Any) -> Outputs:
+def _forward_fake(*arguments: Any) -> tuple[Tensor, ...]:
     batch = SufficiencyBatch(*arguments).checked()
     return _empty_outputs(batch, batch.kept_slots())
 
 
-def run_forward(batch: SufficiencyBatch, slots: int) -> Outputs:
-    penalty, head_loss, scale, residuals = _empty_outputs(batch, slots)
+def _run_forward(batch: SufficiencyBatch, slots: int) -> tuple[Tensor, ...]:
+    _, _, scale, residuals, *_ = outputs = _empty_outputs(batch, slots)
+    losses = outputs[:2] + outputs[4:]
     if batch.features.shape[0] == 0:
-        return penalty.zero_(), head_loss.zero_(), scale.fill_(1), residuals
-    losses = penalty.data_ptr(), head_loss.data_ptr(), scale.data_ptr()
-    kept = residuals.data_ptr() if slots else 0
-    if not launch("sufficiency", batch.features, batch.for_kernel(), *losses, kept):
+        for loss in losses:
+            loss.zero_()
+        scale.fill_(1)
+        return outputs
+    saved = scale.data_ptr(), residuals.data_ptr() if slots else 0
+    if not launch("sufficiency", scale, batch.for_kernel(), addresses(losses, 5), 0.0, *saved):
         explain_refusal(batch.check_ids)
-    return penalty, head_loss, scale, residuals
+    return outputs
 
 
-def _forward_kernel(*arguments: Any) -> Outputs:
+def _forward_kernel(*arguments: Any) -> tuple[Tensor, ...]:
     batch = SufficiencyBatch(*arguments).checked()
     if batch.features.is_cpu:
-        batch.check_group_probs()
-    return run_forward(batch, batch.kept_slots())
+        batch.check_weights()
+    return _run_forward(batch, batch.kept_slots())
 
 
-def _chunks(batch: SufficiencyBatch) -> Iterator[tuple[slice, SufficiencyBatch]]:
-    """For the exact form with many groups, whose residuals would fill an [n, G, C] tensor."""
-    size = max(CHUNK_RESIDUALS // batch.bias.numel(), 1)
-    for begin in range(0, len(batch.features), size):
-        rows = slice(begin, begin + size)
-        features, labels, groups = batch.features[rows], batch.labels[rows], batch.groups[rows]
-        yield rows, batch._replace(features=features, labels=labels, groups=groups)
-
-
-def _empty_gradients(
-    batch: SufficiencyBatch, want_features: bool, want_heads: bool
-) -> list[Tensor]:
-    features = [torch.empty_like(batch.features)] if want_features else []
-    heads = [torch.empty_like(batch.weight), torch.empty_like(batch.bias)] if want_heads else []
-    return features + heads
+def _empty_gradients(batch: SufficiencyBatch, call: Backward) -> list[Tensor]:
+    features = [batch.features] if call.want_features else []
+    return list(
+        map(torch.empty_like, [*features, *(batch.parameters() if call.want_heads else ())])
+    )
 
 
 def _backward_fake(*arguments: Any) -> list[Tensor]:
-    return _empty_gradients(SufficiencyBatch(*arguments[:-6]).checked(), *arguments[-2:])
+    return _empty_gradients(*Backward.read(arguments))
 
 
 def _backward_kernel(*arguments: Any) -> list[Tensor]:
-    batch = SufficiencyBatch._make(arguments[:-6]).checked()
-    grad_penalty, grad_head_loss, scale, residuals, want_features, want_heads = arguments[-6:]
+    batch, call = Backward.read(arguments)
     rows, real, device = batch.features.shape[0], (batch.bias.dtype,), batch.bias.device
-    loss = (rows,) if batch.reduction == "none" else ()
-    if grad_penalty is not None:
-        grad_penalty = checked("grad_penalty", grad_penalty, loss, real, device)
-    if grad_head_loss is not None:
-        grad_head_loss = checked("grad_head_loss", grad_head_loss, loss, real, device)
-    scale = checked("scale", scale, (), real, device)
-    slots = batch.kept_slots()
-    residuals = checked("residuals", residuals, (rows, slots, batch.bias.shape[1]), real, device)
+    names = "grad_penalty", "grad_head_loss", "grad_task_loss", "grad_logits"
+    upstream = [
+        None if given is None else checked(name, given, shape, real, device)
+        for name, given, shape in zip(names, call.upstream, batch.loss_shapes(), strict=False)
+    ]
+    scale = checked("scale", call.scale, (2,) if len(upstream) > 2 else (), real, device)
+    shape = rows, batch.kept_slots(), batch.bias.shape[1]
+    residuals = checked("residuals", call.residuals, shape, real, device)
 
-    gradients = _empty_gradients(batch, want_features, want_heads)
-    features = gradients[0] if want_features else None
-    heads = gradients[-2:] if want_heads else []
+    gradients = _empty_gradients(batch, call)
     if rows == 0:
         return [gradient.zero_() for gradient in gradients]
-    if slots:
-        run_backward(batch, grad_penalty, grad_head_loss, scale, residuals, features, heads)
-    else:
-        _run_backward_in_chunks(batch, grad_penalty, grad_head_loss, scale, features, heads)
+    features = gradients[0] if call.want_features else None
+    totals = gradients[call.want_features :]
+    for part, chunk, own_residuals in _chunks(batch, residuals):
+        shares = list(map(torch.empty_like, totals)) if part.start else totals
+        *given, out = (x if x is None or x.dim() == 0 else x[part] for x in (*upstream, features))
+        inputs = addresses(given, 5), 0.0, scale.data_ptr(), own_residuals.data_ptr()
+        outputs = batch.separate_gradients, address(out), addresses(shares, 4)
+        launch("sufficiency_backward", scale, chunk.for_kernel(), *inputs, *outputs)
+        for total, share in zip(totals, shares, strict=True) if part.start else ():
+            total += share
     return gradients
 
 
-def run_backward(
-    batch: SufficiencyBatch,
-    grad_penalty: Tensor | None,
-    grad_head_loss: Tensor | None,
-    scale: Tensor,
-    residuals: Tensor,
-    features: Tensor | None,
-    heads: list[Tensor],
-) -> None:
-    launch(
-        "sufficiency_backward",
-        batch.features,
-        batch.for_kernel(),
-        address(grad_penalty),
-        address(grad_head_loss),
-        scale.data_ptr(),
-        residuals.data_ptr(),
-        batch.separate_gradients,
-        address(features),
-        *(map(address, heads) if heads else (0, 0)),
+def _chunks(
+    batch: SufficiencyBatch, residuals: Tensor
+) -> Iterator[tuple[slice, SufficiencyBatch, Tensor]]:
+    """Rows with their residuals. With many groups, the exact form did not keep its [n, G, C]."""
+    if residuals.numel():
+        yield slice(None), batch, residuals
+        return
+    size = max(CHUNK_RESIDUALS // batch.bias.numel(), 1)
+    for begin in range(0, len(batch.features), size):
+        rows = slice(begin, begin + size)
+        by_row = {
+            name: getattr(batch, name) for name in ("features", "labels", "groups", "weights")
+        }
+        chunk = batch._replace(**{name: x[rows] for name, x in by_row.items() if x is not None})
+        yield rows, chunk, _run_forward(chunk, chunk.slots())[3]
+
+
+def _define(name: str, schema: str, losses: Sequence[str]) -> tuple[Any, Any]:
+    upstream = ", ".join(f"Tensor? grad_{loss}" for loss in losses)
+    forward = define_op(
+        f"{name}({schema}) -> ({', '.join(['Tensor'] * (len(losses) + 2))})",
+        kernel=_forward_kernel,
+        fallback=sufficiency_fallback.sufficiency,
+        fake=_forward_fake,
     )
+    backward = define_op(
+        f"{name}_backward({schema}, {upstream}, Tensor scale, Tensor residuals, "
+        "bool want_features, bool want_heads) -> Tensor[]",
+        kernel=_backward_kernel,
+        fallback=sufficiency_fallback.sufficiency_backward,
+        fake=_backward_fake,
+    )
+    torch.library.register_autograd(
+        f"fairsel_fast::{name}", _backward, setup_context=_save, lib=LIBRARY
+    )
+    return forward, backward
 
 
-def _run_backward_in_chunks(
-    batch: SufficiencyBatch,
-    grad_penalty: Tensor | None,
-    grad_head_loss: Tensor | None,
-    scale: Tensor,
-    features: Tensor | None,
-    heads: list[Tensor],
-) -> None:
-    for rows, chunk in _chunks(batch):
-        penalty, head_loss, chunk_features = (
-            tensor[rows] if tensor is not None and tensor.dim() else tensor
-            for tensor in (grad_penalty, grad_head_loss, features)
-        )
-        residuals = run_forward(chunk, chunk.slots())[3]
-        shares = [torch.empty_like(total) for total in heads] if rows.start else heads
-        run_backward(chunk, penalty, head_loss, scale, residuals, chunk_features, shares)
-        for total, share in zip(heads, shares, strict=True) if rows.start else ():
-            total += share
+def reached(needs: Sequence[bool], separate: bool, upstream: Sequence[object]) -> list[bool]:
+    """Which of the features and the parameters get a gradient, of those that need one.
 
-
-sufficiency = define_op(
-    f"sufficiency({SCHEMA}) -> (Tensor, Tensor, Tensor, Tensor)",
-    kernel=_forward_kernel,
-    fallback=sufficiency_fallback.sufficiency,
-    fake=_forward_fake,
-)
-
-sufficiency_backward = define_op(
-    f"sufficiency_backward({SCHEMA}, Tensor? grad_penalty, Tensor? grad_head_loss, Tensor scale, "
-    "Tensor residuals, bool want_features, bool want_heads) -> Tensor[]",
-    kernel=_backward_kernel,
-    fallback=sufficiency_fallback.sufficiency_backward,
-    fake=_backward_fake,
-)
-
-
-def wanted_gradients(
-    ctx: Any, penalty: Tensor | None, head_loss: Tensor | None
-) -> tuple[bool, bool]:
-    """Whether the features get a gradient, and whether the heads do."""
-    features, weight, bias = ctx.needs_input_grad[:3]
-    if ctx.settings[-1]:  # separate_gradients
-        return features and penalty is not None, (weight or bias) and head_loss is not None
-    return features, weight or bias
+    One that no given loss depends on gets None and not zeros, which would move it under momentum.
+    """
+    penalty, head_loss, *task = (given is not None for given in upstream)
+    classifier, either = any(task), penalty or head_loss
+    features, heads = (penalty, head_loss) if separate else (either, either)
+    reach = features or classifier, heads, heads, classifier, classifier
+    return [need and reaches for need, reaches in zip(needs, reach, strict=False)]
 
 
 def input_gradients(
-    ctx: Any, saved: tuple[Any, ...], penalty: Tensor | None, head_loss: Tensor | None
+    batch: SufficiencyBatch, needs: Sequence[bool], upstream: Gradients, *saved: Tensor
 ) -> Gradients:
-    """Those of the features, the weight and the bias, through the backward op."""
-    features, heads = wanted_gradients(ctx, penalty, head_loss)
-    # Gradients are enabled here only under create_graph, which needs a differentiable backward.
-    run = (
-        sufficiency_fallback.sufficiency_backward
-        if torch.is_grad_enabled()
-        else sufficiency_backward
-    )
-    found = run(*saved[:7], *ctx.settings, penalty, head_loss, *saved[7:], features, heads)
-    return found[0] if features else None, *(found[-2:] if heads else (None, None))
+    """Those of the features and of each parameter, through the backward op."""
+    wanted = reached(needs, batch.separate_gradients, upstream)
+    run = sufficiency_head_backward if len(upstream) > 2 else sufficiency_backward
+    if torch.is_grad_enabled():  # Only under create_graph, which needs a differentiable backward.
+        run = sufficiency_fallback.sufficiency_backward
+    found = run(*batch.arguments(), *upstream, *saved, wanted[0], any(wanted[1:]))
+    return tuple(found[at - (not wanted[0])] if want else None for at, want in enumerate(wanted))
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Outputs) -> None:
-    ctx.save_for_backward(*inputs[:7], *output[2:])
-    ctx.settings = inputs[7:]
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    ctx.save_for_backward(*inputs[:7], *inputs[10:], *output[2:4])
+    ctx.settings = inputs[7:10]
     ctx.set_materialize_grads(False)
-    ctx.mark_non_differentiable(*output[2:])
+    ctx.mark_non_differentiable(*output[2:4])
 
 
-def _backward(ctx: Any, penalty: Tensor | None, head_loss: Tensor | None, *_: Any) -> Gradients:
-    return *input_gradients(ctx, ctx.saved_tensors, penalty, head_loss), *(None,) * 7
+def _backward(ctx: Any, *upstream: Tensor | None) -> Gradients:
+    *tensors, scale, residuals = ctx.saved_tensors
+    batch = SufficiencyBatch(*tensors[:7], *ctx.settings, *tensors[7:])
+    needs = ctx.needs_input_grad[:3] + ctx.needs_input_grad[10:12]
+    found = input_gradients(batch, needs, upstream[:2] + upstream[4:], scale, residuals)
+    return (*found[:3], *(None,) * 7, *found[3:], None)[: len(ctx.needs_input_grad)]
 
 
-torch.library.register_autograd(
-    "fairsel_fast::sufficiency", _backward, setup_context=_save, lib=LIBRARY
+sufficiency, sufficiency_backward = _define("sufficiency", SCHEMA, ["penalty", "head_loss"])
+sufficiency_head, sufficiency_head_backward = _define(
+    "sufficiency_head", HEAD_SCHEMA, ["penalty", "head_loss", "task_loss", "logits"]
 )

@@ -1,9 +1,10 @@
 """The leading arguments of the regularizer's ops, and the checks on them."""
 
+import contextlib
 import math
 from collections.abc import Sequence
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,6 +20,12 @@ SCHEMA = (
     "Tensor features, Tensor weight, Tensor bias, Tensor labels, Tensor groups, "
     "Tensor? other_groups, Tensor? group_probs, int ignore_index, str reduction, bool routed"
 )
+HEAD_SCHEMA = (
+    SCHEMA.replace("routed", "separate_gradients")
+    + ", Tensor classifier_weight, Tensor classifier_bias, Tensor? weights"
+)
+
+Gradients = tuple[Tensor | None, ...]
 
 MAX_OUTPUTS = 2**30  # Groups times classes.
 
@@ -29,6 +36,12 @@ _DEVICE = attrgetter("device")
 def compute_dtype(dtype: torch.dtype) -> torch.dtype:
     """The type of the heads, the arithmetic and the losses, for features of this type."""
     return dtype if dtype is torch.float64 else torch.float32
+
+
+def full_precision(device: torch.device) -> contextlib.AbstractContextManager[Any]:
+    if torch.compiler.is_compiling() or torch.amp.is_autocast_available(device.type):
+        return torch.autocast(device.type, enabled=False)
+    return contextlib.nullcontext()
 
 
 _REALS = {dtype: compute_dtype(dtype) for dtype in FLOAT_DTYPES}
@@ -56,23 +69,46 @@ class SufficiencyBatch(NamedTuple):
     reduction: str
     # Whether the penalty's gradient reaches only the features, and the head loss's only the heads.
     separate_gradients: bool
+    classifier_weight: Tensor | None = None
+    classifier_bias: Tensor | None = None
+    weights: Tensor | None = None  # Of the rows.
+
+    def arguments(self) -> tuple[Any, ...]:
+        """For the forward op that takes this batch."""
+        return tuple(self)[: 10 if self.classifier_weight is None else 13]
+
+    def parameters(self) -> tuple[Any, ...]:
+        if self.classifier_weight is None:
+            return self.weight, self.bias
+        return self.weight, self.bias, self.classifier_weight, self.classifier_bias
 
     def is_valid(self) -> bool:
-        """Whether `checked` would change nothing, in a fraction of its time."""
-        features, weight, bias, labels, groups, others, probs, _, reduction, _ = self
+        """If true, `checked` would change nothing. It takes a fraction of the time."""
+        features, weight, bias, labels, groups, others, probs, _, reduction, *_ = self
         ids = groups if others is None else others
         if features.dim() != 2 or weight.dim() != 3 or (others is None and probs is None):
             return False
         (rows, width), (num_groups, classes, head_width) = features.shape, weight.shape
-        tensors = (features, weight, bias, labels, groups, ids, bias if probs is None else probs)
+        real = _REALS.get(features.dtype)
+        tensors = [features, weight, bias, labels, groups, ids]
+        for tensor, shape in (
+            (probs, (num_groups,)),
+            (self.classifier_weight, (classes, width)),
+            (self.classifier_bias, (classes,)),
+            (self.weights, (rows,)),
+        ):
+            if tensor is not None:
+                if tensor.shape != shape or tensor.dtype is not real:
+                    return False
+                tensors.append(tensor)
         return (
             width == head_width > 0
             and 0 < num_groups * classes <= MAX_OUTPUTS
             and bias.shape == (num_groups, classes)
             and labels.shape == groups.shape == ids.shape == (rows,)
-            and (probs is None or probs.shape == (num_groups,))
             and labels.dtype is groups.dtype is ids.dtype is torch.int64
-            and _REALS.get(features.dtype) is weight.dtype is bias.dtype is tensors[-1].dtype
+            and real is weight.dtype is bias.dtype
+            and (self.classifier_weight is None) == (self.classifier_bias is None)
             and reduction in REDUCTIONS
             and len(set(map(_DEVICE, tensors))) == 1
             and all(map(Tensor.is_contiguous, tensors))
@@ -80,7 +116,7 @@ class SufficiencyBatch(NamedTuple):
 
     def checked(self) -> "SufficiencyBatch":
         """The same batch, contiguous, once its shapes and types are found valid."""
-        features, weight, bias, labels, groups, others, probs, _, reduction, _ = self
+        features, weight, bias, labels, groups, others, probs, _, reduction, *_ = self
         if features.dim() != 2:
             raise ValueError(f"features must have shape [n, H], not {list(features.shape)}")
         if weight.dim() != 3 or weight.numel() == 0:
@@ -89,31 +125,45 @@ class SufficiencyBatch(NamedTuple):
             raise ValueError(f"reduction must be one of {REDUCTIONS}, not {reduction!r}")
         if others is None and probs is None:
             raise ValueError("other_groups or group_probs must be given")
+        if (self.classifier_weight is None) != (self.classifier_bias is None):
+            raise ValueError("classifier_weight and classifier_bias must be given together")
         (rows, width), (num_groups, classes, _) = features.shape, weight.shape
         checks.check_between("groups times classes", num_groups * classes, 1, MAX_OUTPUTS)
         device, real, check = features.device, (compute_dtype(features.dtype),), checks.checked
+
+        def if_given(name: str, *shape: int, dtypes: tuple[torch.dtype] = real) -> Tensor | None:
+            tensor = getattr(self, name)
+            return None if tensor is None else check(name, tensor, shape, dtypes, device)
+
         return SufficiencyBatch(
             check("features", features, (rows, width), FLOAT_DTYPES, device),
             check("weight", weight, (num_groups, classes, width), real, device),
             check("bias", bias, (num_groups, classes), real, device),
             check("labels", labels, (rows,), _INT64, device),
             check("groups", groups, (rows,), _INT64, device),
-            None if others is None else check("other_groups", others, (rows,), _INT64, device),
-            None if probs is None else check("group_probs", probs, (num_groups,), real, device),
-            *self[7:],
+            if_given("other_groups", rows, dtypes=_INT64),
+            if_given("group_probs", num_groups),
+            *self[7:10],
+            if_given("classifier_weight", classes, width),
+            if_given("classifier_bias", classes),
+            if_given("weights", rows),
         )
 
     def check_ids(self) -> None:
         """Names the bad id. On CUDA this waits for the device."""
         num_groups, classes, _ = self.weight.shape
         ignored = self.groups == self.ignore_index
+        unlabelled = ignored if self.classifier_weight is None else self.labels == self.ignore_index
         checks.check_ids("groups", self.groups.masked_fill(ignored, 0), num_groups)
-        checks.check_ids("labels", self.labels.masked_fill(ignored, 0), max(classes, 2))
+        checks.check_ids("labels", self.labels.masked_fill(unlabelled, 0), max(classes, 2))
         if self.other_groups is not None:
             checks.check_ids("other_groups", self.other_groups.masked_fill(ignored, 0), num_groups)
 
-    def check_group_probs(self) -> None:
-        """On CUDA this waits for the device."""
+    def check_weights(self) -> None:
+        """Those of the rows and of the groups. On CUDA this waits for the device."""
+        if self.weights is not None:
+            good = (self.weights >= 0) & self.weights.isfinite()
+            checks.check_rows("weights", self.weights, good, "a finite number, 0 or more")
         if self.group_probs is None:
             return
         probs = self.group_probs.tolist()
@@ -122,30 +172,56 @@ class SufficiencyBatch(NamedTuple):
             impossible = torch.isin(self.groups, (self.group_probs == 0).nonzero())
             checks.check_rows("groups", self.groups, ~impossible, "a group of probability above 0")
 
+    def loss_shapes(self) -> list[tuple[int, ...]]:
+        """Of the penalty and the head loss, and of any classifier's task loss and logits."""
+        rows, classes = self.features.shape[0], self.bias.shape[1]
+        loss = (rows,) if self.reduction == "none" else ()
+        logits = (rows,) if classes == 1 else (rows, classes)
+        return [loss, loss] if self.classifier_weight is None else [loss, loss, loss, logits]
+
     def slots(self) -> int:
-        """The number of heads that each row meets."""
-        return self.weight.shape[0] if self.other_groups is None else 2
+        """The number of heads that each row meets, a classifier among them."""
+        groups = self.weight.shape[0] if self.other_groups is None else 2
+        return groups + (self.classifier_weight is not None)
 
     def kept_slots(self) -> int:
         """The slots whose residuals forward keeps: all, unless they outgrow the features."""
-        slots, (_, classes, width) = self.slots(), self.weight.shape
-        return slots if slots <= 2 or slots * classes <= width else 0
+        slots, (num_groups, classes, width) = self.slots(), self.weight.shape
+        few = self.other_groups is not None or num_groups <= 2
+        return slots if few or slots * classes <= width else 0
 
-    def for_kernel(self) -> tuple[object, ...]:
-        features, weight, bias, labels, groups, others, probs, ignore_index, reduction, _ = self
+    def for_kernel(self) -> tuple[Any, ...]:
+        features, weight, bias, labels, groups, others, probs, ignore_index, reduction, *_ = self
         num_groups, classes, width = weight.shape
+        classifier = address(self.classifier_weight), address(self.classifier_bias)
         return (
             features.shape[0],
             width,
             num_groups,
             classes,
             (features.data_ptr(), DTYPE_CODES[features.dtype]),
-            weight.data_ptr(),
-            bias.data_ptr(),
+            (weight.data_ptr(), bias.data_ptr(), *classifier),
             labels.data_ptr(),
             groups.data_ptr(),
             address(others),
             address(probs),
+            address(self.weights),
             ignore_index,
             REDUCTIONS.index(reduction),
         )
+
+
+class Backward(NamedTuple):
+    """What a backward op takes after the batch."""
+
+    upstream: Gradients  # In the order of `loss_shapes`.
+    scale: Tensor
+    residuals: Tensor
+    want_features: bool
+    want_heads: bool
+
+    @staticmethod
+    def read(arguments: tuple[Any, ...]) -> tuple[SufficiencyBatch, "Backward"]:
+        fields = 13 if len(arguments) > 16 else 10
+        batch = SufficiencyBatch(*arguments[:fields]).checked()
+        return batch, Backward(arguments[fields:-4], *arguments[-4:])

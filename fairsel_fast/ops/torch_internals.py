@@ -4,10 +4,7 @@ Any release may remove one of these names, so no other module may use such a nam
 for the regularizer's forward and backward on 128 rows, on one core.
 """
 
-from typing import Any, Self
-
 import torch
-from torch import nn
 
 try:
     from torch._C import _are_functorch_transforms_active, _len_torch_dispatch_stack
@@ -37,20 +34,3 @@ def _public_stream_handle(device: int) -> int:
 # The handle of a device's current stream, as Inductor and Triton get it. Building the public
 # Stream object costs more than a kernel's launch.
 stream_handle = getattr(torch._C, "_cuda_getCurrentRawStream", _public_stream_handle)
-
-
-class MoveAwareModule(nn.Module):
-    """Calls `after_move` when `.to()`, `.cuda()`, `.half()` and the like have changed its tensors.
-
-    Torch has no public hook for that. A subclass may only refresh a cache there, and must check
-    the cache when it uses it. Without the regularizer's cache, a call takes about 1.2 times as
-    long, and on a GPU it waits for a copy from the host.
-    """
-
-    def after_move(self) -> None:
-        pass
-
-    def _apply(self, *arguments: Any, **options: Any) -> Self:
-        super()._apply(*arguments, **options)
-        self.after_move()
-        return self

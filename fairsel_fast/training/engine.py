@@ -1,4 +1,4 @@
-"""How a model is run: at what precision, and over how many processes."""
+"""How a model is run: at what precision, over how many processes, and whether from a CUDA graph."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +14,7 @@ from fairsel_fast.training.model import Classifier
 
 
 class Engine:
-    """Keeps both matters out of the methods, which just call `model.featurizer`."""
+    """Keeps these matters out of the methods, which just call `model.featurizer`."""
 
     def __init__(
         self,
@@ -22,8 +22,10 @@ class Engine:
         precision: str = "float32",
         processes: Processes | None = None,
         progress: Progress = no_progress,
+        cuda_graph: bool = False,
     ) -> None:
         self.model, self.processes, self.progress = model, processes or Processes(), progress
+        self.cuda_graph = cuda_graph
         device = next(model.output.parameters()).device.type
         # Small gradients vanish in float16 unless the loss is scaled up.
         self.scaler = torch.amp.GradScaler(device) if precision == "float16" else None

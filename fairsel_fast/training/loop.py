@@ -3,20 +3,24 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.amp import GradScaler
 from torch.optim import Adam, Optimizer
 from torch.optim.adam import adam
 
-from fairsel_fast.data.splits import Split
+from fairsel_fast.data.splits import Batch, Split
 from fairsel_fast.training.engine import Engine
-from fairsel_fast.training.methods.base import Epoch, EpochPlan, Method
+from fairsel_fast.training.graphs import Graphs, Scalars, why_not_replayable
+from fairsel_fast.training.methods.base import Epoch, EpochPlan, Losses, Method, Step
 from fairsel_fast.training.model import Classifier
 
 PREDICTION_BATCH = 8192
+PRODUCTS_A_THREAD = 2**21  # Multiplications in a step's forward pass.
 _SPECIAL_ADAM_OPTIONS = ("amsgrad", "maximize", "weight_decay", "capturable", "differentiable")
 
 
@@ -41,35 +45,77 @@ def fit(
 ) -> Iterator[Epoch]:
     """Train the epochs after `done`, yielding for each the means of what the method reports."""
     engine = engine or Engine(method.model)
-    scaler, update = engine.scaler, stepper(optimizer)
-    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    descend = _descender(optimizer, engine.scaler)
+    obstacle = why_not_replayable(method, rows, engine)
+    graphs = Graphs(rows.labels.device, optimizer, engine, obstacle) if engine.cuda_graph else None
+
+    def steps(plan: EpochPlan) -> Iterator[Scalars]:
+        if obstacle:
+            yield from map(descend, method.steps(plan))
+            return
+        for step in method.passes():
+            run = partial(_step_on_rows, step, descend, rows)
+            batches = method.order().to(rows.labels.device).split(batch_size)
+            yield from map(run, batches) if graphs is None else graphs.replayed(run, batches)
+
     for number in range(done + 1, epochs + 1):
         seed_stage(seed, number)
         method.train()
-        method.unscaled = scaler is None
         reported: defaultdict[str, list[Tensor]] = defaultdict(list)
-        with engine.running():
-            plan = EpochPlan(number, epochs, rows, batch_size, optimizer, engine)
-            for loss, scalars in method.steps(plan):
-                if scaler is None:
-                    torch.autograd.backward(loss)
-                    update()
-                else:
-                    torch.autograd.backward(scaler.scale(loss))
-                    scaler.step(optimizer)
-                    scaler.update()
-                # optimizer.zero_grad() adds a profiler scope, which shows on steps this short.
-                for parameter in parameters:
-                    parameter.grad = None
+        with engine.running(), _threads_that_help(None if obstacle else method.model, batch_size):
+            for scalars in steps(EpochPlan(number, epochs, rows, batch_size, optimizer, engine)):
                 for name, value in scalars.items():
-                    reported[name].append(value.detach())
-        method.unscaled = False
+                    reported[name].append(value)
         engine.processes.broadcast_state(method)
         # Values come back from the device only here.
         epoch = {name: torch.stack(values).mean().item() for name, values in reported.items()}
         if not all(map(math.isfinite, epoch.values())):
             raise ValueError(f"training diverged in epoch {number}; lower the learning rate")
         yield epoch
+
+
+def _descender(optimizer: Optimizer, scaler: GradScaler | None) -> Callable[[Losses], Scalars]:
+    update = stepper(optimizer)
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+    def descend(losses: Losses) -> Scalars:
+        loss, scalars = losses
+        if scaler is None:
+            torch.autograd.backward(loss)
+            update()
+        else:
+            torch.autograd.backward(scaler.scale(loss))
+            scaler.step(optimizer)
+            scaler.update()
+        # optimizer.zero_grad() adds a profiler scope, which shows on steps this short.
+        for parameter in parameters:
+            parameter.grad = None
+        return {name: value.detach() for name, value in scalars.items()}
+
+    return descend
+
+
+def _step_on_rows(
+    step: Step, descend: Callable[[Losses], Scalars], rows: Split, chosen: Tensor
+) -> Scalars:
+    """A whole step. All but `chosen` stays in place, so it can be replayed."""
+    assert isinstance(rows.inputs, Tensor)
+    columns = rows.inputs, rows.labels, rows.groups
+    return descend(step(Batch(*(column.index_select(0, chosen) for column in columns))))
+
+
+@contextmanager
+def _threads_that_help(model: Classifier | None, batch_size: int) -> Iterator[None]:
+    """On a small perceptron's step, more threads only wait for each other."""
+    threads = helpful = torch.get_num_threads()
+    if model is not None and model.input_width is not None:
+        products = batch_size * sum(parameter.numel() for parameter in model.parameters())
+        helpful = min(threads, max(products // PRODUCTS_A_THREAD, 1))
+    torch.set_num_threads(helpful)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def predict(

@@ -62,44 +62,57 @@ struct CoverageLoops {
   void (*scan)(const Record* sorted, SegmentScan&);
 };
 
-constexpr int kTileRows = 16;  // The regularizer's forward pass takes this many rows at a time.
-
-// Note [Products]
-// An output is one class of one head. A row that meets few outputs takes a dot product with each.
-// Where it meets many, a tile of rows is multiplied by a block of outputs at a time, which uses
-// each loaded weight for several rows. That computes every head, met or not, so a NaN in any head
-// reaches every gradient.
-constexpr int64_t kBlockOutputs = 64;
-
-FAIRSEL_INLINE bool products_pay(const SufficiencyBatch& batch, int64_t heads_met) {
-  return heads_met * batch.classes >= 16 && batch.num_groups <= heads_met + 1;
-}
-
-// The Reals of working memory that each of the regularizer's loops needs: the features twice, and
-// a block of outputs or three heads' logits.
-FAIRSEL_INLINE int64_t sufficiency_workspace(const SufficiencyBatch& batch) {
-  return kTileRows * (2 * batch.width + greater(kBlockOutputs, 3 * batch.classes));
-}
-
 struct RowRange {
   int64_t begin;
   int64_t end;
 };
 
+constexpr int kTileRows = 16;  // The regularizer's forward pass takes this many rows at a time,
+constexpr int kStepSlots = 3;  // and this many of their slots.
+
+// Note [Products]
+// A row that meets few outputs takes its gradients from each in turn. Where it meets many, a tile
+// of rows is multiplied by a block of outputs at a time, which uses each loaded weight for several
+// rows. An output that no row of the tile needs is passed over, so a NaN there does no harm.
+constexpr int64_t kBlockOutputs = 64;
+
+FAIRSEL_INLINE bool products_pay(const SufficiencyBatch& batch, int64_t heads_met) {
+  return heads_met * batch.classes >= 6 && batch.num_groups <= 2 * heads_met;
+}
+
+// The groups' outputs and the classifier's lie apart, so no block holds both.
+FAIRSEL_INLINE int64_t output_blocks(const SufficiencyBatch& batch) {
+  return ceil_div(batch.group_outputs(), kBlockOutputs) +
+         (batch.classifies() ? ceil_div(batch.classes, kBlockOutputs) : 0);
+}
+
+FAIRSEL_INLINE RowRange output_block(const SufficiencyBatch& batch, int64_t block) {
+  const int64_t last = batch.group_outputs(), past = block - ceil_div(last, kBlockOutputs);
+  const int64_t begin = past < 0 ? block * kBlockOutputs : last + past * kBlockOutputs;
+  return {begin, lesser(begin + kBlockOutputs, past < 0 ? last : batch.outputs())};
+}
+
+// The Reals of working memory that each of the regularizer's loops needs: a tile's features, and
+// a block of outputs or one step's logits.
+FAIRSEL_INLINE int64_t sufficiency_workspace(const SufficiencyBatch& batch) {
+  return kTileRows * (batch.width + greater(kBlockOutputs, kStepSlots * batch.classes));
+}
+
+// Structs that come by value stay in registers, as no store can change them.
 struct SufficiencyLoops {
   // False if a row holds a bad id.
-  bool (*forward)(const SufficiencyBatch&, const SufficiencyLosses&, RowRange, void* workspace,
+  bool (*forward)(SufficiencyBatch, const Losses&, void* residuals, RowRange, void* workspace,
                   LossSums& sums);
   void (*feature_gradient)(const SufficiencyBatch&, const SufficiencyGradients&, RowRange,
                            void* workspace);
-  // Adds the rows' share to `weight` and `bias`.
-  void (*head_gradient)(const SufficiencyBatch&, const SufficiencyGradients&, RowRange,
-                        void* workspace, void* weight, void* bias);
+  // Adds the rows' share to `sums`.
+  void (*head_gradient)(SufficiencyBatch, SufficiencyGradients, RowRange, void* workspace,
+                        Parameters sums);
   void (*feature_gradient_by_products)(const SufficiencyBatch&, const SufficiencyGradients&,
                                        RowRange, void* workspace);
-  // Likewise, for at most kBlockOutputs outputs.
-  void (*head_gradient_by_products)(const SufficiencyBatch&, const SufficiencyGradients&, RowRange,
-                                    RowRange outputs, void* workspace, void* weight, void* bias);
+  // Likewise, for one block of outputs.
+  void (*head_gradient_by_products)(SufficiencyBatch, SufficiencyGradients, RowRange,
+                                    RowRange outputs, void* workspace, Parameters sums);
 };
 
 template <typename Input>
@@ -123,7 +136,8 @@ struct Loops {
   CoverageLoops<WideRecord> wide;
   void (*scan_ranked_records)(RankedRecords, SegmentScan&);
   RankedLoops ranked;
-  SufficiencyLoops sufficiency;
+  SufficiencyLoops sufficiency_float;  // For 16-bit features too.
+  SufficiencyLoops sufficiency_double;
 };
 
 #ifdef FAIRSEL_ISA

@@ -1,4 +1,4 @@
-// The regularizer's gradients, from the residuals that the forward pass stored.
+// The regularizer's gradients row by row, from the residuals that the forward pass stored.
 #include <math.h>
 
 #include "cpu/isa/loops.h"
@@ -7,10 +7,11 @@
 namespace fairsel::cpu::FAIRSEL_ISA {
 namespace {
 
+// One output's part in a gradient: the derivative in its logit, and its weights or their gradient.
 template <typename Real>
 struct Term {
   Real factor;
-  const Real* row;
+  Real* row;
 };
 
 constexpr int kMaxTerms = 4;
@@ -21,148 +22,205 @@ constexpr int64_t kStreamingBytes = 8 << 20;
 enum class Write { kAdd, kStore, kStream };
 
 // Writes the sum of factor * row over the terms.
-template <int kTerms, Write kWrite, typename Real>
-FAIRSEL_INLINE void combine(const Term<Real>* all_terms, int64_t width, Real* __restrict out) {
-  constexpr bool kAdd = kWrite == Write::kAdd;
-  Term<Real> terms[kTerms];
-  for (int t = 0; t < kTerms; ++t) terms[t] = all_terms[t];
+template <Write kWrite, int kTerms, typename Real>
+FAIRSEL_INLINE void combine(const Term<Real> (&terms)[kTerms], int64_t width, Real* out) {
+  const auto sum = [&](int64_t h, auto read) __attribute__((always_inline)) {
+    Vector<Real> total = terms[0].factor * read(terms[0].row + h);
+    for (int t = 1; t < kTerms; ++t) total += terms[t].factor * read(terms[t].row + h);
+    return kWrite == Write::kAdd ? total + read(out + h) : total;
+  };
   int64_t h = 0;
-#pragma GCC unroll 2
   for (; h + kLanes<Real> <= width; h += kLanes<Real>) {
-    Vector<Real> sum = kAdd ? load(out + h) : Vector<Real>{};
-    for (int t = 0; t < kTerms; ++t) sum += terms[t].factor * load(terms[t].row + h);
-    kWrite == Write::kStream ? stream(sum, out + h) : store(sum, out + h);
+    const Vector<Real> total = sum(h, [](const Real* from) { return load(from); });
+    kWrite == Write::kStream ? stream(total, out + h) : store(total, out + h);
     if (kWrite == Write::kStore) __builtin_prefetch(reinterpret_cast<char*>(out + h) + 2048, 1);
   }
-  for (; h < width; ++h) {
-    Real sum = kAdd ? out[h] : 0;
-    for (int t = 0; t < kTerms; ++t) sum += terms[t].factor * terms[t].row[h];
-    out[h] = sum;
+  if (h == width) return;
+  const auto read_rest = [&](const Real* from) { return load_first(from, width - h); };
+  store_first(sum(h, read_rest), out + h, width - h);
+}
+
+// Adds factor * x to each term's row.
+template <int kTerms, typename Real>
+FAIRSEL_INLINE void spread(const Term<Real> (&terms)[kTerms], int64_t width, const Real* x) {
+  int64_t h = 0;
+  for (; h + kLanes<Real> <= width; h += kLanes<Real>) {
+    const Vector<Real> values = load(x + h);
+    __builtin_prefetch(reinterpret_cast<const char*>(x + h) + 4096);
+    for (const auto& [factor, row] : terms) store(load(row + h) + factor * values, row + h);
+  }
+  if (h == width) return;
+  const Vector<Real> values = load_first(x + h, width - h);
+  for (const auto& [factor, row] : terms) {
+    store_first(load_first(row + h, width - h) + factor * values, row + h, width - h);
   }
 }
 
-template <Write kWrite, typename Real>
-FAIRSEL_INLINE void combine_any(const Term<Real>* terms, int count, int64_t width, Real* out) {
-  if (count == 2) return combine<2, kWrite>(terms, width, out);
-  if (count == 4) return combine<4, kWrite>(terms, width, out);
-  if (count == 3) return combine<3, kWrite>(terms, width, out);
-  if (count == 1) return combine<1, kWrite>(terms, width, out);
-}
-
-// kPairClasses is the number of classes where there are two slots of one or two classes, so that
-// the loops over them unroll; otherwise it is 0. Zero terms are not skipped: the branch would be
-// mispredicted.
-template <int kPairClasses, typename Real>
-FAIRSEL_INLINE void feature_gradient_row(const SufficiencyBatch& batch,
-                                         const SufficiencyGradients& gradients, int64_t row,
-                                         bool streaming, Real* out) {
-  const int64_t width = batch.width;
-  const int64_t classes = kPairClasses ? kPairClasses : batch.classes;
-  const int32_t slots = kPairClasses ? 2 : batch.slots();
-  RowIds ids = read_ids(batch, row);
-  if (!ids.kept()) {
-    for (int64_t h = 0; h < width; ++h) out[h] = ids.state == RowState::kBad ? NAN : 0;
-    return;
-  }
-  auto upstream = row_upstream<Real>(batch, gradients, Target::kFeatures, ids, row);
-  const auto* weight = static_cast<const Real*>(batch.weight);
-  const auto* residual = static_cast<const Real*>(gradients.residuals) + row * slots * classes;
+// Any row's gradient, a few terms at a time.
+template <typename Real>
+void any_feature_gradient(const SufficiencyBatch& batch, const SufficiencyGradients& gradients,
+                          Upstream<Real> upstream, int64_t row, Real* out) {
+  const RowIds ids = read_ids(batch, row);
+  for (int64_t h = 0; h < batch.width; ++h) out[h] = ids.bad ? NAN : 0;
   Term<Real> terms[kMaxTerms];
   int count = 0;
-  bool started = false;
-  const auto flush = [&]() __attribute__((always_inline)) {
-    if (started) {
-      combine_any<Write::kAdd>(terms, count, width, out);
-    } else if (kPairClasses && streaming) {
-      combine_any<Write::kStream>(terms, count, width, out);
-    } else {
-      combine_any<Write::kStore>(terms, count, width, out);
-    }
-    started = true;
-    count = 0;
-  };
-  for (int32_t k = 0; k < slots; ++k) {
-    Slot<Real> slot = slot_of<Real>(batch, ids, k);
-    for (int64_t c = 0; c < classes; ++c) {
-      terms[count++] = {upstream.of(slot) * *residual++,
-                        weight + (slot.head * classes + c) * width};
-      if (!kPairClasses && count == kMaxTerms) flush();
+  for (int32_t k = ids.kept ? 0 : batch.group_slots(); k < batch.slots(); ++k) {
+    const Slot<Real> slot = slot_of<Real>(batch, ids, k);
+    if (!slot.is_task && !counts(batch, ids, slot)) continue;
+    for (int64_t c = 0; c < batch.classes; ++c) {
+      terms[count++] = {logit_gradient(batch, gradients, upstream, row, ids, k, c),
+                        batch.weight_of<Real>(batch.parameters, slot.head * batch.classes + c)};
+      if (count < kMaxTerms) continue;
+      combine<Write::kAdd>(terms, batch.width, out);
+      count = 0;
     }
   }
-  flush();
+  for (int t = 0; t < count; ++t) combine<Write::kAdd, 1, Real>({terms[t]}, batch.width, out);
 }
 
-template <int kPairClasses, typename T>
-void feature_gradient_rows(const T*, SufficiencyBatch batch, SufficiencyGradients gradients,
-                           RowRange rows, void* workspace) {
-  const int64_t row_bytes = batch.width * sizeof(T);
-  const bool streaming =
-      batch.rows * row_bytes >= kStreamingBytes &&
-      (reinterpret_cast<uintptr_t>(gradients.features) | row_bytes) % kVectorBytes == 0;
-  for (int64_t row = rows.begin; row < rows.end; ++row) {
-    T* out = static_cast<T*>(gradients.features) + row * batch.width;
-    if constexpr (__is_same(T, RealOf<T>)) {
-      feature_gradient_row<kPairClasses>(batch, gradients, row, streaming, out);
-    } else {
-      feature_gradient_row<kPairClasses>(batch, gradients, row, false,
-                                         static_cast<float*>(workspace));
-      narrow_all(static_cast<float*>(workspace), batch.width, out);
+// The usual batches have two slots of one or two classes and perhaps a classifier, so a kept row's
+// terms fit one unrolled sum. Zero terms are not skipped: the branch would be mispredicted.
+template <int kSlots, int kClasses, typename Real>
+void usual_feature_gradient(SufficiencyBatch batch, SufficiencyGradients gradients,
+                            Upstream<Real> upstream, RowRange rows, bool streaming, Real* out) {
+  const int64_t width = batch.width;
+  Real* const weight = static_cast<Real*>(batch.parameters.weight);
+  Real* const classifier = static_cast<Real*>(batch.parameters.classifier_weight);
+  for (int64_t row = rows.begin; row < rows.end; ++row, out += width) {
+    const RowIds ids = read_ids(batch, row);
+    if (!ids.kept) {
+      any_feature_gradient(batch, gradients, upstream, row, out);
+      continue;
     }
+    const Real* residuals = static_cast<Real*>(gradients.saved.residuals) + row * kSlots * kClasses;
+    Term<Real> terms[kSlots * kClasses];
+#pragma GCC unroll 6
+    for (int t = 0; t < kSlots * kClasses; ++t) {
+      const int k = t / kClasses, c = t % kClasses;
+      if (k == 2) {
+        const Real direct = read_if_given<Real>(gradients.upstream.logits, row * kClasses + c);
+        terms[t] = {direct - upstream.task_loss * residuals[t], classifier + c * width};
+      } else {
+        const int64_t head = batch.exact() ? k : k ? ids.other : ids.own;
+        const Real mix = batch.exact() ? exact_mix<Real>(batch, ids.own, k)
+                                       : sampled_mix<Real>(ids.own, ids.other, k);
+        terms[t] = {upstream.penalty * mix * residuals[t], weight + (head * kClasses + c) * width};
+      }
+    }
+    streaming ? combine<Write::kStream>(terms, width, out)
+              : combine<Write::kStore>(terms, width, out);
+  }
+}
+
+// In the exact form, a head of probability 0 must be passed over.
+template <typename Real>
+bool is_usual(const SufficiencyBatch& batch, Upstream<Real> upstream) {
+  const Real* probs = static_cast<const Real*>(batch.group_probs);
+  return batch.group_slots() == 2 && batch.classes <= 2 && batch.reduction != Reduction::kNone &&
+         upstream.head_loss == 0 && !(batch.exact() && probs[0] * probs[1] == 0);
+}
+
+template <typename Real>
+void feature_gradient(const SufficiencyBatch& batch, const SufficiencyGradients& gradients,
+                      RowRange rows, void* workspace) {
+  const Array to{gradients.features, batch.features.dtype};
+  const int64_t width = batch.width, row_bytes = width * sizeof(Real);
+  const bool in_place = holds<Real>(to);
+  const bool streaming = in_place && batch.rows * row_bytes >= kStreamingBytes &&
+                         (reinterpret_cast<uintptr_t>(to.data) | row_bytes) % kVectorBytes == 0;
+  const auto upstream_at = [&](int64_t row) {
+    return upstream_of<Real>(batch, gradients, Target::kFeatures, row);
+  };
+  const auto run_usual = batch.classifies()
+                             ? (batch.classes == 1 ? usual_feature_gradient<3, 1, Real>
+                                                   : usual_feature_gradient<3, 2, Real>)
+                             : (batch.classes == 1 ? usual_feature_gradient<2, 1, Real>
+                                                   : usual_feature_gradient<2, 2, Real>);
+  const int64_t step = in_place ? rows.end - rows.begin : kTileRows;
+  for (int64_t first = rows.begin; first < rows.end; first += step) {
+    const int64_t end = lesser(first + step, rows.end);
+    Real* out = in_place ? static_cast<Real*>(gradients.features) + first * width
+                         : static_cast<Real*>(workspace);
+    if (is_usual(batch, upstream_at(first))) {
+      run_usual(batch, gradients, upstream_at(first), {first, end}, streaming, out);
+    } else {
+      for (int64_t row = first; row < end; ++row) {
+        any_feature_gradient(batch, gradients, upstream_at(row), row, out + (row - first) * width);
+      }
+    }
+    if (!in_place) narrow_into(out, (end - first) * width, to, first * width);
   }
   if (streaming) end_streaming();
 }
 
-template <typename T, typename Real = RealOf<T>>
-void head_gradient_rows(const T* features, const SufficiencyBatch batch,
-                        const SufficiencyGradients gradients, RowRange rows, void* workspace,
-                        void* weight, void* bias) {
-  const int64_t width = batch.width, classes = batch.classes, slots = batch.slots();
-  const bool own_only = !penalty_reaches(gradients, Target::kHeads);
-  for (int64_t row = rows.begin; row < rows.end; ++row) {
-    RowIds ids = read_ids(batch, row);
-    if (!ids.kept()) continue;
-    auto upstream = row_upstream<Real>(batch, gradients, Target::kHeads, ids, row);
-    const Real* x = as_reals(features + row * width, width, static_cast<Real*>(workspace));
-    const auto* residuals = static_cast<const Real*>(gradients.residuals) + row * slots * classes;
-    const int32_t first = own_only && batch.exact() ? ids.own : 0;
-    for (int32_t k = first; k < (own_only ? first + 1 : slots); ++k) {
-      Slot<Real> slot = slot_of<Real>(batch, ids, k);
-      for (int64_t c = 0; c < classes; ++c) {
-        const Term<Real> term{upstream.of(slot) * residuals[k * classes + c], x};
-        const int64_t output = slot.head * classes + c;
-        combine<1, Write::kAdd>(&term, width, static_cast<Real*>(weight) + output * width);
-        static_cast<Real*>(bias)[output] += term.factor;
-      }
+template <typename Real>
+void any_head_gradient(const SufficiencyBatch& batch, const SufficiencyGradients& gradients,
+                       int64_t row, const Real* x, const Parameters& sums) {
+  const RowIds ids = read_ids(batch, row);
+  const auto upstream = upstream_of<Real>(batch, gradients, Target::kHeads, row);
+  const auto add_slot = [&](int32_t k) {
+    const Slot<Real> slot = slot_of<Real>(batch, ids, k);
+    if (!slot.is_task && !counts(batch, ids, slot)) return;
+    for (int64_t c = 0; c < batch.classes; ++c) {
+      const int64_t output = slot.head * batch.classes + c;
+      const Real factor = logit_gradient(batch, gradients, upstream, row, ids, k, c);
+      spread<1, Real>({{factor, batch.weight_of<Real>(sums, output)}}, batch.width, x);
+      *batch.bias_of<Real>(sums, output) += factor;
     }
+  };
+  if (penalty_reaches(gradients, Target::kHeads)) {
+    for (int32_t k = 0; k < batch.group_slots(); ++k) add_slot(k);
+  } else {
+    add_slot(batch.exact() ? ids.own : 0);
   }
+  if (batch.classifies() && !ids.bad) add_slot(batch.group_slots());
 }
 
-void feature_gradient(const SufficiencyBatch& batch, const SufficiencyGradients& gradients,
-                      RowRange rows, void* workspace) {
-  visit_floats(batch.features, [&](const auto* features) {
-    switch (batch.slots() == 2 ? batch.classes : 0) {
-      case 1:
-        return feature_gradient_rows<1>(features, batch, gradients, rows, workspace);
-      case 2:
-        return feature_gradient_rows<2>(features, batch, gradients, rows, workspace);
-      default:
-        return feature_gradient_rows<0>(features, batch, gradients, rows, workspace);
+// With one logit, a kept row usually reaches its own head and the classifier, in one pass.
+template <typename Real>
+void head_gradient(SufficiencyBatch batch, SufficiencyGradients gradients, RowRange rows,
+                   void* workspace, Parameters sums) {
+  const int64_t width = batch.width, slots = batch.slots();
+  const bool usual = batch.classes == 1 && batch.reduction != Reduction::kNone &&
+                     !penalty_reaches(gradients, Target::kHeads);
+  const auto upstream = upstream_of<Real>(batch, gradients, Target::kHeads, rows.begin);
+  Real classifier_bias = 0;
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    const Real* x = as_reals(batch.features, row * width, width, static_cast<Real*>(workspace));
+    const RowIds ids = read_ids(batch, row);
+    if (!(usual && ids.kept)) {
+      any_head_gradient(batch, gradients, row, x, sums);
+      continue;
     }
-  });
+    const Real* residuals = static_cast<const Real*>(gradients.saved.residuals) + row * slots;
+    const Term<Real> own{
+        upstream.of(batch, {ids.own, true, false, 0}) * residuals[batch.exact() ? ids.own : 0],
+        static_cast<Real*>(sums.weight) + ids.own * width};
+    static_cast<Real*>(sums.bias)[ids.own] += own.factor;
+    if (!batch.classifies()) {
+      spread<1, Real>({own}, width, x);
+      continue;
+    }
+    const Real direct = read_if_given<Real>(gradients.upstream.logits, row);
+    const Term<Real> task{direct - upstream.task_loss * residuals[slots - 1],
+                          static_cast<Real*>(sums.classifier_weight)};
+    classifier_bias += task.factor;
+    spread<2, Real>({own, task}, width, x);
+  }
+  if (batch.classifies()) *static_cast<Real*>(sums.classifier_bias) += classifier_bias;
 }
 
-void head_gradient(const SufficiencyBatch& batch, const SufficiencyGradients& gradients,
-                   RowRange rows, void* workspace, void* weight, void* bias) {
-  visit_floats(batch.features, [&](const auto* features) {
-    head_gradient_rows(features, batch, gradients, rows, workspace, weight, bias);
-  });
+template <typename Real>
+void add(SufficiencyLoops& loops) {
+  loops.feature_gradient = feature_gradient<Real>;
+  loops.head_gradient = head_gradient<Real>;
 }
 
 }  // namespace
 
 void add_sufficiency_backward_loops(Loops& loops) {
-  loops.sufficiency.feature_gradient = feature_gradient;
-  loops.sufficiency.head_gradient = head_gradient;
+  add<float>(loops.sufficiency_float);
+  add<double>(loops.sufficiency_double);
 }
 
 }  // namespace fairsel::cpu::FAIRSEL_ISA

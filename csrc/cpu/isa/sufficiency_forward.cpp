@@ -1,109 +1,73 @@
-// The regularizer's forward pass: logits, log-likelihoods, residuals and both losses for a tile of
-// rows, a few slots at a time. Logits lie class by class, so exp and log vectorise across the rows.
+// The regularizer's forward pass: logits, log-likelihoods, residuals and losses for a tile of rows,
+// a few slots at a time. Logits lie class by class, so exp and log vectorise across the rows.
 #include "common/likelihood.h"
 #include "cpu/isa/loops.h"
-#include "cpu/isa/multiply.h"
+#include "cpu/isa/vector.h"
 
 namespace fairsel::cpu::FAIRSEL_ISA {
 namespace {
 
-// Eight independent sums hide the latency of the multiply-add.
-constexpr int kDotRows = 4;
-
-// out[s][r] = rows[r] . weights[s][r]. With kShared, every row uses weights[s][0].
-template <bool kShared, typename Real>
-FAIRSEL_INLINE void dot_pairs(const Real* const* rows, const Real* const (&weights)[2][kDotRows],
-                              int64_t width, Real (&out)[2][kDotRows]) {
-  Vector<Real> sums[2][kDotRows] = {};
-  const int64_t ahead = (width < 256 ? kTileRows : kDotRows) * width;
-  int64_t h = 0;
-  for (; h + kLanes<Real> <= width; h += kLanes<Real>) {
-#pragma GCC unroll 4
-    for (int r = 0; r < kDotRows; ++r) {
-      const Vector<Real> x = load(rows[r] + h);
-      // The hardware's prefetcher loses track of four short rows read side by side.
-      __builtin_prefetch(rows[r] + h + ahead);
-      sums[0][r] += x * load(weights[0][kShared ? 0 : r] + h);
-      sums[1][r] += x * load(weights[1][kShared ? 0 : r] + h);
-    }
-  }
-  sum_lanes_of_four(sums[0], out[0]);
-  sum_lanes_of_four(sums[1], out[1]);
-  for (; h < width; ++h) {
-    for (int r = 0; r < kDotRows; ++r) {
-      out[0][r] += rows[r][h] * weights[0][r][h];
-      out[1][r] += rows[r][h] * weights[1][r][h];
-    }
-  }
-}
-
 // A short last tile repeats its first row, which is computed and dropped.
 template <typename Real>
 struct Tile {
+  int64_t first;
+  int count;
   const Real* features[kTileRows];
-  const Real* columns;  // The same as [width][kTileRows] where products pay, or else null.
-  // The ids lie field by field, so that loops over the rows vectorise.
-  int32_t labels[kTileRows], own[kTileRows], other[kTileRows], kept[kTileRows];
-
-  FAIRSEL_INLINE RowIds ids(int r) const { return {RowState::kKept, labels[r], own[r], other[r]}; }
+  // The rows lie field by field, so that loops over them vectorise.
+  int32_t labels[kTileRows], own[kTileRows], other[kTileRows], kept[kTileRows], labelled[kTileRows];
+  Real weights[kTileRows];
 };
 
-// Fills logits[2][classes][kTileRows] for two slots.
-template <bool kExact, bool kBinary, typename Real>
-void pair_logits(const SufficiencyBatch& batch, const Tile<Real>& tile, const int32_t (&slots)[2],
-                 Real* logits) {
-  const auto* weight = static_cast<const Real*>(batch.weight);
-  const auto* bias = static_cast<const Real*>(batch.bias);
-  const int64_t classes = kBinary ? 1 : batch.classes, width = batch.width;
-  for (int first = 0; first < kTileRows; first += kDotRows) {
-    for (int64_t c = 0; c < classes; ++c) {
-      const Real* weights[2][kDotRows];
-      Real biases[2][kDotRows], dots[2][kDotRows];
-      for (int r = 0; r < kDotRows; ++r) {
-        RowIds ids = tile.ids(first + r);
-        const int64_t heads[2] = {kExact ? slots[0] : ids.own, kExact ? slots[1] : ids.other};
-        for (int s = 0; s < 2; ++s) {
-          weights[s][r] = weight + (heads[s] * classes + c) * width;
-          biases[s][r] = bias[heads[s] * classes + c];
-        }
-      }
-      dot_pairs<kExact>(tile.features + first, weights, width, dots);
-      for (int s = 0; s < 2; ++s) {
-        for (int r = 0; r < kDotRows; ++r) {
-          logits[(s * classes + c) * kTileRows + first + r] = dots[s][r] + biases[s][r];
-        }
-      }
+// Fills logits[kSlots][classes][kTileRows], from slot `first_slot` on. Past the last slot, that
+// repeats. With kSampled, each row has weights of its own in the first two.
+template <int kSlots, bool kSampled, typename Real>
+void slot_logits(const SufficiencyBatch& batch, const Tile<Real>& tile, int32_t first_slot,
+                 Real* __restrict logits) {
+  // With two or three slots, enough independent sums to hide the latency of the multiply-add.
+  constexpr int kSize = kLanes<Real>, kRows = kSize < 4 ? kSize : 4;
+  const int64_t classes = batch.classes, width = batch.width;
+  const int64_t ahead = (width < 256 ? kTileRows : kRows) * width;
+  for (int64_t c = 0; c < classes; ++c) {
+    const Real *shared_weights[kSlots], *shared_biases[kSlots];
+    for (int s = 0; s < kSlots; ++s) {
+      const int64_t head =
+          kSampled ? (s < 2 ? 0 : batch.num_groups) : lesser(first_slot + s, batch.slots() - 1);
+      shared_weights[s] = batch.weight_of<Real>(batch.parameters, head * classes + c);
+      shared_biases[s] = batch.bias_of<Real>(batch.parameters, head * classes + c);
     }
-  }
-}
-
-// Fills logits[heads][classes][kTileRows] for a range of heads. See Note [Products].
-template <typename Real>
-void head_logits(const SufficiencyBatch& batch, const Tile<Real>& tile, RowRange heads,
-                 Real* logits) {
-  const int64_t width = batch.width, first = heads.begin * batch.classes;
-  const int64_t outputs = heads.end * batch.classes - first;
-  for (int64_t i = 0; i < outputs; ++i) {
-    const Real bias = static_cast<const Real*>(batch.bias)[first + i];
-    for (int r = 0; r < kTileRows; ++r) logits[i * kTileRows + r] = bias;
-  }
-  const Real* weight = static_cast<const Real*>(batch.weight) + first * width;
-  multiply_add<Real>(
-      {outputs, width, kTileRows, weight, width, 1, tile.columns, kTileRows, logits, kTileRows});
-}
-
-// The sampled form's two slots, picked from the logits of every head.
-template <typename Real>
-void picked_logits(const SufficiencyBatch& batch, const Tile<Real>& tile, Real* logits) {
-  const int64_t size = batch.classes * kTileRows;
-  Real *own = logits, *other = own + size, *found = other + size;
-  for (int32_t head = 0; head < batch.num_groups; ++head) {
-    head_logits(batch, tile, {head, head + 1}, found);
-    for (int64_t at = 0; at < size; at += kTileRows) {
-#pragma omp simd
-      for (int r = 0; r < kTileRows; ++r) {
-        if (tile.own[r] == head) own[at + r] = found[at + r];
-        if (tile.other[r] == head) other[at + r] = found[at + r];
+    for (int lane_0 = 0; lane_0 < kTileRows; lane_0 += kSize) {
+      Vector<Real> folded[kSlots][kSize / kRows];
+      for (int part = 0; part < kSize / kRows; ++part) {
+        const int first = lane_0 + part * kRows;
+        const Real* weights[kSlots][kRows];
+        Vector<Real> sums[kSlots][kRows];
+#pragma GCC unroll 12
+        for (int i = 0; i < kSlots * kRows; ++i) {
+          const int s = i / kRows, r = i % kRows;
+          const int64_t head = kSampled && s < 2 ? (s ? tile.other : tile.own)[first + r] : 0;
+          weights[s][r] = shared_weights[s] + head * (classes * width);
+          sums[s][r] = Vector<Real>{shared_biases[s][head * classes]};
+        }
+        const auto add = [&](int64_t h, auto read) __attribute__((always_inline)) {
+#pragma GCC unroll 4
+          for (int r = 0; r < kRows; ++r) {
+            const Vector<Real> x = read(tile.features[first + r] + h);
+            // The hardware's prefetcher loses track of four short rows read side by side.
+            if (kSampled || first_slot == 0)
+              __builtin_prefetch(tile.features[first + r] + h + ahead);
+#pragma GCC unroll 3
+            for (int s = 0; s < kSlots; ++s) sums[s][r] += x * read(weights[s][r] + h);
+          }
+        };
+        int64_t h = 0;
+        for (; h + kSize <= width; h += kSize) add(h, [](const Real* from) { return load(from); });
+        if (h < width) add(h, [&](const Real* from) { return load_first(from, width - h); });
+#pragma GCC unroll 3
+        for (int s = 0; s < kSlots; ++s) folded[s][part] = fold<Real, 1, kRows>(sums[s]);
+      }
+      for (int s = 0; s < kSlots; ++s) {
+        store(fold<Real, kRows, kSize / kRows>(folded[s]),
+              logits + (s * classes + c) * kTileRows + lane_0);
       }
     }
   }
@@ -111,8 +75,8 @@ void picked_logits(const SufficiencyBatch& batch, const Tile<Real>& tile, Real* 
 
 // Turns values[classes][kTileRows] from logits into residuals.
 template <typename Real>
-void likelihoods(const int32_t* __restrict labels, int64_t classes, Real* __restrict values,
-                 Real* __restrict log_likelihoods) {
+FAIRSEL_INLINE void likelihoods(const int32_t* __restrict labels, int64_t classes,
+                                Real* __restrict values, Real* __restrict log_likelihoods) {
   if (classes == 1) {
 #pragma omp simd
     for (int r = 0; r < kTileRows; ++r) {
@@ -147,102 +111,138 @@ void likelihoods(const int32_t* __restrict labels, int64_t classes, Real* __rest
   }
 }
 
-// The template's flags repeat what the batch says, so that the loops fold.
-template <bool kExact, bool kBinary, typename Real>
-void forward_tile(const SufficiencyBatch& batch, const SufficiencyLosses& out,
-                  const Tile<Real>& tile, int64_t first, int count, Real* logits, LossSums& sums) {
-  const int64_t classes = kBinary ? 1 : batch.classes;
-  const int32_t slots = kExact ? batch.num_groups : 2;
-  Real penalties[kTileRows] = {}, head_losses[kTileRows] = {};
-  const int32_t step = kExact && tile.columns ? greater<int64_t>(kBlockOutputs / classes, 1) : 2;
-  for (int32_t begin = 0; begin < slots; begin += step) {
-    const int32_t end = lesser(begin + step, slots);
-    if (!tile.columns) {
-      pair_logits<kExact, kBinary>(batch, tile, {begin, end - 1}, logits);
-    } else if (kExact) {
-      head_logits(batch, tile, {begin, end}, logits);
-    } else {
-      picked_logits(batch, tile, logits);
+// out[r * step + i] = values[i][r], for the tile's rows.
+template <typename Real>
+FAIRSEL_INLINE void store_by_row(const Tile<Real>& tile, const Real* __restrict values,
+                                 int64_t size, int64_t step, Real* __restrict out) {
+  const auto interleave = [&](int64_t known) __attribute__((always_inline)) {
+    for (int r = 0; r < kTileRows; ++r) {
+      for (int64_t i = 0; i < known; ++i) out[r * known + i] = values[i * kTileRows + r];
     }
-    for (int32_t k = begin; k < end; ++k) {
-      Real* values = logits + (k - begin) * classes * kTileRows;
-      Real log_likelihoods[kTileRows];
-      likelihoods(tile.labels, classes, values, log_likelihoods);
-#pragma omp simd
-      for (int r = 0; r < kTileRows; ++r) {
-        const Real mix = kExact ? exact_mix<Real>(batch, tile.own[r], k)
-                                : sampled_mix<Real>(tile.own[r], tile.other[r], k);
-        const bool is_own = k == (kExact ? tile.own[r] : 0);
-        penalties[r] += tile.kept[r] ? mix * log_likelihoods[r] : 0;
-        head_losses[r] += is_own ? log_likelihoods[r] : 0;
-      }
-      if (!out.residuals) continue;
-      Real* residuals = static_cast<Real*>(out.residuals) + (first * slots + k) * classes;
-      for (int64_t c = 0; c < classes; ++c, values += kTileRows) {
-#pragma omp simd
-        for (int r = 0; r < kTileRows; ++r) values[r] = tile.kept[r] ? values[r] : 0;
-#pragma GCC unroll 8
-        for (int r = 0; r < count; ++r) residuals[r * classes * slots + c] = values[r];
-      }
-    }
+  };
+  if (tile.count == kTileRows && size == step) {  // With a known size, this becomes shuffles.
+    if (size == 1) return interleave(1);
+    if (size == 2) return interleave(2);
+    if (size == 3) return interleave(3);
   }
-  for (int r = 0; r < kTileRows; ++r) head_losses[r] *= head_loss_factor<Real>(batch, tile.ids(r));
-  double penalty = 0, head_loss = 0;
-  int32_t kept = 0;
-#pragma omp simd reduction(+ : penalty, head_loss, kept)
-  for (int r = 0; r < kTileRows; ++r) {
-    head_losses[r] = tile.kept[r] ? head_losses[r] : 0;
-    penalty += penalties[r];
-    head_loss += head_losses[r];
-    kept += tile.kept[r];
-  }
-  sums.add({penalty, head_loss, kept});
-  if (batch.reduction == Reduction::kNone) {
-    memcpy(static_cast<Real*>(out.penalty) + first, penalties, count * sizeof(Real));
-    memcpy(static_cast<Real*>(out.head_loss) + first, head_losses, count * sizeof(Real));
+  for (int r = 0; r < tile.count; ++r) {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < size; ++i) out[r * step + i] = values[i * kTileRows + r];
   }
 }
 
-template <typename T>
-bool forward_rows(const T* features, SufficiencyBatch batch, const SufficiencyLosses& out,
-                  RowRange rows, void* workspace, LossSums& sums) {
-  using Real = RealOf<T>;
-  Real* widened = static_cast<Real*>(workspace);
-  Real *columns = widened + kTileRows * batch.width, *logits = columns + kTileRows * batch.width;
-  const bool binary = batch.classes == 1;
-  const auto run_tile =
-      batch.exact() ? (binary ? forward_tile<true, true, Real> : forward_tile<true, false, Real>)
-                    : (binary ? forward_tile<false, true, Real> : forward_tile<false, false, Real>);
-  for (int64_t first = rows.begin; first < rows.end; first += kTileRows) {
-    const int count = lesser<int64_t>(kTileRows, rows.end - first);
-    const Real* reals = as_reals(features + first * batch.width, count * batch.width, widened);
-    Tile<Real> tile;
-    for (int r = 0; r < kTileRows; ++r) {
-      const int row = r < count ? r : 0;
-      tile.features[r] = reals + row * batch.width;
-      RowIds ids = read_ids(batch, first + row);
-      tile.labels[r] = ids.label;
-      tile.own[r] = ids.own;
-      tile.other[r] = ids.other;
-      tile.kept[r] = ids.kept() && r < count;
-      if (ids.state == RowState::kBad) return false;
+// The sums of LossSums, kept apart by place in the tile until the end.
+struct LaneSums {
+  double penalty[kTileRows], head_loss[kTileRows], task_loss[kTileRows];
+  double kept[kTileRows], labelled[kTileRows];
+};
+
+template <bool kExact, typename Real>
+void forward_tile(const SufficiencyBatch& batch, const Losses& out, Real* residuals,
+                  const Tile<Real>& tile, Real* logits, LaneSums& sums) {
+  const int64_t classes = batch.classes;
+  const int32_t slots = batch.slots(), group_slots = batch.group_slots();
+  Real penalties[kTileRows] = {}, head_losses[kTileRows] = {}, task_losses[kTileRows] = {};
+  for (int32_t begin = 0; begin < slots; begin += kStepSlots) {
+    const int32_t end = lesser(begin + kStepSlots, slots);
+    (end - begin == 3 ? slot_logits<3, !kExact, Real>
+                      : slot_logits<2, !kExact, Real>)(batch, tile, begin, logits);
+    for (int32_t k = begin; k < end; ++k) {
+      Real* values = logits + (k - begin) * classes * kTileRows;
+      if (k == group_slots) {
+        Real* to = static_cast<Real*>(out.logits) + tile.first * classes;
+        store_by_row(tile, values, classes, classes, to);
+      }
+      Real log_likelihoods[kTileRows];
+      int32_t counted[kTileRows];  // See counts().
+      likelihoods(tile.labels, classes, values, log_likelihoods);
+      if (k == group_slots) {
+        for (int r = 0; r < kTileRows; ++r) task_losses[r] = -log_likelihoods[r];
+        memcpy(counted, tile.labelled, sizeof(counted));
+      } else {
+#pragma omp simd
+        for (int r = 0; r < kTileRows; ++r) {
+          const Real mix = kExact ? exact_mix<Real>(batch, tile.own[r], k)
+                                  : sampled_mix<Real>(tile.own[r], tile.other[r], k);
+          const bool is_own = k == (kExact ? tile.own[r] : 0);
+          counted[r] = tile.kept[r] & (!kExact | is_own | (mix != 0));
+          penalties[r] += counted[r] ? mix * log_likelihoods[r] : 0;
+          head_losses[r] += is_own ? log_likelihoods[r] : 0;
+        }
+      }
+      for (Real* row = values; row < values + classes * kTileRows; row += kTileRows) {
+#pragma omp simd
+        for (int r = 0; r < kTileRows; ++r) row[r] = counted[r] ? row[r] * tile.weights[r] : 0;
+      }
     }
-    tile.columns = products_pay(batch, batch.slots()) ? columns : nullptr;
-    if (tile.columns) transpose(tile.features, batch.width, columns);
-    run_tile(batch, out, tile, first, count, logits, sums);
+    if (!residuals) continue;
+    store_by_row(tile, logits, (end - begin) * classes, slots * classes,
+                 residuals + (tile.first * slots + begin) * classes);
+  }
+  for (int r = 0; out.head_loss && r < kTileRows; ++r) {
+    head_losses[r] *= head_loss_factor<Real>(batch, tile.own[r]);
+  }
+#pragma omp simd
+  for (int r = 0; r < kTileRows; ++r) {
+    const Real weight = tile.weights[r];
+    sums.penalty[r] += penalties[r] *= weight;
+    sums.head_loss[r] += head_losses[r] = tile.kept[r] ? head_losses[r] * weight : 0;
+    sums.task_loss[r] += task_losses[r] = tile.labelled[r] ? task_losses[r] * weight : 0;
+    sums.kept[r] += tile.kept[r] ? weight : 0;
+    sums.labelled[r] += tile.labelled[r] ? weight : 0;
+  }
+  for (int r = 0; batch.reduction == Reduction::kNone && r < tile.count; ++r) {
+    write_if_wanted(out.penalty, tile.first + r, penalties[r]);
+    write_if_wanted(out.head_loss, tile.first + r, head_losses[r]);
+    write_if_wanted(out.task_loss, tile.first + r, task_losses[r]);
+  }
+}
+
+// False if a row holds a bad id.
+template <typename Real>
+FAIRSEL_INLINE bool read_tile(const SufficiencyBatch& batch, const Real* features,
+                              Tile<Real>& tile) {
+  for (int r = 0; r < kTileRows; ++r) {
+    const int row = r < tile.count ? r : 0;
+    const RowIds ids = read_ids(batch, tile.first + row);
+    if (ids.bad) return false;
+    tile.features[r] = features + row * batch.width;
+    tile.labels[r] = ids.label;
+    tile.own[r] = ids.own;
+    tile.other[r] = ids.other;
+    tile.kept[r] = ids.kept && r < tile.count;
+    tile.labelled[r] = ids.labelled && r < tile.count;
+    tile.weights[r] = row_weight<Real>(batch, tile.first + row);
   }
   return true;
 }
 
-bool forward(const SufficiencyBatch& batch, const SufficiencyLosses& out, RowRange rows,
-             void* workspace, LossSums& sums) {
-  return visit_floats(batch.features, [&](const auto* features) {
-    return forward_rows(features, batch, out, rows, workspace, sums);
-  });
+template <typename Real>
+bool forward_rows(SufficiencyBatch batch, const Losses& out, void* residuals, RowRange rows,
+                  void* workspace, LossSums& sums) {
+  Real *widened = static_cast<Real*>(workspace), *logits = widened + kTileRows * batch.width;
+  const auto run_tile = batch.exact() ? forward_tile<true, Real> : forward_tile<false, Real>;
+  LaneSums lanes{};
+  Tile<Real> tile;
+  for (tile.first = rows.begin; tile.first < rows.end; tile.first += kTileRows) {
+    tile.count = lesser<int64_t>(kTileRows, rows.end - tile.first);
+    const Real* features =
+        as_reals(batch.features, tile.first * batch.width, tile.count * batch.width, widened);
+    if (!read_tile(batch, features, tile)) return false;
+    run_tile(batch, out, static_cast<Real*>(residuals), tile, logits, lanes);
+  }
+  for (int r = 0; r < kTileRows; ++r) {
+    sums.add({lanes.penalty[r], lanes.head_loss[r], lanes.task_loss[r], lanes.kept[r],
+              lanes.labelled[r]});
+  }
+  return true;
 }
 
 }  // namespace
 
-void add_sufficiency_forward_loops(Loops& loops) { loops.sufficiency.forward = forward; }
+void add_sufficiency_forward_loops(Loops& loops) {
+  loops.sufficiency_float.forward = forward_rows<float>;
+  loops.sufficiency_double.forward = forward_rows<double>;
+}
 
 }  // namespace fairsel::cpu::FAIRSEL_ISA

@@ -5,6 +5,8 @@
 #include <immintrin.h>
 #endif
 
+#include <utility>
+
 #include "common/scalars.h"
 
 namespace fairsel::cpu::FAIRSEL_ISA {
@@ -28,17 +30,57 @@ using Vector = typename VectorType<Real, kBytes>::Type;
 template <typename Real>
 constexpr int kLanes = kVectorBytes / sizeof(Real);
 
-template <typename Real, typename Lane = Vector<Real>>
-FAIRSEL_INLINE Lane load(const Real* from) {
-  Lane lane;
-  memcpy(&lane, from, sizeof(lane));
-  return lane;
+template <typename Real>
+FAIRSEL_INLINE Vector<Real> load(const Real* from) {
+  Vector<Real> vector;
+  memcpy(&vector, from, sizeof(vector));
+  return vector;
 }
 
-template <typename Lane, typename Real>
-FAIRSEL_INLINE void store(Lane lane, Real* to) {
-  memcpy(to, &lane, sizeof(lane));
+template <typename Real>
+FAIRSEL_INLINE void store(Vector<Real> vector, Real* to) {
+  memcpy(to, &vector, sizeof(vector));
 }
+
+// The first `count` lanes alone touch memory, and the others load as 0.
+#if defined(__AVX512F__)
+template <typename Real>
+FAIRSEL_INLINE __mmask16 first_lanes(int count) {
+  return (1u << count * sizeof(Real) / 4) - 1;
+}
+
+template <typename Real>
+FAIRSEL_INLINE Vector<Real> load_first(const Real* from, int count) {
+  return reinterpret_cast<Vector<Real>>(_mm512_maskz_loadu_ps(first_lanes<Real>(count), from));
+}
+
+template <typename Real>
+FAIRSEL_INLINE void store_first(Vector<Real> vector, Real* to, int count) {
+  _mm512_mask_storeu_ps(to, first_lanes<Real>(count), reinterpret_cast<__m512>(vector));
+}
+#else
+template <typename Real>
+FAIRSEL_INLINE Vector<Real> load_first(const Real* from, int count) {
+#if defined(__AVX2__)
+  const __m256i mask = _mm256_cmpgt_epi32(_mm256_set1_epi32(count * sizeof(Real) / 4),
+                                          _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+  return reinterpret_cast<Vector<Real>>(
+      _mm256_maskload_ps(reinterpret_cast<const float*>(from), mask));
+#else
+  Vector<Real> vector{};
+  for (int i = 0; i < kLanes<Real> - 1; ++i) vector[i] = i < count ? from[i] : 0;
+  return vector;
+#endif
+}
+
+template <typename Real>
+FAIRSEL_INLINE void store_first(Vector<Real> vector, Real* to, int count) {
+#pragma GCC unroll 8
+  for (int i = 0; i < kLanes<Real> - 1; ++i) {
+    if (i < count) to[i] = vector[i];
+  }
+}
+#endif
 
 // A store that bypasses the cache, and so need not read the line first. `to` must be aligned to
 // the vector, and end_streaming() must follow before another thread reads it.
@@ -59,38 +101,38 @@ FAIRSEL_INLINE void end_streaming() {
 #endif
 }
 
-template <typename Real, int kBytes = kVectorBytes>
-FAIRSEL_INLINE Real sum_lanes(Vector<Real, kBytes> vector) {
-  if constexpr (kBytes == 16 && sizeof(Real) == 8) {
-    return vector[0] + vector[1];
-  } else if constexpr (kBytes == 16) {
-    const Vector<Real, 16> pairs =
-        vector + Vector<Real, 16>{vector[2], vector[3], vector[2], vector[3]};
-    return pairs[0] + pairs[1];
+// Adds lanes that lie kApart apart: a's where that bit of the lane's number is 0, and b's
+// elsewhere.
+template <int kApart, typename Lanes, size_t... kLane>
+FAIRSEL_INLINE Lanes fold_pair(Lanes a, Lanes b, std::index_sequence<kLane...>) {
+  constexpr size_t kSize = sizeof...(kLane);
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, (kLane & kApart ? kSize + kLane - kApart : kLane)...) +
+         __builtin_shufflevector(a, b, (kLane & kApart ? kSize + kLane : kLane + kApart)...);
+#else
+  using Picks = decltype(a < b);
+  return __builtin_shuffle(a, b, Picks{(kLane & kApart ? kSize + kLane - kApart : kLane)...}) +
+         __builtin_shuffle(a, b, Picks{(kLane & kApart ? kSize + kLane : kLane + kApart)...});
+#endif
+}
+
+// Sums along many vectors at once. Of kLanes vectors, lane i gets the sum of vector i. Fewer leave
+// each sum spread over several lanes, for a later fold with kApart times as many.
+template <typename Real, int kApart, int kCount>
+FAIRSEL_INLINE Vector<Real> fold(const Vector<Real>* vectors) {
+  if constexpr (kCount == 1) {
+    return vectors[0];
   } else {
-    Vector<Real, kBytes / 2> halves[2];
-    memcpy(halves, &vector, kBytes);
-    return sum_lanes<Real, kBytes / 2>(halves[0] + halves[1]);
+    return fold_pair<kApart * kCount / 2>(fold<Real, kApart, kCount / 2>(vectors),
+                                          fold<Real, kApart, kCount / 2>(vectors + kCount / 2),
+                                          std::make_index_sequence<kLanes<Real>>{});
   }
 }
 
-// out[i] = the sum of the lanes of vectors[i].
+// Whether an array of floats has the type of the arithmetic, and is not one of 16 bits.
 template <typename Real>
-FAIRSEL_INLINE void sum_lanes_of_four(const Vector<Real> (&vectors)[4], Real (&out)[4]) {
-#ifdef __AVX2__
-  if constexpr (__is_same(Real, float)) {
-    __m256 eights[4];
-    for (int i = 0; i < 4; ++i) {
-      __m256 parts[kVectorBytes / 32];
-      memcpy(parts, &vectors[i], kVectorBytes);
-      eights[i] = kVectorBytes == 32 ? parts[0] : parts[0] + parts[kVectorBytes / 32 - 1];
-    }
-    const __m256 fours =
-        _mm256_hadd_ps(_mm256_hadd_ps(eights[0], eights[1]), _mm256_hadd_ps(eights[2], eights[3]));
-    return _mm_storeu_ps(out, _mm256_castps256_ps128(fours) + _mm256_extractf128_ps(fours, 1));
-  }
-#endif
-  for (int i = 0; i < 4; ++i) out[i] = sum_lanes<Real>(vectors[i]);
+FAIRSEL_INLINE bool holds(Array array) {
+  return sizeof(Real) == 8 || array.dtype == Dtype::kFloat32;
 }
 
 // The values as Reals: in place if they are already, or else converted into `buffer`.
@@ -113,19 +155,34 @@ FAIRSEL_INLINE const Real* as_reals(const T* values, int64_t count, Real* buffer
   }
 }
 
-template <typename T>
-FAIRSEL_INLINE void narrow_all(const float* values, int64_t count, T* out) {
-  int64_t i = 0;
+// The same for `count` values from `first` on, of an array whose RealOf is Real.
+template <typename Real>
+FAIRSEL_INLINE const Real* as_reals(Array array, int64_t first, int64_t count, Real* buffer) {
+  if (holds<Real>(array)) return static_cast<const Real*>(array.data) + first;
+  return array.dtype == Dtype::kBFloat16
+             ? as_reals(static_cast<const BFloat16*>(array.data) + first, count, buffer)
+             : as_reals(static_cast<const Float16*>(array.data) + first, count, buffer);
+}
+
+// The way back, into an array of 16-bit floats.
+template <typename Real>
+FAIRSEL_INLINE void narrow_into(const Real* values, int64_t count, Array array, int64_t first) {
+  if constexpr (sizeof(Real) == 4) {
+    void* data = const_cast<void*>(array.data);
+    int64_t i = 0;
+    if (array.dtype == Dtype::kBFloat16) {
+      for (; i < count; ++i) narrow(values[i], static_cast<BFloat16*>(data)[first + i]);
+    }
+    Float16* out = static_cast<Float16*>(data) + first;
 #ifdef __F16C__
-  if constexpr (__is_same(T, Float16)) {
     for (; i + 8 <= count; i += 8) {
       const __m128i halves =
           _mm256_cvtps_ph(_mm256_loadu_ps(values + i), _MM_FROUND_TO_NEAREST_INT);
       _mm_storeu_si128(reinterpret_cast<__m128i*>(out + i), halves);
     }
-  }
 #endif
-  for (; i < count; ++i) narrow(values[i], out[i]);
+    for (; i < count; ++i) narrow(values[i], out[i]);
+  }
 }
 
 }  // namespace fairsel::cpu::FAIRSEL_ISA

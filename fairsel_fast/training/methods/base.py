@@ -43,10 +43,6 @@ class Method(nn.Module, ABC):
     # Values for `Settings`, in place of those of the data set.
     usual_settings: ClassVar[dict[str, Any]] = {}
 
-    # The loop sets this while each step starts with no gradients and its loss gets one backward
-    # pass, with no scaling. A step may then supply some gradients itself.
-    unscaled = False
-
     def __init__(self, model: Classifier, data: Splits) -> None:
         super().__init__()
         self.model = model
@@ -71,7 +67,11 @@ class Method(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, batch: Batch) -> Losses:
-        """The usual step. It must not read a value back from the device."""
+        """The usual step. It must not read a value back from the device.
+
+        A CUDA graph replays it for a whole pass without running its Python, so any state that
+        changes from step to step must be a tensor that is updated in place.
+        """
 
     def steps(self, plan: EpochPlan) -> Iterator[Losses]:
         """The losses of an epoch. The optimizer descends each before the next is asked for."""

@@ -7,11 +7,10 @@ import torch
 from torch import Tensor
 
 from fairsel_fast.data.splits import Batch, Splits
-from fairsel_fast.nn import SufficiencyRegularizer
+from fairsel_fast.nn import SufficiencyHead
 from fairsel_fast.tables.names import UNKNOWN
 from fairsel_fast.training.methods.base import Epoch, Losses, Method, Step, check_number, draw_rows
-from fairsel_fast.training.methods.sufficiency_direct import DirectPenalty
-from fairsel_fast.training.model import Classifier, task_loss
+from fairsel_fast.training.model import Classifier
 
 SCHEDULES = ("joint", "alternating")
 # Fitted heads give a penalty of about 0 or more. Far below it, the features are fooling the heads.
@@ -27,6 +26,7 @@ class Sufficiency(Method):
     overstates it; docs/results.md measures both.
     """
 
+    head: SufficiencyHead
     defaults: ClassVar[dict[str, Any]] = {
         "lam": 0.7,
         "schedule": "joint",
@@ -55,10 +55,10 @@ class Sufficiency(Method):
         # The penalty needs the groups' frequencies among the rows as they are drawn.
         known = groups != UNKNOWN
         shares = groups[known].bincount(weights[known], minlength=len(data.group_names))
-        self.regularizer = SufficiencyRegularizer(
-            model.output.in_features, len(shares), data.num_classes, shares / shares.sum()
-        )
-        self.direct = DirectPenalty(self.regularizer, lam, self.rows)
+        sizes = model.output.in_features, len(shares), data.num_classes
+        head = SufficiencyHead(*sizes, lam, shares / shares.sum())
+        head.classifier, self.regularizer = model.output, head.regularizer
+        vars(self)["head"] = head  # Not a submodule, so that each saved weight keeps its one name.
 
     @classmethod
     def check_options(cls, **options: Any) -> None:
@@ -76,6 +76,7 @@ class Sufficiency(Method):
         return [*super().param_groups(), self.regularizer.param_group(lr=self.head_lr)]
 
     def passes(self) -> Iterator[Step]:
+        self.head.lam = self.lam  # A subclass may change it between epochs.
         if self.schedule == "joint":
             yield self
             return
@@ -86,15 +87,8 @@ class Sufficiency(Method):
         self.regularizer.requires_grad_(True)
 
     def forward(self, batch: Batch) -> Losses:
-        features = self.model.featurizer(batch.inputs)
-        loss = task_loss(self.model.logits(features), batch.labels)
-        if self.unscaled and self.direct.fits(features):
-            penalty, head_loss = self.direct(features, batch.labels, batch.groups)
-            total = loss
-        else:
-            penalty, head_loss = self.regularizer(features, batch.labels, batch.groups)
-            total = loss.add(penalty, alpha=self.lam) + head_loss
-        return total, {"loss": loss, "penalty": penalty, "head_loss": head_loss}
+        out = self.head(self.model.featurizer(batch.inputs), batch.labels, batch.groups)
+        return out.loss, {"loss": out.task_loss, "penalty": out.penalty, "head_loss": out.head_loss}
 
     def _fit_heads(self, batch: Batch) -> Losses:
         with torch.no_grad():

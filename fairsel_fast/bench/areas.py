@@ -1,15 +1,71 @@
-"""The areas for two groups, as a careful user would write them in NumPy, polars and torch.
+"""The areas of two groups, against what a careful user would write in NumPy, polars and torch.
 
-Each takes uint8 labels and groups and float logits, sorts once, treats ties exactly and checks
-nothing. Each returns the accuracy area, the gap area and the two groups' accuracy areas.
+Each rival takes uint8 labels and groups and float logits, sorts once, treats ties exactly and
+checks nothing. It returns the accuracy area, the gap area and the two groups' accuracy areas.
 """
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+
+from fairsel_fast.bench.timing import Timing, check_agreement, check_memory, race
+from fairsel_fast.metrics import coverage_areas
+from fairsel_fast.ops.checks import MAX_ROWS, check_between
+
+Columns = tuple[Tensor, Tensor, Tensor]
+FEWEST_ROWS = 1000  # The rivals need flags in both groups.
+RIVALS_BYTES_A_ROW = 150
+
+
+def checked_rows(rows: int, device: str) -> int:
+    check_between("rows", rows, FEWEST_ROWS, MAX_ROWS)
+    check_memory(RIVALS_BYTES_A_ROW * rows, device)
+    return rows
+
+
+def generate(rows: int, device: str, mean: float = -3.0) -> Columns:
+    """Calibrated uint8 labels, two uint8 groups, and float32 logits from N(mean, 2.5²)."""
+    torch.manual_seed(0)
+    logits = torch.empty(rows, device=device).normal_(mean, 2.5)
+    labels = torch.empty(rows, dtype=torch.uint8, device=device)
+    for begin in range(0, rows, 2**17):  # In parts, to keep the peak memory at that of the input.
+        labels[begin : begin + 2**17].bernoulli_(logits[begin : begin + 2**17].sigmoid())
+    return labels, torch.randint(2, (rows,), dtype=torch.uint8, device=device), logits
+
+
+def time_areas(rows: int, dtype: torch.dtype = torch.float32, device: str = "cpu") -> Timing:
+    labels, groups, logits = generate(checked_rows(rows, device), device)
+    columns, notes = (labels, groups, logits.to(dtype)), []
+    runs: dict[str, Callable[[], list[float]]] = {"ours": partial(ours, *columns)}
+    runs["torch"] = partial(with_torch, *columns)
+    sort: Callable[[], object] = columns[2].sort
+    if device == "cpu" and dtype.itemsize > 2:
+        arrays = [column.numpy() for column in columns]
+        runs["numpy"], sort = partial(with_numpy, *arrays), partial(np.sort, arrays[2])
+        if find_spec("polars"):
+            runs["polars"] = partial(with_polars, *arrays)
+        else:
+            notes.append("polars is not installed, so its rival is left out")
+    expected = ours(*columns)
+    for name, run in runs.items():
+        check_agreement(name, np.allclose(run(), expected, rtol=0, atol=1e-10))
+    case = {"rows": rows, "dtype": str(dtype).removeprefix("torch."), "device": device}
+    rounds = 3 if rows >= 10**7 and device == "cpu" else 9
+    timing = race("areas", case, runs, {"sort alone": sort}, rounds=rounds)
+    timing.peak_bytes.pop("polars", None)  # It has an allocator of its own.
+    return replace(timing, notes=tuple(notes))
+
+
+def ours(labels: Tensor, groups: Tensor, logits: Tensor) -> list[float]:
+    areas = coverage_areas(labels, groups, logits=logits)
+    return [areas.accuracy_area, areas.precision_gap_area, *areas.group_accuracy_area.tolist()]
 
 
 def with_numpy(labels: NDArray[Any], groups: NDArray[Any], logits: NDArray[Any]) -> list[float]:
