@@ -119,6 +119,7 @@ def _peak_bytes(run: Callable[[], object], device: str) -> int:
     run()
     in_numpy = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or it logs each start and stop.
     activities = [torch.profiler.ProfilerActivity.CPU]
     with torch.profiler.profile(
         activities=activities, profile_memory=True, acc_events=True

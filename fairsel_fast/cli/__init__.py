@@ -10,6 +10,7 @@ from typer.core import TyperCommand, TyperGroup
 
 from fairsel_fast import __version__
 from fairsel_fast.cli.audit import audit
+from fairsel_fast.cli.bench import bench
 from fairsel_fast.cli.calibrate import calibrate
 from fairsel_fast.cli.compare import compare
 from fairsel_fast.cli.info import info
@@ -74,7 +75,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (audit, threshold, calibrate, mend, train, compare, predict, info):
+for command in (audit, threshold, calibrate, mend, train, compare, predict, bench, info):
     app.command(cls=_Command)(command)
 
 
