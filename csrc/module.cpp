@@ -1,15 +1,15 @@
-// The Python module. It takes addresses and sizes, not tensors, so it needs no torch to build and
-// one binary serves every torch release. Only fairsel_fast/ops/ may call it: it trusts its caller.
+// The Python module. It takes addresses and sizes, or tensors through DLPack, so it needs no torch
+// to build and one binary serves every torch release. Only fairsel_fast/ops/ may call it: it trusts
+// its caller.
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
 #include "common/backend.h"
 #include "cpu/dispatch.h"
+#include "sufficiency_eager.h"
 #ifdef FAIRSEL_CUDA_VERSION
 #include "cuda/probe.h"
 #endif
-
-namespace py = pybind11;
 
 namespace fairsel {
 namespace {
@@ -28,7 +28,7 @@ using StepArgs = std::tuple<int64_t, Address, Address>;
 using ParameterArgs = std::tuple<Address, Address, Address, Address>;
 using BatchArgs = std::tuple<int64_t, int64_t, int64_t, int64_t, ArrayArgs, ParameterArgs, Address,
                              Address, Address, Address, Address, int64_t, int>;
-using LossArgs = std::tuple<Address, Address, Address, Address, Address>;
+using LossArgs = std::tuple<Address, Address, Address, Address>;
 
 template <typename T = void>
 T* at(Address address) {
@@ -103,9 +103,9 @@ SufficiencyBatch sufficiency_batch(const BatchArgs& args) {
           static_cast<Reduction>(reduction)};
 }
 
-Losses losses(const LossArgs& args, double lam) {
-  const auto& [penalty, head_loss, task_loss, logits, total] = args;
-  return {at(penalty), at(head_loss), at(task_loss), at(logits), at(total), lam};
+Losses losses(const LossArgs& args) {
+  const auto& [penalty, head_loss, task_loss, logits] = args;
+  return {at(penalty), at(head_loss), at(task_loss), at(logits), nullptr, 0};
 }
 
 template <typename Device>
@@ -197,23 +197,28 @@ void bind_backend(py::module_ module) {
         context(call), {size, array(scores), are_logits, array(labels), group_ids(groups), bins},
         {at<int64_t>(counts), at<double>(score_sums)});
   });
-  bind("draw_groups",
-       [](ContextArgs call, int64_t rows, int64_t num_groups, bool is_double, Address counts,
-          Address groups, Address new_counts, Address probs, Address uniforms, Address drawn) {
-         Kernels::draw_groups(
-             context(call), {rows, num_groups, is_double, at<int64_t>(counts), at<int64_t>(groups),
-                             at<int64_t>(new_counts), at(probs), at(uniforms), at<int64_t>(drawn)});
+  module.def("sufficiency_eager",
+             [](ContextArgs call, py::tuple torch, py::tuple tensors, EagerSettings settings,
+                py::handle uniforms, py::handle counts, bool counting) {
+               return EagerCall(torch, tensors, settings)
+                   .forward<Kernels>(context(call), uniforms, counts, counting);
+             });
+  module.def("sufficiency_eager_backward",
+             [](ContextArgs call, py::tuple torch, py::tuple tensors, EagerSettings settings,
+                py::handle kept, py::tuple upstream, py::tuple needs) {
+               return EagerCall(torch, tensors, settings)
+                   .backward<Kernels>(context(call), kept, upstream, needs);
+             });
+  bind("sufficiency",
+       [](ContextArgs call, BatchArgs batch, LossArgs out, Address scales, Address residuals) {
+         return Kernels::sufficiency(context(call), sufficiency_batch(batch), losses(out),
+                                     {at(scales), at(residuals)});
        });
-  bind("sufficiency", [](ContextArgs call, BatchArgs batch, LossArgs out, double lam,
-                         Address scales, Address residuals) {
-    return Kernels::sufficiency(context(call), sufficiency_batch(batch), losses(out, lam),
-                                {at(scales), at(residuals)});
-  });
   bind("sufficiency_backward",
-       [](ContextArgs call, BatchArgs batch, LossArgs upstream, double lam, Address scales,
-          Address residuals, bool separate, Address features, ParameterArgs gradients) {
+       [](ContextArgs call, BatchArgs batch, LossArgs upstream, Address scales, Address residuals,
+          bool separate, Address features, ParameterArgs gradients) {
          Kernels::sufficiency_backward(context(call), sufficiency_batch(batch),
-                                       {losses(upstream, lam),
+                                       {losses(upstream),
                                         {at(scales), at(residuals)},
                                         separate,
                                         at(features),

@@ -10,10 +10,9 @@ struct GroupDraw {
   int64_t rows;
   int64_t num_groups;
   bool is_double;         // The type of `probs` and `uniforms`, which are otherwise float.
-  const int64_t* counts;  // [num_groups], or null if `probs` is given.
+  int64_t* counts;        // [num_groups], or null if `probs` is given.
   const int64_t* groups;  // [rows] to add to the counts, or null. Other ids are passed over.
-  int64_t* new_counts;    // [num_groups], wherever there are counts.
-  void* probs;           // [num_groups]. With counts it is written: one row is added to each group.
+  void* probs;  // [num_groups]. With counts it is written, from one more row in each group.
   const void* uniforms;  // [rows], or null to draw nothing.
   int64_t* drawn;        // [rows]
 };

@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <numeric>
 #include <vector>
 
@@ -16,8 +15,7 @@ void draw_groups(const Context& context, const GroupDraw draw) {
   const int64_t num_groups = draw.num_groups;
   Real* probs = static_cast<Real*>(draw.probs);
   if (draw.counts) {
-    int64_t* counts = draw.new_counts;
-    std::copy_n(draw.counts, num_groups, counts);
+    int64_t* counts = draw.counts;
     for (int64_t row = 0; draw.groups && row < draw.rows; ++row) {
       if (in_range(draw.groups[row], num_groups)) ++counts[draw.groups[row]];
     }

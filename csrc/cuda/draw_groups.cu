@@ -18,7 +18,7 @@ __device__ __forceinline__ void count_rows(const GroupDraw& draw) {
     const int32_t group = in_range(id, draw.num_groups) ? id : -1;
     const unsigned alike = __match_any_sync(kAllLanes, group);
     if (group < 0 || lane_id() != first_lane(alike)) continue;
-    atomicAdd(reinterpret_cast<unsigned long long*>(draw.new_counts) + group,
+    atomicAdd(reinterpret_cast<unsigned long long*>(draw.counts) + group,
               static_cast<unsigned long long>(__popc(alike)));
   }
 }
@@ -38,7 +38,7 @@ __global__ void __launch_bounds__(kThreads) draw_many(GroupDraw draw, const Real
   draw_rows(draw, running_sums);
 }
 
-// One block. Unless it works `alone`, new_counts arrives holding the batch's own counts.
+// One block, which also counts and draws if it works `alone`.
 template <typename Real>
 __global__ void __launch_bounds__(kThreads)
     frequencies(GroupDraw draw, bool alone, Real* running_sums) {
@@ -46,14 +46,10 @@ __global__ void __launch_bounds__(kThreads)
   Real* probs = static_cast<Real*>(draw.probs);
   double total = 0;
   if (draw.counts) {
-    for (int64_t group = threadIdx.x; group < num_groups; group += kThreads) {
-      draw.new_counts[group] = draw.counts[group] + (alone ? 0 : draw.new_counts[group]);
-    }
-    __syncthreads();  // The old counts are in place before any row is added.
     if (alone && draw.groups) count_rows(draw);
     __syncthreads();  // Every row is counted before the counts are read.
     for (int64_t group = threadIdx.x; group < num_groups; group += kThreads) {
-      total += draw.new_counts[group] + 1.0;
+      total += draw.counts[group] + 1.0;
     }
     total = block_prefix<kThreads>(total).total;
   }
@@ -61,7 +57,7 @@ __global__ void __launch_bounds__(kThreads)
   for (int64_t first = 0; first < num_groups; first += kThreads) {
     const int64_t group = first + threadIdx.x;
     const bool exists = group < num_groups;
-    if (exists && draw.counts) probs[group] = Real(draw.new_counts[group] + 1.0) / Real(total);
+    if (exists && draw.counts) probs[group] = Real(draw.counts[group] + 1.0) / Real(total);
     const double own = exists ? probs[group] : 0;
     const BlockPrefix<double> prefix = block_prefix<kThreads>(own);
     if (exists) running_sums[group] = before + prefix.before + own;
@@ -76,7 +72,6 @@ void draw_groups(const Stream& stream, const GroupDraw& draw) {
   const bool alone = draw.rows <= kOneBlockRows;
   const int64_t blocks = lesser<int64_t>(ceil_div(draw.rows, 4 * kThreads), 512);
   Real* running_sums = stream.scratch<Real>(draw.num_groups);
-  if (!alone && draw.counts) stream.zero(draw.new_counts, draw.num_groups);
   if (!alone && draw.groups) stream.launch(count_many, blocks, kThreads, draw);
   stream.launch(frequencies<Real>, 1, kThreads, draw, alone, running_sums);
   if (!alone && draw.uniforms) stream.launch(draw_many<Real>, blocks, kThreads, draw, running_sums);

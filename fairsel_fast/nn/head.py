@@ -99,7 +99,7 @@ class SufficiencyHead(nn.Module):
                     "weights must be a tensor that needs no gradient; for one that does, use "
                     'reduction="none"'
                 )
-            weights = weights.to(real)
+            weights = weights.to(real).contiguous()
         losses = self.regularizer.losses(features, labels, groups, (*layer, weights), self.lam)
         penalty, head_loss, task_loss, logits, loss = losses
         return HeadOutput(loss, logits, task_loss, penalty, head_loss)

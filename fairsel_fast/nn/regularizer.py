@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from fairsel_fast.ops.checks import MAX_CLASSES, MAX_GROUPS, check_between, check_rows, whole_number
-from fairsel_fast.ops.draw_groups import draw_groups, frequencies
 from fairsel_fast.ops.sufficiency_batch import (
     MAX_OUTPUTS,
     REDUCTIONS,
@@ -16,9 +15,10 @@ from fairsel_fast.ops.sufficiency_batch import (
     check_probabilities,
     compute_dtype,
 )
-from fairsel_fast.ops.sufficiency_eager import sufficiency_losses
+from fairsel_fast.ops.sufficiency_eager import eager_losses, op_losses
 
 Reduction = Literal["mean", "sum", "none"]
+_NO_TASK = None, None, None
 _PASSED_BY_TRANSFORMERS = "_is_hf_initialized"
 
 
@@ -59,19 +59,12 @@ def sufficiency_loss(
         other_groups = _as_ids("other_groups", other_groups, check)
     else:
         group_probs = torch.as_tensor(group_probs, dtype=real, device=features.device).detach()
-    arguments = (
-        features,
-        as_floats("weight", weight, real),
-        as_floats("bias", bias, real),
-        _as_ids("labels", labels, check),
-        _as_ids("groups", groups, check),
-        other_groups,
-        group_probs,
-        ignore_index,
-        reduction,
-        False,
-    )
-    return _losses(arguments, check)[0]
+    heads = as_floats("weight", weight, real), as_floats("bias", bias, real)
+    ids = _as_ids("labels", labels, check), _as_ids("groups", groups, check), other_groups
+    tensors = features.contiguous(), *heads, *ids, group_probs, *_NO_TASK
+    options = ignore_index, reduction, False
+    found = None if check else eager_losses(tensors, options)
+    return (found or _checked_losses(tensors, options, check))[0]
 
 
 class SufficiencyRegularizer(nn.Module):
@@ -157,7 +150,7 @@ class SufficiencyRegularizer(nn.Module):
         """The group frequencies in use: those given, or the running estimate."""
         real = compute_dtype(self.weight.dtype)
         if self._given_probs is None:
-            return frequencies(self.group_counts, real)
+            return _frequencies(self.group_counts, real)
         return self._given_on(self.weight.device, real)
 
     def param_group(self, lr: float = 1e-2, **options: Any) -> dict[str, Any]:
@@ -173,23 +166,34 @@ class SufficiencyRegularizer(nn.Module):
         features: Tensor,
         labels: Tensor,
         groups: Tensor,
-        task: tuple[Tensor | None, ...] = (),
+        task: tuple[Tensor | None, ...] = _NO_TASK,
         lam: float = 0.0,
     ) -> tuple[Tensor, ...]:
         """Also for `SufficiencyHead`, whose `task` is the last three arguments of its op."""
         real, check = compute_dtype(as_floats("features", features).dtype), self.check
         labels, groups = _as_ids("labels", labels, check), _as_ids("groups", groups, check)
-        heads = as_floats("weight", self.weight, real), as_floats("bias", self.bias, real)
-        estimated = self._given_probs is None
-        known = self.group_counts if estimated else self._given_on(heads[0].device, real)
-        counting = estimated and self.training
-        counts, probs, others = draw_groups(groups, known, real, counting, not self.exact)
-        settings = self.ignore_index, self.reduction, True
-        losses = _losses(
-            (features, *heads, labels, groups, others, probs, *settings, *task), check, lam
-        )
-        if counting:  # Only now, so that a refused batch leaves no trace.
-            known.copy_(counts)
+        weight, bias = as_floats("weight", self.weight, real), as_floats("bias", self.bias, real)
+        counts = self.group_counts if self._given_probs is None else None
+        probs = self._given_on(weight.device, real) if counts is None else None
+        counting = self.training and counts is not None
+        uniforms = None if self.exact else torch.rand_like(groups, dtype=real)
+        rows = features.contiguous(), weight, bias, labels, groups
+        options = self.ignore_index, self.reduction, True
+        tensors = *rows, None, probs, *task
+        if not check and (found := eager_losses(tensors, options, lam, uniforms, counts, counting)):
+            return found
+
+        # The same counts and draws in plain PyTorch, which torch.compile fuses.
+        if counts is not None:
+            counts = _counts_with(counts, groups) if counting else counts
+            probs = _frequencies(counts, real)
+        assert probs is not None
+        drawn = None
+        if uniforms is not None:
+            drawn = torch.bucketize(uniforms.to(probs.device), probs[:-1].cumsum(0), right=True)
+        losses = _checked_losses((*rows, drawn, probs, *task), options, check, lam)
+        if counting and counts is not None:  # Only now, so that a refused batch leaves no trace.
+            self.group_counts.copy_(counts)
         return losses
 
     def extra_repr(self) -> str:
@@ -209,11 +213,24 @@ class SufficiencyRegularizer(nn.Module):
         return placed
 
 
-def _losses(arguments: tuple[Any, ...], check: bool, lam: float = 0.0) -> tuple[Tensor, ...]:
-    """`sufficiency_losses`, with the checks that would make CUDA wait if `check` asks for them."""
-    losses = sufficiency_losses(arguments, lam)
+def _counts_with(counts: Tensor, groups: Tensor) -> Tensor:
+    ids = groups.flatten().to(counts.device)
+    in_range = ids.clamp(0, len(counts) - 1)
+    return counts.scatter_add(0, in_range, (in_range == ids).long())
+
+
+def _frequencies(counts: Tensor, real: torch.dtype) -> Tensor:
+    smoothed = counts + 1
+    return smoothed.to(real) / smoothed.sum()
+
+
+def _checked_losses(
+    tensors: tuple[Any, ...], options: tuple[int, str, bool], check: bool, lam: float = 0.0
+) -> tuple[Tensor, ...]:
+    """Through the op, with the checks that would make CUDA wait if `check` asks for them."""
+    batch = SufficiencyBatch(*tensors[:7], *options, *tensors[7:])
+    losses = op_losses(batch, lam)
     if check and not losses[0].is_cpu:  # The CPU kernel always checks.
-        batch = SufficiencyBatch(*arguments)
         batch.check_ids()
         batch.check_weights()
     return losses
@@ -230,7 +247,7 @@ def _as_ids(argument: str, ids: Tensor, check: bool) -> Tensor:
     if not isinstance(ids, Tensor):
         raise TypeError(f"{argument} must be a tensor, not {type(ids).__name__}")
     if ids.dtype is torch.int64:
-        return ids
+        return ids.contiguous()
     if not ids.is_floating_point():
         return ids.long()
     # Labels are often floats, as binary cross-entropy wants them. A fraction must not be truncated.

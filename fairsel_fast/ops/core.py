@@ -4,15 +4,15 @@ import functools
 import hashlib
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch  # Before the core, so that both use torch's OpenMP threads.
-from torch import Tensor, nn
+from torch import Tensor
 
 from fairsel_fast import __version__
-from fairsel_fast.ops.torch_internals import needs_dispatcher, stream_handle
+from fairsel_fast.ops.torch_internals import stream_handle
 
 _REBUILD = "Run `pip install .` in the source folder, with this Python."
 
@@ -101,25 +101,6 @@ def cuda_problem(index: int) -> str | None:
         return "torch sees no CUDA device"
     with torch.cuda.device(index):
         return _core.cuda.probe(index) or None
-
-
-# A subclass of Tensor may want to intercept an op.
-_ORDINARY_TYPES = {Tensor, nn.Parameter, type(None)}
-
-
-def are_ordinary(tensors: Sequence[object]) -> bool:
-    return _ORDINARY_TYPES.issuperset(map(type, tensors))
-
-
-def can_launch_directly(tensors: Sequence[Any]) -> bool:
-    """Whether nothing would notice a call that skips the dispatcher. The first names the device."""
-    first = tensors[0]
-    return (
-        not torch.compiler.is_compiling()
-        and are_ordinary(tensors)
-        and (first.is_cpu or (first.is_cuda and not cuda_problem(first.get_device())))
-        and not needs_dispatcher()
-    )
 
 
 def backend_info() -> dict[str, Any]:

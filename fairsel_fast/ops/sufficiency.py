@@ -29,9 +29,9 @@ from fairsel_fast.ops.sufficiency_batch import (
 CHUNK_RESIDUALS = 2**21
 
 
-def addresses(tensors: Sequence[Tensor | None], count: int) -> tuple[int, ...]:
-    """For a struct of `count` pointers, of which the rest are null."""
-    return *map(address, tensors), *(0,) * (count - len(tensors))
+def _addresses(tensors: Sequence[Tensor | None]) -> tuple[int, ...]:
+    """For the kernels' four losses or parameters, of which the last two are the classifier's."""
+    return (*map(address, tensors), 0, 0, 0, 0)[:4]
 
 
 def _empty_outputs(batch: SufficiencyBatch, slots: int) -> tuple[Tensor, ...]:
@@ -55,7 +55,7 @@ def _run_forward(batch: SufficiencyBatch, slots: int) -> tuple[Tensor, ...]:
         scale.fill_(1)
         return outputs
     saved = scale.data_ptr(), residuals.data_ptr() if slots else 0
-    if not launch("sufficiency", scale, batch.for_kernel(), addresses(losses, 5), 0.0, *saved):
+    if not launch("sufficiency", scale, batch.for_kernel(), _addresses(losses), *saved):
         explain_refusal(batch.check_ids)
     return outputs
 
@@ -98,8 +98,8 @@ def _backward_kernel(*arguments: Any) -> list[Tensor]:
     for part, chunk, own_residuals in _chunks(batch, residuals):
         shares = list(map(torch.empty_like, totals)) if part.start else totals
         *given, out = (x if x is None or x.dim() == 0 else x[part] for x in (*upstream, features))
-        inputs = addresses(given, 5), 0.0, scale.data_ptr(), own_residuals.data_ptr()
-        outputs = batch.separate_gradients, address(out), addresses(shares, 4)
+        inputs = _addresses(given), scale.data_ptr(), own_residuals.data_ptr()
+        outputs = batch.separate_gradients, address(out), _addresses(shares)
         launch("sufficiency_backward", scale, chunk.for_kernel(), *inputs, *outputs)
         for total, share in zip(totals, shares, strict=True) if part.start else ():
             total += share

@@ -3,7 +3,6 @@
 import contextlib
 import math
 from collections.abc import Sequence
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 import torch
@@ -30,7 +29,6 @@ Gradients = tuple[Tensor | None, ...]
 MAX_OUTPUTS = 2**30  # Groups times classes.
 
 _INT64 = (torch.int64,)
-_DEVICE = attrgetter("device")
 
 
 def compute_dtype(dtype: torch.dtype) -> torch.dtype:
@@ -42,9 +40,6 @@ def full_precision(device: torch.device) -> contextlib.AbstractContextManager[An
     if torch.compiler.is_compiling() or torch.amp.is_autocast_available(device.type):
         return torch.autocast(device.type, enabled=False)
     return contextlib.nullcontext()
-
-
-_REALS = {dtype: compute_dtype(dtype) for dtype in FLOAT_DTYPES}
 
 
 def check_probabilities(probs: Sequence[float]) -> None:
@@ -81,38 +76,6 @@ class SufficiencyBatch(NamedTuple):
         if self.classifier_weight is None:
             return self.weight, self.bias
         return self.weight, self.bias, self.classifier_weight, self.classifier_bias
-
-    def is_valid(self) -> bool:
-        """If true, `checked` would change nothing. It takes a fraction of the time."""
-        features, weight, bias, labels, groups, others, probs, _, reduction, *_ = self
-        ids = groups if others is None else others
-        if features.dim() != 2 or weight.dim() != 3 or (others is None and probs is None):
-            return False
-        (rows, width), (num_groups, classes, head_width) = features.shape, weight.shape
-        real = _REALS.get(features.dtype)
-        tensors = [features, weight, bias, labels, groups, ids]
-        for tensor, shape in (
-            (probs, (num_groups,)),
-            (self.classifier_weight, (classes, width)),
-            (self.classifier_bias, (classes,)),
-            (self.weights, (rows,)),
-        ):
-            if tensor is not None:
-                if tensor.shape != shape or tensor.dtype is not real:
-                    return False
-                tensors.append(tensor)
-        return (
-            width == head_width > 0
-            and 0 < num_groups * classes <= MAX_OUTPUTS
-            and bias.shape == (num_groups, classes)
-            and labels.shape == groups.shape == ids.shape == (rows,)
-            and labels.dtype is groups.dtype is ids.dtype is torch.int64
-            and real is weight.dtype is bias.dtype
-            and (self.classifier_weight is None) == (self.classifier_bias is None)
-            and reduction in REDUCTIONS
-            and len(set(map(_DEVICE, tensors))) == 1
-            and all(map(Tensor.is_contiguous, tensors))
-        )
 
     def checked(self) -> "SufficiencyBatch":
         """The same batch, contiguous, once its shapes and types are found valid."""

@@ -1,113 +1,124 @@
 """The shortest way from an ordinary eager call to the regularizer's kernels.
 
 On a small batch, and on a GPU for all but huge ones, Python costs more than the arithmetic. So the
-usual call skips the dispatcher and allocates as little as it can. Any other goes through the op.
+usual call skips the dispatcher, and csrc/sufficiency_eager.h checks and allocates for it. Any other
+call goes through the op, which is also where every error is raised.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from fairsel_fast.ops.checks import explain_refusal
-from fairsel_fast.ops.core import address, are_ordinary, can_launch_directly, launch
+from fairsel_fast.ops.core import cuda_problem, launch
 from fairsel_fast.ops.sufficiency import (
     CHUNK_RESIDUALS,
-    addresses,
     input_gradients,
-    reached,
     sufficiency,
     sufficiency_head,
 )
-from fairsel_fast.ops.sufficiency_batch import Gradients, SufficiencyBatch
+from fairsel_fast.ops.sufficiency_batch import REDUCTIONS, Gradients, SufficiencyBatch
 from fairsel_fast.ops.torch_internals import needs_dispatcher
 
+TORCH = getattr(Tensor, "__dlpack_c_exchange_api__", None), Tensor, nn.Parameter, torch.empty_like
+_SCALAR_REDUCTIONS = {name: REDUCTIONS.index(name) for name in ("mean", "sum")}
 
-class _Sufficiency(torch.autograd.Function):
-    """For a checked batch with rows and scalar losses. It keeps every residual."""
+
+class Settings(NamedTuple):
+    ignore_index: int
+    reduction: int
+    separate_gradients: bool
+    lam: float
+    draws: bool  # Whether the call draws the other groups,
+    estimates: bool  # and whether it takes their frequencies from counts.
+    max_residuals: int  # Backward would hold a chunk anyway, so that many are kept.
+
+
+class _Attach(torch.autograd.Function):
+    """Gives losses that are computed already their place in autograd's graph."""
 
     @staticmethod
-    def forward(ctx: Any, batch: SufficiencyBatch, lam: float, *leaves: Tensor) -> Any:
-        described, new = batch.for_kernel(), batch.weight.new_empty
-        rows, _, _, classes = described[:4]
-        if len(leaves) > 3:
-            losses = [new(()), new(()), new(()), new(rows if classes == 1 else (rows, classes))]
-            losses.append(new(()))
-        else:
-            losses = [new(()), new(())] if batch.separate_gradients else [new(())]
-        kept = new(2 + rows * batch.slots() * classes)  # The two scales, and then the residuals.
-        scales = kept.data_ptr()
-        saved = scales, scales + 2 * kept.element_size()
-        if not launch("sufficiency", kept, described, addresses(losses, 5), lam, *saved):
-            explain_refusal(batch.check_ids)
-        ctx.call = described, batch[7:10], lam
+    def forward(ctx: Any, call: tuple[Any, ...], *leaves: Tensor) -> Any:
+        outputs, tensors, ctx.settings = call
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(kept, *batch[:7], *batch[10:])
-        return tuple(losses)
+        ctx.save_for_backward(*tensors, outputs[0])
+        return outputs[1:]
 
     @staticmethod
-    def backward(ctx: Any, *upstream: Tensor | None) -> Gradients:
-        described, settings, lam = ctx.call
-        kept, *tensors = ctx.saved_tensors
-        batch = SufficiencyBatch(*tensors[:7], *settings, *tensors[7:])
-        needs = ctx.needs_input_grad[2:]
-        penalty, head_loss, task_loss, logits, total = (*upstream, None, None, None, None)[:5]
-        if (
-            torch.is_grad_enabled()
-            or needs_dispatcher()
-            or not are_ordinary(upstream)
-            or batch.for_kernel() != described  # Hooks on saved tensors may have moved them.
-        ):
-            if total is not None:
-                penalty, head_loss, task_loss = (
-                    share if own is None else own + share
-                    for own, share in (
-                        (penalty, lam * total),
-                        (head_loss, total),
-                        (task_loss, total),
-                    )
-                )
-            residuals = kept[2:].view(len(batch.features), batch.slots(), -1)
-            given = (penalty, head_loss, task_loss, logits)[: len(needs) - 1]
-            saved = kept[:2] if len(needs) > 3 else kept[0], residuals[:, : batch.kept_slots()]
-            return None, None, *input_gradients(batch, needs, given, *saved)
-
-        separate = settings[2]
-        if total is None:
-            needs = reached(needs, separate, (penalty, head_loss, task_loss, logits))
-        features = torch.empty_like(tensors[0]) if needs[0] else None
-        parameters = list(map(torch.empty_like, batch.parameters())) if True in needs[1:] else []
-        logits = None if logits is None else logits.contiguous()
-        given_at = tuple(map(address, (penalty, head_loss, task_loss, logits, total)))
-        scales = kept.data_ptr()
-        inputs = described, given_at, lam, scales, scales + 2 * kept.element_size(), separate
-        launch("sufficiency_backward", kept, *inputs, address(features), addresses(parameters, 4))
-        if False in needs[1:]:
-            found = zip(needs[1:], parameters or needs[1:], strict=True)
-            return None, None, features, *(each if need else None for need, each in found)
-        return None, None, features, *parameters
+    def backward(ctx: Any, *upstream: Any) -> Gradients:
+        saved, needs, found = ctx.saved_tensors, ctx.needs_input_grad[1:], None
+        if len(upstream) > 3 and upstream[3] is not None:
+            upstream = *upstream[:3], upstream[3].contiguous(), upstream[4]
+        if not (torch.is_grad_enabled() or needs_dispatcher()):
+            call = TORCH, saved, ctx.settings, saved[-1], upstream, needs
+            found = launch("sufficiency_eager_backward", saved[0], *call)
+        return None, *(found or _through_op(saved, Settings(*ctx.settings), upstream, needs))
 
 
-def sufficiency_losses(arguments: tuple[Any, ...], lam: float = 0.0) -> tuple[Tensor, ...]:
-    """The penalty and, with `separate_gradients`, the head loss. A classifier adds the task loss,
-    the logits and the total.
+def _through_op(
+    saved: tuple[Any, ...], settings: Settings, upstream: Gradients, needs: tuple[bool, ...]
+) -> Gradients:
+    """For a second derivative, a tool that watches ops, or tensors that a hook has changed."""
+    *tensors, kept = saved
+    (num_groups, classes), rows, kept = tensors[2].shape, len(tensors[0]), kept.contiguous()
+    sizes = [settings.draws * rows * 8 // kept.element_size(), settings.estimates * num_groups, 2]
+    drawn, probs, scales, residuals = kept.split([*sizes, len(kept) - sum(sizes)])
+    tensors[5] = drawn.view(torch.int64) if settings.draws else tensors[5]
+    tensors[6] = probs if settings.estimates else tensors[6]
+    options = settings.ignore_index, REDUCTIONS[settings.reduction], settings.separate_gradients
+    batch = SufficiencyBatch._make([*tensors[:7], *options, *tensors[7:]])
+    *given, total = (*upstream, None, None, None, None)[:5]
+    if total is not None:
+        for at, share in enumerate((settings.lam * total, total, total)):
+            given[at] = share if (own := given[at]) is None else own + share
+    residuals = residuals.view(rows, -1, classes)[:, : batch.kept_slots()]
+    if batch.classifier_weight is None:
+        return input_gradients(batch, needs, tuple(given[:2]), scales[0], residuals)
+    return input_gradients(batch, needs, tuple(given), scales, residuals)
 
-    `arguments` are those of either forward op.
+
+def eager_losses(
+    tensors: tuple[Any, ...],
+    options: tuple[int, str, bool],
+    lam: float = 0.0,
+    uniforms: Tensor | None = None,
+    counts: Tensor | None = None,
+    counting: bool = False,
+) -> tuple[Tensor, ...] | None:
+    """As `op_losses`, or None if the call is not an ordinary one.
+
+    Args:
+        tensors, options: those of a SufficiencyBatch, and its other fields.
+        uniforms: one for each row, to draw its other group by.
+        counts: the groups' rows so far, for their frequencies. `counting` adds this batch.
     """
-    if can_launch_directly(arguments[:7] + arguments[10:]):
-        batch = SufficiencyBatch(*arguments)
-        batch = batch if batch.is_valid() else batch.checked()
-        features, rows = batch.features, batch.features.shape[0]
-        # Backward would hold a chunk of residuals anyway, so that many need not be computed twice.
-        fits = batch.kept_slots() or rows * batch.bias.numel() <= CHUNK_RESIDUALS
-        if batch.reduction != "none" and fits and rows:
-            if features.is_cpu:
-                batch.check_weights()
-            losses: tuple[Tensor, ...] = _Sufficiency.apply(
-                batch, lam, features, *batch.parameters()
-            )
-            return losses
-    if len(arguments) == 10:
-        return tuple(sufficiency(*arguments)[: 2 if arguments[9] else 1])
-    penalty, head_loss, _, _, task_loss, logits = sufficiency_head(*arguments)
+    features, (ignore_index, reduction, separate) = tensors[0], options
+    if (
+        torch.compiler.is_compiling()
+        or not (features.is_cpu or (features.is_cuda and not cuda_problem(features.get_device())))
+        or needs_dispatcher()
+        or (code := _SCALAR_REDUCTIONS.get(reduction)) is None
+    ):
+        return None
+    # A plain tuple of Settings, which is quicker to make.
+    draws, estimates = uniforms is not None, counts is not None
+    settings = ignore_index, code, separate, lam, draws, estimates, CHUNK_RESIDUALS
+    outputs = launch(
+        "sufficiency_eager", features, TORCH, tensors, settings, uniforms, counts, counting
+    )
+    if outputs is None:
+        return None
+    leaves = tensors[:3] if tensors[7] is None else tensors[:3] + tensors[7:9]
+    losses: tuple[Tensor, ...] = _Attach.apply((outputs, tensors, settings), *leaves)
+    return losses
+
+
+def op_losses(batch: SufficiencyBatch, lam: float = 0.0) -> tuple[Tensor, ...]:
+    """The penalty and, with `separate_gradients`, the head loss.
+
+    A classifier adds the task loss, the logits and the total.
+    """
+    if batch.classifier_weight is None:
+        return tuple(sufficiency(*batch[:10])[: 1 + batch.separate_gradients])
+    penalty, head_loss, _, _, task_loss, logits = sufficiency_head(*batch)
     return penalty, head_loss, task_loss, logits, task_loss + lam * penalty + head_loss

@@ -10,13 +10,19 @@ from generated import FLOATS, batch, on, relative_error
 import fairsel_fast as fs
 from fairsel_fast.ops import sufficiency as ops
 from fairsel_fast.ops import sufficiency_eager, sufficiency_fallback
-from fairsel_fast.ops.sufficiency_eager import sufficiency_losses
+from fairsel_fast.ops.sufficiency_batch import SufficiencyBatch
+from fairsel_fast.ops.sufficiency_eager import eager_losses, op_losses
 
 LEAVES = ("features", "weight", "bias")
 # Sums are in float32 or better; only the features' gradient is rounded to the features' type.
 ROUNDING = {torch.float16: 6e-4, torch.bfloat16: 4e-3, torch.float32: 3e-6, torch.float64: 1e-13}
 
 forms = pytest.mark.parametrize("exact", [False, True], ids=["sampled", "exact"])
+
+
+def sufficiency_losses(arguments):
+    tensors = (*arguments[:7], *arguments[10:], None, None, None)[:10]
+    return eager_losses(tensors, arguments[7:10]) or op_losses(SufficiencyBatch(*arguments))
 
 
 def through_kernels(arguments, upstream):
