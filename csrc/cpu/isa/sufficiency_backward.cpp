@@ -1,7 +1,7 @@
 // The regularizer's gradients row by row, from the residuals that the forward pass stored.
 #include <math.h>
 
-#include "cpu/isa/loops.h"
+#include "cpu/isa/sufficiency_tile.h"
 #include "cpu/isa/vector.h"
 
 namespace fairsel::cpu::FAIRSEL_ISA {
@@ -58,8 +58,10 @@ FAIRSEL_INLINE void spread(const Term<Real> (&terms)[kTerms], int64_t width, con
 
 // Any row's gradient, a few terms at a time.
 template <typename Real>
-void any_feature_gradient(const SufficiencyBatch& batch, const SufficiencyGradients& gradients,
-                          Upstream<Real> upstream, int64_t row, Real* out) {
+__attribute__((noinline)) void any_feature_gradient(const SufficiencyBatch& batch,
+                                                    const SufficiencyGradients& gradients,
+                                                    Upstream<Real> upstream, int64_t row,
+                                                    Real* out) {
   const RowIds ids = read_ids(batch, row);
   for (int64_t h = 0; h < batch.width; ++h) out[h] = ids.bad ? NAN : 0;
   Term<Real> terms[kMaxTerms];
@@ -86,29 +88,41 @@ void usual_feature_gradient(SufficiencyBatch batch, SufficiencyGradients gradien
   const int64_t width = batch.width;
   Real* const weight = static_cast<Real*>(batch.parameters.weight);
   Real* const classifier = static_cast<Real*>(batch.parameters.classifier_weight);
-  for (int64_t row = rows.begin; row < rows.end; ++row, out += width) {
-    const RowIds ids = read_ids(batch, row);
-    if (!ids.kept) {
-      any_feature_gradient(batch, gradients, upstream, row, out);
-      continue;
-    }
-    const Real* residuals = static_cast<Real*>(gradients.saved.residuals) + row * kSlots * kClasses;
-    Term<Real> terms[kSlots * kClasses];
-#pragma GCC unroll 6
-    for (int t = 0; t < kSlots * kClasses; ++t) {
-      const int k = t / kClasses, c = t % kClasses;
-      if (k == 2) {
-        const Real direct = read_if_given<Real>(gradients.upstream.logits, row * kClasses + c);
-        terms[t] = {direct - upstream.task_loss * residuals[t], classifier + c * width};
-      } else {
-        const int64_t head = batch.exact() ? k : k ? ids.other : ids.own;
-        const Real mix = batch.exact() ? exact_mix<Real>(batch, ids.own, k)
-                                       : sampled_mix<Real>(ids.own, ids.other, k);
-        terms[t] = {upstream.penalty * mix * residuals[t], weight + (head * kClasses + c) * width};
+  constexpr int kTerms = kSlots * kClasses;
+  const Real* residuals = static_cast<const Real*>(gradients.saved.residuals);
+  TileIds tile;
+  for (int64_t first = rows.begin; first < rows.end; first += kTileRows) {
+    tile.read(batch, first, rows.end);
+    Real mixes[2][kTileRows];
+    int32_t heads[2][kTileRows];
+    for (int k = 0; k < 2; ++k) {
+      for (int r = 0; r < kTileRows; ++r) {
+        heads[k][r] = batch.exact() ? k : k ? tile.other[r] : tile.own[r];
+        mixes[k][r] =
+            upstream.penalty * (batch.exact() ? exact_mix<Real>(batch, tile.own[r], k)
+                                              : sampled_mix<Real>(tile.own[r], tile.other[r], k));
       }
     }
-    streaming ? combine<Write::kStream>(terms, width, out)
-              : combine<Write::kStore>(terms, width, out);
+    for (int64_t r = 0, row = first; r < tile.count; ++r, ++row, out += width) {
+      if (!tile.kept[r]) {
+        any_feature_gradient(batch, gradients, upstream, row, out);
+        continue;
+      }
+      Term<Real> terms[kTerms];
+#pragma GCC unroll 6
+      for (int t = 0; t < kTerms; ++t) {
+        const int k = t / kClasses, c = t % kClasses;
+        const Real residual = residuals[row * kTerms + t];
+        if (k == 2) {
+          const Real direct = read_if_given<Real>(gradients.upstream.logits, row * kClasses + c);
+          terms[t] = {direct - upstream.task_loss * residual, classifier + c * width};
+        } else {
+          terms[t] = {mixes[k][r] * residual, weight + (heads[k][r] * kClasses + c) * width};
+        }
+      }
+      streaming ? combine<Write::kStream>(terms, width, out)
+                : combine<Write::kStore>(terms, width, out);
+    }
   }
 }
 
@@ -154,8 +168,9 @@ void feature_gradient(const SufficiencyBatch& batch, const SufficiencyGradients&
 }
 
 template <typename Real>
-void any_head_gradient(const SufficiencyBatch& batch, const SufficiencyGradients& gradients,
-                       int64_t row, const Real* x, const Parameters& sums) {
+__attribute__((noinline)) void any_head_gradient(const SufficiencyBatch& batch,
+                                                 const SufficiencyGradients& gradients, int64_t row,
+                                                 const Real* x, const Parameters& sums) {
   const RowIds ids = read_ids(batch, row);
   const auto upstream = upstream_of<Real>(batch, gradients, Target::kHeads, row);
   const auto add_slot = [&](int32_t k) {
@@ -176,38 +191,54 @@ void any_head_gradient(const SufficiencyBatch& batch, const SufficiencyGradients
   if (batch.classifies() && !ids.bad) add_slot(batch.group_slots());
 }
 
-// With one logit, a kept row usually reaches its own head and the classifier, in one pass.
+// With one logit, a kept row usually reaches its own head and any classifier, in one pass.
+template <bool kClassifies, typename Real>
+FAIRSEL_INLINE void usual_head_gradient(const SufficiencyBatch& batch,
+                                        const SufficiencyGradients& gradients, const TileIds& tile,
+                                        const Real* x, Parameters sums) {
+  const int64_t width = batch.width, slots = batch.slots();
+  const auto upstream = upstream_of<Real>(batch, gradients, Target::kHeads, tile.first);
+  const Real* residuals = static_cast<const Real*>(gradients.saved.residuals) + tile.first * slots;
+  Real own[kTileRows], task[kTileRows], task_sum = 0;
+  for (int r = 0; r < tile.count; ++r, residuals += slots) {
+    own[r] = upstream.of(batch, {tile.own[r], true, false, 0}) *
+             residuals[batch.exact() ? tile.own[r] : 0];
+    task[r] = read_if_given<Real>(gradients.upstream.logits, tile.first + r) -
+              upstream.task_loss * residuals[slots - 1];
+  }
+  for (int r = 0; r < tile.count; ++r, x += width) {
+    if (!tile.kept[r]) {
+      any_head_gradient(batch, gradients, tile.first + r, x, sums);
+      continue;
+    }
+    const Term<Real> term{own[r], static_cast<Real*>(sums.weight) + tile.own[r] * width};
+    static_cast<Real*>(sums.bias)[tile.own[r]] += own[r];
+    task_sum += task[r];
+    kClassifies
+        ? spread<2, Real>({term, {task[r], static_cast<Real*>(sums.classifier_weight)}}, width, x)
+        : spread<1, Real>({term}, width, x);
+  }
+  if (kClassifies) *static_cast<Real*>(sums.classifier_bias) += task_sum;
+}
+
 template <typename Real>
 void head_gradient(SufficiencyBatch batch, SufficiencyGradients gradients, RowRange rows,
                    void* workspace, Parameters sums) {
-  const int64_t width = batch.width, slots = batch.slots();
   const bool usual = batch.classes == 1 && batch.reduction != Reduction::kNone &&
                      !penalty_reaches(gradients, Target::kHeads);
-  const auto upstream = upstream_of<Real>(batch, gradients, Target::kHeads, rows.begin);
-  Real classifier_bias = 0;
-  for (int64_t row = rows.begin; row < rows.end; ++row) {
-    const Real* x = as_reals(batch.features, row * width, width, static_cast<Real*>(workspace));
-    const RowIds ids = read_ids(batch, row);
-    if (!(usual && ids.kept)) {
-      any_head_gradient(batch, gradients, row, x, sums);
+  TileIds tile;
+  for (int64_t first = rows.begin; first < rows.end; first += kTileRows) {
+    tile.read(batch, first, rows.end);
+    const Real* x = as_reals(batch.features, first * batch.width, tile.count * batch.width,
+                             static_cast<Real*>(workspace));
+    if (usual) {
+      batch.classifies() ? usual_head_gradient<true>(batch, gradients, tile, x, sums)
+                         : usual_head_gradient<false>(batch, gradients, tile, x, sums);
       continue;
     }
-    const Real* residuals = static_cast<const Real*>(gradients.saved.residuals) + row * slots;
-    const Term<Real> own{
-        upstream.of(batch, {ids.own, true, false, 0}) * residuals[batch.exact() ? ids.own : 0],
-        static_cast<Real*>(sums.weight) + ids.own * width};
-    static_cast<Real*>(sums.bias)[ids.own] += own.factor;
-    if (!batch.classifies()) {
-      spread<1, Real>({own}, width, x);
-      continue;
-    }
-    const Real direct = read_if_given<Real>(gradients.upstream.logits, row);
-    const Term<Real> task{direct - upstream.task_loss * residuals[slots - 1],
-                          static_cast<Real*>(sums.classifier_weight)};
-    classifier_bias += task.factor;
-    spread<2, Real>({own, task}, width, x);
+    for (int r = 0; r < tile.count; ++r)
+      any_head_gradient(batch, gradients, first + r, x + r * batch.width, sums);
   }
-  if (batch.classifies()) *static_cast<Real*>(sums.classifier_bias) += classifier_bias;
 }
 
 template <typename Real>

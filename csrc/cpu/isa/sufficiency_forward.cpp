@@ -1,7 +1,7 @@
 // The regularizer's forward pass: logits, log-likelihoods, residuals and losses for a tile of rows,
 // a few slots at a time. Logits lie class by class, so exp and log vectorise across the rows.
 #include "common/likelihood.h"
-#include "cpu/isa/loops.h"
+#include "cpu/isa/sufficiency_tile.h"
 #include "cpu/isa/vector.h"
 
 namespace fairsel::cpu::FAIRSEL_ISA {
@@ -9,12 +9,8 @@ namespace {
 
 // A short last tile repeats its first row, which is computed and dropped.
 template <typename Real>
-struct Tile {
-  int64_t first;
-  int count;
+struct Tile : TileIds {
   const Real* features[kTileRows];
-  // The rows lie field by field, so that loops over them vectorise.
-  int32_t labels[kTileRows], own[kTileRows], other[kTileRows], kept[kTileRows], labelled[kTileRows];
   Real weights[kTileRows];
 };
 
@@ -147,15 +143,19 @@ void forward_tile(const SufficiencyBatch& batch, const Losses& out, Real* residu
     const int32_t end = lesser(begin + kStepSlots, slots);
     (end - begin == 3 ? slot_logits<3, !kExact, Real>
                       : slot_logits<2, !kExact, Real>)(batch, tile, begin, logits);
+    const int64_t slot_size = classes * kTileRows;
+    if (end > group_slots) {
+      Real* to = static_cast<Real*>(out.logits) + tile.first * classes;
+      store_by_row(tile, logits + (group_slots - begin) * slot_size, classes, classes, to);
+    }
+    // One straight after another, so that their long chains of arithmetic overlap.
+    Real found[kStepSlots][kTileRows];
+    for (int s = 0; s < end - begin; ++s)
+      likelihoods(tile.labels, classes, logits + s * slot_size, found[s]);
     for (int32_t k = begin; k < end; ++k) {
-      Real* values = logits + (k - begin) * classes * kTileRows;
-      if (k == group_slots) {
-        Real* to = static_cast<Real*>(out.logits) + tile.first * classes;
-        store_by_row(tile, values, classes, classes, to);
-      }
-      Real log_likelihoods[kTileRows];
+      Real* values = logits + (k - begin) * slot_size;
+      const Real* log_likelihoods = found[k - begin];
       int32_t counted[kTileRows];  // See counts().
-      likelihoods(tile.labels, classes, values, log_likelihoods);
       if (k == group_slots) {
         for (int r = 0; r < kTileRows; ++r) task_losses[r] = -log_likelihoods[r];
         memcpy(counted, tile.labelled, sizeof(counted));
@@ -198,25 +198,6 @@ void forward_tile(const SufficiencyBatch& batch, const Losses& out, Real* residu
   }
 }
 
-// False if a row holds a bad id.
-template <typename Real>
-FAIRSEL_INLINE bool read_tile(const SufficiencyBatch& batch, const Real* features,
-                              Tile<Real>& tile) {
-  for (int r = 0; r < kTileRows; ++r) {
-    const int row = r < tile.count ? r : 0;
-    const RowIds ids = read_ids(batch, tile.first + row);
-    if (ids.bad) return false;
-    tile.features[r] = features + row * batch.width;
-    tile.labels[r] = ids.label;
-    tile.own[r] = ids.own;
-    tile.other[r] = ids.other;
-    tile.kept[r] = ids.kept && r < tile.count;
-    tile.labelled[r] = ids.labelled && r < tile.count;
-    tile.weights[r] = row_weight<Real>(batch, tile.first + row);
-  }
-  return true;
-}
-
 template <typename Real>
 bool forward_rows(SufficiencyBatch batch, const Losses& out, void* residuals, RowRange rows,
                   void* workspace, LossSums& sums) {
@@ -224,11 +205,16 @@ bool forward_rows(SufficiencyBatch batch, const Losses& out, void* residuals, Ro
   const auto run_tile = batch.exact() ? forward_tile<true, Real> : forward_tile<false, Real>;
   LaneSums lanes{};
   Tile<Real> tile;
-  for (tile.first = rows.begin; tile.first < rows.end; tile.first += kTileRows) {
-    tile.count = lesser<int64_t>(kTileRows, rows.end - tile.first);
+  for (Real& weight : tile.weights) weight = 1;
+  for (int64_t first = rows.begin; first < rows.end; first += kTileRows) {
+    tile.read(batch, first, rows.end);
+    if (tile.any_bad) return false;
     const Real* features =
-        as_reals(batch.features, tile.first * batch.width, tile.count * batch.width, widened);
-    if (!read_tile(batch, features, tile)) return false;
+        as_reals(batch.features, first * batch.width, tile.count * batch.width, widened);
+    for (int r = 0; r < kTileRows; ++r)
+      tile.features[r] = features + (r < tile.count ? r : 0) * batch.width;
+    for (int r = 0; batch.row_weights && r < tile.count; ++r)
+      tile.weights[r] = row_weight<Real>(batch, first + r);
     run_tile(batch, out, static_cast<Real*>(residuals), tile, logits, lanes);
   }
   for (int r = 0; r < kTileRows; ++r) {
