@@ -77,6 +77,7 @@ class EagerCall {
     const Saved saved = read_kept(outputs[0]);
     const Losses losses = read_losses(outputs, 1);
     if (!read_.usable) return py::none();
+    counting &= estimates_;
     draw.groups = counting ? batch_.groups : nullptr;
     draw.probs = const_cast<void*>(batch_.group_probs);
     draw.drawn = const_cast<int64_t*>(batch_.other_groups);

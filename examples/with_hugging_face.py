@@ -1,4 +1,4 @@
-"""The regularizer in the Hugging Face Trainer, with gradient accumulation, autocast and DDP.
+"""The fused head in the Hugging Face Trainer, with gradient accumulation, autocast and DDP.
 
 python examples/with_hugging_face.py
 torchrun --nproc-per-node 2 examples/with_hugging_face.py
@@ -9,7 +9,6 @@ import tempfile
 import torch
 from generated_rows import FEATURES, GROUP_PROBS, generate
 from torch import nn
-from torch.nn.functional import binary_cross_entropy_with_logits
 from torch.utils.data import StackDataset
 from transformers import BertConfig, BertModel, Trainer, TrainingArguments, set_seed
 
@@ -24,17 +23,13 @@ class FairClassifier(nn.Module):
     def __init__(self, encoder: nn.Module) -> None:
         super().__init__()
         width = encoder.config.hidden_size
-        self.encoder, self.output = encoder, nn.Linear(width, 1)
-        self.regularizer = fs.SufficiencyRegularizer(width, 2, group_probs=GROUP_PROBS, exact=True)
+        self.encoder = encoder
+        self.head = fs.SufficiencyHead(width, 2, group_probs=GROUP_PROBS, exact=True)
 
     # With no **kwargs here, the Trainer itself divides the loss by the accumulation steps.
     def forward(self, input_ids, labels, groups):
-        features = self.encoder(input_ids).last_hidden_state.mean(1)
-        with torch.autocast(features.device.type, enabled=False):  # Logits of 16 bits would tie.
-            logits = self.output(features.float())[:, 0]
-        loss = binary_cross_entropy_with_logits(logits, labels.float())
-        penalty, head_loss = self.regularizer(features, labels, groups)
-        return {"loss": loss + 0.7 * penalty + head_loss, "logits": logits}
+        out = self.head(self.encoder(input_ids).last_hidden_state.mean(1), labels, groups)
+        return {"loss": out.loss, "logits": out.logits}
 
 
 def tokenized(rows: int, seed: int) -> StackDataset:
@@ -63,8 +58,8 @@ def main(folder: str) -> tuple[Trainer, dict[str, float]]:
         num_attention_heads=1,
     )
     model = FairClassifier(BertModel(config, add_pooling_layer=False))
-    network = {"params": [*model.encoder.parameters(), *model.output.parameters()]}
-    optimizer = torch.optim.AdamW([network, model.regularizer.param_group(lr=3e-2)], lr=1e-2)
+    network = {"params": [*model.encoder.parameters(), *model.head.classifier.parameters()]}
+    optimizer = torch.optim.AdamW([network, model.head.regularizer.param_group(lr=3e-2)], lr=1e-2)
     arguments = TrainingArguments(
         folder,
         label_names=["labels", "groups"],  # So that compute_metrics gets both.

@@ -1,4 +1,4 @@
-"""The regularizer and the metric in Lightning, with gradient accumulation, autocast and DDP.
+"""The fused head and the metric in Lightning, with gradient accumulation, autocast and DDP.
 
 python examples/with_lightning.py
 torchrun --nproc-per-node 2 examples/with_lightning.py
@@ -10,7 +10,6 @@ import lightning
 import torch
 from generated_rows import FEATURES, GROUP_PROBS, generate
 from torch import nn
-from torch.nn.functional import binary_cross_entropy_with_logits
 from torch.utils.data import DataLoader
 
 import fairsel_fast as fs
@@ -23,22 +22,16 @@ class FairModule(lightning.LightningModule):
     def __init__(self) -> None:
         super().__init__()
         self.featurizer = nn.Sequential(nn.Linear(FEATURES, WIDTH), nn.SELU())
-        self.output = nn.Linear(WIDTH, 1)
         # As a submodule, the heads are synced by DDP and saved in checkpoints. In the exact form,
         # with given frequencies, small batches add up to the gradient of a large one.
-        self.regularizer = fs.SufficiencyRegularizer(WIDTH, 2, group_probs=GROUP_PROBS, exact=True)
+        self.head = fs.SufficiencyHead(WIDTH, 2, group_probs=GROUP_PROBS, exact=True)
         self.areas = CoverageMetric("logits", sync_on_compute=True)
 
     def training_step(self, batch):
-        features = self.featurizer(batch["inputs"])
-        logits = self.output(features)[:, 0]
-        loss = binary_cross_entropy_with_logits(logits, batch["labels"].float())
-        penalty, head_loss = self.regularizer(features, batch["labels"], batch["groups"])
-        return loss + 0.7 * penalty + head_loss
+        return self.head(self.featurizer(batch["inputs"]), batch["labels"], batch["groups"]).loss
 
     def validation_step(self, batch):
-        with torch.autocast(self.device.type, enabled=False):  # Logits of 16 bits would tie.
-            logits = self.output(self.featurizer(batch["inputs"]))
+        logits = self.head(self.featurizer(batch["inputs"])).logits  # Float32, also under autocast.
         # With the ids, rows that the sampler repeats to even out the ranks count once.
         self.areas.update(logits, batch["labels"], batch["groups"], ids=batch["ids"])
 
@@ -47,8 +40,8 @@ class FairModule(lightning.LightningModule):
         self.areas.reset()
 
     def configure_optimizers(self):
-        network = {"params": [*self.featurizer.parameters(), *self.output.parameters()]}
-        return torch.optim.Adam([network, self.regularizer.param_group()], lr=3e-3)
+        network = {"params": [*self.featurizer.parameters(), *self.head.classifier.parameters()]}
+        return torch.optim.Adam([network, self.head.regularizer.param_group()], lr=3e-3)
 
 
 def main() -> lightning.Trainer:

@@ -5,7 +5,7 @@ under torch.compile.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -134,21 +134,27 @@ def _race(
     task: str, case: Case, steps: Mapping[str, Step], beside: Mapping[str, Step], graph: bool
 ) -> Timing:
     tolerance = 3e-2 if case.dtype.itemsize == 2 else 1e-3
-    found = {}
+    found, notes = {}, []
     for name, step in steps.items():
         torch.manual_seed(1)
-        found[name] = [each.detach().double() for each in step()]
+        try:
+            found[name] = [each.detach().double() for each in step()]
+        except RuntimeError as error:  # torch.compile needs a compiler, which may be missing.
+            if not name.endswith("compiled"):
+                raise
+            notes.append(f"the rival {name!r} is left out: {str(error).strip().splitlines()[0]}")
     for name, (value, *gradients) in found.items():
         our_value, *ours = found["ours"]
         # Float16 loses the small gradients of a mean over many rows.
-        floor = 2**-24 * case.groups if case.dtype is torch.float16 else 1e-9
+        floor = 2**-24 * case.rows**0.5 if case.dtype is torch.float16 else 1e-9
         agrees = abs(value - our_value) <= tolerance * (1 + abs(value)) and all(
-            (a - b).norm() <= tolerance * b.norm() + floor * b.numel() ** 0.5 * case.rows**0.5
+            (a - b).norm() <= tolerance * b.norm() + floor * b.numel() ** 0.5
             for a, b in zip(ours, gradients, strict=True)
         )
         check_agreement(name, bool(agrees))
     facts: dict[str, Any] = asdict(case) | {"dtype": str(case.dtype).removeprefix("torch.")}
-    return race(task, facts, steps, beside, graph=graph)
+    timing = race(task, facts, {name: steps[name] for name in found}, beside, graph=graph)
+    return replace(timing, notes=tuple(notes))
 
 
 def time_regularizer(

@@ -37,6 +37,18 @@ def test_opcheck_sufficiency(device, exact, classes, reduction, separate_gradien
     torch.library.opcheck(OPS.sufficiency.default, (*trainable(tensors), *arguments[7:]))
 
 
+@pytest.mark.parametrize(("exact", "classes", "reduction"), [(False, 1, "mean"), (True, 3, "none")])
+def test_opcheck_sufficiency_head(device, exact, classes, reduction):
+    tensors = on(device, batch(12, 8, 3, classes, exact=exact, ignored=0.2))
+    task = on(device, [torch.randn(classes, 8), torch.randn(classes), torch.rand(12)])
+    arguments = *tensors.values(), -100, reduction, True, *task
+    penalty, head_loss, scale, residuals, *outputs = OPS.sufficiency_head(*arguments)
+    backward_arguments = *arguments, penalty, head_loss, *outputs, scale, residuals, True, True
+    torch.library.opcheck(OPS.sufficiency_head_backward.default, backward_arguments)
+    trainable(tensors), task[0].requires_grad_(), task[1].requires_grad_()
+    torch.library.opcheck(OPS.sufficiency_head.default, arguments)
+
+
 def test_opcheck_metrics(device):
     arguments = coverage_arguments(device)
     torch.library.opcheck(OPS.coverage_areas.default, (*arguments, 1))

@@ -113,7 +113,7 @@ def assert_same(found, expected):
 def test_a_missing_check_sends_calls_through_the_op(device, monkeypatch, owner, name):
     expected, fallback = losses_and_gradients(device), loaded_without(owner, name)
     monkeypatch.setattr(sufficiency_eager, "needs_dispatcher", fallback.needs_dispatcher)
-    monkeypatch.delattr(sufficiency_eager, "_Sufficiency")
+    monkeypatch.delattr(sufficiency_eager, "_Attach")
     assert_same(losses_and_gradients(device), expected)
 
 
@@ -142,10 +142,10 @@ def test_kernels_launch_on_the_public_stream_too(monkeypatch):
         assert_same(losses_and_gradients("cuda"), expected)
 
 
-def test_given_probabilities_follow_a_move_that_torch_does_not_report(device, monkeypatch):
+def test_a_torch_without_dlpacks_interface_sends_calls_through_the_op(device, monkeypatch):
     expected = losses_and_gradients(device)
-    monkeypatch.delattr(torch_internals.MoveAwareModule, "_apply")
-    assert_same(losses_and_gradients(device), expected)
-    module = fs.SufficiencyRegularizer(8, 2, group_probs=[0.1, 0.9])
-    assert module.double().group_probs.tolist() == [0.1, 0.9]
-    assert module.to("meta", torch.float32).group_probs.is_meta
+    assert "_Attach" in expected[0].grad_fn.name()
+    monkeypatch.setattr(sufficiency_eager, "TORCH", (None, *sufficiency_eager.TORCH[1:]))
+    found = losses_and_gradients(device)
+    assert "_Attach" not in found[0].grad_fn.name()
+    assert_same(found, expected)

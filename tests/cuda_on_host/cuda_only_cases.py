@@ -98,6 +98,16 @@ def test_class_confidence_strides_over_the_grid(use_cpu_kernels):
     torch.testing.assert_close(found, class_confidence(logits), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize(("groups", "exact"), [(3, False), (14, True)])
+def test_a_bad_id_spoils_every_loss_of_the_head(groups, exact):
+    head, ids = fs.SufficiencyHead(8, groups, exact=exact), torch.tensor([0, groups, 1])
+    features = torch.randn(3, 8, requires_grad=True)
+    out = head(features, torch.ones(3), ids)
+    out.loss.backward()
+    assert all(loss.isnan() for loss in (out.loss, *out[2:]))
+    assert features.grad.isnan().any(1).tolist() == [False, True, False]
+
+
 def test_regularizer_strides_over_the_grid(use_cpu_kernels):
     # Narrow rows go 64 to a block. The heads' gradient then takes several rounds in each chunk too.
     tensors = batch(MAX_BLOCKS * 64 + 77, 2, 2, 1, torch.float64, ignored=0.1)

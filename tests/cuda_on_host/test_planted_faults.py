@@ -21,7 +21,7 @@ COVERAGE = Op(
     "test_coverage_kernels.py::test_sizes_around_a_warp_and_a_tile",
 )
 REGULARIZER = Op(
-    ["sufficiency.cu", "sufficiency_backward.cu"],
+    ["sufficiency.cu", "sufficiency_backward.cu", "draw_groups.cu"],
     "test_sufficiency_kernels.py::test_features_in_any_layout",
 )
 
@@ -57,6 +57,13 @@ FAULTS = {
     ),
     "missing block barrier": Fault(
         BINS, "score_bins.cu", "__syncthreads();  // No cell is flushed", "//", WRONG_RESULT
+    ),
+    "ticket trusted to start at 0": Fault(
+        REGULARIZER._replace(test="test_head_kernels.py::test_wide_rows_and_several_chunks"),
+        "warp.cuh",
+        "atomicCAS(ticket, found, kMark);",
+        ";",
+        "AssertionError:.*not close",
     ),
     "missing warp barrier": Fault(
         COVERAGE,

@@ -116,9 +116,9 @@ def torchrun_example(rank):
 
 def trained(model, features, data, logged):
     """The weights, and what this rank alone finds on all the validation rows."""
-    labels, groups, heads = data["labels"], data["groups"], model.regularizer
+    labels, groups, heads = data["labels"], data["groups"], model.head.regularizer
     logits = {
-        "output": model.output(features)[:, 0],
+        "output": model.head(features).logits,
         "heads": (features * heads.weight[groups, 0]).sum(1) + heads.bias[groups, 0],
     }
     losses = {name: cross_entropy(z, labels.float()) for name, z in logits.items()}

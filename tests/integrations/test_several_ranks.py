@@ -93,7 +93,7 @@ def test_lightning_computes_and_resets_a_logged_metric(ranks):
 )
 def test_the_heads_train_and_stay_equal_across_ranks(ranks, example, prefix, steps):
     first, *others = ranks[example]
-    assert "regularizer.weight" in first["state"]
+    assert "head.regularizer.weight" in first["state"]
     assert all(other["state"] == first["state"] for other in others)
     assert first["steps"] == steps  # A step for every two batches of each of three ranks.
     # Trained heads beat the output layer, since they know the group. Untrained ones give log 2.

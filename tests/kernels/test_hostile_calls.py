@@ -10,7 +10,7 @@ from generated import batch, predictions
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-import fairsel_fast  # noqa: F401
+from fairsel_fast.ops.sufficiency_eager import eager_losses
 
 pytestmark = pytest.mark.native_only
 OPS = torch.ops.fairsel_fast
@@ -47,6 +47,11 @@ def sound_calls():
         rows = [*batch(40, 9, count, classes, exact=exact).values(), -100, "none", False]
         calls.append(("sufficiency", rows))
         calls.append(("sufficiency_backward", [*rows, *OPS.sufficiency(*rows), True, True]))
+        rows = [*rows, torch.randn(classes, 9), torch.randn(classes), torch.rand(40)]
+        penalty, head_loss, scale, residuals, *task = OPS.sufficiency_head(*rows)
+        calls.append(("sufficiency_head", rows))
+        rest = penalty, head_loss, *task, scale, residuals, True, True
+        calls.append(("sufficiency_head_backward", [*rows, *rest]))
     return calls
 
 
@@ -102,3 +107,21 @@ def test_spoiled_arguments(isa, choices):
     with contextlib.suppress(ValueError, TypeError, RuntimeError, *[AttributeError] * gone):
         op(*spoiled)
     torch.testing.assert_close(op(*arguments), expected, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("at", range(12))
+def test_spoiled_tensors_in_an_eager_call(at):
+    """That route checks its tensors in C++, and must pass any unsound one on to the op."""
+    task = torch.randn(2, 9), torch.randn(2), torch.rand(40)
+    sound = [*batch(40, 9, 3, 2).values(), *task, torch.rand(40), torch.tensor([4, 5, 6])]
+    for spoil in SPOIL_TENSOR[: -1 if at == 11 else None]:
+        *tensors, uniforms, counts = (spoil(x) if i == at else x for i, x in enumerate(sound))
+        if tensors[0] is None:
+            continue
+        uniforms, counts = uniforms if at == 10 else None, counts if at == 11 else None
+        found = eager_losses(tuple(tensors), (-100, "mean", True), 1.0, uniforms, counts, True)
+        spoiled = (*tensors, uniforms, counts)[at]
+        if spoiled is not None and (
+            spoiled.shape != sound[at].shape or not spoiled.is_contiguous()
+        ):
+            assert found is None

@@ -14,6 +14,7 @@ PACKAGE = Path(__file__).parents[2] / "fairsel_fast"
 LAYERS = [
     {"cli", "integrations"},
     {"report"},
+    {"bench"},
     {"training"},
     {"data"},
     {"tables"},
