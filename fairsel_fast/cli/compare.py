@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from fairsel_fast.cli.errors import keywords_as_flags
 from fairsel_fast.cli.flags import takes_flags
 from fairsel_fast.cli.options import (
     Coverage,
@@ -71,7 +72,11 @@ def compare(
     from fairsel_fast.training.distributed import is_main_process
     from fairsel_fast.training.folder import RUNS
 
-    with exit_on_bad_input(), reporting(quiet=not is_main_process()) as reporter:
+    with (
+        exit_on_bad_input(),
+        keywords_as_flags(["cuda_graph"]),
+        reporting(quiet=not is_main_process()) as reporter,
+    ):
         goal = goal_of(max_cost=max_cost, min_count=min_count, coverage=coverage)
         given = {"lam": lam, "balance": balance, **vars(flags)}
         rows = _rows(dataset, methods, given, goal.max_cost)

@@ -97,6 +97,9 @@ class TrainingFlags:
         str | None,
         training_option("float32, bfloat16 or float16.", "16 bits for images on a GPU"),
     ] = None
+    cuda_graph: Annotated[
+        bool | None, training_option("Replay each step from a CUDA graph.", "off")
+    ] = None
     workers: Annotated[int | None, training_option("Processes that read images.", "up to 8")] = None
 
     divergence: Annotated[str | None, _fams("wasserstein or kl.", "wasserstein")] = None

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 from rich.text import Text
 
+from fairsel_fast.cli.errors import keywords_as_flags
 from fairsel_fast.cli.flags import takes_flags
 from fairsel_fast.cli.options import (
     Dataset,
@@ -65,7 +66,11 @@ def train(
     from fairsel_fast.training.distributed import is_main_process
     from fairsel_fast.training.folder import default_folder
 
-    with exit_on_bad_input(), reporting(quiet=not is_main_process()) as reporter:
+    with (
+        exit_on_bad_input(),
+        keywords_as_flags(["cuda_graph"]),
+        reporting(quiet=not is_main_process()) as reporter,
+    ):
         given = {
             "seed": seed,
             "lam": None if lam is None else lam_of(lam),

@@ -228,7 +228,7 @@ def _checked_losses(
     tensors: tuple[Any, ...], options: tuple[int, str, bool], check: bool, lam: float = 0.0
 ) -> tuple[Tensor, ...]:
     """Through the op, with the checks that would make CUDA wait if `check` asks for them."""
-    batch = SufficiencyBatch(*tensors[:7], *options, *tensors[7:])
+    batch = SufficiencyBatch(*tensors[:7] + options + tensors[7:])
     losses = op_losses(batch, lam)
     if check and not losses[0].is_cpu:  # The CPU kernel always checks.
         batch.check_ids()

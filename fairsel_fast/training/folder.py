@@ -43,6 +43,7 @@ RUNS = Path("runs")
 LOCK = ".lock"
 # The image workers of a killed run hold its lock for the few seconds that they outlive it.
 RESUME_WAIT_SECONDS = 10
+_SAVED_SETTINGS = [each.name for each in fields(Settings) if each.metadata.get("saved", True)]
 _DATA_KEYS = ("groups", "classes", "positive_class", "preprocessing", "fingerprint")
 _MEASURED_KEYS = (*HEADLINES, "sufficiency_gap", "group_predicted_positives", "undefined_groups")
 _RUN_KEYS = ("groups", "validation", "history", "train_seconds", "warnings")
@@ -137,7 +138,7 @@ def read_description(folder: Path) -> tuple[Settings, dict[str, Any]]:
             f"{path} has format {saved.get('format')}, and this release reads {FORMAT}"
         )
     try:
-        values = {field.name: saved["settings"][field.name] for field in fields(Settings)}
+        values = {name: saved["settings"][name] for name in _SAVED_SETTINGS}
         return Settings(**values), saved["data"].having(_DATA_KEYS)
     except (AttributeError, TypeError) as error:
         raise ValueError(f"{path} is damaged: {error}") from error
@@ -293,7 +294,7 @@ def _describe(settings: Settings, data: Splits, fingerprint: str) -> dict[str, A
     return {
         "format": FORMAT,
         "versions": {"fairsel_fast": __version__, "torch": str(torch.__version__)},
-        "settings": asdict(settings),
+        "settings": {name: x for name, x in asdict(settings).items() if name in _SAVED_SETTINGS},
         "data": {
             "rows": {name: len(split) for name, split in data.named().items()},
             "groups": data.group_names,

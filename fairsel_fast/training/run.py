@@ -200,7 +200,9 @@ class _Trainer:
         self.method = kind(model, data, **options).to(device)
         processes.broadcast_state(self.method)
         self.optimizer = self.method.optimizer(settings.lr)
-        self.engine = Engine(self.method.model, settings.precision, processes, progress)
+        self.engine = Engine(
+            self.method.model, settings.precision, processes, progress, settings.cuda_graph
+        )
         self.history: list[Epoch] = []
         self.seconds = 0.0
         self.validation: Evaluation | None = None

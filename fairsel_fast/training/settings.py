@@ -31,6 +31,7 @@ class Settings:
     data: str | None = field(default=None, compare=False)
     device: str = field(default="cpu", compare=False)
     workers: int = field(default=0, compare=False)
+    cuda_graph: bool = field(default=False, compare=False, metadata={"saved": False})
 
     def __post_init__(self) -> None:
         if self.dataset == TABLE:  # The first release saved none of these.
