@@ -18,7 +18,7 @@ SCRIPTS = {
     "read_parquet": [],
     "corners": [],
     "fams": [],
-    "sufficiency": ["--compile", "one logit", "exact", "two logits"],
+    "sufficiency": [],
 }
 # The label, the script and the start of its case.
 BARS = [
@@ -27,6 +27,7 @@ BARS = [
     ("Jigsaw's AUCs, 24 identities", "audit", "Jigsaw"),
     ("1,000 bootstrap resamples", "audit", "1,000 resamples"),
     ("Both areas, 10,000 groups", "audit", "Both areas, 10,000"),
+    ("Fused head, forward and backward", "sufficiency", "head, geometric mean"),
     ("Regularizer, forward and backward", "sufficiency", "one logit, geometric mean"),
 ]
 
