@@ -22,6 +22,7 @@ from fairsel_fast.decisions.origin import (
 )
 from fairsel_fast.decisions.storage import load_json, number_from_json, number_to_json, save_json
 from fairsel_fast.inputs.columns import Column, class_ids, common_device, number
+from fairsel_fast.inputs.doubts import warn_of_order, warn_of_scores
 from fairsel_fast.inputs.groups import GroupName, NamedGroups, UnknownGroup, no_groups, read_groups
 from fairsel_fast.inputs.scores import ScoreKind, given_kind, kind_named, one_value_a_row
 from fairsel_fast.ops.checks import MAX_ROWS, check_ids, whole_number
@@ -91,6 +92,8 @@ class GroupCalibrator:
         units, values = _read(kind, column)
         label_ids = class_ids("labels", labels, len(values), CPU)
         check_ids("labels", label_ids, 2)
+        warn_of_order(labels=labels, groups=groups, **{kind.keyword: column})
+        warn_of_scores(kind.rank(one_value_a_row(kind, column, CPU), cut, None), label_ids)
         positive = label_ids.numpy() == 1
         if not 0 < positive.sum() < len(positive):
             found = f"every label is {int(positive[0])}" if len(positive) else "there are no rows"
@@ -131,6 +134,7 @@ class GroupCalibrator:
             raise ValueError(
                 f"the calibrator was fitted on {fitted}, and cannot read {kind.keyword}"
             )
+        warn_of_order(groups=groups, **{kind.keyword: column})
         if groups is None and self.groups:
             raise TypeError("the calibrator was fitted by group, and needs each row's")
         check_column_order(self.columns, frame_columns({kind.keyword: column}), "calibrator")

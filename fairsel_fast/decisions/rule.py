@@ -28,6 +28,7 @@ from fairsel_fast.decisions.sample import read_sample
 from fairsel_fast.decisions.scale import Scale, Scored, given_for_rule, read_scored
 from fairsel_fast.decisions.storage import load_json, number_from_json, number_to_json, save_json
 from fairsel_fast.inputs.columns import Column, as_array, common_device, number
+from fairsel_fast.inputs.doubts import warn_of_order
 from fairsel_fast.inputs.groups import UnknownGroup
 from fairsel_fast.inputs.identities import AnyGroups
 from fairsel_fast.inputs.scores import KINDS, GivenScores, ScoreArguments, given_kind, kind_named
@@ -246,7 +247,8 @@ class ThresholdRule:
         found = array.shape[1] if array.ndim == 2 else 1
         if found not in ([self.classes] if self.classes else [1, 1 + own.has_odds]):
             raise ValueError(f"the rule takes {self.classes or 1} {own.keyword} a row, not {found}")
-        named |= {own.keyword: array, "cut": self.cut}
+        warn_of_order(**named)
+        named |= {"cut": self.cut}
         given = GivenScores.of(named) if own.has_classes else given_for_rule(named)
         if given.kind is not own:
             raise TypeError(f"the rule goes with {own.companion}=, not {given.kind.companion}=")

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fairsel_fast.decisions.scale import Scored, is_class
 from fairsel_fast.inputs.columns import Column, extremes, read_clusters, read_weights
+from fairsel_fast.inputs.doubts import warn_of_order, warn_of_scores
 from fairsel_fast.inputs.groups import Groups, NamedGroups, UnknownGroup
 from fairsel_fast.inputs.identities import AnyGroups, Members, read_any_groups
 from fairsel_fast.metrics.decisions import DecisionCounts, count_decisions
@@ -71,6 +72,10 @@ def read_sample(
         classes = rows.given.outcomes(labels, size, device, label_cut)[0]
     if size and not all(0 <= end < rows.scale.num_classes for end in extremes(classes)):
         check_ids("labels", classes, rows.scale.num_classes)
+    scores, companion = rows.given.columns
+    facts = {"labels": labels, "groups": groups, "weights": weights, "clusters": clusters}
+    warn_of_order(scores=scores, **facts, **{rows.scale.kind.companion or "": companion})
+    warn_of_scores(rows.ranking, classes if has_labels else None)
     groups = one_group(size) if groups is None else groups
     coded = read_any_groups(groups, size, device, unknown_group, cells_each)
     ids = None if clusters is None else read_clusters(clusters, size, device)

@@ -14,7 +14,7 @@ from torch import Tensor
 from fairsel_fast.common.errors import ArgumentError
 from fairsel_fast.common.wording import exact
 from fairsel_fast.inputs.columns import extremes
-from fairsel_fast.inputs.scores import GivenScores, ScoreKind, kind_named
+from fairsel_fast.inputs.scores import GivenScores, Ranking, ScoreKind, kind_named
 from fairsel_fast.ops.checks import MAX_CLASSES, check_ids, whole_number
 
 
@@ -137,6 +137,7 @@ class Scored:
     predictions: Tensor
     dtype: torch.dtype  # That in which the values came.
     given: GivenScores
+    ranking: Ranking
 
     @cached_property
     def flagged(self) -> Tensor:
@@ -188,5 +189,10 @@ def read_scored(
     else:
         classes = ranking.num_classes
     return Scored(
-        Scale(kind, cut, classes, positive_class), values, predicted, ranking.values.dtype, given
+        Scale(kind, cut, classes, positive_class),
+        values,
+        predicted,
+        ranking.values.dtype,
+        given,
+        ranking,
     )

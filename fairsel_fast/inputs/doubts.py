@@ -20,6 +20,7 @@ SAMPLE, QUICK_SAMPLE = 32_768, 2048
 _FEWEST_ROWS = 20
 _BEYOND_CHANCE = -3.5  # Standard errors, which a score that says nothing passes once in 4,000.
 _READ_USERS_COLUMNS = ("inputs", "metrics", "decisions", "integrations", "report.audit")
+_MAKE_OWN_SCORES = ("decisions.deployed", "decisions.calibration_effect")
 
 
 class InputWarning(UserWarning):
@@ -189,7 +190,7 @@ def _level_of_user() -> int | None:
         package, _, module = str(frame.f_globals.get("__name__")).partition(".")
         if package != "fairsel_fast":
             break
-        if not module.startswith(_READ_USERS_COLUMNS):
+        if module in _MAKE_OWN_SCORES or not module.startswith(_READ_USERS_COLUMNS):
             return None
         frame, level = frame.f_back, level + 1
     return level

@@ -103,6 +103,7 @@ class CoverageMetric(Metric):
             label_cut=self.label_cut,
             will_rank=False,
             points=1,
+            is_batch=True,
         )
         size, device = len(inputs.labels), inputs.labels.device
         row_ids = None if ids is None else class_ids("ids", ids, size, device)

@@ -141,8 +141,12 @@ def read_inputs(
     will_rank: bool = False,
     points: int | None = 1,
     class_names: Sequence[object] | None = None,
+    is_batch: bool = False,
 ) -> Inputs:
-    """`points` is how many values an op will hold for each group; None for up to one a row."""
+    """`points` is how many values an op will hold for each group; None for up to one a row.
+
+    The scores of a batch are too few to doubt, and may be those of an untrained model.
+    """
     warn_of_order(labels=labels, groups=groups, weights=weights, clusters=clusters, **scores)
     given = GivenScores.of(scores, for_rule=False)
     if labels is not None and (class_names is not None or isinstance(positive_class, str)):
@@ -176,7 +180,8 @@ def read_inputs(
         losses=losses,
         class_names=None if class_names is None else list(map(str, class_names)),
     )
-    if will_rank or device.type == "cpu":  # A GPU would be waited for longer than it works.
+    # On a GPU, a quick call would wait for the sample longer than it works.
+    if not is_batch and (will_rank or device.type == "cpu"):
         warn_of_scores(ranking, inputs.outcomes, SAMPLE if will_rank else QUICK_SAMPLE)
     return inputs
 
