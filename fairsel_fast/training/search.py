@@ -36,29 +36,37 @@ def search(
     validate: Callable[[float | None], Evaluation],
     processes: Processes,
 ) -> Frontier:
-    """Double λ until it costs too much, and then close in on that point.
-
-    `validate` trains the candidate with a λ, or the plain one, and measures the validation rows.
-    """
+    """`validate` trains the model with a λ, or the plain one, and measures the validation rows."""
     log.info("Training %s, to set the others against.", PLAIN)
     plain, goal = validate(None), Goal(settings.method_options["max_cost"])
     groups, first = named_groups(plain.groups, data.group_names), Candidate(PLAIN, [plain.logits])
     yardstick = Yardstick(plain.labels, groups, first, goal, positive_class=data.positive_class)
 
-    points: list[Point] = []
-    lam, low, high = _usual_lam(settings) / 2, 0.0, math.inf
-    # With no gap to go by, the plain model would be chosen whatever the others did.
-    measurable = processes.broadcast(not math.isnan(yardstick.first.precision_gap_area))
-    while measurable and len(points) < MOST_TRIES and high > CLOSE_ENOUGH * low:
-        lam = float(f"{lam:.2g}")
+    def point_at(lam: float) -> Point:
         name = f"{settings.method} λ={lam:g}"
         log.info("Training %s.", name)
         candidate = Candidate(name, [validate(lam).logits], settings.method, lam)
-        points.append(processes.broadcast(yardstick.point(candidate)))
-        low, high = (low, lam) if points[-1].cost > goal.max_cost else (lam, high)
-        lam = 2 * low if high == math.inf else math.sqrt(low * high) or high / 2
-    points.sort(key=lambda point: point.lam or 0)
+        return processes.broadcast(yardstick.point(candidate))
+
+    # With no gap to go by, the plain model would be chosen whatever the others did.
+    measurable = processes.broadcast(not math.isnan(yardstick.first.precision_gap_area))
+    tries = MOST_TRIES if measurable else 0
+    points = walk(point_at, _usual_lam(settings) / 2, goal.max_cost, tries, CLOSE_ENOUGH)
     return processes.broadcast(yardstick.frontier(points).with_choice())
+
+
+def walk(
+    point_at: Callable[[float], Point], lam: float, max_cost: float, tries: int, ratio: float
+) -> list[Point]:
+    """Double λ until it costs too much, and then close in on that point, to within `ratio`."""
+    points: dict[float, Point] = {}
+    low, high = 0.0, math.inf
+    while len(points) < tries and high > ratio * low:
+        lam = float(f"{lam:.2g}")
+        points[lam] = point_at(lam)
+        low, high = (low, lam) if points[lam].cost > max_cost else (lam, high)
+        lam = 2 * low if high == math.inf else math.sqrt(low * high) or high / 2
+    return [points[lam] for lam in sorted(points)]
 
 
 def _usual_lam(settings: Settings) -> float:

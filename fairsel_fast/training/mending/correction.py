@@ -9,10 +9,9 @@ from torch.nn.functional import binary_cross_entropy_with_logits, embedding_bag,
 
 from fairsel_fast.nn import ParityPenalty
 from fairsel_fast.training.mending.features import NOTHING, Encoded
-from fairsel_fast.training.methods.base import draw_rows
 
 HIDDEN = 16
-BATCH, RATE, WINDOW_BATCHES = 2048, 0.02, 8
+BATCH, RATE, WINDOW_BATCHES = 2048, 0.02, 20
 LEAST_STEPS, MOST_STEPS, PASSES = 150, 600, 3
 SUREST = 6.0  # The network reads logits up to this size.
 PREDICTION_BATCH = 2**16
@@ -32,9 +31,8 @@ class Correction(nn.Module):
     def forward(self, logits: Tensor, rows: Encoded) -> Tensor:
         numbers = torch.cat([logits.clamp(-SUREST, SUREST)[:, None].float() / 2, rows.numbers], 1)
         looked_up = embedding_bag(rows.codes, self.lookup, mode="sum", padding_idx=NOTHING)
-        return silu(looked_up + torch.addmm(self.bias, numbers, self.weight)) @ self.output + (
-            self.offset
-        )
+        hidden = silu(looked_up + torch.addmm(self.bias, numbers, self.weight))
+        return hidden @ self.output + self.offset
 
     @torch.no_grad()
     def predict(self, logits: Tensor, rows: Encoded) -> Tensor:
@@ -79,8 +77,7 @@ class Lessons:
         """
         size = min(BATCH, len(chosen))
         steps = min(max(PASSES * len(chosen) // size, LEAST_STEPS), MOST_STEPS)
-        weights = torch.ones(len(chosen)) if self.weights is None else self.weights[chosen]
-        drawn = torch.cat([draw_rows(weights) for _ in range(-(-steps * size // len(chosen)))])
+        drawn = torch.cat([self._order(chosen) for _ in range(-(-steps * size // len(chosen)))])
 
         correction = Correction(self.rows.numbers.shape[1], self.num_codes)
         optimizer = torch.optim.Adam(correction.parameters(), RATE, fused=True)
@@ -95,3 +92,12 @@ class Lessons:
             optimizer.step()
             optimizer.zero_grad()
         return correction
+
+    def _order(self, chosen: Tensor) -> Tensor:
+        """Whole passes make the penalty's running counts far steadier than random draws do."""
+        if self.weights is None:
+            return torch.randperm(len(chosen))
+        # Evenly spaced draws, so that each row comes up as near to its weight as it can.
+        bounds = self.weights[chosen].double().cumsum(0)
+        places = (torch.randperm(len(chosen)).double() + torch.rand(())) / len(chosen)
+        return torch.searchsorted(bounds[:-1], places * bounds[-1], right=True)

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -19,21 +19,31 @@ from fairsel_fast.ops.checks import whole_number
 from fairsel_fast.tables.predictions import Classes, Predictions
 from fairsel_fast.training.folder import claim_empty_folder
 from fairsel_fast.training.frames import as_file
-from fairsel_fast.training.frontier import COVERAGE, MAX_COST, Candidate, Frontier, Goal, Yardstick
+from fairsel_fast.training.frontier import (
+    COVERAGE,
+    MAX_COST,
+    Candidate,
+    Frontier,
+    Goal,
+    Point,
+    Yardstick,
+)
 from fairsel_fast.training.frontier_plot import SIZE
 from fairsel_fast.training.mending.correction import Correction, Lessons
 from fairsel_fast.training.mending.features import Encoded, Features
 from fairsel_fast.training.mending.remedy import OwnScore, Remedy
 from fairsel_fast.training.mending.rows import FOLDS, TEST, Truth, read_features
+from fairsel_fast.training.search import walk
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 log = logging.getLogger(__name__)
 OWN, PLATT = "own model", "platt by group"
-# Each family's smoothing and λs. A shift moves the rows that look like a group's, and hardly reads
-# their labels. A rerank does read them, which it must where a feature misleads for one group.
-CORRECTIONS = {"shift": (1.0, (0.5, 1.5, 3.0, 6.0, 12.0)), "rerank": (0.0, (0.3, 1.0))}
+# Each family's smoothing, first λ and most tries. A shift moves the rows that look like a group's,
+# and hardly reads their labels. A rerank does read them, as it must where a feature misleads.
+CORRECTIONS = {"shift": (1.0, 1.0, 5), "rerank": (0.0, 0.5, 3)}
+CLOSE_ENOUGH = 1.25
 REPORT, PICTURE = "report.json", "frontier.png"
 FORMAT = 1
 
@@ -185,15 +195,18 @@ def mend_rows(
         {name: [cells[row] for row in seen.tolist()] for name, cells in prose.items()},
     )
     own = Remedy(OWN, score, rows.class_names or [0, 1])
-    trial = _Trial(own, logits, features, features.apply(columns, prose, len(rows)), truth, parts)
+    encoded = features.apply(columns, prose, len(rows))
+    trial = _Trial(own, logits, features, encoded, truth, parts, goal, on_progress)
 
+    points = []
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
-        tried = list(trial.corrections(seed, on_progress))
-    tried += [trial.calibration(rows.grouping)] if use_group else []
-    candidates = [Candidate(OWN, [logits]), *(candidate for _, candidate in tried)]
-    validation = _frontier(candidates, truth, seen, goal).with_choice()
-    test = _frontier(candidates, truth, tested, goal).with_choice(validation)
-    remedies = {OWN: own} | {remedy.name: remedy for remedy, _ in tried}
+        for family, (_, lam, tries) in CORRECTIONS.items():
+            point_at = partial(trial.correction, family, seed)
+            points += walk(point_at, lam, goal.max_cost, tries, CLOSE_ENOUGH)
+    points += [trial.calibration(rows.grouping)] if use_group else []
+    validation = trial.validation.frontier(points).with_choice()
+    test = trial.tested([point.name for point in points]).with_choice(validation)
+    remedies = {point.name: trial.remedies[point.name] for point in validation.points}
     return Mending(remedies, validation, test, tested, notes)
 
 
@@ -219,9 +232,9 @@ def _own_score(rows: Predictions, truth: Truth, seen: Tensor) -> tuple[OwnScore,
     return score, score.logits(centred)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Trial:
-    """Fits each remedy once for each fold, on the other folds."""
+    """Fits each remedy once for each fold, on the other folds, and measures it on that fold."""
 
     own: Remedy
     logits: Tensor
@@ -229,25 +242,29 @@ class _Trial:
     encoded: Encoded
     truth: Truth
     parts: Tensor
+    goal: Goal
+    progress: Progress
 
-    def corrections(self, seed: int, progress: Progress) -> Iterator[tuple[Remedy, Candidate]]:
-        """A correction is the mean of its folds', which is steadier than any one of them."""
+    def __post_init__(self) -> None:
+        self.remedies = {OWN: self.own}
+        self.validation = self._yardstick(self.parts != TEST)
+        self._on_test: dict[str, Candidate] = {}
+
+    def correction(self, family: str, seed: int, lam: float) -> Point:
+        """The one to keep is the mean of the folds', which is steadier than any one of them."""
         truth, calibrated = self.truth, self.logits * self.own.score.to_calibrated
         known = truth.labels, truth.groups, len(truth.names), truth.weights
         lessons = Lessons(calibrated, self.encoded, *known, self.features.sizes[1])
-        plans = [(x, lam, soft) for x, (soft, lams) in CORRECTIONS.items() for lam in lams]
-        for done, (family, lam, smoothing) in enumerate(plans, 1):
-            torch.default_generator.manual_seed(seed)
-            fitted = [lessons.teach(self._others(fold), lam, smoothing) for fold in range(FOLDS)]
-            remedy = partial(replace, self.own, name=f"{family} λ={lam:g}", features=self.features)
-            remedies = [remedy(correction=x) for x in (*fitted, Correction.mean(fitted))]
-            yield (
-                remedies[TEST],
-                Candidate(remedies[TEST].name, self._held_out(remedies), family, lam),
-            )
-            progress("Fitting remedies", done, len(plans))
+        name, fitted = f"{family} λ={lam:g}", []
+        torch.default_generator.manual_seed(seed)
+        for fold in range(FOLDS):
+            fitted.append(lessons.teach(self._others(fold), lam, CORRECTIONS[family][0]))
+            self.progress(f"Fitting {name}", fold + 1, FOLDS)
+        remedy = partial(replace, self.own, name=name, features=self.features)
+        remedies = [remedy(correction=each) for each in (*fitted, Correction.mean(fitted))]
+        return self._measured(remedies, Candidate(name, [], family, lam))
 
-    def calibration(self, grouping: dict[str, Any]) -> tuple[Remedy, Candidate]:
+    def calibration(self, grouping: dict[str, Any]) -> Point:
         from fairsel_fast.decisions.calibrator import GroupCalibrator
 
         remedies = []
@@ -255,24 +272,27 @@ class _Trial:
             truth, logits = self.truth.take(rows), self.logits[rows]
             maps = GroupCalibrator().fit(truth.labels, truth.for_metrics(), logits=logits)
             remedies.append(replace(self.own, name=PLATT, calibrator=maps, grouping=grouping))
-        return remedies[TEST], Candidate(PLATT, self._held_out(remedies), needs_group=True)
+        return self._measured(remedies, Candidate(PLATT, [], needs_group=True))
+
+    def tested(self, names: Sequence[str]) -> Frontier:
+        yardstick = self._yardstick(self.parts == TEST)
+        return yardstick.frontier([yardstick.point(self._on_test[name]) for name in names])
 
     def _others(self, part: int) -> Tensor:
         return ((self.parts != part) & (self.parts != TEST)).nonzero()[:, 0]
 
-    def _held_out(self, remedies: Sequence[Remedy]) -> list[Tensor]:
-        """Each part's logits, from the remedy that was fitted without it."""
-        logits = torch.empty_like(self.logits)
+    def _measured(self, remedies: Sequence[Remedy], candidate: Candidate) -> Point:
+        """`remedies` has, for each part of the rows, the one that was fitted without it."""
+        logits, is_test = torch.empty_like(self.logits), self.parts == TEST
         for part, remedy in enumerate(remedies):
             rows = self.parts == part
             groups = self.truth.take(rows).for_metrics()
             logits[rows] = remedy.apply(self.logits[rows], self.encoded.take(rows), groups)
-        return [logits]
+        self.remedies[candidate.name] = remedies[TEST]
+        self._on_test[candidate.name] = replace(candidate, logits=[logits[is_test]])
+        return self.validation.point(replace(candidate, logits=[logits[~is_test]]))
 
-
-def _frontier(candidates: Sequence[Candidate], truth: Truth, rows: Tensor, goal: Goal) -> Frontier:
-    own, *others = (replace(each, logits=[each.logits[0][rows]]) for each in candidates)
-    truth = truth.take(rows)
-    how = {"weights": truth.weights, "clusters": truth.clusters}
-    yardstick = Yardstick(truth.labels, truth.for_metrics(), own, goal, **how)  # type: ignore[arg-type]
-    return yardstick.frontier([yardstick.point(each) for each in others])
+    def _yardstick(self, rows: Tensor) -> Yardstick:
+        truth, own = self.truth.take(rows), Candidate(OWN, [self.logits[rows]])
+        weights, clusters, groups = truth.weights, truth.clusters, truth.for_metrics()
+        return Yardstick(truth.labels, groups, own, self.goal, weights=weights, clusters=clusters)
