@@ -25,7 +25,7 @@ def plot_frontier(frontier: Any, ax: "Axes | None") -> "Axes":
     colours = cycle(COLOURS)
     for family, points in families.items():
         colour = "black" if points[0].name == frontier.plain else next(colours)
-        _draw(ax, family, sorted(points, key=lambda point: point.lam or 0), colour)
+        _draw(ax, family, sorted(points, key=lambda point: point.accuracy_area), colour)
 
     faint: dict[str, Any] = {"color": "grey", "linewidth": 0.9, "zorder": 0}
     if frontier.plain is not None:

@@ -111,8 +111,6 @@ def network_logits(
     # New rows are seldom seen twice, so their vectors are not kept.
     with TemporaryDirectory() as cache:
         inputs, notes = encode_rows(table, preprocessing, Path(cache), how.images)
-        if isinstance(inputs, Tensor) and inputs.shape[1] != preprocessing["width"]:
-            raise ValueError("the run's settings are damaged: its inputs do not fit its network")
         for note in notes:
             log.info(note)
         if isinstance(inputs, LazyInputs):
@@ -213,6 +211,8 @@ def encode_rows(
         return LazyInputs(files, rows), []
 
     encoding = Encoding.described(preprocessing)
+    if "text" not in preprocessing and encoding.width != preprocessing["width"]:
+        raise ValueError("the run's settings.json is damaged: its inputs do not fit its network")
     columns = read_columns(table, encoding.numbers, encoding.categories)
     for name, seen in encoding.categories.items():
         # Cells are read in lower case, and a bundled data set's categories have capitals.

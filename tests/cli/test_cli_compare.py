@@ -9,11 +9,13 @@ import sys
 from pathlib import Path
 
 import pytest
-from commands import fairsel, overriding
+from commands import fairsel, overriding, parsed
 from matplotlib.image import imread
 
+import fairsel_fast as fs
 from fairsel_fast.cli.compare import compare
 from fairsel_fast.cli.train import train
+from fairsel_fast.training import read_run
 
 QUICK = "compare spurious --epochs 1 --limit 300 --seeds 1"
 # Written by release 0.1.0, but for its four pictures.
@@ -183,3 +185,26 @@ def test_two_processes_make_one_comparison(no_pictures):
     assert together["accuracy_area"]["mean"] == pytest.approx(
         alone["accuracy_area"]["mean"], abs=1e-3
     )
+
+
+def test_it_chooses_on_validation_rows_and_counts_from_min_count(no_pictures):
+    command = "compare spurious --epochs 2 --lr 0.01 --limit 3000 --seeds 2 --methods dro,erm"
+    found = parsed(f"{command} --min-count 20 --max-cost 0.2")
+    assert (found["chosen"], found["frontiers"]["test"]["plain"]) == ("dro", "erm")
+    for row in found["results"]:
+        labels, groups, logits = read_run(row["runs"][1]["run"]).predictions()
+        areas = fs.coverage_areas(labels, groups, logits=logits, min_count=20)
+        assert row["precision_gap_area"]["values"][1] == areas.precision_gap_area
+        low, high = row["intervals"]["precision_gap_area"]
+        assert low < row["precision_gap_area"]["mean"] < high
+    text = " ".join(fairsel(command).stdout.split())
+    assert text.startswith("Keep erm") and "costs too much" in text
+    assert f"{found['frontiers']['test']['points'][0]['group_rates']['fnr'][0]:.1%}" in text
+
+
+def test_repeated_groups_are_intersected_and_are_no_inputs(no_pictures):
+    rows = [f"{i % 2},{'ab'[i // 2 % 2]},{'uv'[i // 4 % 2]},{i % 7}" for i in range(200)]
+    Path("mine.csv").write_text("\n".join(["y,g,h,x", *rows]))
+    found = parsed("train mine.csv --label y --group g --group h --epochs 1")
+    assert found["groups"] == ["a × u", "a × v", "b × u", "b × v"]
+    assert read_run(found["run"]).columns == ["x"]

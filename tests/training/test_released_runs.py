@@ -1,5 +1,6 @@
 """Folders that version 0.1.0 wrote, from generated rows. Never remake them."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -35,3 +36,35 @@ def test_a_run_resumes_to_the_result_that_it_had(released, folder, epochs):
     run = train(settings, out=released / folder, resume=True, on_epoch=trained.append)
     assert [epoch["epoch"] for epoch in trained] == epochs
     torch.testing.assert_close(run.test.logits, expected, atol=1e-5, rtol=0)
+
+
+def without_each_key(content):
+    for key, value in content.items():
+        yield key, {name: each for name, each in content.items() if name != key}
+        if isinstance(value, dict):
+            yield from ((inner, content | {key: rest}) for inner, rest in without_each_key(value))
+
+
+@pytest.mark.parametrize("name", ["settings.json", "metrics.json"])
+def test_a_missing_key_is_harmless_or_a_clear_error(released, name):
+    path, people = released / "finished" / name, released / "people.csv"
+    expected, refused = read_run(path.parent).predict(people)["logit"], set()
+    for key, content in list(without_each_key(json.loads(path.read_text()))):
+        path.write_text(json.dumps(content))
+        try:
+            run = read_run(path.parent)
+            found = run.predict(people)["logit"] if name == "settings.json" else expected
+        except ValueError as error:
+            assert "is damaged" in str(error) or key == "format"
+            refused.add(key)
+        else:
+            assert (found == expected).all()
+    assert refused >= ({"width", "seed", "classes"} if name == "settings.json" else {"history"})
+
+
+def test_damaged_weights_are_refused(tmp_path):
+    train(make_settings("spurious", epochs=1, limit=100), out=tmp_path)
+    weights = tmp_path / "weights.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-1024] + bytes(1024))
+    with pytest.raises(ValueError, match=r"weights\.safetensors is damaged"):
+        read_run(tmp_path).model()

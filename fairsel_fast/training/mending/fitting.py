@@ -44,6 +44,7 @@ OWN, PLATT = "own model", "platt by group"
 # and hardly reads their labels. A rerank does read them, as it must where a feature misleads.
 CORRECTIONS = {"shift": (1.0, 1.0, 5), "rerank": (0.0, 0.5, 3)}
 CLOSE_ENOUGH = 1.25
+FEW_CLUSTERS = 50
 REPORT, PICTURE = "report.json", "frontier.png"
 FORMAT = 1
 
@@ -188,6 +189,8 @@ def mend_rows(
     seen, tested = (parts != TEST).nonzero()[:, 0], (parts == TEST).nonzero()[:, 0]
     score, logits = _own_score(rows, truth, seen)
     columns, prose, notes = read_features(rows, truth, *named)
+    if truth.clusters is not None and (count := len(truth.clusters.unique())) < FEW_CLUSTERS:
+        notes.append(f"With only {count} clusters, the intervals and the choice are rough.")
     for note in notes:
         log.info(note)
     features = Features.fit(
