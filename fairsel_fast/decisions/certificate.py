@@ -127,7 +127,7 @@ class Certificate:
 
     def explain(self) -> list[str]:
         """The guarantee, or why there is none and what could be had, as sentences."""
-        options = (f"{self.change_to(each)} would pass." for each in self.nearest)
+        options = (f"It would pass with {self.change_to(each)}." for each in self.nearest)
         return [self.claim(), *self.obstacles(), *options, *self.caveats()]
 
     def claim(self) -> str:
@@ -162,13 +162,13 @@ class Certificate:
         return lines
 
     def change_to(self, other: Nearest) -> str:
-        """What sets a nearest policy apart, to begin a sentence."""
+        """What sets a nearest policy apart."""
         changed = {name: x for name, x in other.limits.items() if x != self.policy[name]}
         parts = [limit_title(name, limit) for name, limit in changed.items()]
         if other.min_group_size != self.min_group_size:
-            parts.append(f"setting aside groups under {counted(other.min_group_size, 'row')}")
-        text = joined(parts)
-        return text[0].upper() + text[1:]
+            small = [test.group for test in self.tests if test.rows < other.min_group_size]
+            parts.append(f"no guarantee for {listed(small, 3)}")
+        return joined(parts)
 
     def obstacles(self) -> list[str]:
         if self.certified:

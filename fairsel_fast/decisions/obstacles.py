@@ -35,9 +35,9 @@ def _surveyed(search: Search) -> Indices:
 
 
 def closest(search: Search, policy: Policy, levels: Levels) -> int:
-    """The candidate that the fewest of the watched groups block."""
+    """The candidate within the budget, if any is, that the fewest watched groups block."""
     looked_at = np.flatnonzero(~search.candidates.repeats())
-    failing, unseen, hopeless, excess, shortage = np.zeros((5, len(looked_at)))
+    over_budget, failing, unseen, hopeless, excess, shortage = np.zeros((6, len(looked_at)))
     for name, limit in policy.limits.items():
         cells, level = limited(name).cells(), levels.of(name)[looked_at]
         for groups in batches(search.watched(policy, name), len(looked_at)):
@@ -45,14 +45,15 @@ def closest(search: Search, policy: Policy, levels: Levels) -> int:
             fails = ~(search.tested.p_values(groups, cells, limit, looked_at) <= level)
             rate = mistakes / np.maximum(tested, 1)
             curable = fails & (tested > 0) & (rate < limit)
+            over_budget += fails[0] * (name == BUDGET.name)
             failing += fails.sum(0)
             unseen += (tested == 0).sum(0)
             hopeless += (fails & ~curable).sum(0)
             excess += np.maximum(rate - limit, 0).sum(0)
             # The log of a p-value grows with the rows, so this ranks the rows still needed.
             shortage += (curable / np.maximum(strength(mistakes, tested, limit), 1e-300)).sum(0)
-    order = np.lexsort((search.deferred[looked_at], shortage, excess, unseen, hopeless, failing))
-    return int(looked_at[order[0]])
+    keys = over_budget, failing, hopeless, unseen, excess, shortage, search.deferred[looked_at]
+    return int(looked_at[np.lexsort(keys[::-1])[0]])
 
 
 def conflict(search: Search, policy: Policy) -> tuple[Clash, ...]:

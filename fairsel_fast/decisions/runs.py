@@ -31,16 +31,28 @@ def check_classes(rule: ThresholdRule, class_names: Sequence[object]) -> None:
 
 
 def doubts_about_run(
-    rule: ThresholdRule, folder: Path | None, class_names: Sequence[object], decisions: Tensor
+    rule: ThresholdRule,
+    decisions: Tensor,
+    folder: Path | None,
+    class_names: Sequence[object],
+    inputs: Sequence[str],
 ) -> Iterator[str]:
-    """The surest sign that there is, if any: the weights, the columns' names, or the decisions."""
+    """The surest sign that there is, if any: the weights, the columns' names, or the decisions.
+
+    `inputs` are the columns that the run reads. For a remedy, the unmended score is one of them.
+    """
     advice = "Its guarantee holds only for the scores that it was chosen on."
     made_for, found = rule.origin and rule.origin.model, folder and model_digest(folder)
     columns = list((rule.columns or {}).get(rule.kind, ()))
     if made_for and found:
         if made_for != found:
             yield f"The rule was made for other scores: those of another run's weights. {advice}"
-    elif columns and columns not in _run_columns(rule, class_names):
+    elif columns and set(columns) <= set(inputs):
+        if found:  # Otherwise the remedy leaves the score alone.
+            yield f"The rule was made for other scores: {listed(columns)}, before mending. {advice}"
+    elif columns and [x.removeprefix("new_") for x in columns] not in _run_columns(
+        rule, class_names
+    ):
         cause = f"a run writes no column {listed(columns)}"
         yield f"The rule was made for other scores, it seems: {cause}. {advice}"
     elif (before := rule.decided) is not None and (rows := sum(before.counts)):

@@ -140,7 +140,7 @@ def _refusal(certificate: Certificate) -> Iterator[RenderableType]:
     if certificate.nearest:
         yield Text("The nearest policies that these rows do certify:", style="bold")
         for each in certificate.nearest:
-            yield Text(f"- {certificate.change_to(each)}, at {share(each.coverage)} coverage:")
+            yield Text(f"- With {certificate.change_to(each)} ({share(each.coverage)} coverage):")
             yield Text(f"  {policy_flags(each)}", style="cyan")
         yield from _notes(
             ["These rows chose those limits. For the full guarantee, use fresh ones."]

@@ -135,7 +135,9 @@ def _decided(
         scores: dict[str, Any] = {rule.kind: rule.scale.kind.from_logits(logits)}
         scored = rule.read(**scores)
         decisions = rule.decide_on(scored)
-        for doubt in doubts_about_run(rule, saved.folder, saved.class_names, decisions):
+        for doubt in doubts_about_run(
+            rule, decisions, saved.folder, saved.class_names, saved.columns
+        ):
             log.warning("Warning: %s", doubt)
         columns["prediction"] = _named(saved, scored.predictions)  # The rule may move the cut.
         columns["decision"], counts = name_decisions(decisions), tally_decisions(decisions)

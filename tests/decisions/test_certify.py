@@ -233,7 +233,7 @@ def test_a_small_group_blocks_until_it_has_the_rows_that_it_was_told():
     assert math.log(0.05) / math.log(0.95) < needed < 120
     assert "'small' blocks it" in (said := " ".join(rule.certificate.explain()))
     assert f"needs about {needed} rows, and it has 20" in said
-    assert "Setting aside groups under 1,000 rows would pass" in said
+    assert "It would pass with no guarantee for 'small'." in said
     for size, threshold in ((58, None), (needed + 10, 0)):
         labels, groups, logits = faultless({"large": 1000, "small": size})
         rule = fs.certify_threshold(labels, groups, logits=logits, max_risk=0.05)
