@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fairsel_fast.decisions.lookup import rows_near
 from fairsel_fast.decisions.sample import Sample
 from fairsel_fast.inputs.groups import Groups
 
@@ -55,7 +56,7 @@ def _rows_at(sample: Sample, ranks: Indices) -> Indices:
     ordered = _sorted(values)
     picked = ordered[torch.from_numpy(ranks).to(values.device)]
     within_tie = ranks - torch.searchsorted(ordered, picked).cpu().numpy()
-    tied = (picked[torch.bucketize(values, picked[:-1], out_int32=True)] == values).nonzero()[:, 0]
+    tied = rows_near(values, picked)
     keys = _keys(sample, tied)
     order = np.lexsort(keys)
     places = keys[-1][order].searchsorted(picked.cpu().numpy()) + within_tie

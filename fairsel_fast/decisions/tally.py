@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fairsel_fast.decisions.candidates import Candidates
+from fairsel_fast.decisions.lookup import bucket_of
 from fairsel_fast.decisions.pilot import Indices
 from fairsel_fast.decisions.risks import (
     CLEARED,
@@ -136,7 +137,7 @@ def _buckets(rows: Scored, candidates: Candidates) -> tuple[Tensor, Indices, int
     never = np.isnan(cutoffs)
     edges = np.unique(cutoffs[~never])
     inner = torch.from_numpy(edges).to(rows.values.device)
-    bucket = torch.bucketize(rows.values, inner, right=True, out_int32=True)
+    bucket = bucket_of(rows.values, inner)
     firsts, count = edges.searchsorted(cutoffs) + 1, len(edges) + 1
     if scale.cut is None:  # The cleared rows are laid out backwards, before the flagged ones.
         bucket = (count + bucket).where(rows.flagged, count - 1 - bucket)

@@ -13,6 +13,7 @@ from scipy.special import expit
 
 import fairsel_fast as fs
 from fairsel_fast.common.wording import percent, share
+from fairsel_fast.decisions import lookup
 
 AWKWARD = [0.0, -0.0, 1.0, 1 + 1e-12, 0.1, 0.3, 0.7, 5e-324, 1e308, math.inf]
 NUMBERS = st.one_of(
@@ -86,6 +87,20 @@ def test_awkward_scores_certify_with_the_counts_that_the_rule_gives(scores, sepa
     rule = fs.certify_threshold(labels, [0] * size, **scores, **policy)
     tested = rule.certificate.tests[0].tested if rule.certificate.certified else 0
     assert rule.accept(**scores).sum() == tested
+
+
+@given(st.lists(NUMBERS | st.floats(allow_nan=False), min_size=1, max_size=30))
+def test_the_table_of_leading_bits_places_scores_as_a_search_does(monkeypatch, marks):
+    monkeypatch.setattr(lookup, "_MANY", 0)
+    edges = torch.tensor(marks[::2], dtype=torch.float64).unique()
+    beside = (
+        edges.nextafter(torch.tensor(end, dtype=torch.float64)) for end in (-math.inf, math.inf)
+    )
+    values = torch.cat([torch.tensor(marks, dtype=torch.float64), -edges, *beside])
+    assert lookup.bucket_of(values, edges).tolist() == (values[:, None] >= edges).sum(1).tolist()
+    assert set(lookup.rows_near(values, edges).tolist()) >= set(
+        np.flatnonzero(np.isin(values, edges))
+    )
 
 
 def test_the_budget_is_counted_in_decimals_and_divided_as_asked():
