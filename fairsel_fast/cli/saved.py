@@ -74,7 +74,7 @@ class Saved:
 
     def with_groups(self, given: AnyColumns, file: Path, *, same: bool = False) -> AnyColumns:
         """With the saved groups if none are named. `same` refuses others, unless just renamed."""
-        if (origin := self.origin) is None:
+        if (origin := self.origin) is None or given.each:
             return given
         values = ((name, getattr(origin, name)) for name in _GROUPING)
         saved: dict[str, Any] = {name: list(x) if isinstance(x, tuple) else x for name, x in values}

@@ -78,15 +78,12 @@ def calibration_effect(
     kind, column = given_kind(**scores)
     if cut is not None:
         kind.check_cut(cut)
-        if (
-            kind.has_odds
-            and calibrator.kind
-            and not math.isclose(kind.linear(cut), calibrator.logit_cut, abs_tol=1e-6)
-        ):
+        is_bound = kind.has_odds and calibrator.cut is not None
+        if is_bound and not math.isclose(kind.linear(cut), calibrator.logit_cut, abs_tol=1e-6):
             raise ArgumentError("cut", f"must be the calibrator's own, {calibrator.cut}, not {cut}")
-    elif calibrator.kind is kind or not calibrator.logit_cut:
-        cut = calibrator.cut if calibrator.kind is kind else None
-    else:
+    elif calibrator.kind is kind:
+        cut = calibrator.cut
+    elif calibrator.logit_cut:
         cut = float(kind.from_logits(torch.tensor([calibrator.logit_cut], dtype=torch.float64)))
     values = one_value_a_row(kind, column, CPU)
     if groups is None and calibrator.groups:

@@ -108,7 +108,7 @@ class GroupCalibrator:
             fits[name] = GroupFit(len(rows), positives, own)
         self.pooled = fit_map(Tally.of(values, positive))
         self.units, self.limits, self.groups = units, limits, fits
-        self.kind, self.cut = kind, kind.usual_cut if cut is None else cut
+        self.kind, self.cut = kind, cut
         self.columns, self.origin = frame_columns({kind.keyword: column}), None
         return self
 

@@ -9,6 +9,7 @@ from scipy.stats import hypergeom
 
 from fairsel_fast.common.wording import counted, listed, percent
 from fairsel_fast.decisions.candidates import Candidates
+from fairsel_fast.decisions.certificate import GroupTest
 from fairsel_fast.decisions.clustered import ClusterTally
 from fairsel_fast.decisions.decided import Decided
 from fairsel_fast.decisions.pilot import draw_pilot
@@ -127,7 +128,7 @@ class Promise:
 
     limits: Mapping[str, float]
     before: Decided | None
-    set_aside: list[GroupName]
+    tests: tuple[GroupTest, ...]  # The certificate's groups, if the limits are its own.
     # A budget that was spent, not certified, held on the first rows only up to their own chance.
     spent_budget: bool
 
@@ -151,7 +152,9 @@ def _limit_checks(
     shuffled, tally = draw_pilot(bucketed.sample, size=0).shuffled, bucketed.all
     by_person = None if shuffled is None else ClusterTally(bucketed, shuffled)
     names = [*bucketed.names, ALL_ROWS]
-    set_aside = set(map(str, promise.set_aside))
+    set_aside = {str(test.group) for test in promise.tests if test.status == "set aside"}
+    accounted_for = set_aside | set(map(str, names))
+    absent = [test.group for test in promise.tests if str(test.group) not in accounted_for]
     scopes = {
         name: EVERYONE if name == BUDGET.name else np.arange(len(bucketed.names))
         for name in promise.limits
@@ -159,9 +162,11 @@ def _limit_checks(
     }
     checks = sum(map(len, scopes.values()))
     for name, groups in scopes.items():
+        limit, cells = promise.limits[name], limited(name).cells()
+        for missing in () if name == BUDGET.name else absent:
+            yield LimitCheck(missing, name, limit, None, 0, 0, 1.0, "too few rows", False)
         if not len(groups):
             continue
-        limit, cells = promise.limits[name], limited(name).cells()
         tested, mistakes = tally.counts(groups, cells)[..., 0]
         units = (by_person.one_each if by_person else tally).counts(groups, cells)[0, :, 0]
         # The rate is above the limit just when the share of the other rows is below the rest.

@@ -188,7 +188,7 @@ class ThresholdRule:
         if review_budget is not None:
             limits[BUDGET.name] = probability(BUDGET.name, review_budget)
         check_task(self.scale.kind, limits)
-        set_aside = self.certificate.uncertified_groups if self.certificate and not max_risk else []
+        tests = self.certificate.tests if self.certificate and max_risk is None else ()
         sample = read_sample(
             self.read(**scores),
             labels,
@@ -200,7 +200,7 @@ class ThresholdRule:
         )
         if not len(sample):
             raise ValueError("there are no rows to check the rule on")
-        promise = Promise(limits, self.decided, set_aside, is_spent and self.review is not None)
+        promise = Promise(limits, self.decided, tests, is_spent and self.review is not None)
         return check_rule(sample, (self.clear, self.flag), promise, probability("delta", delta))
 
     def harms(

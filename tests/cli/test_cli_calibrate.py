@@ -230,6 +230,12 @@ def test_what_contradicts_saved_maps_is_refused(flags, message):
     assert not Path("out.csv").exists()
 
 
+def test_maps_that_were_fitted_with_no_cut_take_any():
+    expected = parsed(f"{FIT} --prob p --cut 0.2 --apply new.csv")["applied"]
+    parsed(f"{FIT} --prob p --save maps.json")
+    assert parsed("calibrate new.csv --label y --load maps.json --cut 0.2")["applied"] == expected
+
+
 def test_group_columns_may_be_reordered_or_renamed_but_not_left_out():
     for name in ("fit.csv", "new.csv"):
         read(name).assign(h=np.arange(400) // 200).to_csv(name, index=False)

@@ -215,6 +215,13 @@ def test_a_check_tells_held_from_broken_and_from_too_few_rows(rule):
     assert repr(check).startswith("The rule no longer holds on these 20,000 rows: the false neg")
 
 
+def test_a_certified_group_that_is_absent_is_not_said_to_hold(rule):
+    later = rows(seed=1) | {"groups": ["a"] * 12_000}
+    check = rule.check(**later)
+    assert [x.status for x in check.limits if x.group == "b"] == ["too few rows"] * 2
+    assert check and "2 of 5 checks have too few rows" in repr(check)
+
+
 def test_a_checks_p_values_are_exact_and_corrected():
     rule = fs.ThresholdRule("logits", clear=0, flag=0)
     for wrong, status in ((20, "held"), (26, "too few rows"), (30, "broken")):
