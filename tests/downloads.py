@@ -129,6 +129,10 @@ def cued_images(train, validation, test, size=40):
 def celeba(folder, layout, images):
     base = folder / {"torchvision": "celeba", "wilds": "celebA_v1.0"}.get(layout, "")
     pictures = base / "img_align_celeba" / ("img_align_celeba" if layout == "kaggle" else "")
+    if layout == "in folders":
+        base, pictures = folder / "Anno", folder / "Img" / "img_align_celeba"
+        for name in "Anno", "Eval":
+            (folder / name).mkdir(parents=True)
     attributes, partitions = [], []
     for number, (pixels, blond, male, partition) in enumerate(images, 1):
         name = f"{number:06}.jpg"
@@ -145,6 +149,7 @@ def celeba(folder, layout, images):
     lines += [" ".join(f"{value:>2}" for value in row.values()) for row in attributes]
     (base / "list_attr_celeba.txt").write_text(end.join(lines) + end, newline="")
     lines = [f"{row['image_id']} {row['partition']}" for row in partitions]
+    base = folder / "Eval" if layout == "in folders" else base
     (base / "list_eval_partition.txt").write_text(end.join(lines) + end, newline="")
     return folder
 
@@ -153,12 +158,17 @@ def chexpert(folder, layout, patients=60):
     """Each patient has four studies, one for each mix of findings. The first has two views."""
     top = "CheXpert-v1.0" if layout == "full" else "CheXpert-v1.0-small"
     base = folder if layout == "kaggle" else folder / top
+    if layout == "batches":
+        top, base = "CheXpert-v1.0", folder / "CheXpert-v1.0 batch 1 (validate & csv)"
+        base.mkdir(parents=True)
     rows = []
     for patient in range(1, patients + 1):
+        batch = folder / f"CheXpert-v1.0 batch {patient % 3 + 2} (train {patient % 3 + 1})"
         cells = ["0.0", "1.0"] if patient % 2 else ["", "-1.0"]
         for study, view in [(0, "2_lateral"), *((study, "1_frontal") for study in range(4))]:
             path = f"train/patient{patient:05}/study{study + 1}/view{view}.jpg"
-            save_image(base / path, np.full((48, 40 + patient % 20), 60 + 120 * (study // 2)))
+            file = batch / path.removeprefix("train/") if layout == "batches" else base / path
+            save_image(file, np.full((48, 40 + patient % 20), 60 + 120 * (study // 2)))
             frontal = view == "1_frontal"
             rows.append(
                 {"Path": f"{top}/{path}", "Sex": "Female", "Age": 50}

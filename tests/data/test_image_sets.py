@@ -19,7 +19,7 @@ def names(split):
     return [split.inputs.source.files.names[row] for row in split.inputs.rows]
 
 
-@pytest.mark.parametrize("layout", ["official", "torchvision", "kaggle", "wilds"])
+@pytest.mark.parametrize("layout", ["official", "in folders", "torchvision", "kaggle", "wilds"])
 def test_celeba_in_each_layout(tmp_path, layout):
     data = celeba.load(downloads.celeba(tmp_path, layout, downloads.faces()))
     data.prepare(Resources())
@@ -67,7 +67,7 @@ def test_a_broken_image_is_named_without_a_traceback(tmp_path, workers):
         list(data.test.batches(2))
 
 
-@pytest.mark.parametrize("layout", ["small", "full", "kaggle"])
+@pytest.mark.parametrize("layout", ["small", "batches", "full", "kaggle"])
 def test_chexpert_in_each_layout(tmp_path, layout):
     data = chexpert.load(downloads.chexpert(tmp_path, layout), image_size=64)
     data.prepare(Resources())

@@ -65,7 +65,12 @@ class JsonLines:
         try:
             for line, text in self._lines() if self._has_lines else ():
                 try:
-                    json.loads(text)
+                    json.dumps(json.loads(text), ensure_ascii=False).encode()
+                except UnicodeEncodeError as error:
+                    raise ValueError(
+                        f"{self._path}, line {line} holds a lone surrogate, half of a character; "
+                        "was its text cut short?"
+                    ) from error
                 except json.JSONDecodeError as error:
                     raise ValueError(
                         f"{self._path}, line {line} is not whole JSON ({error.msg}); {_EXPECTED}"
