@@ -56,9 +56,9 @@ def findings(frontier: Frontier) -> Iterator[str]:
 
 def _side_effects(frontier: Frontier, plain: Point, chosen: Point) -> str:
     rises = [
-        (after - before, f"the {rate} of {printable(group)} from {before:.1%} to {after:.1%}")
+        (after - before, f"the {rate} of group {printable(x)} from {before:.1%} to {after:.1%}")
         for rate in RATES[:3]
-        for group, flags, before, after in zip(
+        for x, flags, before, after in zip(
             frontier.groups,
             plain.group_predicted_positives,
             plain.group_rates[rate],

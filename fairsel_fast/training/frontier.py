@@ -251,7 +251,7 @@ class Yardstick:
         if point.cost > self._goal.max_cost:
             return "costs too much"
         if hidden:
-            return f"flags too few of {first_few(hidden, 3)}"
+            return f"flags too few in group {first_few(hidden, 3)}"
         if not point.gain > 0:
             return "no gain"
         return None if point.intervals["gain"][0] > 0 else "gain within noise"

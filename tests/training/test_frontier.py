@@ -56,7 +56,7 @@ def test_a_model_cannot_win_by_no_longer_flagging_a_group():
     hiding = torch.where(groups == 0, -logits.abs(), logits)
     found = frontier(labels, groups, logits, Goal(max_cost=1), hiding=hiding)
     assert found["hiding"].intervals["gain"][0] > 0
-    assert (found.chosen, found["hiding"].objection) == ("plain", "flags too few of 0")
+    assert (found.chosen, found["hiding"].objection) == ("plain", "flags too few in group 0")
 
 
 def test_one_confident_mistake_hardly_moves_the_gap():

@@ -45,15 +45,14 @@ def gap(rows, logits):
 def quickly():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(correction, "LEAST_STEPS", 40)
-        patch.setattr(correction, "BATCH", 512)
         patch.setattr(correction, "RATE", 0.05)
-        patch.setattr(fitting, "CORRECTIONS", {"shift": (1.0, 1.0, 2), "rerank": (0.0, 0.5, 1)})
+        patch.setattr(fitting, "CORRECTIONS", {"shift": (1.0, 2.0, 1), "rerank": (0.0, 0.1, 1)})
         yield
 
 
 @pytest.fixture
 def once(monkeypatch):
-    monkeypatch.setattr(fitting, "CORRECTIONS", {"shift": (1.0, 1.0, 1)})
+    monkeypatch.setattr(fitting, "CORRECTIONS", {"shift": (1.0, 2.0, 1)})
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +72,7 @@ def folder(quickly, tmp_path_factory):
 
 def test_the_command_answers_first_and_its_folder_mends_new_rows_without_the_group(folder):
     text = " ".join((folder / "stdout").read_text().split())
-    assert text.startswith("Use shift λ=") and "It raises the fpr of north" in text
+    assert text.startswith("Use shift λ=") and "the fnr of group south from" in text
     assert "platt" not in text and (folder / "out/frontier.png").stat().st_size
     fresh = people(8000, seed=1)
     fresh.drop(columns=["y", "g"]).to_csv(folder / "new.csv", index=False)
@@ -99,14 +98,14 @@ def test_a_frame_gives_what_its_file_does(folder, mending):
 def test_the_report_is_of_the_saved_remedies_on_rows_that_they_never_saw(mending, once, tmp_path):
     rows = people()
     tested = rows.iloc[mending.test_rows.numpy()]
-    for name in ("own model", "shift λ=1", "platt by group"):
+    for name in ("own model", "shift λ=2", "platt by group"):
         mending.save(tmp_path / name, name)
         logits = load(tmp_path / name).predict(tested)["logit"]
         assert gap(tested, logits) == pytest.approx(mending.test[name].precision_gap_area, abs=1e-6)
 
     rows.loc[tested.index, ["z", "job", "hours"]] = 0  # Their labels and groups decide the split.
     again = mend(rows, **NAMES)
-    assert again.validation["shift λ=1"].to_dict() == mending.validation["shift λ=1"].to_dict()
+    assert again.validation["shift λ=2"].to_dict() == mending.validation["shift λ=2"].to_dict()
 
 
 def test_only_calibration_reads_the_group(mending):
@@ -137,7 +136,7 @@ def test_any_kind_of_score_keeps_its_point_of_decision(once, kind, cut, score):
     rows = people()
     rows["z"] = score(rows["z"])
     found = mend(rows, label="y", group="g", features="job", cut=cut, **{kind: "z"})
-    assert found.test.chosen == "shift λ=1"
+    assert found.test.chosen == "shift λ=2"
     own = found.remedies["own model"].predict(rows)
     assert (own["prediction"] == (rows["z"] > (cut or (0.5 if kind == "prob" else 0)))).all()
     assert ("probability" in own) == (cut is None)
@@ -150,7 +149,7 @@ def test_words_identities_weights_and_clusters(once):
     rows = rows.assign(w=1 + rows.index % 4, home=rows.index // 2)
     reading = {"identities": "a,b,c", "weight": "w", "cluster": "home"}
     found = mend(rows, label="y", logit="z", features="note", **reading)
-    assert (found.test.chosen, found.test.groups) == ("shift λ=1", ["a", "b", "c"])
+    assert (found.test.chosen, found.test.groups) == ("shift λ=2", ["a", "b", "c"])
     assert ((found.test_rows // 2).bincount() != 1).all()
 
 
@@ -158,7 +157,7 @@ def test_a_copy_of_the_group_is_left_out_and_the_callers_generator_left_alone(on
     rows, state = people(400), torch.get_rng_state()
     found = mend(rows.assign(code=rows["job"] % 7 + 100 * (rows["g"] == "south")), **NAMES)
     assert "gives the group away in every row: 'code'" in found.notes[0]
-    assert "code" not in found.remedies["shift λ=1"].columns
+    assert "code" not in found.remedies["shift λ=2"].columns
     assert torch.equal(torch.get_rng_state(), state)
 
 

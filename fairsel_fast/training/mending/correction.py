@@ -11,7 +11,8 @@ from fairsel_fast.nn import ParityPenalty
 from fairsel_fast.training.mending.features import NOTHING, Encoded
 
 HIDDEN = 16
-BATCH, RATE, WINDOW_BATCHES = 2048, 0.02, 20
+BATCH, RATE = 2048, 0.02
+WINDOW_BATCHES, WINDOW_PASSES = 20, 3
 LEAST_STEPS, MOST_STEPS, PASSES = 150, 600, 3
 SUREST = 6.0  # The network reads logits up to this size.
 PREDICTION_BATCH = 2**16
@@ -81,7 +82,7 @@ class Lessons:
 
         correction = Correction(self.rows.numbers.shape[1], self.num_codes)
         optimizer = torch.optim.Adam(correction.parameters(), RATE, fused=True)
-        window = WINDOW_BATCHES * size
+        window = min(WINDOW_BATCHES * size, WINDOW_PASSES * len(chosen))  # More would only lag.
         penalty = ParityPenalty(self.num_groups, window=window, smoothing=smoothing, sync=False)
         for step, batch in enumerate(chosen[drawn].split(size)[:steps]):
             optimizer.param_groups[0]["lr"] = RATE * min(1, 2 - 2 * step / steps)
