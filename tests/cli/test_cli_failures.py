@@ -9,7 +9,6 @@ import sys
 import threading
 from pathlib import Path
 
-import duckdb
 import pytest
 from commands import fairsel
 
@@ -62,11 +61,12 @@ def test_a_fault_of_the_program_is_no_failed_gate(monkeypatch):
 
 
 def test_ctrl_c_during_a_write_leaves_nothing(monkeypatch):
-    def endless(*_):
-        threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
-        return duckdb.sql("SELECT sum(hash(range)) FROM range(20_000_000_000)")
+    def long_write(db, *_):
+        db.execute("SET threads = 1")  # Or another thread would finish the sum first.
+        threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
+        return db.sql("SELECT sum(hash(range)) FROM range(2_000_000_000)")
 
-    monkeypatch.setattr(writer, "_as_text", endless)
+    monkeypatch.setattr(writer, "_as_text", long_write)
     result = fairsel(f"threshold {COLUMNS} --review-budget 0.2 --out out.csv")
     assert (result.exit_code, os.listdir()) == (130, ["in.csv"])
 
