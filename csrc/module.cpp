@@ -200,7 +200,7 @@ void bind_backend(py::module_ module) {
   module.def("sufficiency_eager",
              [](ContextArgs call, py::tuple torch, py::tuple tensors, EagerSettings settings,
                 py::handle uniforms, py::handle counts, bool counting) {
-               return EagerCall(torch, tensors, settings)
+               return EagerCall(torch, tensors, settings, !uniforms.is_none())
                    .forward<Kernels>(context(call), uniforms, counts, counting);
              });
   module.def("sufficiency_eager_backward",

@@ -11,15 +11,16 @@
 namespace fairsel {
 
 // The fields of Settings in fairsel_fast/ops/sufficiency_eager.py.
-using EagerSettings = std::tuple<int64_t, int, bool, double, bool, bool, int64_t>;
+using EagerSettings = std::tuple<int64_t, int, bool, double, bool, int64_t>;
 
 class EagerCall {
  public:
   // `tensors` has the tensors of a SufficiencyBatch, in order.
-  EagerCall(const py::tuple& torch, const py::tuple& tensors, const EagerSettings& settings)
-      : read_(torch), tensors_(tensors) {
+  EagerCall(const py::tuple& torch, const py::tuple& tensors, const EagerSettings& settings,
+            bool draws = false)
+      : read_(torch), tensors_(tensors), draws_(draws) {
     int reduction;
-    std::tie(batch_.ignore_index, reduction, separate_, lam_, draws_, estimates_, max_residuals_) =
+    std::tie(batch_.ignore_index, reduction, separate_, lam_, estimates_, max_residuals_) =
         settings;
     batch_.reduction = static_cast<Reduction>(reduction);
     const TensorView features = read_.view(tensors[0], 2), weight = read_.view(tensors[1], 3);
@@ -50,8 +51,8 @@ class EagerCall {
                     (batch_.group_probs || estimates_ || batch_.other_groups);
   }
 
-  // What backward needs, and then the fields of Losses that this call has. `counts` gives the
-  // groups' frequencies, and takes the batch's rows if `counting`.
+  // What backward needs, the other groups, and then the fields of Losses that this call has.
+  // `counts` gives the groups' frequencies, and takes the batch's rows if `counting`.
   template <typename Kernels>
   py::object forward(const Context& context, py::handle uniforms, py::handle counts,
                      bool counting) {
@@ -60,22 +61,27 @@ class EagerCall {
                    nullptr, nullptr};
     draw.counts = read_.data<int64_t>(counts, Dtype::kInt64, {groups});
     draw.uniforms = read_.data(uniforms, real_, {rows});
-    if (!read_.usable || !draw.counts == estimates_ || !draw.uniforms == draws_) return py::none();
+    if (!read_.usable || !draw.counts == estimates_) return py::none();
+    const auto is_negative = [](int64_t count) { return count < 0; };
+    if (on_host_ && estimates_ && std::any_of(draw.counts, draw.counts + groups, is_negative))
+      return py::none();
     if (on_host_ && !(draw.is_double ? weights_fit<double>() : weights_fit<float>()))
       return py::none();
 
     const py::object new_empty = tensors_[1].attr("new_empty");
     const int count = batch_.classifies() ? 5 : 1 + separate_;
-    const py::tuple outputs(1 + count);
+    const py::tuple outputs(2 + count);
     outputs[0] = new_empty(kept_size());
-    outputs[1] = new_empty(py::tuple());
-    for (int at = 2; at <= count; ++at) {
-      outputs[at] = at != 4              ? read_.empty_like(outputs[1])
-                    : batch_.classes > 1 ? new_empty(py::make_tuple(rows, batch_.classes))
-                                         : new_empty(rows);
+    outputs[1] = draws_ ? read_.empty_like(tensors_[4]) : py::object(tensors_[5]);
+    outputs[2] = new_empty(py::tuple());
+    for (int at = 1; at < count; ++at) {
+      outputs[2 + at] = at != 3              ? read_.empty_like(outputs[2])
+                        : batch_.classes > 1 ? new_empty(py::make_tuple(rows, batch_.classes))
+                                             : new_empty(rows);
     }
     const Saved saved = read_kept(outputs[0]);
-    const Losses losses = read_losses(outputs, 1);
+    batch_.other_groups = read_.data<int64_t>(outputs[1], Dtype::kInt64, {rows});
+    const Losses losses = read_losses(outputs, 2);
     if (!read_.usable) return py::none();
     counting &= estimates_;
     draw.groups = counting ? batch_.groups : nullptr;
@@ -142,23 +148,18 @@ class EagerCall {
   const py::tuple& tensors_;
   SufficiencyBatch batch_{};
   Dtype real_{};
-  bool on_host_ = false, separate_, draws_, estimates_;
+  bool draws_, on_host_ = false, separate_, estimates_;
   double lam_;
   int64_t slots_ = 0, max_residuals_;
 
   int64_t real_size() const { return real_ == Dtype::kFloat64 ? 8 : 4; }
-  int64_t drawn_size() const { return draws_ ? batch_.rows * 8 / real_size() : 0; }
   int64_t probs_size() const { return estimates_ ? batch_.num_groups : 0; }
-  int64_t kept_size() const {
-    return drawn_size() + probs_size() + 2 + batch_.rows * slots_ * batch_.classes;
-  }
+  int64_t kept_size() const { return probs_size() + 2 + batch_.rows * slots_ * batch_.classes; }
 
-  // One tensor holds any drawn groups, any estimated frequencies, the scales and the residuals.
+  // One tensor holds any estimated frequencies, the scales and the residuals.
   Saved read_kept(py::handle kept) {
     char* at = read_.data<char>(kept, real_, {kept_size()});
     if (!read_.usable) return {};
-    if (draws_) batch_.other_groups = reinterpret_cast<int64_t*>(at);
-    at += drawn_size() * real_size();
     if (estimates_) batch_.group_probs = at;
     at += probs_size() * real_size();
     return {at, at + 2 * real_size()};

@@ -108,7 +108,7 @@ FAIRSEL_INLINE RowIds read_ids(const SufficiencyBatch& batch, int64_t row) {
   const int64_t own = batch.groups[row], label = batch.labels[row];
   const int64_t other = batch.exact() ? 0 : batch.other_groups[row];
   const bool label_fits = in_range(label, greater<int64_t>(batch.classes, 2));
-  const bool groups_fit = in_range(own, batch.num_groups) & in_range(other, batch.num_groups);
+  const bool groups_fit = in_range(own, batch.num_groups) && in_range(other, batch.num_groups);
   if (label_fits & groups_fit & (own != batch.ignore_index)) {
     return {false, true, batch.classifies(), int32_t(label), int32_t(own), int32_t(other)};
   }

@@ -261,7 +261,8 @@ __global__ void __launch_bounds__(kRowThreads, sizeof(typename L::Real) == 4 ? 2
 
 // A warp takes a few rows of the tile, and each of its lanes a head.
 template <typename T>
-__global__ void __launch_bounds__(kRowThreads) tiled_losses(SufficiencyBatch batch, Outputs out) {
+__global__ void __launch_bounds__(kRowThreads, 1)
+    tiled_losses(SufficiencyBatch batch, Outputs out) {
   using Real = RealOf<T>;
   LossSums sums{};
   for (int64_t first = int64_t{blockIdx.x} * kTile; first < batch.rows;

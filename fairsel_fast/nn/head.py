@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from fairsel_fast.inputs.columns import number
 from fairsel_fast.nn.regularizer import Reduction, SufficiencyRegularizer, as_floats
 from fairsel_fast.ops.sufficiency_batch import compute_dtype, full_precision
+from fairsel_fast.ops.torch_internals import has_hooks
 
 
 class HeadOutput(NamedTuple):
@@ -26,7 +27,8 @@ class SufficiencyHead(nn.Module):
 
     ``head(features, labels, groups).loss`` is the whole objective, and ``head(features).logits``
     predicts. The result equals that of `classifier` and `regularizer` called in turn. It is float64
-    for float64 features and float32 otherwise, with or without autocast.
+    for float64 features and float32 otherwise, with or without autocast. A classifier that has
+    been replaced, wrapped or hooked is called as it is, and not fused.
 
     Args:
         lam: the penalty's weight in `loss`. It may be changed between steps.
@@ -76,17 +78,20 @@ class SufficiencyHead(nn.Module):
         weights: Tensor | None = None,
     ) -> HeadOutput:
         """`features` is [n, H], and the others [n]. With `weights`, the means are weighted."""
-        classifier = self.classifier
-        if not isinstance(classifier, nn.Linear) or (bias := classifier.bias) is None:
-            raise TypeError(
-                "classifier must stay an nn.Linear with a bias, since its forward is not called. "
-                "Beside any other module, use SufficiencyRegularizer"
-            )
-        real = compute_dtype(as_floats("features", features).dtype)
-        layer = as_floats("weight", classifier.weight, real), as_floats("bias", bias, real)
+        real, classifier = compute_dtype(as_floats("features", features).dtype), self.classifier
+        layer = None
+        if (
+            type(classifier).forward is nn.Linear.forward
+            and not has_hooks(classifier)
+            and (bias := classifier.bias) is not None
+        ):
+            layer = as_floats("weight", classifier.weight, real), as_floats("bias", bias, real)
         if labels is None and groups is None and weights is None:
-            with full_precision(features.device):  # Logits of 16 bits would tie.
-                logits = nn.functional.linear(features.to(real), *layer).squeeze(-1)
+            if layer is None:
+                logits = classifier(features).to(real).squeeze(-1)
+            else:
+                with full_precision(features.device):  # Logits of 16 bits would tie.
+                    logits = nn.functional.linear(features.to(real), *layer).squeeze(-1)
             return HeadOutput(None, logits, None, None, None)  # type: ignore[arg-type]
         if labels is None or groups is None:
             raise TypeError(
@@ -100,8 +105,31 @@ class SufficiencyHead(nn.Module):
                     'reduction="none"'
                 )
             weights = weights.to(real).contiguous()
+        if layer is None:
+            return self._unfused(features, labels, groups, weights)
         losses = self.regularizer.losses(features, labels, groups, (*layer, weights), self.lam)
         penalty, head_loss, task_loss, logits, loss = losses
+        return HeadOutput(loss, logits, task_loss, penalty, head_loss)
+
+    def _unfused(
+        self, features: Tensor, labels: Tensor, groups: Tensor, weights: Tensor | None
+    ) -> HeadOutput:
+        regularizer, logits = self.regularizer, self.forward(features).logits
+        # A classifier of zeros stands in, so that the rows are checked and counted as usual.
+        zeros = map(logits.new_zeros, (regularizer.weight.shape[1:], regularizer.bias.shape[1:]))
+        penalty, head_loss, *_ = regularizer.losses(features, labels, groups, (*zeros, weights))
+        counted = (labels.long() != regularizer.ignore_index).to(logits.dtype)
+        by_class = logits if logits.dim() == 2 else nn.functional.pad(logits[:, None], (1, 0))
+        task_loss = nn.functional.cross_entropy(
+            by_class, labels.long(), ignore_index=regularizer.ignore_index, reduction="none"
+        )
+        if weights is not None:
+            task_loss, counted = task_loss * weights, counted * weights
+        if regularizer.reduction != "none":
+            total = counted.sum()
+            is_mean = (total != 0) & (regularizer.reduction == "mean")
+            task_loss = task_loss.sum() / total.where(is_mean, 1.0)
+        loss = task_loss + self.lam * penalty + head_loss
         return HeadOutput(loss, logits, task_loss, penalty, head_loss)
 
     def extra_repr(self) -> str:

@@ -16,6 +16,7 @@ from fairsel_fast.ops.sufficiency_batch import (
     compute_dtype,
 )
 from fairsel_fast.ops.sufficiency_eager import eager_losses, op_losses
+from fairsel_fast.ops.torch_internals import needs_dispatcher
 
 Reduction = Literal["mean", "sum", "none"]
 _NO_TASK = None, None, None
@@ -142,6 +143,9 @@ class SufficiencyRegularizer(nn.Module):
             self._reset(*(each for each in tensors if not getattr(each, name, False)))
         super().__setattr__(name, value)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_placed": {}}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__({"_built_on_meta": False} | state | {"_placed": {}})
 
@@ -185,6 +189,7 @@ class SufficiencyRegularizer(nn.Module):
 
         # The same counts and draws in plain PyTorch, which torch.compile fuses.
         if counts is not None:
+            _check_counts(counts)
             counts = _counts_with(counts, groups) if counting else counts
             probs = _frequencies(counts, real)
         assert probs is not None
@@ -208,9 +213,21 @@ class SufficiencyRegularizer(nn.Module):
             return torch.tensor(self._given_probs, dtype=real, device=device)
         with torch.inference_mode(False):  # Or a later training step could not save it.
             placed = torch.tensor(self._given_probs, dtype=real, device=device)
-        if type(placed) is Tensor:  # A mode may have made it fake.
+        if not needs_dispatcher():  # A mode or a transform may have wrapped it.
             self._placed[device, real] = placed
         return placed
+
+
+def _check_counts(counts: Tensor) -> None:
+    if (
+        counts.is_cpu
+        and not (torch.compiler.is_compiling() or needs_dispatcher())
+        and counts.min() < 0
+    ):
+        raise ValueError(
+            "group_counts holds a negative count, so the module's memory was never filled; call "
+            "the regularizer's reset_parameters(), or load its state"
+        )
 
 
 def _counts_with(counts: Tensor, groups: Tensor) -> Tensor:

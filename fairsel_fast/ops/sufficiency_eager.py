@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.forward_ad import unpack_dual
 
 from fairsel_fast.ops.core import cuda_problem, launch
 from fairsel_fast.ops.sufficiency import (
@@ -29,8 +30,7 @@ class Settings(NamedTuple):
     reduction: int
     separate_gradients: bool
     lam: float
-    draws: bool  # Whether the call draws the other groups,
-    estimates: bool  # and whether it takes their frequencies from counts.
+    estimates: bool  # Whether the call takes the groups' frequencies from counts.
     max_residuals: int  # Backward would hold a chunk anyway, so that many are kept.
 
 
@@ -41,8 +41,8 @@ class _Attach(torch.autograd.Function):
     def forward(ctx: Any, call: tuple[Any, ...], *leaves: Tensor) -> Any:
         outputs, tensors, ctx.settings = call
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(*tensors, outputs[0])
-        return outputs[1:]
+        ctx.save_for_backward(*tensors[:5], outputs[1], *tensors[6:], outputs[0])
+        return outputs[2:]
 
     @staticmethod
     def backward(ctx: Any, *upstream: Any) -> Gradients:
@@ -61,9 +61,8 @@ def _through_op(
     """For a second derivative, a tool that watches ops, or tensors that a hook has changed."""
     *tensors, kept = saved
     (num_groups, classes), rows, kept = tensors[2].shape, len(tensors[0]), kept.contiguous()
-    sizes = [settings.draws * rows * 8 // kept.element_size(), settings.estimates * num_groups, 2]
-    drawn, probs, scales, residuals = kept.split([*sizes, len(kept) - sum(sizes)])
-    tensors[5] = drawn.view(torch.int64) if settings.draws else tensors[5]
+    size = settings.estimates * num_groups
+    probs, scales, residuals = kept.split([size, 2, len(kept) - size - 2])
     tensors[6] = probs if settings.estimates else tensors[6]
     options = settings.ignore_index, REDUCTIONS[settings.reduction], settings.separate_gradients
     batch = SufficiencyBatch._make([*tensors[:7], *options, *tensors[7:]])
@@ -97,12 +96,12 @@ def eager_losses(
         torch.compiler.is_compiling()
         or not (features.is_cpu or (features.is_cuda and not cuda_problem(features.get_device())))
         or needs_dispatcher()
+        or isinstance(lam, Tensor)
         or (code := _SCALAR_REDUCTIONS.get(reduction)) is None
     ):
         return None
     # A plain tuple of Settings, which is quicker to make.
-    draws, estimates = uniforms is not None, counts is not None
-    settings = ignore_index, code, separate, lam, draws, estimates, CHUNK_RESIDUALS
+    settings = ignore_index, code, separate, lam, counts is not None, CHUNK_RESIDUALS
     outputs = launch(
         "sufficiency_eager", features, TORCH, tensors, settings, uniforms, counts, counting
     )
@@ -118,6 +117,10 @@ def op_losses(batch: SufficiencyBatch, lam: float = 0.0) -> tuple[Tensor, ...]:
 
     A classifier adds the task loss, the logits and the total.
     """
+    if not torch.compiler.is_compiling() and any(
+        unpack_dual(each).tangent is not None for each in (batch.features, *batch.parameters())
+    ):  # The op would give a derivative of 0.
+        raise NotImplementedError("the sufficiency regularizer has no forward-mode derivative")
     if batch.classifier_weight is None:
         return tuple(sufficiency(*batch[:10])[: 1 + batch.separate_gradients])
     penalty, head_loss, _, _, task_loss, logits = sufficiency_head(*batch)

@@ -5,6 +5,7 @@ for the regularizer's forward and backward on 128 rows, on one core.
 """
 
 import torch
+from torch import nn
 
 try:
     from torch._C import _are_functorch_transforms_active, _len_torch_dispatch_stack
@@ -34,3 +35,11 @@ def _public_stream_handle(device: int) -> int:
 # The handle of a device's current stream, as Inductor and Triton get it. Building the public
 # Stream object costs more than a kernel's launch.
 stream_handle = getattr(torch._C, "_cuda_getCurrentRawStream", _public_stream_handle)
+
+
+def has_hooks(module: nn.Module) -> bool:
+    """If that cannot be told, the head calls its classifier, in about twice the time."""
+    try:
+        return bool(module._forward_pre_hooks or module._forward_hooks or module._backward_hooks)
+    except AttributeError:
+        return True

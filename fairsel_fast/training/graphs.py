@@ -37,7 +37,7 @@ class CudaRecorder:
         for group in optimizer.param_groups:
             if not group.get("fused") or "capturable" not in group:
                 raise ArgumentError("cuda_graph", "needs an optimizer like Adam(fused=True)")
-            group["capturable"] = True
+        self.groups = optimizer.param_groups
         self.stream = torch.cuda.Stream(device)
         self.graph: Any = None
 
@@ -55,14 +55,20 @@ class CudaRecorder:
     def record(self, run: Callable[[], Scalars]) -> tuple[Scalars, Callable[[], None]]:
         """Nothing runs yet. Each call of the function returned fills the scalars anew."""
         graph = torch.cuda.CUDAGraph()
+        self._set_capturable(True)  # Only for now, or each eager step would warn of it.
         # The last pass's graph is done with, so its memory serves again.
         graph.capture_begin(pool=None if self.graph is None else self.graph.pool())
         try:
             scalars = run()
         finally:
             graph.capture_end()
+            self._set_capturable(False)
         self.graph = graph
         return scalars, graph.replay
+
+    def _set_capturable(self, value: bool) -> None:
+        for group in self.groups:
+            group["capturable"] = value
 
 
 class Graphs:

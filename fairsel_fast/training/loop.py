@@ -55,7 +55,8 @@ def fit(
             return
         for step in method.passes():
             run = partial(_step_on_rows, step, descend, rows)
-            batches = method.order().to(rows.labels.device).split(batch_size)
+            order = torch.arange(len(rows)) if (order := method.order()) is None else order
+            batches = order.to(rows.labels.device).split(batch_size)
             yield from map(run, batches) if graphs is None else graphs.replayed(run, batches)
 
     for number in range(done + 1, epochs + 1):

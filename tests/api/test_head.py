@@ -156,9 +156,52 @@ def test_bad_input_is_named_and_leaves_no_trace(changes, error, message):
 def test_bad_settings_are_named():
     with pytest.raises(ValueError, match="lam must be finite"):
         fs.SufficiencyHead(8, 3, lam=-1)
-    head = fs.SufficiencyHead(8, 3)
-    head.classifier = nn.Sequential(head.classifier)
-    with pytest.raises(TypeError, match="use SufficiencyRegularizer"):
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+@pytest.mark.parametrize("change", ["wrapped", "hooked"])
+def test_a_changed_classifier_is_called(classes, reduction, change):
+    head = fs.SufficiencyHead(8, 3, classes, reduction=reduction).double().eval()
+    inputs, weights, calls = rows(classes), torch.rand(50), []
+    inputs[1][::7] = -100
+
+    def outputs():
+        torch.manual_seed(1)
+        out = head(*inputs, weights=weights)
+        gradients = torch.autograd.grad(out.loss.sum(), [inputs[0], *head.parameters()])
+        return *out, *gradients, head(inputs[0]).logits
+
+    expected = outputs()
+    head.classifier.register_forward_pre_hook(lambda *_: calls.append(1))
+    if change == "wrapped":
+        head.classifier = nn.Sequential(head.classifier)
+    torch.testing.assert_close(outputs(), expected, rtol=0, atol=1e-14)
+    assert len(calls) == 2
+
+
+def test_saved_tensors_may_be_compressed():
+    head, inputs = fs.SufficiencyHead(8, 3).eval(), rows(2, torch.float32)
+    expected = results(head, inputs)
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda x: (x.bfloat16() if x.is_floating_point() else x, x.dtype), lambda x: x[0].to(x[1])
+    ):
+        assert max(map(relative_error, results(head, inputs), expected)) < 0.05
+
+
+def test_a_learned_lam_gets_its_gradient_and_forward_mode_is_refused():
+    head, (features, *ids) = fs.SufficiencyHead(8, 3).double().eval(), rows()
+    with pytest.raises(NotImplementedError, match="forward-mode"):
+        torch.func.jvp(lambda x: head(x, *ids).logits, (features,), (features,))
+    head.lam = nn.Parameter(torch.ones((), dtype=torch.float64))
+    out = head(features, *ids)
+    assert torch.autograd.grad(out.loss, head.lam) == (out.penalty,)
+
+
+def test_counts_that_were_never_filled_are_refused_with_the_remedy():
+    head = fs.SufficiencyHead(8, 3).double()
+    head.regularizer.group_counts.copy_(torch.tensor([-500, 900, 100]))
+    with pytest.raises(ValueError, match="reset_parameters"):
         head(*rows())
 
 
@@ -179,6 +222,7 @@ def test_a_replica_on_another_device_gets_frequencies_of_its_own():
     replica = module._replicate_for_data_parallel()
     replica.weight = module.weight.detach().to("meta")
     assert replica.group_probs.is_meta and module.group_probs.is_cpu
+    assert module.__getstate__()["_placed"] == {}  # A pickle holds nothing of another device.
 
 
 @pytest.mark.parametrize("group_probs", [None, [0.2, 0.3, 0.5]])

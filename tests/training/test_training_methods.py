@@ -101,3 +101,19 @@ def test_divergence_stops_the_loop():
     method = build("erm", data)
     with pytest.raises(ValueError, match="diverged in epoch 1"):
         list(fit(method, method.optimizer(1e30), data.train, epochs=2, batch_size=1, seed=0))
+
+
+def test_sufficiency_follows_what_a_subclass_changes():
+    class Doubled(Classifier):
+        def logits(self, features):
+            return 2 * super().logits(features)
+
+    data = toy([0, 1] * 8, [0, 0, 1, 1] * 4)
+    for kind in Classifier, Doubled:
+        method = build("sufficiency", data, kind(nn.Identity(), 3))
+        method.model.output, method.lam = nn.Linear(3, 1), 100
+        total, parts = method(whole(data.train))
+        loss = cross_entropy(method.model(data.train.inputs), data.train.labels.float())
+        torch.testing.assert_close(total, loss + 100 * parts["penalty"] + parts["head_loss"])
+    method.order = lambda: None
+    assert next(fit(method, method.optimizer(0.1), data.train, epochs=1, batch_size=4, seed=0))

@@ -82,8 +82,8 @@ class Method(nn.Module, ABC):
         """One step for each pass over the data that an epoch makes."""
         yield self
 
-    def order(self) -> Tensor:
-        """The training rows of one pass."""
+    def order(self) -> Tensor | None:
+        """The training rows of one pass, or None for all in their own order."""
         return torch.randperm(self.rows)
 
     def optimizer(self, lr: float) -> torch.optim.Optimizer:

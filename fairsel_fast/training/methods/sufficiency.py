@@ -10,7 +10,7 @@ from fairsel_fast.data.splits import Batch, Splits
 from fairsel_fast.nn import SufficiencyHead
 from fairsel_fast.tables.names import UNKNOWN
 from fairsel_fast.training.methods.base import Epoch, Losses, Method, Step, check_number, draw_rows
-from fairsel_fast.training.model import Classifier
+from fairsel_fast.training.model import Classifier, task_loss
 
 SCHEDULES = ("joint", "alternating")
 # Fitted heads give a penalty of about 0 or more. Far below it, the features are fooling the heads.
@@ -57,7 +57,7 @@ class Sufficiency(Method):
         shares = groups[known].bincount(weights[known], minlength=len(data.group_names))
         sizes = model.output.in_features, len(shares), data.num_classes
         head = SufficiencyHead(*sizes, lam, shares / shares.sum())
-        head.classifier, self.regularizer = model.output, head.regularizer
+        self.regularizer = head.regularizer
         vars(self)["head"] = head  # Not a submodule, so that each saved weight keeps its one name.
 
     @classmethod
@@ -69,14 +69,13 @@ class Sufficiency(Method):
         if (schedule := options["schedule"]) not in SCHEDULES:
             raise ValueError(f"schedule must be {' or '.join(SCHEDULES)}, not {schedule!r}")
 
-    def order(self) -> Tensor:
+    def order(self) -> Tensor | None:
         return super().order() if self.row_weights is None else draw_rows(self.row_weights)
 
     def param_groups(self) -> list[dict[str, Any]]:
         return [*super().param_groups(), self.regularizer.param_group(lr=self.head_lr)]
 
     def passes(self) -> Iterator[Step]:
-        self.head.lam = self.lam  # A subclass may change it between epochs.
         if self.schedule == "joint":
             yield self
             return
@@ -87,8 +86,16 @@ class Sufficiency(Method):
         self.regularizer.requires_grad_(True)
 
     def forward(self, batch: Batch) -> Losses:
-        out = self.head(self.model.featurizer(batch.inputs), batch.labels, batch.groups)
-        return out.loss, {"loss": out.task_loss, "penalty": out.penalty, "head_loss": out.head_loss}
+        model, head = self.model, self.head
+        features = model.featurizer(batch.inputs)
+        parts = model.output, self.regularizer, self.lam  # A subclass may change them at any step.
+        if (head.classifier, head.regularizer, head.lam) != parts:
+            head.classifier, head.regularizer, head.lam = parts
+        total, _, loss, penalty, head_loss = head(features, batch.labels, batch.groups)
+        if type(model).logits is not Classifier.logits:
+            loss = task_loss(model.logits(features), batch.labels)
+            total = loss + self.lam * penalty + head_loss
+        return total, {"loss": loss, "penalty": penalty, "head_loss": head_loss}
 
     def _fit_heads(self, batch: Batch) -> Losses:
         with torch.no_grad():
