@@ -252,7 +252,7 @@ class Cells:
         self._db.execute(f"CREATE OR REPLACE VIEW cells AS SELECT {columns} FROM {shown}")
 
     def _reading(self) -> AbstractContextManager[None]:
-        return database_errors(f"cannot read {self.path}")
+        return database_errors(self._db, f"cannot read {self.path}")
 
     def _index(self, column: str) -> int:
         if not (places := self.header.places(column)):

@@ -54,7 +54,7 @@ def write_with_columns(table: Table, out: Path, columns: Mapping[str, Any]) -> l
 
     db = table.db
     out.parent.mkdir(parents=True, exist_ok=True)
-    with new_file(out) as partial, database_errors(f"cannot write {out}"):
+    with new_file(out) as partial, database_errors(db, f"cannot write {out}"):
         db.register("added", added)
         db.execute("CREATE OR REPLACE VIEW whole AS FROM cells POSITIONAL JOIN added")
         types = {name: kind for name, kind, *_ in db.execute("DESCRIBE whole").fetchall()}

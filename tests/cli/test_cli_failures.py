@@ -62,12 +62,15 @@ def test_a_fault_of_the_program_is_no_failed_gate(monkeypatch):
 
 def test_ctrl_c_during_a_write_leaves_nothing(monkeypatch):
     def long_write(db, *_):
-        db.execute("SET threads = 1")  # Or another thread would finish the sum first.
+        db.execute("SET threads = 2")
         threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
         return db.sql("SELECT sum(hash(range)) FROM range(2_000_000_000)")
 
     monkeypatch.setattr(writer, "_as_text", long_write)
+    # A job in the background starts with Ctrl-C ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     result = fairsel(f"threshold {COLUMNS} --review-budget 0.2 --out out.csv")
+    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
     assert (result.exit_code, os.listdir()) == (130, ["in.csv"])
 
 

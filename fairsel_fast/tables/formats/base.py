@@ -1,6 +1,8 @@
 """What each format of file gives the table."""
 
 import glob
+import signal
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,18 +29,38 @@ class TableFile(Protocol):
 
 
 @contextmanager
-def database_errors(failure: str) -> Iterator[None]:
+def database_errors(db: Database, failure: str) -> Iterator[None]:
     """DuckDB's errors as ValueErrors that start with `failure`, and Ctrl-C as itself."""
     import duckdb
 
     try:
-        yield
+        with _stopping_at_ctrl_c(db):
+            yield
     except (duckdb.Error, RuntimeError) as error:
         if is_interrupt(error):
             raise KeyboardInterrupt from None
         if not isinstance(error, duckdb.Error):
             raise
         raise ValueError(f"{failure}: {str(error).splitlines()[0]}") from error
+
+
+@contextmanager
+def _stopping_at_ctrl_c(db: Database) -> Iterator[None]:
+    """Left to itself, DuckDB hears Ctrl-C but waits for its other threads to finish the query."""
+
+    def stop(*_: object) -> None:
+        db.interrupt()
+        raise KeyboardInterrupt
+
+    is_usual = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if not is_usual or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    signal.signal(signal.SIGINT, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def query_name(column: int) -> str:
