@@ -39,6 +39,10 @@ def mend(
     max_cost: MaxCost = None,
     min_count: MinCount = None,
     coverage: Coverage = None,
+    keep: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Save this row of the table.", show_default="the chosen"),
+    ] = None,
     seed: Annotated[int, typer.Option(help="Divides the rows, and starts the corrections.")] = 0,
     as_json: JsonFlag = False,
 ) -> None:
@@ -61,13 +65,16 @@ def mend(
             mending = mend_rows(
                 rows, named, goal, use_group=use_group, seed=seed, on_progress=progress
             )
-            mending.write(out)
+            kept = mending.named(keep)
+            mending.write(out, kept)
 
     if as_json:
-        print_json({**mending.to_dict(), "out": str(out), "figure": str(out / PICTURE)})
+        print_json(
+            {**mending.to_dict(), "saved": kept.name, "out": str(out), "figure": str(out / PICTURE)}
+        )
         return
-    show(mending_report(mending.test))
-    typer.echo(f"Saved in {out}, with {PICTURE}. To apply it:")
+    show(mending_report(mending.validation, mending.test))
+    typer.echo(f"Saved {kept.name} in {out}, with {PICTURE}. To apply it:")
     typer.echo(f"  fairsel predict {shlex.quote(str(out))} NEW_ROWS --out NEW_FILE")
 
 

@@ -16,12 +16,17 @@ MOST_GROUPS, LONGEST_NAME = 8, 18
 WORTH_SAYING, MOST_SAID = 0.02, 4  # Rises in a rate.
 
 
-def mending_report(frontier: Frontier) -> Group:
-    """The answer, and then the evidence. These are test rows."""
-    if frontier.chosen == frontier.plain:
+def mending_report(validation: Frontier, frontier: Frontier) -> Group:
+    """The answer, and then the evidence of the test rows."""
+    if frontier.chosen != frontier.plain:
+        answer = f"Use {frontier.chosen}: {frontier.reason}."
+    elif validation.is_measurable:
         answer = f"Leave the model alone: {frontier.reason}."
     else:
-        answer = f"Use {frontier.chosen}: {frontier.reason}."
+        answer = (
+            f"No remedy can be chosen: {frontier.reason}. That does not make the model fair. "
+            "Give more rows or a lower --cut, or go by the rates below and name one with --keep."
+        )
     parts: list[RenderableType] = [Text(answer, style="bold"), *map(Text, findings(frontier))]
     return Group(*parts, frontier_table(frontier), *map(Text, frontier_legend(frontier)))
 
@@ -42,7 +47,9 @@ def findings(frontier: Frontier) -> Iterator[str]:
             for name in (GAP, ACCURACY)
         )
         yield f"{start} goes from {gaps} ({chance}), and the accuracy area from {areas}."
-        if not chosen.intervals["gain"][0] > 0:
+        if math.isnan(least_gain := chosen.intervals["gain"][0]):
+            yield "These rows have too few flags to give the gain an interval."
+        elif least_gain <= 0:
             yield "These rows do not confirm the gain: on them, it is within noise."
         if chosen.intervals["cost"][0] > frontier.goal.max_cost:
             yield f"On these rows it costs more than {frontier.goal.max_cost:g} of accuracy area."

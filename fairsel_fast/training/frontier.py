@@ -119,6 +119,11 @@ class Frontier:
     def __getitem__(self, name: str) -> Point:
         return {point.name: point for point in self.points}[name]
 
+    @property
+    def is_measurable(self) -> bool:
+        """Whether the plain model flags enough rows for its gap to have an interval."""
+        return self.plain is not None and not math.isnan(self[self.plain].intervals[GAP][0])
+
     def with_choice(self, validation: "Frontier | None" = None) -> "Frontier":
         """With the choice that `validation` makes, or else that these rows do."""
         if validation is None:
@@ -252,6 +257,8 @@ class Yardstick:
             return "costs too much"
         if hidden:
             return f"flags too few in group {first_few(hidden, 3)}"
+        if math.isnan(point.intervals["gain"][0]):
+            return "too few flags to tell"
         if not point.gain > 0:
             return "no gain"
         return None if point.intervals["gain"][0] > 0 else "gain within noise"
@@ -300,12 +307,12 @@ def _choice(frontier: Frontier) -> tuple[str | None, str | None]:
     if allowed := [point for point in others if point.objection is None]:
         best = min(allowed, key=lambda point: point.precision_gap_area)
         return best.name, f"it has the smallest gap on validation rows for at most {cost}"
-    if math.isnan(plain.precision_gap_area):
+    if not frontier.is_measurable:
+        flags = zip(plain.group_predicted_positives, frontier.groups, strict=True)
+        counts = first_few([f"{group} ({count:,})" for count, group in sorted(flags)[::-1]], 5)
         return plain.name, (
-            f"no two groups have {frontier.min_count:,} flagged validation rows, "
-            "so the gap cannot be measured"
+            f"the gap cannot be measured, as that takes two groups with well over "
+            f"{frontier.min_count:,} flagged validation rows, and {plain.name} has {counts}"
         )
-    return (
-        plain.name,
-        f"on validation rows, nothing narrows the gap beyond noise for at most {cost}",
-    )
+    reason = f"on validation rows, nothing narrows the gap beyond noise for at most {cost}"
+    return plain.name, reason

@@ -49,7 +49,7 @@ def search(
         return processes.broadcast(yardstick.point(candidate))
 
     # With no gap to go by, the plain model would be chosen whatever the others did.
-    measurable = processes.broadcast(not math.isnan(yardstick.first.precision_gap_area))
+    measurable = processes.broadcast(yardstick.frontier([]).is_measurable)
     tries = MOST_TRIES if measurable else 0
     points = walk(point_at, _usual_lam(settings) / 2, goal.max_cost, tries, CLOSE_ENOUGH)
     return processes.broadcast(yardstick.frontier(points).with_choice())

@@ -11,8 +11,11 @@ import pytest
 import torch
 from commands import fairsel, parsed
 from scipy.special import expit
+from typer.testing import CliRunner
 
 import fairsel_fast as fs
+from fairsel_fast.cli import app
+from fairsel_fast.data import spurious
 from fairsel_fast.training import load, mend
 from fairsel_fast.training.mending import correction, fitting
 
@@ -42,26 +45,24 @@ def gap(rows, logits):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def quickly():
+def one_correction():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(correction, "LEAST_STEPS", 40)
-        patch.setattr(correction, "RATE", 0.05)
-        patch.setattr(fitting, "CORRECTIONS", {"shift": (1.0, 2.0, 1), "rerank": (0.0, 0.1, 1)})
+        patch.setattr(fitting, "CORRECTIONS", {"shift": (1.0, 2.0, 1)})
         yield
 
 
 @pytest.fixture
-def once(monkeypatch):
-    monkeypatch.setattr(fitting, "CORRECTIONS", {"shift": (1.0, 2.0, 1)})
+def hastily(monkeypatch):
+    monkeypatch.setattr(correction, "LEAST_STEPS", 50)
 
 
 @pytest.fixture(scope="module")
-def mending(quickly):
+def mending(one_correction):
     return mend(people(), **NAMES, use_group=True)
 
 
 @pytest.fixture(scope="module")
-def folder(quickly, tmp_path_factory):
+def folder(one_correction, tmp_path_factory):
     folder = tmp_path_factory.mktemp("mend")
     people().to_csv(folder / "rows.csv", index=False)
     result = fairsel(f"mend {folder}/rows.csv {FLAGS} --out {folder}/out")
@@ -95,7 +96,7 @@ def test_a_frame_gives_what_its_file_does(folder, mending):
         np.testing.assert_allclose(logits, found["logit"], atol=1e-5)
 
 
-def test_the_report_is_of_the_saved_remedies_on_rows_that_they_never_saw(mending, once, tmp_path):
+def test_the_report_is_of_the_saved_remedies_on_rows_that_they_never_saw(mending, tmp_path):
     rows = people()
     tested = rows.iloc[mending.test_rows.numpy()]
     for name in ("own model", "shift λ=2", "platt by group"):
@@ -116,44 +117,74 @@ def test_only_calibration_reads_the_group(mending):
         mending.remedies["platt by group"].predict(people(5).drop(columns="g"))
 
 
-def test_a_fair_model_is_left_alone(once, tmp_path):
+def test_a_fair_model_is_left_alone(hastily, tmp_path):
     people(shift=0).to_csv(tmp_path / "fair.csv", index=False)
     found = parsed(f"mend {tmp_path}/fair.csv {FLAGS} --use-group --out {tmp_path}/out")
     assert (found["chosen"], found["columns"]) == ("own model", ["z"])
     assert load(tmp_path / "out").predict({"z": [-2.5, 0.1]})["logit"].tolist() == [-2.5, 0.1]
 
 
-@pytest.mark.parametrize(
-    ("kind", "cut", "score"),
-    [
-        ("prob", None, lambda z: expit(z).round(2)),
-        ("prob", 0.1, lambda z: expit(z - np.log(9))),
-        ("score", 600, lambda z: 600 + 40 * z),
-        ("logit", None, lambda z: 8 * z),
-    ],
-)
-def test_any_kind_of_score_keeps_its_point_of_decision(once, kind, cut, score):
-    rows = people()
-    rows["z"] = score(rows["z"])
-    found = mend(rows, label="y", group="g", features="job", cut=cut, **{kind: "z"})
-    assert found.test.chosen == "shift λ=2"
-    own = found.remedies["own model"].predict(rows)
-    assert (own["prediction"] == (rows["z"] > (cut or (0.5 if kind == "prob" else 0)))).all()
-    assert ("probability" in own) == (cut is None)
+def test_any_kind_of_score_is_mended_alike_about_its_own_cut(hastily):
+    rows, gaps = people(1500), []
+    for kind, cut, score in [
+        ("logit", None, 8 * rows["z"]),
+        ("prob", 0.1, expit(rows["z"] - np.log(9))),
+        ("score", 600, 600 + 40 * rows["z"]),
+    ]:
+        table = rows.assign(z=score)
+        found = mend(table, label="y", group="g", features="job", cut=cut, **{kind: "z"})
+        own = found.remedies["own model"].predict(table)
+        assert (own["prediction"] == (rows["z"] > 0)).all()
+        assert ("probability" in own) == (cut is None)
+        gaps.append([point.precision_gap_area for point in found.validation.points])
+    np.testing.assert_allclose(gaps[1:], [gaps[0]] * 2, atol=0.002)
+    assert abs(gaps[0][0] - gaps[0][1]) > 0.01
 
 
-def test_words_identities_weights_and_clusters(once):
+def test_probabilities_of_0_and_1_stay_sure(hastily):
+    rows = people(600)
+    rows["z"] = expit(rows["z"]).round(1)
+    found = mend(rows, label="y", group="g", prob="z").remedies["shift λ=2"].predict(rows)
+    assert np.isfinite(found["logit"]).all() and (found["prediction"][rows["z"] == 1] == 1).all()
+
+
+def test_words_identities_weights_and_clusters(hastily):
     rows = people()
     rows["note"] = [f"row {i} is from {'up' if job % 2 else 'down'}" for i, job in rows.job.items()]
     rows = rows.assign(a=rows.g == "south", b=rows.g == "north", c=rows.index % 3 == 0)
     rows = rows.assign(w=1 + rows.index % 4, home=rows.index // 2)
     reading = {"identities": "a,b,c", "weight": "w", "cluster": "home"}
     found = mend(rows, label="y", logit="z", features="note", **reading)
-    assert (found.test.chosen, found.test.groups) == ("shift λ=2", ["a", "b", "c"])
+    assert found.validation["shift λ=2"].gain > 0.02 and found.test.groups == ["a", "b", "c"]
     assert ((found.test_rows // 2).bincount() != 1).all()
 
 
-def test_a_copy_of_the_group_is_left_out_and_the_callers_generator_left_alone(once):
+def test_a_rerank_mends_a_feature_that_misleads_for_a_minority(hastily, monkeypatch):
+    monkeypatch.setattr(fitting, "CORRECTIONS", {"shift": (1.0, 1.0, 1), "rerank": (0.0, 1.0, 1)})
+    rows = spurious.load().validation
+    x0, x1 = rows.inputs[:, :2].T.numpy()
+    table = {"y": rows.labels, "g": rows.groups, "z": 1.6 * x0 + 1.3 * x1, "x0": x0, "x1": x1}
+    found = mend(table, **NAMES, max_cost=0.1).test
+    assert found.chosen == "rerank λ=1"
+    assert found["rerank λ=1"].precision_gap_area < found["own model"].precision_gap_area / 2
+
+
+def test_a_group_that_is_hardly_flagged_is_named_and_a_remedy_can_be_kept(hastily, tmp_path):
+    people(1500, shift=-8).to_csv(tmp_path / "rows.csv", index=False)
+    command = f"mend {tmp_path}/rows.csv {FLAGS} --use-group --out {tmp_path}/out"
+    result = CliRunner().invoke(app, [*command.split(), "--keep", "Platt by group"])
+    text = " ".join(result.stdout.split())
+    assert text.startswith("No remedy can be chosen") and "south (" in text
+    assert "Saved platt by group" in text and load(tmp_path / "out").name == "platt by group"
+
+
+def test_a_folder_of_the_first_version_predicts_as_it_did():
+    folder = Path(__file__).with_name("remedy_v1")
+    rows = pd.read_csv(folder / "predicted.csv")
+    np.testing.assert_allclose(load(folder).predict(rows)["logit"], rows["logit"], atol=1e-5)
+
+
+def test_a_copy_of_the_group_is_left_out_and_the_callers_generator_left_alone(hastily):
     rows, state = people(400), torch.get_rng_state()
     found = mend(rows.assign(code=rows["job"] % 7 + 100 * (rows["g"] == "south")), **NAMES)
     assert "gives the group away in every row: 'code'" in found.notes[0]
@@ -177,6 +208,7 @@ def test_a_copy_of_the_group_is_left_out_and_the_callers_generator_left_alone(on
         (None, "--by-label", "no --by-label"),
         (None, "--weight job --use-group", "takes no weights"),
         (None, "--max-cost 2", "--max-cost must be"),
+        (None, "--keep best", "no remedy 'best'"),
     ],
 )
 def test_bad_input_is_named_and_leaves_nothing(tmp_path, change, flags, message):

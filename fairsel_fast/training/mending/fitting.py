@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from fairsel_fast.common.atomic import atomic, write_text
+from fairsel_fast.common.wording import listed
 from fairsel_fast.data.sources import Progress, no_progress
 from fairsel_fast.inputs.scores import KINDS
 from fairsel_fast.ops.checks import whole_number
@@ -94,22 +95,30 @@ class Mending:
             "notes": self.notes,
         }
 
+    def named(self, name: str | None) -> Remedy:
+        """The chosen remedy, for None. "shift 2" will do for "shift λ=2"."""
+        if name is None:
+            return self.remedy
+        for known, remedy in self.remedies.items():
+            if name.casefold() in (known, known.replace("λ=", "")):
+                return remedy
+        raise ValueError(f"there is no remedy {name!r}; choose from {listed(list(self.remedies))}")
+
     def save(self, folder: Path | str, remedy: str | None = None) -> None:
         """Keep the chosen remedy, or the one named, in a new or empty folder."""
-        if remedy is not None and remedy not in self.remedies:
-            raise ValueError(f"there is no remedy {remedy!r}; choose from {list(self.remedies)}")
         with claim_empty_folder(Path(folder)):
-            self.write(Path(folder), remedy)
+            self.write(Path(folder), self.named(remedy))
 
-    def write(self, folder: Path, remedy: str | None = None) -> None:
+    def write(self, folder: Path, remedy: Remedy) -> None:
         from matplotlib.figure import Figure
 
         figure = Figure(SIZE, layout="constrained")
         self.plot(figure.add_subplot())
         with atomic(folder / PICTURE) as partial_file:
             figure.savefig(partial_file, format="png", dpi=130)
-        write_text(folder / REPORT, json.dumps(self.to_dict(), indent=2, allow_nan=False) + "\n")
-        self.remedies[remedy or self.remedy.name].write(folder)
+        report = self.to_dict() | {"saved": remedy.name}
+        write_text(folder / REPORT, json.dumps(report, indent=2, allow_nan=False) + "\n")
+        remedy.write(folder)
 
 
 def mend(
