@@ -40,7 +40,9 @@ def unescaped(text: str) -> str:
 
 def _needs_escape(text: str) -> str:
     formula, number = (pattern.replace("'", "''") for pattern in (_FORMULA, _SIGNED_NUMBER))
-    return f"regexp_matches({text}, '{formula}') AND NOT regexp_full_match({text}, '{number}')"
+    starts = tuple(map(ord, "'-=+@\t\r"))  # The first character settles nearly every cell.
+    return f"""unicode({text}) IN {starts} AND NOT regexp_full_match({text}, '{number}')
+               AND regexp_matches({text}, '{formula}')"""
 
 
 def written_by_a_command(header: Sequence[str]) -> bool:
