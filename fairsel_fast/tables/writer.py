@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _UNWRITTEN = {".json", ".jsonl", ".ndjson", ".npz", ".npy", ".xlsx", ".xls", ".ods", ".feather"}
+_NARROW = 100  # Columns.
 _OTHER_PACKINGS = {".bz2", ".xz", ".zip", ".zst"}
 
 
@@ -96,13 +97,23 @@ def _as_text(db: Database, types: Mapping[str, str], titles: list[str]) -> "Duck
     # The header is a row like the others, so that names are bound, and may repeat or be empty.
     db.execute("SET VARIABLE titles = $titles", {"titles": titles})
     # The short text of a float32 would read back as another value.
-    texts = (f"{x}::DOUBLE::VARCHAR" if types[x] == "FLOAT" else f"{x}::VARCHAR" for x in types)
+    texts = [f"{x}::DOUBLE::VARCHAR" if types[x] == "FLOAT" else f"{x}::VARCHAR" for x in types]
+    places = range(1, len(titles) + 1)
+    if len(titles) <= _NARROW:
+        header = (_guarded(f"getvariable('titles')[{place}]") for place in places)
+        are_floats = (kind in ("FLOAT", "DOUBLE") for kind in types.values())
+        cells = (
+            x if is_float else _guarded(x) for x, is_float in zip(texts, are_floats, strict=True)
+        )
+        return db.sql(f"SELECT {', '.join(header)} UNION ALL SELECT {', '.join(cells)} FROM whole")
+    # A guard takes milliseconds to plan. As a list a row needs only one, but is slower to write.
     rows = f"SELECT getvariable('titles') AS row UNION ALL SELECT [{', '.join(texts)}] FROM whole"
-    # As a list, a row needs one guard against formulas rather than one for each column.
-    guard = escaped("nullif(cell, '')")
-    cells = ", ".join(f"safe[{place}]" for place in range(1, len(titles) + 1))
-    guarded = f"SELECT list_transform(row, lambda cell: {guard}) AS safe FROM ({rows})"
-    return db.sql(f"SELECT {cells} FROM ({guarded})")
+    guarded = f"SELECT list_transform(row, lambda cell: {_guarded('cell')}) AS safe FROM ({rows})"
+    return db.sql(f"SELECT {', '.join(f'safe[{place}]' for place in places)} FROM ({guarded})")
+
+
+def _guarded(text: str) -> str:
+    return escaped(f"nullif({text}, '')")
 
 
 def _named(db: Database, types: Mapping[str, str], titles: list[str]) -> "DuckDBPyRelation":

@@ -56,6 +56,13 @@ def test_names_and_cells_stay_text(tmp_path):
     assert (written.columns, written.row(0)) == ([*HOSTILE, "=new"], (*HOSTILE, "+cmd"))
 
 
+def test_a_wide_table_is_written_as_a_narrow_one_is(tmp_path):
+    cells = [*HOSTILE, "", "-2", "'=a", "a\rb"] * 12
+    write_with_columns(table_of(tmp_path, [cells, cells]), tmp_path / "o.csv", {"p": [np.nan]})
+    safe = list(map(escape_formula, cells))
+    assert rows_of(tmp_path / "o.csv") == [[*safe, "p"], [*safe, ""]]
+
+
 @settings(max_examples=5, derandomize=True, deadline=None)
 @given(st.lists(st.text("=+-@\t\r\n\"', .e1infé", max_size=4), min_size=150, max_size=150))
 def test_sql_and_python_escape_formulas_alike(tmp_path_factory, texts):
