@@ -17,14 +17,12 @@ struct GroupDraw {
   int64_t* drawn;        // [rows]
 };
 
-// The number of running sums of the probabilities, the last aside, that are at most `uniform`.
+// A row draws the number of running sums of the probabilities, the last aside, that are at most its
+// uniform. This is one step of that search, among `size` groups from `first` on.
 template <typename Real>
-FAIRSEL_INLINE int64_t group_at(const Real* running_sums, int64_t num_groups, Real uniform) {
-  int64_t first = 0;
-  for (int64_t size = num_groups; size > 1; size -= size / 2) {
-    first += (running_sums[first + size / 2 - 1] <= uniform) * (size / 2);
-  }
-  return first;
+FAIRSEL_INLINE int32_t upper_half_if_past(const Real* running_sums, int32_t first, int32_t size,
+                                          Real uniform) {
+  return first + (-int32_t(running_sums[first + size / 2 - 1] <= uniform) & size / 2);
 }
 
 }  // namespace fairsel

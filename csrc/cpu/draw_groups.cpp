@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <numeric>
 #include <vector>
 
@@ -9,6 +10,7 @@ namespace cpu {
 namespace {
 
 constexpr int64_t kParallelRows = 2048;
+constexpr int64_t kRowsInStep = 512;
 
 template <typename Real>
 void draw_groups(const Context& context, const GroupDraw draw) {
@@ -32,8 +34,17 @@ void draw_groups(const Context& context, const GroupDraw draw) {
   parallel_for(threads, threads, [&](int64_t part, int) {
     const Real* uniforms = static_cast<const Real*>(draw.uniforms);
     const RowRange rows = part_of(draw.rows, part, threads);
-    for (int64_t row = rows.begin; row < rows.end; ++row) {
-      draw.drawn[row] = group_at(running_sums.data(), num_groups, uniforms[row]);
+    // Each step waits for the last, so many rows take it together.
+    for (int64_t begin = rows.begin; begin < rows.end; begin += kRowsInStep) {
+      const int64_t end = lesser(begin + kRowsInStep, rows.end);
+      int64_t* const drawn = draw.drawn;
+      std::fill(drawn + begin, drawn + end, 0);
+      for (int32_t size = num_groups; size > 1; size -= size / 2) {
+#pragma GCC unroll 4
+        for (int64_t row = begin; row < end; ++row) {
+          drawn[row] = upper_half_if_past(running_sums.data(), drawn[row], size, uniforms[row]);
+        }
+      }
     }
   });
 }

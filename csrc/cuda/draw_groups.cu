@@ -27,7 +27,11 @@ template <typename Real>
 __device__ __forceinline__ void draw_rows(const GroupDraw& draw, const Real* running_sums) {
   for (int64_t row = grid_thread(); row < draw.rows; row += grid_threads()) {
     const Real uniform = static_cast<const Real*>(draw.uniforms)[row];
-    draw.drawn[row] = group_at(running_sums, draw.num_groups, uniform);
+    int32_t group = 0;
+    for (int32_t size = draw.num_groups; size > 1; size -= size / 2) {
+      group = upper_half_if_past(running_sums, group, size, uniform);
+    }
+    draw.drawn[row] = group;
   }
 }
 

@@ -138,7 +138,15 @@ def test_wide_rows_and_several_chunks(device, rows, width, classes):
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64])
 @pytest.mark.parametrize(("groups", "classes"), [(2, 1), (2, 2), (9, 1), (2, 70), (7, 4)])
 def test_each_instruction_set(isa, exact, dtype, groups, classes):
-    tensors = head_batch(600, 83, groups, classes, dtype, exact, weighted=groups > 2)
+    tensors = head_batch(
+        600,
+        48 if dtype is torch.bfloat16 else 83,
+        groups,
+        classes,
+        dtype,
+        exact,
+        weighted=groups > 2,
+    )
     tensors["labels"][:64].clamp_(min=0), tensors["groups"][:64].clamp_(min=0)  # Whole tiles.
     check("cpu", tensors)
 

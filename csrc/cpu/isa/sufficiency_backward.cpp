@@ -40,6 +40,17 @@ FAIRSEL_INLINE void combine(const Term<Real> (&terms)[kTerms], int64_t width, Re
   store_first(sum(h, read_rest), out + h, width - h);
 }
 
+// The same into whole vectors of bfloat16.
+template <int kTerms>
+FAIRSEL_INLINE void combine(const Term<float> (&terms)[kTerms], int64_t width, BFloat16* out) {
+  for (int64_t h = 0; h < width; h += kLanes<float>) {
+    Vector<float> total = terms[0].factor * load(terms[0].row + h);
+    for (int t = 1; t < kTerms; ++t) total += terms[t].factor * load(terms[t].row + h);
+    store(total, out + h);
+    __builtin_prefetch(out + h + 1024, 1);
+  }
+}
+
 // Adds factor * x to each term's row.
 template <int kTerms, typename Real>
 FAIRSEL_INLINE void spread(const Term<Real> (&terms)[kTerms], int64_t width, const Real* x) {
@@ -56,12 +67,29 @@ FAIRSEL_INLINE void spread(const Term<Real> (&terms)[kTerms], int64_t width, con
   }
 }
 
+// The features' gradient, and room to sum one row of it if its type has 16 bits.
+template <typename Real>
+struct Destination {
+  Array array;
+  int64_t width;
+  Real* spare;
+
+  FAIRSEL_INLINE Real* begin_row(int64_t row) const {
+    return holds<Real>(array) ? static_cast<Real*>(const_cast<void*>(array.data)) + row * width
+                              : spare;
+  }
+  FAIRSEL_INLINE void end_row(int64_t row) const {
+    if (!holds<Real>(array)) narrow_into(spare, width, array, row * width);
+  }
+};
+
 // Any row's gradient, a few terms at a time.
 template <typename Real>
 __attribute__((noinline)) void any_feature_gradient(const SufficiencyBatch& batch,
                                                     const SufficiencyGradients& gradients,
-                                                    Upstream<Real> upstream, int64_t row,
-                                                    Real* out) {
+                                                    int64_t row, Destination<Real> to) {
+  const auto upstream = upstream_of<Real>(batch, gradients, Target::kFeatures, row);
+  Real* out = to.begin_row(row);
   const RowIds ids = read_ids(batch, row);
   for (int64_t h = 0; h < batch.width; ++h) out[h] = ids.bad ? NAN : 0;
   Term<Real> terms[kMaxTerms];
@@ -78,14 +106,20 @@ __attribute__((noinline)) void any_feature_gradient(const SufficiencyBatch& batc
     }
   }
   for (int t = 0; t < count; ++t) combine<Write::kAdd, 1, Real>({terms[t]}, batch.width, out);
+  to.end_row(row);
 }
 
 // The usual batches have two slots of one or two classes and perhaps a classifier, so a kept row's
 // terms fit one unrolled sum. Zero terms are not skipped: the branch would be mispredicted.
 template <int kSlots, int kClasses, typename Real>
-void usual_feature_gradient(SufficiencyBatch batch, SufficiencyGradients gradients,
-                            Upstream<Real> upstream, RowRange rows, bool streaming, Real* out) {
-  const int64_t width = batch.width;
+void usual_feature_gradient(SufficiencyBatch batch, SufficiencyGradients gradients, RowRange rows,
+                            Destination<Real> to) {
+  const int64_t width = batch.width, row_bytes = width * sizeof(Real);
+  const bool streaming =
+      holds<Real>(to.array) && batch.rows * row_bytes >= kStreamingBytes &&
+      (reinterpret_cast<uintptr_t>(to.array.data) | row_bytes) % kVectorBytes == 0;
+  const bool narrows = is_whole_bfloat16(to.array, width);
+  const auto upstream = upstream_of<Real>(batch, gradients, Target::kFeatures, rows.begin);
   Real* const weight = static_cast<Real*>(batch.parameters.weight);
   Real* const classifier = static_cast<Real*>(batch.parameters.classifier_weight);
   constexpr int kTerms = kSlots * kClasses;
@@ -103,9 +137,9 @@ void usual_feature_gradient(SufficiencyBatch batch, SufficiencyGradients gradien
                                               : sampled_mix<Real>(tile.own[r], tile.other[r], k));
       }
     }
-    for (int64_t r = 0, row = first; r < tile.count; ++r, ++row, out += width) {
+    for (int64_t r = 0, row = first; r < tile.count; ++r, ++row) {
       if (!tile.kept[r]) {
-        any_feature_gradient(batch, gradients, upstream, row, out);
+        any_feature_gradient(batch, gradients, row, to);
         continue;
       }
       Term<Real> terms[kTerms];
@@ -120,10 +154,19 @@ void usual_feature_gradient(SufficiencyBatch batch, SufficiencyGradients gradien
           terms[t] = {mixes[k][r] * residual, weight + (heads[k][r] * kClasses + c) * width};
         }
       }
+      if constexpr (__is_same(Real, float)) {
+        if (narrows) {
+          combine(terms, width, static_cast<BFloat16*>(gradients.features) + row * width);
+          continue;
+        }
+      }
+      Real* out = to.begin_row(row);
       streaming ? combine<Write::kStream>(terms, width, out)
                 : combine<Write::kStore>(terms, width, out);
+      to.end_row(row);
     }
   }
+  if (streaming) end_streaming();
 }
 
 // In the exact form, a head of probability 0 must be passed over.
@@ -137,34 +180,19 @@ bool is_usual(const SufficiencyBatch& batch, Upstream<Real> upstream) {
 template <typename Real>
 void feature_gradient(const SufficiencyBatch& batch, const SufficiencyGradients& gradients,
                       RowRange rows, void* workspace) {
-  const Array to{gradients.features, batch.features.dtype};
-  const int64_t width = batch.width, row_bytes = width * sizeof(Real);
-  const bool in_place = holds<Real>(to);
-  const bool streaming = in_place && batch.rows * row_bytes >= kStreamingBytes &&
-                         (reinterpret_cast<uintptr_t>(to.data) | row_bytes) % kVectorBytes == 0;
-  const auto upstream_at = [&](int64_t row) {
-    return upstream_of<Real>(batch, gradients, Target::kFeatures, row);
-  };
+  const Destination<Real> to{
+      {gradients.features, batch.features.dtype}, batch.width, static_cast<Real*>(workspace)};
+  if (!is_usual(batch, upstream_of<Real>(batch, gradients, Target::kFeatures, rows.begin))) {
+    for (int64_t row = rows.begin; row < rows.end; ++row)
+      any_feature_gradient(batch, gradients, row, to);
+    return;
+  }
   const auto run_usual = batch.classifies()
                              ? (batch.classes == 1 ? usual_feature_gradient<3, 1, Real>
                                                    : usual_feature_gradient<3, 2, Real>)
                              : (batch.classes == 1 ? usual_feature_gradient<2, 1, Real>
                                                    : usual_feature_gradient<2, 2, Real>);
-  const int64_t step = in_place ? rows.end - rows.begin : kTileRows;
-  for (int64_t first = rows.begin; first < rows.end; first += step) {
-    const int64_t end = lesser(first + step, rows.end);
-    Real* out = in_place ? static_cast<Real*>(gradients.features) + first * width
-                         : static_cast<Real*>(workspace);
-    if (is_usual(batch, upstream_at(first))) {
-      run_usual(batch, gradients, upstream_at(first), {first, end}, streaming, out);
-    } else {
-      for (int64_t row = first; row < end; ++row) {
-        any_feature_gradient(batch, gradients, upstream_at(row), row, out + (row - first) * width);
-      }
-    }
-    if (!in_place) narrow_into(out, (end - first) * width, to, first * width);
-  }
-  if (streaming) end_streaming();
+  run_usual(batch, gradients, rows, to);
 }
 
 template <typename Real>

@@ -10,13 +10,14 @@ namespace {
 // A short last tile repeats its first row, which is computed and dropped.
 template <typename Real>
 struct Tile : TileIds {
-  const Real* features[kTileRows];
+  const void* features[kTileRows];  // Reals, or bfloat16 that is read as it is.
+  bool is_bfloat16;
   Real weights[kTileRows];
 };
 
 // Fills logits[kSlots][classes][kTileRows], from slot `first_slot` on. Past the last slot, that
 // repeats. With kSampled, each row has weights of its own in the first two.
-template <int kSlots, bool kSampled, typename Real>
+template <int kSlots, bool kSampled, typename Real, typename T = Real>
 void slot_logits(const SufficiencyBatch& batch, const Tile<Real>& tile, int32_t first_slot,
                  Real* __restrict logits) {
   // With two or three slots, enough independent sums to hide the latency of the multiply-add.
@@ -47,17 +48,19 @@ void slot_logits(const SufficiencyBatch& batch, const Tile<Real>& tile, int32_t 
         const auto add = [&](int64_t h, auto read) __attribute__((always_inline)) {
 #pragma GCC unroll 4
           for (int r = 0; r < kRows; ++r) {
-            const Vector<Real> x = read(tile.features[first + r] + h);
+            const T* at = static_cast<const T*>(tile.features[first + r]) + h;
+            const Vector<Real> x = read(at);
             // The hardware's prefetcher loses track of four short rows read side by side.
-            if (kSampled || first_slot == 0)
-              __builtin_prefetch(tile.features[first + r] + h + ahead);
+            if (kSampled || first_slot == 0) __builtin_prefetch(at + ahead);
 #pragma GCC unroll 3
             for (int s = 0; s < kSlots; ++s) sums[s][r] += x * read(weights[s][r] + h);
           }
         };
         int64_t h = 0;
-        for (; h + kSize <= width; h += kSize) add(h, [](const Real* from) { return load(from); });
-        if (h < width) add(h, [&](const Real* from) { return load_first(from, width - h); });
+        for (; h + kSize <= width; h += kSize) add(h, [](const auto* from) { return load(from); });
+        if constexpr (__is_same(T, Real)) {
+          if (h < width) add(h, [&](const Real* from) { return load_first(from, width - h); });
+        }
 #pragma GCC unroll 3
         for (int s = 0; s < kSlots; ++s) folded[s][part] = fold<Real, 1, kRows>(sums[s]);
       }
@@ -141,8 +144,13 @@ void forward_tile(const SufficiencyBatch& batch, const Losses& out, Real* residu
   Real penalties[kTileRows] = {}, head_losses[kTileRows] = {}, task_losses[kTileRows] = {};
   for (int32_t begin = 0; begin < slots; begin += kStepSlots) {
     const int32_t end = lesser(begin + kStepSlots, slots);
-    (end - begin == 3 ? slot_logits<3, !kExact, Real>
-                      : slot_logits<2, !kExact, Real>)(batch, tile, begin, logits);
+    auto run = end - begin == 3 ? slot_logits<3, !kExact, Real> : slot_logits<2, !kExact, Real>;
+    if constexpr (!kExact && __is_same(Real, float)) {
+      if (tile.is_bfloat16)
+        run = slots == 3 ? slot_logits<3, true, Real, BFloat16>
+                         : slot_logits<2, true, Real, BFloat16>;
+    }
+    run(batch, tile, begin, logits);
     const int64_t slot_size = classes * kTileRows;
     if (end > group_slots) {
       Real* to = static_cast<Real*>(out.logits) + tile.first * classes;
@@ -205,14 +213,18 @@ bool forward_rows(SufficiencyBatch batch, const Losses& out, void* residuals, Ro
   const auto run_tile = batch.exact() ? forward_tile<true, Real> : forward_tile<false, Real>;
   LaneSums lanes{};
   Tile<Real> tile;
+  tile.is_bfloat16 = !batch.exact() && is_whole_bfloat16(batch.features, batch.width);
+  const int64_t row_bytes = batch.width * (tile.is_bfloat16 ? sizeof(BFloat16) : sizeof(Real));
   for (Real& weight : tile.weights) weight = 1;
   for (int64_t first = rows.begin; first < rows.end; first += kTileRows) {
     tile.read(batch, first, rows.end);
     if (tile.any_bad) return false;
-    const Real* features =
-        as_reals(batch.features, first * batch.width, tile.count * batch.width, widened);
-    for (int r = 0; r < kTileRows; ++r)
-      tile.features[r] = features + (r < tile.count ? r : 0) * batch.width;
+    const void* features = static_cast<const char*>(batch.features.data) + first * row_bytes;
+    if (!tile.is_bfloat16)
+      features = as_reals(batch.features, first * batch.width, tile.count * batch.width, widened);
+    for (int r = 0; r < kTileRows; ++r) {
+      tile.features[r] = static_cast<const char*>(features) + (r < tile.count ? r : 0) * row_bytes;
+    }
     for (int r = 0; batch.row_weights && r < tile.count; ++r)
       tile.weights[r] = row_weight<Real>(batch, first + r);
     run_tile(batch, out, static_cast<Real*>(residuals), tile, logits, lanes);

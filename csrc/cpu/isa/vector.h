@@ -42,6 +42,31 @@ FAIRSEL_INLINE void store(Vector<Real> vector, Real* to) {
   memcpy(to, &vector, sizeof(vector));
 }
 
+// Bfloat16, the type of autocast on a CPU, is widened and narrowed in registers.
+using FloatBits = Vector<uint32_t>;
+using HalfBits = Vector<uint16_t, kVectorBytes / 2>;
+
+FAIRSEL_INLINE Vector<float> load(const BFloat16* from) {
+  HalfBits bits;
+  memcpy(&bits, from, sizeof(bits));
+#if defined(__AVX512F__)  // GCC would widen each half apart.
+  const auto wide = FloatBits(_mm512_maskz_cvtepu16_epi32(0xffff, __m256i(bits)));
+#elif defined(__AVX2__)
+  const auto wide = FloatBits(_mm256_cvtepu16_epi32(__m128i(bits)));
+#else
+  const auto wide = __builtin_convertvector(bits, FloatBits);
+#endif
+  return Vector<float>(wide << 16);
+}
+
+// As narrow().
+FAIRSEL_INLINE void store(Vector<float> vector, BFloat16* to) {
+  const auto bits = FloatBits(vector), is_nan = FloatBits(vector != vector);
+  const FloatBits rounded = (bits + 0x7fffu + (bits >> 16 & 1)) >> 16;
+  const auto half = __builtin_convertvector(is_nan ? FloatBits{} + 0x7fc0u : rounded, HalfBits);
+  memcpy(to, &half, sizeof(half));
+}
+
 // The first `count` lanes alone touch memory, and the others load as 0.
 #if defined(__AVX512F__)
 template <typename Real>
@@ -133,6 +158,11 @@ FAIRSEL_INLINE Vector<Real> fold(const Vector<Real>* vectors) {
 template <typename Real>
 FAIRSEL_INLINE bool holds(Array array) {
   return sizeof(Real) == 8 || array.dtype == Dtype::kFloat32;
+}
+
+// Whether load() and store() take its rows of this width as they are.
+FAIRSEL_INLINE bool is_whole_bfloat16(Array array, int64_t width) {
+  return array.dtype == Dtype::kBFloat16 && width % kLanes<float> == 0;
 }
 
 // The values as Reals: in place if they are already, or else converted into `buffer`.
