@@ -132,8 +132,9 @@ def _side(values: NDArray[Any]) -> NDArray[Any]:
 def _association(first: NDArray[Any], second: NDArray[Any]) -> float:
     """Their correlation, in standard errors."""
     first, second = first - first.mean(), second - second.mean()
-    spread = math.sqrt((first @ first) * (second @ second) / len(first))
-    return float(first @ second) / spread if spread else 0.0
+    # No dot products, whose BLAS threads would then spin beside the kernels' own.
+    spread = math.sqrt((first**2).sum() * (second**2).mean())
+    return float((first * second).sum()) / spread if spread else 0.0
 
 
 def _lift(predicted: NDArray[Any], truth: NDArray[Any]) -> float:
