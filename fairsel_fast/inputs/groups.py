@@ -84,6 +84,8 @@ def read_groups(
     """`cells_each` is the size of the op's output for each id, which unused ids would waste."""
     if isinstance(column, NamedGroups):
         return _from_named(column, rows, device, unknown)
+    if has_names(column) and len(getattr(column, "columns", column)) > 1:  # type: ignore[arg-type]
+        raise ValueError("groups must be one column here; intersect(groups) makes one of several")
     factors = factorize(column) if rows else None
     array = as_vector("groups", column if factors is None else factors[1], rows)
     if isinstance(unknown, np.generic | Tensor):

@@ -158,12 +158,14 @@ def read_inputs(
     device = common_device(*columns) if device is None else checked_device(device)
     ranking = given.ranking(device)
     rows = len(ranking.values)
-    label_ids, losses = given.outcomes(labels, rows, device, label_cut)
     groups = no_groups(rows) if groups is None else groups
-    will_rank |= may_overlap(groups) or any(x is not None for x in (weights, clusters, losses))
+    will_rank |= (
+        may_overlap(groups) or given.kind.has_losses or weights is not None or clusters is not None
+    )
     if will_rank:
         check_between("the number of rows", rows, 0, MAX_RANKED_ROWS)
     coded = read_any_groups(groups, rows, device, unknown_group, points or rows)
+    label_ids, losses = given.outcomes(labels, rows, device, label_cut)
     positive = 1 if positive_class is None else positive_class
     if positive != 1 and not given.kind.has_classes:
         raise ArgumentError("positive_class", "does not apply to a task with no classes")

@@ -38,14 +38,13 @@ def plot_against_coverage(
     )
     named, others = order[:MOST_NAMED], order[MOST_NAMED:MOST_DRAWN]
 
-    entries = {}
+    entries, bands = {}, []
     for count, at in enumerate(named):
         name = shortened(curves.groups[at], 40)
         [line] = ax.plot(x, lines[at], label=name, zorder=3)
         entries[line] = name
         if count < MOST_BANDS and (band := curves.bands.get(f"group_{figure}")):
-            low, high = (end[at].cpu() for end in band)
-            ax.fill_between(x, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
+            bands.append(([end[at].cpu() for end in band], line.get_color()))
     if others:
         faint = ax.plot(x, lines[others].T, color="#b0b0b0", linewidth=0.5)
         entries[faint[0]] = counted(len(others), "other group")
@@ -53,6 +52,9 @@ def plot_against_coverage(
         x, getattr(curves, figure).cpu(), "k--", linewidth=1.2, label="All rows", zorder=4
     )
     entries[line] = "All rows"
+    ax.set_ylim(ax.get_ylim())  # The band of a few rows would flatten every line.
+    for (low, high), colour in bands:
+        ax.fill_between(x, low, high, color=colour, alpha=0.15, linewidth=0)
     ax.set(xlim=(0, 1), xlabel="Coverage", ylabel=_TITLES.get(figure, figure.capitalize()))
     # Set afterwards, since Matplotlib drops "_other" and typesets "$5 to $10" as a formula.
     legend = ax.legend(list(entries), ["-"] * len(entries), frameon=False)

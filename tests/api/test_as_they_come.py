@@ -123,6 +123,8 @@ def test_columns_of_words_are_told_to_be_intersected(form):
     table = form({"g": G, "h": G[::-1]})
     with pytest.raises(fs.RowError, match=r"intersect\("):
         fs.coverage_areas(Y, table, probs=P)
+    with pytest.raises(ValueError, match=r"intersect\("):
+        fs.score_gaps(Y, table, probs=P)
     assert fs.intersect(table).names == ["a × a", "a × b", "b × a", "b × b"]
 
 

@@ -197,6 +197,26 @@ def test_stacked_models_are_told_apart_before_they_are_joined_or_written():
     assert pd.read_csv("out.csv").model.tolist() == ["b"] * ROWS
 
 
+def test_new_rows_that_lack_the_column_of_where_are_all_kept_with_a_word():
+    write()
+    write(CLEAN[["p"]], "new.csv")
+    result = fairsel(f"{BUDGET} --where h=u --apply new.csv --out out.csv")
+    assert "--where does not apply" in result.stderr and len(pd.read_csv("out.csv")) == ROWS
+
+
+def test_a_missing_list_of_scores_can_be_left_out():
+    lists = [None, *([1 - p, p] for p in P[1:].tolist())]
+    polars.DataFrame({"y": CLEAN.y.tolist(), "g": CLEAN.g.tolist(), "p": lists}).write_parquet(
+        "in.parquet"
+    )
+    assert parsed(f"{AUDIT.replace('.csv', '.parquet')} --drop-missing")["rows"] == ROWS - 1
+
+
+def test_a_label_with_a_cut_may_not_have_thousands_points():
+    CLEAN.assign(y=np.resize(["950", "27.688"], ROWS)).to_csv("in.csv", sep=";", decimal=",")
+    assert_refused(audit("--label-cut 1000"), "no thousands separator")
+
+
 def test_rows_that_are_left_out_of_one_model_are_left_out_of_the_other():
     write(y=with_gaps("y", [5]))
     write(name="other.csv", y=with_gaps("y", [5]))

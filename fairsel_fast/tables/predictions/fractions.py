@@ -38,6 +38,8 @@ def cut_columns(table: Table, columns: Sequence[str], cut: float | None) -> list
     if cut is not None and not math.isfinite(cut):
         raise ValueError(f"a cut-off must be a finite number, not {cut}")
     cells = [table.cell(column) for column in columns]
+    if math.isinf(_bounds(cut)[1]):
+        table.check_thousands_points(columns)
     types = table.types()
     # In the query, so that a cell reaches NumPy as two bits instead of nine bytes.
     shifts = [index % _CELLS_IN_A_BYTE * 2 for index in range(len(cells))]
@@ -47,7 +49,8 @@ def cut_columns(table: Table, columns: Sequence[str], cut: float | None) -> list
     read = [Outcomes(found[at // _CELLS_IN_A_BYTE], shift) for at, shift in enumerate(shifts)]
     unread = [_any_bits(packed & (packed >> 1)) for packed in found]
     slow = [at for at, shift in enumerate(shifts) if unread[at // _CELLS_IN_A_BYTE] >> shift & 1]
-    numbers = table.numbers_of([columns[at] for at in slow], allow_missing=True)
+    expected = "0 or 1 (--group COL reads a column of names)" if cut is None else "a number"
+    numbers = table.numbers_of([columns[at] for at in slow], allow_missing=True, expected=expected)
     for at, values in zip(slow, numbers, strict=True):
         read[at] = Outcomes(_cell_by_cell(table, columns[at], values, cut), 0)
     return read

@@ -170,11 +170,14 @@ class Predictions:
         self.groups: NamedGroups | Members | None = shared[attribute]
 
     def _selection_notes(self, has_labels: bool) -> Iterator[str]:
+        second = self._sources.second
+        for column in () if has_labels else self._where:
+            if not (self._table.has(column) or (second is not None and second.has(column))):
+                yield f"{self.path} has no column {column!r}, so --where does not apply to it."
         if self._where and not has_labels and len(self) < self._table.file_rows:
             yield f"--where keeps {len(self):,} of {self._table.file_rows:,} rows of {self.path}."
         if self.labels is None or self._outcome != "labels" or self.label is None:
             return
-        second = self._sources.second
         lost_rows = len(self) < self._table.file_rows and self._sources[self.label] is second
         if second is not None and lost_rows and self.labels.all():
             yield f"No row that {second.path} holds has label 0; {ONLY_EVENTS}."
