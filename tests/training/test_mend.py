@@ -159,14 +159,16 @@ def test_words_identities_weights_and_clusters(hastily):
     assert ((found.test_rows // 2).bincount() != 1).all()
 
 
-def test_a_rerank_mends_a_feature_that_misleads_for_a_minority(hastily, monkeypatch):
-    monkeypatch.setattr(fitting, "CORRECTIONS", {"shift": (1.0, 1.0, 1), "rerank": (0.0, 1.0, 1)})
+def test_a_rerank_mends_a_misleading_feature_and_is_scaled_to_the_cost(hastily, monkeypatch):
+    monkeypatch.setattr(fitting, "CORRECTIONS", {"rerank": (0.0, 2.0, 1)})
     rows = spurious.load().validation
     x0, x1 = rows.inputs[:, :2].T.numpy()
     table = {"y": rows.labels, "g": rows.groups, "z": 1.6 * x0 + 1.3 * x1, "x0": x0, "x1": x1}
-    found = mend(table, **NAMES, max_cost=0.1).test
-    assert found.chosen == "rerank λ=1"
-    assert found["rerank λ=1"].precision_gap_area < found["own model"].precision_gap_area / 2
+    found = mend(table, **NAMES, max_cost=0.015)
+    own, scaled, whole = found.validation.points
+    assert found.test.chosen == scaled.name and scaled.name.startswith("rerank λ=2 ×0.")
+    assert 0.01 < scaled.cost <= 0.015 < whole.cost
+    assert whole.precision_gap_area < scaled.precision_gap_area < 0.7 * own.precision_gap_area
 
 
 def test_a_group_that_is_hardly_flagged_is_named_and_a_remedy_can_be_kept(hastily, tmp_path):

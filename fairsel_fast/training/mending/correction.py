@@ -41,6 +41,11 @@ class Correction(nn.Module):
         parts = (slice(start, start + PREDICTION_BATCH) for start in starts)
         return torch.cat([self(logits[part], rows.take(part)) for part in parts]).double()
 
+    def scaled(self, factor: float) -> "Correction":
+        state = self.state_dict()
+        state |= {name: factor * state[name] for name in ("output", "offset")}
+        return self.from_state(state, len(self.weight) - 1, len(self.lookup))
+
     @classmethod
     def from_state(cls, state: dict[str, Tensor], numbers: int, codes: int) -> "Correction":
         with torch.device("meta"):

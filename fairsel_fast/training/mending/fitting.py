@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -44,7 +45,7 @@ OWN, PLATT = "own model", "platt by group"
 # Each family's smoothing, first λ and most tries. A shift moves the rows that look like a group's,
 # and hardly reads their labels. A rerank does read them, as it must where a feature misleads.
 CORRECTIONS = {"shift": (1.0, 1.0, 5), "rerank": (0.0, 0.5, 3)}
-CLOSE_ENOUGH = 1.25
+AIM, LEAST_FACTOR = 0.95, 0.3  # A correction is scaled down to this share of the allowed cost.
 FEW_CLUSTERS = 50
 REPORT, PICTURE = "report.json", "frontier.png"
 FORMAT = 1
@@ -96,11 +97,11 @@ class Mending:
         }
 
     def named(self, name: str | None) -> Remedy:
-        """The chosen remedy, for None. "shift 2" will do for "shift λ=2"."""
+        """The chosen remedy, for None. "shift 4 x0.8" will do for "shift λ=4 ×0.8"."""
         if name is None:
             return self.remedy
         for known, remedy in self.remedies.items():
-            if name.casefold() in (known, known.replace("λ=", "")):
+            if name.casefold() in (known, known.replace("λ=", "").replace("×", "x")):
                 return remedy
         raise ValueError(f"there is no remedy {name!r}; choose from {listed(list(self.remedies))}")
 
@@ -210,11 +211,8 @@ def mend_rows(
     encoded = features.apply(columns, prose, len(rows))
     trial = _Trial(own, logits, features, encoded, truth, parts, goal, on_progress)
 
-    points = []
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
-        for family, (_, lam, tries) in CORRECTIONS.items():
-            point_at = partial(trial.correction, family, seed)
-            points += walk(point_at, lam, goal.max_cost, tries, CLOSE_ENOUGH)
+        points = [point for family in CORRECTIONS for point in trial.corrections(family, seed)]
     points += [trial.calibration(rows.grouping)] if use_group else []
     validation = trial.validation.frontier(points).with_choice()
     test = trial.tested([point.name for point in points]).with_choice(validation)
@@ -262,19 +260,40 @@ class _Trial:
         self.validation = self._yardstick(self.parts != TEST)
         self._on_test: dict[str, Candidate] = {}
 
-    def correction(self, family: str, seed: int, lam: float) -> Point:
-        """The one to keep is the mean of the folds', which is steadier than any one of them."""
+    def corrections(self, family: str, seed: int) -> list[Point]:
+        """λ doubles until it costs too much. That correction is then scaled down until it fits."""
+        smoothing, first, tries = CORRECTIONS[family]
         truth, calibrated = self.truth, self.logits * self.own.score.to_calibrated
         known = truth.labels, truth.groups, len(truth.names), truth.weights
         lessons = Lessons(calibrated, self.encoded, *known, self.features.sizes[1])
-        name, fitted = f"{family} λ={lam:g}", []
-        torch.default_generator.manual_seed(seed)
-        for fold in range(FOLDS):
-            fitted.append(lessons.teach(self._others(fold), lam, CORRECTIONS[family][0]))
-            self.progress(f"Fitting {name}", fold + 1, FOLDS)
-        remedy = partial(replace, self.own, name=name, features=self.features)
-        remedies = [remedy(correction=each) for each in (*fitted, Correction.mean(fitted))]
-        return self._measured(remedies, Candidate(name, [], family, lam))
+        fitted: dict[float | None, list[Correction]] = {}
+
+        def point_at(lam: float) -> Point:
+            torch.default_generator.manual_seed(seed)
+            fitted[lam] = []
+            for fold in range(FOLDS):
+                fitted[lam].append(lessons.teach(self._others(fold), lam, smoothing))
+                self.progress(f"Fitting {family} λ={lam:g}", fold + 1, FOLDS)
+            return self._corrected(fitted[lam], Candidate(f"{family} λ={lam:g}", [], family, lam))
+
+        most = self.goal.max_cost
+        points = walk(point_at, first, most, tries, ratio=2.1)
+        dear = point = next((each for each in points if each.cost > most), None)
+        factor = 1.0
+        while dear is not None and point is not None and point.cost > most:
+            # The cost grows about as the square of the correction.
+            factor = math.floor(100 * factor * math.sqrt(AIM * most / point.cost)) / 100
+            if factor < LEAST_FACTOR:
+                return points
+            scaled = [each.scaled(factor) for each in fitted[dear.lam]]
+            point = self._corrected(scaled, Candidate(f"{dear.name} ×{factor:g}", [], family))
+        return sorted([*points, point], key=lambda each: each.cost) if point else points
+
+    def _corrected(self, by_fold: list[Correction], candidate: Candidate) -> Point:
+        """The one to keep is the mean of the folds', which is steadier than any one of them."""
+        remedy = partial(replace, self.own, name=candidate.name, features=self.features)
+        remedies = [remedy(correction=each) for each in (*by_fold, Correction.mean(by_fold))]
+        return self._measured(remedies, candidate)
 
     def calibration(self, grouping: dict[str, Any]) -> Point:
         from fairsel_fast.decisions.calibrator import GroupCalibrator
