@@ -38,14 +38,23 @@ def draw_pilot(sample: Sample, size: int | None = None) -> Draw:
         return Draw(_rows_at(sample, np.sort(random.choice(len(sample), size, replace=False))))
 
     clusters = sample.clusters.cpu().numpy()
-    sizes = np.bincount(clusters)
-    order = np.lexsort([sizes[clusters], *_keys(sample, slice(None))])
+    order = _clustered_order(sample, clusters)
     by_first_row = np.unique(clusters[order], return_index=True)[1].argsort()
-    chosen = np.zeros(len(sizes), bool)
-    size = pilot_size(len(sizes)) if size is None else size
+    chosen = np.zeros(len(by_first_row), bool)
+    size = pilot_size(len(chosen)) if size is None else size
     chosen[random.choice(by_first_row, size, replace=False)] = True
     in_pilot = chosen[clusters[order]]
     return Draw(order[in_pilot], random.permutation(order[~in_pilot]))
+
+
+def _clustered_order(sample: Sample, clusters: Indices) -> Indices:
+    """Equal rows are ordered by what else their clusters hold, since ids may follow the rows."""
+    keys = _keys(sample, slice(None))
+    order = np.lexsort(keys)
+    is_new = np.any([key[order[1:]] != key[order[:-1]] for key in keys], 0)
+    ranks, own = np.append(0, is_new.cumsum()), clusters[order]
+    contents = np.bincount(own, np.random.default_rng(0).random(ranks[-1] + 1)[ranks])
+    return order[np.lexsort([own, contents[own], ranks])]
 
 
 def _rows_at(sample: Sample, ranks: Indices) -> Indices:

@@ -186,6 +186,21 @@ def test_copies_of_rows_add_no_evidence_and_unique_ids_change_nothing():
     )
 
 
+def test_tied_scores_in_clusters_give_one_rule_in_any_order():
+    rng = np.random.default_rng(0)
+    table = rows(4000) | {"clusters": rng.integers(0, 1500, 4000).astype(str)}
+    table["probs"] = table["probs"].round(1)
+    first, *others = (
+        fs.certify_threshold(**{key: x[order] for key, x in table.items()}, max_risk=0.12)
+        for order in (rng.permutation(4000) for _ in range(3))
+    )
+    assert first.certificate.certified
+    for other in others:
+        assert other == first
+        found, expected = ([x.p_value for x in y.certificate.tests] for y in (other, first))
+        assert found == pytest.approx(expected, rel=1e-9)
+
+
 def test_one_large_and_faultless_cluster_hides_nobody():
     labels = np.append(np.ones(20_000, bool), np.arange(1000) % 5 > 0)
     clusters = np.append(np.zeros(20_000), np.arange(1, 1001))
