@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 from fairsel_fast.cli.columns import Columns
-from fairsel_fast.cli.errors import errors_in_flags
+from fairsel_fast.cli.errors import errors_in_flags, flag_of
 from fairsel_fast.cli.output import warn
 from fairsel_fast.common.atomic import new_file
 from fairsel_fast.common.wording import exact, listed
@@ -95,9 +95,9 @@ class Saved:
         for name in _GROUPING[2:]:
             if getattr(given, name) in (None, False, [], ()):
                 continue
-            if same and name in ("identity_cut", "bins") and getattr(given, name) != saved[name]:
-                flag = f"--{name.replace('_', '-')}"
-                raise ValueError(f"the {self.noun} was made with another {flag}; leave it out")
+            if same and name != "unknown_group" and getattr(given, name) != saved[name]:
+                how = "with another" if saved[name] else "without"
+                raise ValueError(f"the {self.noun} was made {how} {flag_of(name)}; leave it out")
             saved[name] = getattr(given, name)
         saved["by_label"] &= given.has_labels
         return replace(given, **saved)
@@ -162,6 +162,14 @@ class Saved:
                 )
         if words or given.label_cut is not None:
             return {}
+        is_renamed = (given.label or origin.label).casefold() != origin.label.casefold()
+        if is_renamed and (origin.classes or origin.label_cut is not None):
+            how = f"the classes {listed(origin.classes)}" if origin.classes else ""
+            warn(
+                f"{given.label!r} is read as the {self.noun}'s {origin.label!r} was, with "
+                f"{how or f'--label-cut {origin.label_cut:g}'}. If it holds 0 and 1, "
+                "add --positive 1."
+            )
         if origin.classes[:1] == tuple(f"not {word}" for word in origin.classes[1:]) != ():
             return {"positive": origin.classes[1]}  # The other word never occurred.
         return {"classes": list(origin.classes) or None, "label_cut": origin.label_cut}

@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 # What the command can do, by the option that asks for it, with the options that go with that.
 _CHOOSING = "review_budget", "separate", "positive_class", "save"
 WAYS = {
-    "check": ("rule", "limit", "review_budget", "delta"),
-    "rule": (),
+    "check": ("rule", "limit", "review_budget", "delta", "positive_class"),
+    "rule": ("positive_class",),
     "limit": (*_CHOOSING, "delta", "min_group_size", "plot"),
     "review_budget": (*_CHOOSING, "flag_share"),
 }
@@ -140,6 +140,7 @@ def threshold(
             report = reports.rule_report(chosen)
         else:
             saved = SavedRule.load(rule)
+            saved.rule.check_positive_class(positive_class)
             columns = saved.columns(columns)
             # What the saved file says of other rows would be taken for a finding about these.
             chosen = replace(

@@ -64,12 +64,22 @@ def check_column_order(saved: ScoreColumns | None, given: ScoreColumns | None, n
     """Columns may have been renamed, but one that keeps its name must keep its class."""
     for keyword, names in (given or {}).items():
         before = list((saved or {}).get(keyword, ()))
-        moved = (name in before and before.index(name) != at for at, name in enumerate(names))
-        if len(before) == len(names) and any(moved):
+        then, now = _class_of(before), _class_of(names)
+        for name in (name for name in now if then.get(name, now[name]) != now[name]):
+            if len(before) == len(names):
+                raise ValueError(
+                    f"the {noun} was made for the classes' columns in the order {listed(before)}, "
+                    f"not {listed(list(names))}"
+                )
             raise ValueError(
-                f"the {noun} was made for the classes' columns in the order {listed(before)}, "
-                f"not {listed(list(names))}"
+                f"the {noun} was made with {name!r} as the score of class {then[name]}, "
+                f"not of class {now[name]}"
             )
+
+
+def _class_of(names: Sequence[str]) -> dict[str, int]:
+    """A lone column is the score of class 1."""
+    return {name: at for at, name in enumerate(names, len(names) == 1)}
 
 
 def columns_from_dict(saved: Any) -> dict[str, list[str]] | None:

@@ -211,7 +211,7 @@ class ThresholdRule:
 
     def deployed(self, **arguments: Any) -> Deployed:
         scores = {name: arguments.pop(name) for name in arguments.keys() & _SCORE_KEYWORDS}
-        rows = self.read(**scores)
+        rows = self.read(positive_class=arguments.pop("positive_class", None), **scores)
         return Deployed(rows, self.accept_on(rows), **arguments)
 
     def decide_on(self, rows: Scored) -> Tensor:
@@ -229,10 +229,10 @@ class ThresholdRule:
         return (flagged & reach(self.flag, True)) | (~flagged & reach(self.clear, False))
 
     def read(
-        self,
-        **scores: Unpack[ScoreArguments],
+        self, *, positive_class: int | None = None, **scores: Unpack[ScoreArguments]
     ) -> Scored:
         """New rows, checked against the rule's scale."""
+        self.check_positive_class(positive_class)
         named: dict[str, Any] = dict(scores)
         own = self.scale.kind
         kind, column = given_kind(**{name: named.get(name) for name in KINDS})
@@ -256,6 +256,10 @@ class ThresholdRule:
         if (moved := self.scale.moved_cut(self.clear, self.flag)) is None or moved == self.cut:
             return rows
         return replace(rows, predictions=(rows.values > moved).view(torch.uint8))
+
+    def check_positive_class(self, given: int | None) -> None:
+        if given not in (None, self.positive_class):
+            raise ValueError(f"the rule's positive class is {self.positive_class}, not {given}")
 
     def clauses(self) -> dict[str, str]:
         """When to clear and to flag. The numbers are exact, so they can be typed elsewhere."""

@@ -131,6 +131,34 @@ def test_reordered_class_columns_are_refused(command):
     said(command)
 
 
+def test_a_lone_column_must_be_that_of_class_1():
+    generated(0).assign(q=lambda x: 1 - x.p).to_csv("two.csv", index=False)
+    parsed(f"threshold two.csv --label y --prob q --prob p {POLICY} --save two.json")
+    parsed(f"threshold two.csv --label y --prob p {POLICY} --save one.json")
+    for rule, scores in (("two", "--prob q"), ("one", "--prob p --prob q")):
+        refused = said(f"threshold two.csv --rule {rule}.json {scores} --out new.csv", 2)
+        assert "as the score of class" in refused
+    said("threshold two.csv --rule two.json --prob p --out new.csv")
+
+
+@pytest.mark.parametrize("use", ["--check", "--out new.csv"])
+def test_a_rules_positive_class_may_be_repeated_but_not_changed(use):
+    parsed(f"{COMMAND} --max-risk 0.1 --positive-class 0 --save rule.json")
+    command = f"{COMMAND} --rule rule.json {use}"
+    assert "positive class is 0, not 1" in said(f"{command} --positive-class 1", 2)
+    said(f"{command} --positive-class 0")
+
+
+def test_a_check_says_how_it_reads_other_labels_and_refuses_other_groups():
+    generated(0).assign(stars=lambda x: 1 + 4 * x.y).to_csv("stars.csv", index=False)
+    parsed("threshold stars.csv --label stars --label-cut 3 --prob p --max-risk 0.1 --save r.json")
+    check = "threshold stars.csv --rule r.json --check"
+    assert said(f"{check} --label stars").startswith("Every limit holds")
+    assert "'stars' was, with --label-cut 3" in said(f"{check} --label y", 1)
+    assert said(f"{check} --label y --positive 1").startswith("Every limit holds")
+    assert "made without --by-label" in said(f"{check} --label stars --by-label", 2)
+
+
 def test_a_budget_needs_no_labels_or_groups_and_a_limit_no_groups():
     budget = said("threshold rows.csv --prob p --group g --review-budget 0.2 --out out.csv")
     assert "Group Flagged Cleared Deferred" in budget and "800 deferred" in budget

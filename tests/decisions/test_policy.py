@@ -278,6 +278,14 @@ def test_a_group_that_was_set_aside_is_shown_and_breaks_nothing():
     assert check and (check.limits[2].status, check.limits[2].set_aside) == ("broken", True)
 
 
+def test_a_rule_takes_its_own_positive_class_and_no_other(rule):
+    later = rows(500, seed=1)
+    assert rule.accept(probs=later["probs"], positive_class=1).any()
+    for method in (rule.count, rule.check, rule.harms):
+        with pytest.raises(ValueError, match="positive class is 1, not 0"):
+            method(**later, positive_class=0)
+
+
 def test_a_frame_of_classes_must_keep_its_order():
     frame = pd.DataFrame(torch.randn(300, 3).numpy(), columns=["cat", "dog", "eel"])
     rule = fs.budget_threshold(logits=frame, review_budget=0.1)
