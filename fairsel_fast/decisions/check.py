@@ -78,32 +78,43 @@ class RuleCheck:
 
     def explain(self) -> list[str]:
         """The verdict, and then what it leaves open."""
-        lines, rows = [], counted(self.rows, "row")
-        judged = [each for each in self.limits if not each.set_aside]
-        held = sum(each.status == "held" for each in judged)
-        if self.broken:
-            lines.append(f"The rule no longer holds on these {rows}: {_by_limit(self.broken)}.")
-        elif judged and held == len(judged):
-            what = "Every limit holds" if self.has_labels else "The limits on deferral hold"
-            lines.append(f"{what} on these {rows}.")
-        elif judged:
-            lines.append(
-                f"No limit is broken beyond chance on these {rows}, but "
-                f"{len(judged) - held:,} of {len(judged):,} checks have too few rows to tell."
-            )
-        if moved := list(dict.fromkeys(each.group for each in self.moved)):
-            named = [group for group in moved if group != ALL_ROWS]
-            where = f"for {listed(named, 5)}" if named else "overall"
-            lines.append(f"The share flagged or deferred has moved {where}.")
-        elif any(each.p_value is not None for each in self.shifts):
-            lines.append("No share flagged or deferred has moved beyond chance.")
-        else:
-            lines.append("There are no earlier counts of rows to test these shares against.")
+        lines = [*self._verdict(), self._movement()]
+        if self.moved and not (self.has_labels or self.broken):
+            lines.reverse()  # That a budget holds would hide the only sign of trouble.
+        present = {each.group for each in self.shifts}
+        if absent := [each.group for each in self.limits if each.group not in present]:
+            absent = list(dict.fromkeys(absent))
+            lines.append(f"No row is of these certified groups: {listed(absent, 5)}.")
         if not self.has_labels:
             lines.append("Without labels, nothing shows whether its mistakes are within a limit.")
         if self.clusters is not None and self.limits:
-            lines.append(f"The rates are by person: each of the {self.clusters:,} counts equally.")
+            clusters = counted(self.clusters, "cluster")
+            lines.append(f"The rates are by person: each of the {clusters} counts equally.")
         return lines
+
+    def _verdict(self) -> Iterator[str]:
+        rows = counted(self.rows, "row")
+        judged = [each for each in self.limits if not each.set_aside]
+        held = sum(each.status == "held" for each in judged)
+        if self.broken:
+            yield f"The rule no longer holds on these {rows}: {_by_limit(self.broken)}."
+        elif judged and held == len(judged):
+            what = "Every limit holds" if self.has_labels else "The limits on deferral hold"
+            yield f"{what} on these {rows}."
+        elif judged:
+            yield (
+                f"No limit is broken beyond chance on these {rows}, but "
+                f"{len(judged) - held:,} of {len(judged):,} checks have too few rows to tell."
+            )
+
+    def _movement(self) -> str:
+        if moved := list(dict.fromkeys(each.group for each in self.moved)):
+            named = [group for group in moved if group != ALL_ROWS]
+            where = f"for {listed(named, 5)}" if named else "overall"
+            return f"The share flagged or deferred has moved {where}."
+        if any(each.p_value is not None for each in self.shifts):
+            return "No share flagged or deferred has moved beyond chance."
+        return "There are no earlier counts of rows to test these shares against."
 
     def to_dict(self) -> dict[str, Any]:
         parts = {"limits": self.limits, "shifts": self.shifts}

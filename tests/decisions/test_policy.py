@@ -235,6 +235,8 @@ def test_a_certified_group_that_is_absent_is_not_said_to_hold(rule):
     check = rule.check(**later)
     assert [x.status for x in check.limits if x.group == "b"] == ["too few rows"] * 2
     assert check and "2 of 5 checks have too few rows" in repr(check)
+    assert "No row is of these certified groups: 'b'." in check.explain()
+    assert "groups: 'a', 'b'." in repr(rule.check(later["labels"], probs=later["probs"]))
 
 
 def test_a_checks_p_values_are_exact_and_corrected():
@@ -256,6 +258,7 @@ def test_without_labels_a_check_reports_the_shares_that_moved_and_the_budget(rul
     check = rule.check(None, later["groups"], probs=probs)
     assert check and [each.risk for each in check.limits] == ["review_budget"]
     assert "b" in (moved := {each.group for each in check.moved}) and "a" not in moved
+    assert check.explain()[0] == "The share flagged or deferred has moved for 'b'."
     shift = next(x for x in check.shifts if (x.group, x.decision) == ("b", "flagged"))
     before, now = rule.decided.group_counts[1], (probs >= rule.flag)[later["groups"] == "b"]
     assert (shift.before, shift.now) == (before[0] / sum(before), now.mean())
