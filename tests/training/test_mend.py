@@ -228,6 +228,13 @@ def test_a_folder_is_never_overwritten_and_new_rows_need_every_column(folder):
     assert (result.exit_code, "no column 'job'" in result.stderr) == (2, True)
 
 
+def test_a_new_row_with_no_score_is_named():
+    folder = Path(__file__).with_name("remedy_v1")
+    rows = pd.read_csv(folder / "predicted.csv").assign(z=[1.0, None] * 4)
+    with pytest.raises(ValueError, match=r"^the data frame, row 2: .*expected a number$"):
+        load(folder).predict(rows)
+
+
 def test_a_damaged_folder_is_refused(folder, tmp_path):
     copy = Path(shutil.copytree(folder / "out", tmp_path / "copy"))
     weights = copy / "weights.safetensors"

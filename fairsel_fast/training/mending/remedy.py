@@ -17,6 +17,7 @@ from fairsel_fast.decisions.storage import load_json, save_json
 from fairsel_fast.inputs.columns import CPU
 from fairsel_fast.inputs.scores import kind_named, one_value_a_row
 from fairsel_fast.tables.predictions import Predictions
+from fairsel_fast.tables.selection import DROP_MISSING
 from fairsel_fast.tables.table import Table
 from fairsel_fast.training.checkpoint import read_tensors, write_tensors
 from fairsel_fast.training.mending.correction import Correction
@@ -107,7 +108,10 @@ class Remedy(Predictor):
         if how.encoder is not None or how.device not in (None, "cpu"):
             log.info("A remedy has no encoder, and runs on the CPU.")
         scores = {self.score.kind: self.score.columns}
-        rows, encoded = Predictions(path, scores=scores, **self.grouping or {}), None
+        try:
+            rows, encoded = Predictions(path, scores=scores, **self.grouping or {}), None
+        except ValueError as error:  # Every new row is predicted, so none can be dropped.
+            raise ValueError(str(error).replace(DROP_MISSING, "").rstrip(". ")) from error
         table, features, notes = rows.table, self.features, list(rows.notes)
         if features is not None:
             table.want(features.columns)
