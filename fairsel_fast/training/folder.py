@@ -7,7 +7,7 @@ import copy
 import csv
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, fields, replace
 from itertools import count
 from pathlib import Path
@@ -32,7 +32,7 @@ from fairsel_fast.training.model import Classifier
 from fairsel_fast.training.prediction import Predictor, Scoring, needed_columns, network_logits
 from fairsel_fast.training.recipes import recipe_of
 from fairsel_fast.training.search import settled
-from fairsel_fast.training.settings import Settings
+from fairsel_fast.training.settings import TABLE, Settings
 
 # Raised only when a file or key changes its meaning. Additions leave it alone.
 FORMAT = 1
@@ -142,6 +142,17 @@ def read_description(folder: Path) -> tuple[Settings, dict[str, Any]]:
         return Settings(**values), saved["data"].having(_DATA_KEYS)
     except (AttributeError, TypeError) as error:
         raise ValueError(f"{path} is damaged: {error}") from error
+
+
+def earlier_preprocessing(folders: Iterable[Path], settings: Settings) -> dict[str, Any]:
+    """By fingerprint, that of the runs in `folders` that read a table with the same options."""
+    found = {}
+    for folder in folders if settings.dataset == TABLE else ():
+        with suppress(ValueError):  # Not a run.
+            saved, data = read_description(folder)
+            if saved.data_options == settings.data_options:
+                found[data["fingerprint"]] = data["preprocessing"]
+    return found
 
 
 class _Saved(dict[str, Any]):

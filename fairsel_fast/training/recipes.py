@@ -3,7 +3,8 @@
 import inspect
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -138,8 +139,19 @@ def make_settings(dataset: str | Path, method: str = "sufficiency", **changes: A
     )
 
 
-def load_data(settings: Settings) -> Splits:
-    """The rows that `settings` name. Several runs may share them, through `train(data=...)`."""
+def load_data(settings: Settings, earlier: Mapping[str, Mapping[str, Any]] | None = None) -> Splits:
+    """The rows that `settings` name. Several runs may share them, through `train(data=...)`.
+
+    `earlier` has the preprocessing of saved runs, by fingerprint. A table that one was trained on
+    keeps its kinds of column, though this release might infer others, as it does for dates.
+    """
+    for fingerprint, saved in (earlier or {}).items():
+        texts = saved["text"]["columns"] if "text" in saved else []
+        kinds = {"categories": list(saved["categories"]), "texts": texts}
+        with suppress(ValueError):  # The file may have lost one of those columns.
+            data = load_data(replace(settings, data_options=settings.data_options | kinds))
+            if data.fingerprint() == fingerprint:
+                return data
     path = None if settings.data is None else Path(settings.data)
     data = recipe_of(settings).load(path, settings.validation, **settings.data_options)
     return data if settings.limit is None else data.limited(settings.limit)

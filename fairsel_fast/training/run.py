@@ -19,7 +19,7 @@ from fairsel_fast.training.checkpoint import Checkpoint
 from fairsel_fast.training.distributed import Processes, choose_device, is_main_process
 from fairsel_fast.training.engine import Engine
 from fairsel_fast.training.evaluation import HEADLINES, Evaluation, evaluate, reweighted
-from fairsel_fast.training.folder import CANDIDATES, RunFolder, claim_folder
+from fairsel_fast.training.folder import CANDIDATES, RunFolder, claim_folder, earlier_preprocessing
 from fairsel_fast.training.frontier import Frontier
 from fairsel_fast.training.loop import fit, predict, seed_stage
 from fairsel_fast.training.methods import METHODS
@@ -101,7 +101,9 @@ def train(
         folder = None
         if out is not None and is_main_process():
             folder = stack.enter_context(claim_folder(Path(out), settings, resume))
-        data = _ready(settings, data, Resources(device, settings.workers, on_progress))
+        begun = [folder.path] if folder and data is None else []
+        earlier = processes.broadcast(earlier_preprocessing(begun, settings))
+        data = _ready(settings, data, earlier, Resources(device, settings.workers, on_progress))
         if settings.chooses_lam:
             callbacks = {"on_epoch": on_epoch, "on_progress": on_progress}
             run = _chosen_run(settings, data, featurizer, folder, processes, callbacks)
@@ -156,10 +158,12 @@ def _chosen_run(
     return replace(run, search=frontier, train_seconds=seconds)
 
 
-def _ready(settings: Settings, data: Splits | None, resources: Resources) -> Splits:
+def _ready(
+    settings: Settings, data: Splits | None, earlier: dict[str, Any], resources: Resources
+) -> Splits:
     """The rows, with all done that could fail on them before training."""
     if data is None:
-        data = load_data(settings)
+        data = load_data(settings, earlier)
         for note in data.notes:
             log.info(note)
     elif settings.limit is not None:

@@ -8,7 +8,7 @@ import downloads
 import pytest
 import torch
 
-from fairsel_fast.training import make_settings, predict_file, read_run, train
+from fairsel_fast.training import compare, make_settings, predict_file, read_run, train
 
 
 @pytest.fixture
@@ -36,6 +36,34 @@ def test_a_run_resumes_to_the_result_that_it_had(released, folder, epochs):
     run = train(settings, out=released / folder, resume=True, on_epoch=trained.append)
     assert [epoch["epoch"] for epoch in trained] == epochs
     torch.testing.assert_close(run.test.logits, expected, atol=1e-5, rtol=0)
+
+
+def dated_settings(released):
+    """Of a run that took its 32 dates as categories, where a new one leaves them out."""
+    options = {"epochs": 2, "batch_size": 8, "device": "cpu", "validation": False}
+    return make_settings(released / "visits.csv", "erm", label="outcome", group="region", **options)
+
+
+def test_a_run_that_used_dates_resumes_with_them(released):
+    settings, trained = dated_settings(released), []
+    train(settings, out=released / "dated", resume=True, on_epoch=trained.append)
+    assert trained == [{"epoch": 2, "loss": pytest.approx(0.6622296, abs=1e-5)}]
+    assert not train(settings).data.preprocessing["categories"]
+
+    rows = released / "visits.csv"
+    rows.write_text(rows.read_text().replace("day,", "when,").replace("north", "east"))
+    with pytest.raises(ValueError, match="trained on other rows"):
+        train(settings, out=released / "dated", resume=True)
+
+
+def test_a_comparison_that_used_dates_is_resumed_and_reused(released):
+    settings = dated_settings(released)
+    for reused in (False, True):
+        [trial] = compare([settings], out=released, seeds=1).rows[0].trials
+        assert (trial.folder.name, trial.reused) == ("dated", reused)
+    settings.data_options["categories"] = ["income"]
+    [trial] = compare([settings], out=released, seeds=1).rows[0].trials
+    assert list(read_run(trial.folder).preprocessing["categories"]) == ["income"]
 
 
 def without_each_key(content):

@@ -14,7 +14,13 @@ from fairsel_fast.training.comparison.results import Comparison, Published, Row,
 from fairsel_fast.training.distributed import Processes, choose_device, is_main_process
 from fairsel_fast.training.engine import Engine
 from fairsel_fast.training.evaluation import Evaluation, evaluate, measured
-from fairsel_fast.training.folder import SavedRun, is_finished, read_description, read_run
+from fairsel_fast.training.folder import (
+    SavedRun,
+    earlier_preprocessing,
+    is_finished,
+    read_description,
+    read_run,
+)
 from fairsel_fast.training.frontier import COVERAGE, MAX_COST, Goal
 from fairsel_fast.training.loop import predict
 from fairsel_fast.training.methods import METHODS
@@ -70,7 +76,8 @@ def compare(
     _check(rows, results, seeds)
     first = _trained(rows[0])
     processes = Processes.join(choose_device(first.device))
-    data = load_data(first)
+    begun = sorted(Path(out).glob("*")) if is_main_process() else []
+    data = load_data(first, processes.broadcast(earlier_preprocessing(begun, first)))
     for note in data.notes:
         log.info(note)
     data.check()
