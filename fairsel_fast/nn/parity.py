@@ -7,6 +7,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from fairsel_fast.nn.regularizer import PASSED_BY_TRANSFORMERS
 from fairsel_fast.ops.checks import MAX_CLASSES, check_rows, whole_number
 from fairsel_fast.ops.parity import parity_step
 from fairsel_fast.ops.parity_fallback import BINS, MAX_GROUPS, ParityRows
@@ -60,10 +61,19 @@ class ParityPenalty(nn.Module):
         self.window, self.smoothing = float(window), float(smoothing)
         self.sync, self.process_group = sync, process_group
         self.register_buffer("counts", torch.zeros(num_groups + 1, BINS, 2, dtype=torch.int64))
+        self._built_on_meta = self.counts.is_meta
 
     def reset_parameters(self) -> None:
         """Forgets the running counts."""
         self.counts.zero_()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # from_pretrained leaves empty memory in counts that it did not load, as in the regularizer.
+        if name == PASSED_BY_TRANSFORMERS and self._built_on_meta and not self.counts.is_meta:
+            self._built_on_meta = False
+            if not getattr(self.counts, name, False):
+                self.reset_parameters()
+        super().__setattr__(name, value)
 
     def forward(self, logits: Tensor, labels: Tensor, groups: Tensor) -> Tensor:
         """A scalar. A bad id raises on the CPU, and on CUDA gives NaN, as a NaN logit does.
@@ -116,6 +126,7 @@ class ParityPenalty(nn.Module):
             raise ValueError(f"positive_class is {positive}, but there are {classes} classes")
         if logits.dim() == 1 and positive == 1:
             return logits, labels
+        labels = labels.long()  # A narrow type may not hold the number of classes.
         known = (labels >= 0) & (labels < classes)
         if labels.is_cpu and not torch.compiler.is_compiling():
             check_rows("labels", labels, known, f"an integer from 0 to {classes - 1}")

@@ -20,7 +20,7 @@ from fairsel_fast.ops.torch_internals import needs_dispatcher
 
 Reduction = Literal["mean", "sum", "none"]
 _NO_TASK = None, None, None
-_PASSED_BY_TRANSFORMERS = "_is_hf_initialized"
+PASSED_BY_TRANSFORMERS = "_is_hf_initialized"
 
 
 def sufficiency_loss(
@@ -137,7 +137,7 @@ class SufficiencyRegularizer(nn.Module):
     def __setattr__(self, name: str, value: Any) -> None:
         # from_pretrained gives empty memory to what a checkpoint lacks, and fills it only in layers
         # that it knows. It marks each tensor that it loaded, and then each module as it passes.
-        if name == _PASSED_BY_TRANSFORMERS and self._built_on_meta and not self.weight.is_meta:
+        if name == PASSED_BY_TRANSFORMERS and self._built_on_meta and not self.weight.is_meta:
             self._built_on_meta = False
             tensors = self.weight, self.bias, self.group_counts
             self._reset(*(each for each in tensors if not getattr(each, name, False)))

@@ -64,6 +64,35 @@ def test_the_counts_are_saved_survive_half_and_rest_in_evaluation():
     assert measured == penalty(*batch) != fs.ParityPenalty(2)(*batch)
 
 
+def test_from_pretrained_starts_missing_counts_and_keeps_saved_ones(tmp_path):
+    transformers = pytest.importorskip("transformers")
+
+    class Model(transformers.BertPreTrainedModel):
+        def __init__(self, config):
+            super().__init__(config)
+            self.bert, self.parity = transformers.BertModel(config), fs.ParityPenalty(2)
+            self.post_init()
+
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    config = transformers.BertConfig(vocab_size=9, intermediate_size=8, **sizes)
+    transformers.BertModel(config).save_pretrained(tmp_path / "base")
+    torch.use_deterministic_algorithms(True)  # Empty memory then holds huge integers.
+    try:
+        model, batch = Model.from_pretrained(tmp_path / "base").train(), rows()
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert model.parity(*batch) == fs.ParityPenalty(2)(*batch)
+    model.save_pretrained(tmp_path / "tuned")
+    assert torch.equal(Model.from_pretrained(tmp_path / "tuned").parity.counts, model.parity.counts)
+
+
+def test_labels_of_one_byte_may_name_256_classes():
+    _, labels, groups = rows()
+    logits = torch.randn(600, 256) + 4 * (torch.arange(256) == 1)
+    narrow, wide = (fs.ParityPenalty(2)(logits, x, groups) for x in (labels.byte(), labels))
+    assert narrow == wide > 0
+
+
 def test_old_batches_fade():
     penalty = fs.ParityPenalty(2, window=2000)
     assert penalty(*rows(5000)) > 0.15
