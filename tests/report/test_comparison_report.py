@@ -16,7 +16,7 @@ from rich.console import Console
 from fairsel_fast.report.comparison import comparison_report
 from fairsel_fast.report.comparison_files import PICTURES, save_comparison
 from fairsel_fast.report.figures import comparison_figures
-from fairsel_fast.report.figures.abstention import signed_confidence
+from fairsel_fast.report.figures.abstention import signed_confidence, tradeoff
 from fairsel_fast.training import UNKNOWN, Split, Splits
 from fairsel_fast.training.comparison.results import Comparison, Row, Trial
 from fairsel_fast.training.evaluation import evaluate
@@ -106,6 +106,20 @@ def test_the_lines_are_the_curves():
     np.testing.assert_allclose([a, b], [[1, 2 / 3], [math.nan, 1 / 2]])
     point = figures["tradeoff"].axes[0].lines[0].get_xydata()
     np.testing.assert_allclose(point.astype(float), [[13 / 18, 1 / 15]])
+
+
+def test_the_tradeoff_draws_the_gap_that_one_row_cannot_move():
+    groups, logits = torch.arange(2000) % 2, 2 * torch.randn(2000)
+    logits = torch.where(groups == 0, logits.clamp(max=1.5), logits)
+    labels = (torch.rand(2000) < logits.sigmoid()).long()
+    logits[0], labels[0] = 50, 0
+    comparison = made(logits, labels=labels.tolist(), groups=groups.tolist())
+    (panel,) = tradeoff(comparison).axes
+    drawn = float(panel.lines[0].get_ydata()[0])
+    assert drawn == comparison.frontiers["test"]["m"].precision_gap_area
+    assert drawn < comparison.rows[0].spread("precision_gap_area").mean - 0.1
+    assert panel.get_title().endswith("from 100 flags")
+    assert tradeoff(made(LOGITS)).axes[0].get_title().endswith("from 1 flag")
 
 
 def test_a_group_with_no_test_rows_shifts_no_other():

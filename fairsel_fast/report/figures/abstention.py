@@ -1,5 +1,6 @@
 """The figures of a comparison that show what abstention does, from each seed's predictions."""
 
+import math
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fairsel_fast.common.wording import counted
 from fairsel_fast.metrics import coverage_curves
 from fairsel_fast.ops.class_confidence import class_confidence
 from fairsel_fast.report.figures.drawing import (
@@ -31,7 +33,7 @@ from fairsel_fast.report.figures.drawing import (
     sweeps,
 )
 from fairsel_fast.tables.names import UNKNOWN
-from fairsel_fast.training.comparison.results import Comparison, Row
+from fairsel_fast.training.comparison.results import Comparison, Row, Spread
 
 POINTS = 200
 DASHES = ("-", "--", ":", "-.", (0, (6, 1.5, 1, 1.5, 1, 1.5)), (0, (9, 3)))
@@ -140,13 +142,28 @@ def margins(comparison: Comparison, curves: Sequence[RowCurves]) -> Figure:
 
 
 def tradeoff(comparison: Comparison) -> Figure:
+    """The areas by which a row is chosen, in each split that has the flags for them."""
+    steady = {
+        split: frontier
+        for split, frontier in comparison.frontiers.items()
+        if any(not math.isnan(point.precision_gap_area) for point in frontier.points)
+    }
+
+    def spread(row: Row, area: str, split: str) -> Spread:
+        if split not in steady:
+            return row.spread(area, split)
+        return Spread([None if math.isnan(x) else x for x in steady[split][row.name].by_seed[area]])
+
     figure, axes = one_against_another(
         comparison,
         "The two areas",
         ("accuracy_area", "Accuracy area (higher is better)"),
         ("precision_gap_area", "Precision gap area (lower is better)"),
+        spread,
     )
     for panel, split in zip(axes, comparison.splits, strict=True):
+        count = (steady.get(split) or comparison.goal).min_count
+        panel.set_title(f"{panel.get_title()}\nA precision counts from {counted(count, 'flag')}")
         if flagged := [row.name for row in comparison.rows if row.undefined_groups(split)]:
             _remark(panel, "A group's precision is never defined in some seeds of", flagged)
     legend(figure, list(row_styles(comparison).items()))

@@ -1,7 +1,7 @@
 """What the figures share. No pyplot, so drawing needs no display and keeps no global state."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from fairsel_fast.common.wording import shortened
 from fairsel_fast.training import frontier_plot
-from fairsel_fast.training.comparison.results import Comparison, Row
+from fairsel_fast.training.comparison.results import Comparison, Row, Spread
 
 COLOURS = (*frontier_plot.COLOURS, "#000000")
 GREY = "#b0b0b0"
@@ -115,7 +115,11 @@ def row_styles(comparison: Comparison) -> dict[str, dict[str, Any]]:
 
 
 def one_against_another(
-    comparison: Comparison, subject: str, x: tuple[str, str], y: tuple[str, str]
+    comparison: Comparison,
+    subject: str,
+    x: tuple[str, str],
+    y: tuple[str, str],
+    spread: Callable[[Row, str, str], Spread] = Row.spread,
 ) -> tuple[Figure, list[Axes]]:
     """A panel for each split, with a point for each row. `x` and `y` are a figure and its title."""
     titles = [f"{split.capitalize()} split" for split in comparison.splits]
@@ -124,7 +128,7 @@ def one_against_another(
     styles = row_styles(comparison)
     for panel, split in zip(axes, comparison.splits, strict=True):
         for rows in sweeps(comparison).values():
-            spreads = ([row.spread(name, split) for row in rows] for name in (x[0], y[0]))
+            spreads = ([spread(row, name, split) for row in rows] for name in (x[0], y[0]))
             (xs, across), (ys, up) = (
                 np.array([(s.mean, s.std) for s in each], float).T for each in spreads
             )
