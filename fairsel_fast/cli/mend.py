@@ -12,6 +12,7 @@ from fairsel_fast.cli.flags import takes_flags
 from fairsel_fast.cli.options import Coverage, MaxCost, MinCount, goal_of
 from fairsel_fast.cli.output import JsonFlag, exit_on_bad_input, print_json, show
 from fairsel_fast.cli.progress import reporting
+from fairsel_fast.common.wording import listed
 
 
 def _column(text: str, name: str) -> Any:
@@ -76,6 +77,7 @@ def mend(
     show(mending_report(mending.validation, mending.test))
     typer.echo(f"Saved {kept.name} in {out}, with {PICTURE}. To apply it:")
     typer.echo(f"  fairsel predict {shlex.quote(str(out))} NEW_ROWS --out NEW_FILE")
+    typer.echo(f"NEW_ROWS needs the column{'s' * (len(kept.columns) > 1)} {listed(kept.columns)}.")
 
 
 def _check_columns(columns: Columns) -> None:

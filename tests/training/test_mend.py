@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -74,6 +75,7 @@ def folder(one_correction, tmp_path_factory):
 def test_the_command_answers_first_and_its_folder_mends_new_rows_without_the_group(folder):
     text = " ".join((folder / "stdout").read_text().split())
     assert text.startswith("Use shift λ=") and "the fnr of group south from" in text
+    assert "NEW_ROWS needs the columns 'z', 'hours', 'job', 'colour'." in text
     assert "platt" not in text and (folder / "out/frontier.png").stat().st_size
     fresh = people(8000, seed=1)
     fresh.drop(columns=["y", "g"]).to_csv(folder / "new.csv", index=False)
@@ -171,6 +173,19 @@ def test_a_rerank_mends_a_misleading_feature_and_is_scaled_to_the_cost(hastily, 
     assert whole.precision_gap_area < scaled.precision_gap_area < 0.7 * own.precision_gap_area
 
 
+def test_a_family_is_listed_by_lam_though_its_costs_are_noisy(monkeypatch):
+    monkeypatch.setattr(correction, "LEAST_STEPS", 5)
+    monkeypatch.setattr(fitting, "CORRECTIONS", {"shift": (1.0, 1.0, 3)})
+    walk = fitting.walk
+
+    def dearest_first(*arguments, **options):
+        return [replace(point, cost=-point.lam) for point in walk(*arguments, **options)]
+
+    monkeypatch.setattr(fitting, "walk", dearest_first)
+    found = mend(people(400), **NAMES, max_cost=1)
+    assert [point.lam for point in found.test.points] == [None, 1, 2, 4]
+
+
 def test_a_group_that_is_hardly_flagged_is_named_and_a_remedy_can_be_kept(hastily, tmp_path):
     people(1500, shift=-8).to_csv(tmp_path / "rows.csv", index=False)
     command = f"mend {tmp_path}/rows.csv {FLAGS} --use-group --out {tmp_path}/out"
@@ -189,7 +204,7 @@ def test_a_folder_of_the_first_version_predicts_as_it_did():
 def test_a_copy_of_the_group_is_left_out_and_the_callers_generator_left_alone(hastily):
     rows, state = people(400), torch.get_rng_state()
     found = mend(rows.assign(code=rows["job"] % 7 + 100 * (rows["g"] == "south")), **NAMES)
-    assert "gives the group away in every row: 'code'" in found.notes[0]
+    assert "gives the group away: 'code'" in found.notes[0]
     assert "code" not in found.remedies["shift λ=2"].columns
     assert torch.equal(torch.get_rng_state(), state)
 
@@ -200,6 +215,11 @@ def test_a_copy_of_the_group_is_left_out_and_the_callers_generator_left_alone(ha
         (None, "--feature g", "'g' is the group"),
         (None, "--feature Y", "'y' is the label"),
         (lambda x: x.assign(copy=1 - x.y), "--feature copy", "gives the label away"),
+        (lambda x: x.assign(c=x.y.mask(x.index % 9 == 0)), "--feature c", "gives the label away"),
+        (lambda x: x.assign(c=x.g.mask(x.index % 9 == 0)), "--feature c", "gives the group away"),
+        (lambda x: x.assign(c=x.g + " side"), "--text c", "gives the group away"),
+        (lambda x: x.assign(c=x.g, h=x.index % 2), "--group h --feature c", "the group's 'g' away"),
+        (lambda x: x.assign(g=x.index, c=-x.index), "--bins g=200 --feature c", "the group away"),
         (None, "--feature wage", "no column 'wage'"),
         (lambda x: x.assign(g=["east"] * 3 + [*x.g[3:]]), "", "group 'east' has 3 rows"),
         (lambda x: x[:120], "", "two groups of 100 rows"),
@@ -213,7 +233,7 @@ def test_a_copy_of_the_group_is_left_out_and_the_callers_generator_left_alone(ha
         (None, "--keep best", "no remedy 'best'"),
     ],
 )
-def test_bad_input_is_named_and_leaves_nothing(tmp_path, change, flags, message):
+def test_bad_input_is_named_and_leaves_nothing(hastily, tmp_path, change, flags, message):
     (change or pd.DataFrame.copy)(people(400)).to_csv(tmp_path / "rows.csv", index=False)
     result = fairsel(f"mend {tmp_path}/rows.csv {FLAGS} {flags} --out {tmp_path}/out")
     assert (result.exit_code, message in result.stderr) == (2, True), result.output

@@ -287,7 +287,9 @@ class _Trial:
                 return points
             scaled = [each.scaled(factor) for each in fitted[dear.lam]]
             point = self._corrected(scaled, Candidate(f"{dear.name} ×{factor:g}", [], family))
-        return sorted([*points, point], key=lambda each: each.cost) if point else points
+        if dear is not None and point is not None:
+            points.insert([each.name for each in points].index(dear.name), point)
+        return points
 
     def _corrected(self, by_fold: list[Correction], candidate: Candidate) -> Point:
         """The one to keep is the mean of the folds', which is steadier than any one of them."""

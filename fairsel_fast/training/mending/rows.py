@@ -14,7 +14,7 @@ from fairsel_fast.data.features import ColumnArrays, read_columns
 from fairsel_fast.data.sampling import places_within
 from fairsel_fast.data.user_table import HEADINGS, feature_kinds
 from fairsel_fast.inputs.columns import CPU, read_labels
-from fairsel_fast.inputs.groups import GroupName, NamedGroups
+from fairsel_fast.inputs.groups import JOINER, GroupName, NamedGroups
 from fairsel_fast.inputs.identities import Identities, Members, rows_of_each
 from fairsel_fast.ops.checks import check_ids
 from fairsel_fast.tables.names import UNKNOWN
@@ -25,6 +25,30 @@ FOLDS, TEST_SHARE = 3, 0.3
 TEST = FOLDS  # The part of the rows that comes after the folds.
 LEAST_ROWS, LEAST_OF_TWO = 10, 100  # In every group, and in the two largest.
 ROWS_A_VALUE = 10  # With fewer, a column could tell the group or the label by chance.
+
+
+@dataclass(frozen=True)
+class Secret:
+    """What no feature may spell out, for the `known` rows. It may be a number cut into bands."""
+
+    name: str
+    ids: NDArray[Any]
+    known: NDArray[np.bool_]
+    in_bands: bool = False
+
+    def is_told_by(self, places: NDArray[Any], rows: NDArray[np.bool_]) -> bool:
+        """`places` holds each cell's rank among a column's distinct values. Only `rows` count."""
+        rows = rows & self.known
+        places, ids = places[rows], self.ids[rows].astype(np.int64)
+        if 2 * len(ids) <= self.known.sum() or not np.ptp(ids):
+            return False
+        by_place = np.full(places.max() + 1, -1)
+        by_place[places] = ids
+        if (by_place[places] != ids).any():
+            return False
+        told = by_place[by_place >= 0]
+        in_order = np.count_nonzero(np.diff(told)) < len(np.unique(told))
+        return len(told) * ROWS_A_VALUE <= len(ids) or (self.in_bands and bool(in_order))
 
 
 @dataclass(frozen=True)
@@ -83,14 +107,21 @@ class Truth:
             places[order] = places_within(self.labels.numpy()[order], strata.numpy()[order])
         return torch.from_numpy(places * FOLDS / (1 - TEST_SHARE)).long().clamp(max=TEST)
 
-    def secrets(self) -> Iterator[tuple[str, NDArray[Any], NDArray[np.bool_]]]:
-        """What no feature may spell out: its name, its values, and the rows that have one."""
-        every_row = np.ones(len(self.labels), bool)
-        yield "the label", self.labels.numpy(), every_row
-        if not self.overlap:
-            yield "the group", self.groups.numpy(), self.groups.numpy() != UNKNOWN
-        for name, members in zip(self.names, self.groups.T, strict=True) if self.overlap else ():
-            yield f"the identity {name!r}", members.numpy(), every_row
+    def secrets(self, columns: Sequence[str], in_bands: bool) -> Iterator[Secret]:
+        """`columns` are those whose intersection the groups are."""
+        every_row, groups = np.ones(len(self.labels), bool), self.groups.numpy()
+        yield Secret("the label", self.labels.numpy(), every_row)
+        if self.overlap:
+            for name, members in zip(self.names, groups.T, strict=True):
+                yield Secret(f"the identity {name!r}", members, every_row)
+            return
+        known = groups != UNKNOWN
+        yield Secret("the group", groups, known, in_bands)
+        parts = [str(name).split(JOINER) for name in self.names]
+        if len(columns) > 1 and all(len(each) == len(columns) for each in parts):
+            for column, names in zip(columns, zip(*parts, strict=True), strict=True):
+                ids = np.unique(names, return_inverse=True)[1][groups.clip(0)]
+                yield Secret(f"the group's {column!r}", ids, known, in_bands)
 
     def _check(self) -> None:
         if self.labels.all() or not self.labels.any():
@@ -125,19 +156,22 @@ def read_features(
     kinds = feature_kinds(table, list(roles), features, ignore, categories, texts)
     advice = " (--category COL reads a column as categories)"
     columns = read_columns(table, kinds["number"], kinds["category"], advice)
+    prose = {name: table.texts(name) for name in kinds["text"]}
 
     notes = []
-    for name, values in list(columns.items()):
-        if secret := _spelled_out(values, truth):
+    secrets = list(truth.secrets(rows.grouping["group"], bool(rows.grouping["bins"])))
+    for name, values in (columns | {x: np.array(prose[x], object) for x in prose}).items():
+        if secret := _spelled_out(values, secrets):
             if name in asked:
-                raise ValueError(_refusal(name, f"gives {secret} away in every row"))
-            notes.append(f"Left out, as it gives {secret} away in every row: {name!r}.")
-            kinds["number" if values.dtype.kind == "f" else "category"].remove(name)
-            del columns[name]
+                raise ValueError(_refusal(name, f"gives {secret} away"))
+            notes.append(f"Left out, as it gives {secret} away: {name!r}.")
+            kinds = {kind: [x for x in names if x != name] for kind, names in kinds.items()}
+            columns.pop(name, None)
+            prose.pop(name, None)
     notes += [f"{HEADINGS[kind]}: {listed(names)}." for kind, names in kinds.items() if names]
     if not (columns or kinds["text"]):
         notes.append("There is no feature, so a correction can only bend the score for all alike.")
-    return columns, {name: table.texts(name) for name in kinds["text"]}, notes
+    return columns, prose, notes
 
 
 def _refusal(column: str, fault: str) -> str:
@@ -145,13 +179,11 @@ def _refusal(column: str, fault: str) -> str:
     return f"column {column!r} {fault}, so it cannot be a feature{advice}"
 
 
-def _spelled_out(values: NDArray[Any], truth: Truth) -> str | None:
-    """What the column is under another name, or in finer steps, if anything."""
-    distinct, ids = np.unique(values, return_inverse=True)
-    for name, secret, known in truth.secrets():
-        if len(distinct) * ROWS_A_VALUE <= known.sum() and np.ptp(secret[known] + 0):
-            any_one = np.zeros(len(distinct), secret.dtype)
-            any_one[ids[known]] = secret[known]
-            if (any_one[ids] == secret)[known].all():
-                return name
+def _spelled_out(values: NDArray[Any], secrets: Sequence[Secret]) -> str | None:
+    """What the column is under another name, in finer steps or with some cells empty, if any."""
+    places = np.unique(values, return_inverse=True)[1]
+    filled = ~np.isnan(values) if values.dtype.kind == "f" else values != ""
+    for secret in secrets:
+        if secret.is_told_by(places, np.ones_like(filled)) or secret.is_told_by(places, filled):
+            return secret.name
     return None
