@@ -57,6 +57,12 @@ def hastily(monkeypatch):
     monkeypatch.setattr(correction, "LEAST_STEPS", 50)
 
 
+@pytest.fixture
+def barely(monkeypatch):
+    """For checks that hold whatever a correction has learned."""
+    monkeypatch.setattr(correction, "LEAST_STEPS", 10)
+
+
 @pytest.fixture(scope="module")
 def mending(one_correction):
     return mend(people(), **NAMES, use_group=True)
@@ -99,16 +105,18 @@ def test_a_frame_gives_what_its_file_does(folder, mending):
 
 
 def test_the_report_is_of_the_saved_remedies_on_rows_that_they_never_saw(mending, tmp_path):
-    rows = people()
-    tested = rows.iloc[mending.test_rows.numpy()]
+    tested = people().iloc[mending.test_rows.numpy()]
     for name in ("own model", "shift λ=2", "platt by group"):
         mending.save(tmp_path / name, name)
         logits = load(tmp_path / name).predict(tested)["logit"]
         assert gap(tested, logits) == pytest.approx(mending.test[name].precision_gap_area, abs=1e-6)
 
-    rows.loc[tested.index, ["z", "job", "hours"]] = 0  # Their labels and groups decide the split.
-    again = mend(rows, **NAMES)
-    assert again.validation["shift λ=2"].to_dict() == mending.validation["shift λ=2"].to_dict()
+
+def test_the_test_rows_have_no_say(barely):
+    rows = people(1500)
+    first = mend(rows, **NAMES)
+    rows.loc[first.test_rows.numpy(), ["z", "job", "hours"]] = 0  # Labels and groups split them.
+    assert mend(rows, **NAMES).validation.to_dict() == first.validation.to_dict()
 
 
 def test_only_calibration_reads_the_group(mending):
@@ -143,7 +151,7 @@ def test_any_kind_of_score_is_mended_alike_about_its_own_cut(hastily):
     assert abs(gaps[0][0] - gaps[0][1]) > 0.01
 
 
-def test_probabilities_of_0_and_1_stay_sure(hastily):
+def test_probabilities_of_0_and_1_stay_sure(barely):
     rows = people(600)
     rows["z"] = expit(rows["z"]).round(1)
     found = mend(rows, label="y", group="g", prob="z").remedies["shift λ=2"].predict(rows)
@@ -173,8 +181,7 @@ def test_a_rerank_mends_a_misleading_feature_and_is_scaled_to_the_cost(hastily, 
     assert whole.precision_gap_area < scaled.precision_gap_area < 0.7 * own.precision_gap_area
 
 
-def test_a_family_is_listed_by_lam_though_its_costs_are_noisy(monkeypatch):
-    monkeypatch.setattr(correction, "LEAST_STEPS", 5)
+def test_a_family_is_listed_by_lam_though_its_costs_are_noisy(barely, monkeypatch):
     monkeypatch.setattr(fitting, "CORRECTIONS", {"shift": (1.0, 1.0, 3)})
     walk = fitting.walk
 
@@ -186,7 +193,7 @@ def test_a_family_is_listed_by_lam_though_its_costs_are_noisy(monkeypatch):
     assert [point.lam for point in found.test.points] == [None, 1, 2, 4]
 
 
-def test_a_group_that_is_hardly_flagged_is_named_and_a_remedy_can_be_kept(hastily, tmp_path):
+def test_a_group_that_is_hardly_flagged_is_named_and_a_remedy_can_be_kept(barely, tmp_path):
     people(1500, shift=-8).to_csv(tmp_path / "rows.csv", index=False)
     command = f"mend {tmp_path}/rows.csv {FLAGS} --use-group --out {tmp_path}/out"
     result = CliRunner().invoke(app, [*command.split(), "--keep", "Platt by group"])
@@ -201,7 +208,7 @@ def test_a_folder_of_the_first_version_predicts_as_it_did():
     np.testing.assert_allclose(load(folder).predict(rows)["logit"], rows["logit"], atol=1e-5)
 
 
-def test_a_copy_of_the_group_is_left_out_and_the_callers_generator_left_alone(hastily):
+def test_a_copy_of_the_group_is_left_out_and_the_callers_generator_left_alone(barely):
     rows, state = people(400), torch.get_rng_state()
     found = mend(rows.assign(code=rows["job"] % 7 + 100 * (rows["g"] == "south")), **NAMES)
     assert "gives the group away: 'code'" in found.notes[0]
@@ -233,7 +240,7 @@ def test_a_copy_of_the_group_is_left_out_and_the_callers_generator_left_alone(ha
         (None, "--keep best", "no remedy 'best'"),
     ],
 )
-def test_bad_input_is_named_and_leaves_nothing(hastily, tmp_path, change, flags, message):
+def test_bad_input_is_named_and_leaves_nothing(barely, tmp_path, change, flags, message):
     (change or pd.DataFrame.copy)(people(400)).to_csv(tmp_path / "rows.csv", index=False)
     result = fairsel(f"mend {tmp_path}/rows.csv {FLAGS} {flags} --out {tmp_path}/out")
     assert (result.exit_code, message in result.stderr) == (2, True), result.output
