@@ -27,6 +27,8 @@ _TRUTHS = {"true": 1, "yes": 1, "false": 0, "no": 0}
 class HoldsColumns:
     """An argument that is made of columns."""
 
+    index: Any = None  # The pandas index of its rows, where its columns no longer have one.
+
     def held_columns(self) -> Iterable[Column]:
         raise NotImplementedError
 

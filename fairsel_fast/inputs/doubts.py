@@ -156,7 +156,7 @@ def warn_of_order(**columns: object) -> None:
 
     It is no error, since a new Series beside a shuffled frame has such an index, and is in order.
     """
-    indexes = [(name, index) for name, x in columns.items() for index in _indexes(x)]
+    indexes = [(name, index) for name, x in columns.items() for index in pandas_indexes(x)]
     for name, index in indexes[1:]:
         first_name, first = indexes[0]
         differs = len(index) == len(first) and not index.equals(first)
@@ -171,12 +171,14 @@ def warn_of_order(**columns: object) -> None:
             return
 
 
-def _indexes(column: object) -> Iterator[Any]:
+def pandas_indexes(column: object) -> Iterator[Any]:
     if type(column).__module__.startswith("pandas"):
         yield from [column.index] if hasattr(column, "index") else []
+    elif isinstance(column, HoldsColumns) and column.index is not None:
+        yield column.index
     elif isinstance(column, Mapping | HoldsColumns):
         for held in column.values() if isinstance(column, Mapping) else column.held_columns():
-            yield from _indexes(held)
+            yield from pandas_indexes(held)
 
 
 def _level_of_user() -> int | None:

@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -25,7 +25,7 @@ from fairsel_fast.inputs.columns import (
     has_names,
     is_missing,
 )
-from fairsel_fast.inputs.doubts import warn_of_order
+from fairsel_fast.inputs.doubts import pandas_indexes, warn_of_order
 from fairsel_fast.ops.checks import MAX_GROUPS, check_between, check_ids
 from fairsel_fast.ops.core import is_forked_child, limit_threads_after_fork
 
@@ -41,6 +41,7 @@ class NamedGroups(HoldsColumns):
 
     ids: Column
     names: Sequence[GroupName]
+    index: Any = field(default=None, repr=False, kw_only=True)
 
     def held_columns(self) -> Iterable[Column]:
         return [self.ids]
@@ -302,7 +303,9 @@ def intersect(
         found = distinct[distinct >= 0].tolist()
         ids -= len(distinct) - len(found)
         combinations = [(*combinations[at // size], str(coded.names[at % size])) for at in found]
-    return NamedGroups(ids, [JOINER.join(map(_unambiguous, parts)) for parts in combinations])
+    names = [JOINER.join(map(_unambiguous, parts)) for parts in combinations]
+    index = next((index for column in columns for index in pandas_indexes(column)), None)
+    return NamedGroups(ids, names, index=index)
 
 
 def _own_columns(table: Any) -> list[Any]:

@@ -76,6 +76,8 @@ def test_identities_and_intersections_in_another_order_get_a_warning():
     ours, theirs = pd.Series(Y), pd.Series(G == "a")[::-1]
     with pytest.warns(fs.InputWarning, match="pandas index"):
         fs.intersect(ours, theirs)
+    with pytest.warns(fs.InputWarning, match="labels and groups have the same pandas index"):
+        fs.Audit(ours, fs.intersect(theirs, G), probs=P)
     with pytest.warns(fs.InputWarning, match="pandas index"):
         fs.Audit(ours, fs.Identities({"a": theirs}), probs=P)
 

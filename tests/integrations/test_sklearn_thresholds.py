@@ -66,3 +66,5 @@ def test_labels_in_another_order_than_the_features_get_a_warning():
     frame = pd.DataFrame(X)
     with pytest.warns(fs.InputWarning, match="X and y have the same pandas index"):
         audit(LogisticRegression().fit(frame, Y), frame, pd.Series(Y)[::-1])
+    with pytest.warns(fs.InputWarning, match="X and weights have the same pandas index"):
+        audit(LogisticRegression().fit(frame, Y), frame, Y, weights=pd.Series(Y + 1)[::-1])
