@@ -20,6 +20,9 @@ _DATES = (
     rf"{_DAY}[-/.] ?{_DAY}[-/.] ?{_YEAR}",
     rf"{_DAY}[-/. ]+(of )?{_MONTH}[-/, ]+{_YEAR}",
     rf"{_MONTH}[-/ ]+{_DAY}[-/, ]+{_YEAR}",
+    rf"\d{{4}}[-/ ]{_MONTH}[-/ ]{_DAY}",
+    rf"{_DAY}{_MONTH}\d{{4}}(:[\d:.]+)?",  # SAS and Stata.
+    rf"{_MONTH} +{_DAY} \d\d?:\d\d.{{0,16}} \d{{4}}",  # C, Java, git and Twitter.
 )
 _WEEKDAY, _TIME = r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*[., ]+", r"(t|,? +(at )?)\d\d?:\d\d.{0,24}"
 _DATE = f"(?i)({_WEEKDAY})?({'|'.join(_DATES)})({_TIME})?"
@@ -94,8 +97,8 @@ class Table(Cells):
         return None if np.ma.is_masked(values) else np.asarray(values)
 
     def check_thousands_points(self, columns: Sequence[str]) -> None:
-        """Refuse `1.234` among whole numbers in a file with semicolons, where it is often 1234."""
-        if isinstance(self._file, Delimited) and self._file.separator == ";":
+        """Refuse `1.234` among whole numbers in a file with decimal commas, where it is 1234."""
+        if isinstance(self._file, Delimited) and self._file.suggests_decimal_commas:
             point = "contains(text, '.')"
             thousands = f"regexp_full_match(replace(text, '.', ','), '{_MAYBE_THOUSANDS}')"
             expected = "no thousands separator; if this is a fraction, write a fourth decimal"

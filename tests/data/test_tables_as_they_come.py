@@ -28,6 +28,9 @@ def load(folder, frame, csv=None, **options):
         "%m/%d/%y %I:%M %p",
         "%a, %d %b %Y %H:%M:%S GMT",
         "%d-%b-%y",
+        "%Y-%b-%d",
+        "%d%b%Y",
+        "%a %b %d %H:%M:%S +0000 %Y",
     ],
 )
 def test_dates_are_left_out(tmp_path, form):
@@ -35,6 +38,13 @@ def test_dates_are_left_out(tmp_path, form):
     data = load(tmp_path, FRAME.assign(day=days.strftime(form)))
     assert "Left out, as dates (--category keeps one): 'day'." in data.notes
     assert torch.equal(data.train.inputs, load(tmp_path, FRAME).train.inputs)
+
+
+def test_decimal_commas_cast_the_same_doubt_between_tabs(tmp_path):
+    frame = FRAME.assign(amount=np.resize(["950", "27.688"], 200))
+    with pytest.raises(ValueError, match="expected no thousands separator"):
+        load(tmp_path, frame, {"sep": "\t", "decimal": ","})
+    assert "amount" in load(tmp_path, frame, {"sep": "\t"}).preprocessing["numbers"]
 
 
 def test_points_that_may_separate_thousands_are_refused_in_features(tmp_path):

@@ -6,9 +6,11 @@ misread, and looks for rows that were lost.
 
 import csv
 import logging
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -32,6 +34,9 @@ SEARCHED_CELLS = 20
 MAX_ROW_BYTES = 2_000_000  # DuckDB's limit.
 _MAX_SEARCHED_CELL = 2**26  # How far Python's reader looks for a closing quote.
 
+# `0,25` or `12,3456`, but neither `1,234` nor a short list such as `1,2`.
+_DECIMAL_COMMA = re.compile(r"[+-]?(0,\d{3}|\d+,(\d\d|\d{4,}))")
+
 # Detection is off, and with it the guess that a row starting with `#N/A` is a comment.
 _CSV = """read_csv($path, auto_detect = false, columns = $columns, delim = $separator,
     header = true, quote = '"', escape = '"', comment = '', strict_mode = true,
@@ -47,6 +52,14 @@ class Delimited:
         if self._has_escapes:
             self.names = list(map(unescape_formula, self.names))
         self._is_checked = False
+
+    @cached_property
+    def suggests_decimal_commas(self) -> bool:
+        """By its semicolons or, between tabs or bars, by the numbers in its first rows."""
+        if self.separator in ",;":
+            return self.separator == ";"
+        rows = islice(_records(self._path, self.separator), 2 * SEARCHED_ROWS)
+        return any(_DECIMAL_COMMA.fullmatch(cell.strip()) for _, cells in rows for cell in cells)
 
     def load(self, db: Database, columns: Sequence[int]) -> None:
         self._load(db, columns)
