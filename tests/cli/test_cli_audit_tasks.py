@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from commands import fairsel, parsed
+from rich.console import Console
 
 import fairsel_fast as fs
 from fairsel_fast.tables.formats.delimited import Delimited
@@ -104,6 +105,27 @@ def test_several_audits_read_the_file_once_and_share_one_correction(monkeypatch)
         assert [harm.interval[0] for harm in harms] == pytest.approx(
             [x["interval"][0] for x in found["harms"]]
         )
+
+
+@pytest.mark.parametrize("form", ["{}", "p_{}", "{}_score"])
+def test_scores_in_another_order_are_paired_by_name(form):
+    probs = {form.format(task): FRAME[f"p_{task}"] for task in "zwx"}
+    audits = fs.Audits(FRAME[["y_w", "y_x", "y_z"]], G, probs=probs)
+    for task in "wxz":
+        right = (FRAME[f"p_{task}"] > 0.5) == FRAME[f"y_{task}"]
+        assert audits[f"y_{task}", None].areas().accuracy == pytest.approx(right.mean())
+
+
+def test_the_overview_is_whole_on_a_narrow_screen():
+    labels = {"a_finding_with_a_long_name": FRAME.y_z, "short": FRAME.y_z}
+    summary = fs.Audits(labels, {"g": G, "again": G}, probs=FRAME.p_z).summary()
+    words = []
+    for width in 200, 50:
+        console = Console(width=width)
+        with console.capture() as screen:
+            console.print(summary)
+        words.append(sorted(screen.get().split("─")[-1].split()))
+    assert words[0] == words[1] and "a_finding_with_a_long_name" in words[0]
 
 
 def test_one_verdict_leads_and_any_audit_fails_the_gate():

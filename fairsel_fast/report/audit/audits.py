@@ -1,7 +1,8 @@
 """The audits that users make: those of the metrics, which can also be put into words."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import product
+from os.path import commonprefix
 from typing import Any
 
 from fairsel_fast.inputs.columns import as_array, has_names
@@ -33,7 +34,7 @@ class Audits(Mapping[Part, Audit]):
             may have several in the same way.
         groups: as for :class:`Audit`; but the columns of a frame or dict are taken each in turn.
         options: the other keywords of :class:`Audit`. With several tasks, a score may have a column
-            for each. They are paired by name if the names are the same, and otherwise in order.
+            for each. They are paired by name, as `y_a` with `a` or `p_a`, and otherwise in order.
     """
 
     def __init__(self, labels: Any = None, groups: Any = None, **options: Any) -> None:
@@ -91,8 +92,18 @@ def _columns(argument: str, table: Any) -> dict[str, Any]:
 
 def _paired(argument: str, table: Any, tasks: list[str]) -> dict[str, Any]:
     columns = _columns(argument, table)
-    if columns.keys() == set(tasks):
-        return columns
+    by_stem, stems = dict(zip(_stems(columns), columns.values(), strict=True)), _stems(tasks)
+    if has_names(table) and by_stem.keys() == set(stems):
+        return {task: by_stem[stem] for task, stem in zip(tasks, stems, strict=True)}
     if columns and len(columns) != len(tasks):
         raise ValueError(f"{argument} has {len(columns):,} columns for {len(tasks):,} tasks")
     return dict(zip(tasks, list(columns.values()) or [table] * len(tasks), strict=True))
+
+
+def _stems(names: Iterable[str]) -> list[str]:
+    """Each name without the start and the end that all share."""
+    stems = list(names)
+    for _ in "start", "end":
+        shared = len(commonprefix(stems))  # noqa: RUF071
+        stems = [stem[shared:][::-1] for stem in stems]
+    return stems

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rich.cells import cell_len
 from rich.console import Group
 from rich.text import Text
 
@@ -100,7 +101,7 @@ class JointSummary:
             table.add_column(Text(title), overflow="fold")
         for name, cells in rows[:MOST_ROWS]:
             table.add_row(Text(name), *(Text(text) for _, text in cells))
-        table.columns[0].min_width = min(max(len(name) for name, _ in rows), 30)
+        table.columns[0].width = min(max(cell_len(name) for name, _ in rows), 30)
         more = [f"--json and --report have all {len(rows):,} rows."] * (len(rows) > MOST_ROWS)
         findings = bullets([in_full(each) for each in self.findings])
         return Group(Text(self.title, style="bold"), findings, Text(self._caption), table, *more)
