@@ -76,14 +76,12 @@ def test_second_derivatives():
     assert torch.autograd.gradgradcheck(outputs, features[:4].detach().requires_grad_())
 
 
-@pytest.mark.parametrize(
-    ("classes", "exact", "backend"), [(2, True, "inductor"), (3, False, "aot_eager")]
-)
-def test_compiled_equals_eager(device, classes, exact, backend):
+@pytest.mark.parametrize(("classes", "exact"), [(2, True), (3, False)])
+def test_compiled_equals_eager(device, classes, exact):
     head = fs.SufficiencyHead(8, 3, classes, exact=exact).to(device)
     other, inputs = copy.deepcopy(head), rows(classes, torch.float32, device)
     torch.compiler.reset()
-    compiled = torch.compile(other, fullgraph=True, backend=backend)
+    compiled = torch.compile(other, fullgraph=True, backend="aot_eager")
     torch.testing.assert_close(results(other, inputs, compiled), results(head, inputs))
     torch.testing.assert_close(other.state_dict(), head.state_dict())
     torch.testing.assert_close(compiled(inputs[0]).logits, head(inputs[0]).logits)

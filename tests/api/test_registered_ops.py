@@ -92,14 +92,17 @@ def test_first_and_second_derivatives(device, exact, classes, reduction):
 
 
 def test_compiled_function_equals_eager(device):
+    head = fs.SufficiencyHead(8, 3, exact=True).to(device).eval()
+
     def loss(tensors):
-        return 0.7 * fs.sufficiency_loss(**tensors)
+        fused = head(tensors["features"], tensors["labels"], tensors["groups"])
+        return 0.7 * fs.sufficiency_loss(**tensors) + fused.loss
 
     compiled = torch.compile(loss, fullgraph=True)
     for rows in (20, 33):
         tensors = on(device, batch(rows, 8, 3, 1))
         del tensors["group_probs"]
-        leaves = trainable(tensors)[:3]
+        leaves = [*trainable(tensors)[:3], *head.parameters()]
         found, expected = compiled(tensors), loss(tensors)
         torch.testing.assert_close(found, expected)
         torch.testing.assert_close(*(torch.autograd.grad(v, leaves) for v in (found, expected)))

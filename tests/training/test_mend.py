@@ -98,7 +98,9 @@ def test_a_frame_gives_what_its_file_does(folder, mending):
     assert found["accepted"].equals(found["logit"].abs() >= 1)
     for logits in (
         mending.remedies[saved.name].predict(fresh)["logit"],
-        saved.predict(pl.from_pandas(fresh))["logit"],
+        saved.predict(
+            pl.DataFrame(fresh.astype(object).where(fresh.notna(), None).to_dict("list"))
+        )["logit"],
         saved.predict(fresh.to_dict("list"))["logit"],
     ):
         np.testing.assert_allclose(logits, found["logit"], atol=1e-5)

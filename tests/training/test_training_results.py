@@ -89,10 +89,19 @@ class PlainRegularizer(SufficiencyRegularizer):
 
 def test_fused_and_plain_training_converge_alike(monkeypatch):
     fused = spurious("sufficiency", 0)
-    monkeypatch.setattr(sufficiency, "SufficiencyRegularizer", PlainRegularizer)
-    monkeypatch.setattr(sufficiency.DirectPenalty, "fits", lambda *_: False)
+    calls = []
+
+    def plain_forward(method, batch):
+        features = method.model.featurizer(batch.inputs)
+        loss = cross_entropy(method.model.logits(features), batch.labels.float())
+        penalty, head_loss = PlainRegularizer.forward(method.regularizer, features, *batch[1:])
+        calls.append(1)
+        scalars = {"loss": loss, "penalty": penalty, "head_loss": head_loss}
+        return loss + method.lam * penalty + head_loss, scalars
+
+    monkeypatch.setattr(sufficiency.Sufficiency, "forward", plain_forward)
     plain = train(fused.settings)
-    assert isinstance(plain.method.regularizer, PlainRegularizer)
+    assert len(calls) == 1570
     # Only rounding parts the two, over 1,570 steps.
     for ours, theirs in zip(fused.history, plain.history, strict=True):
         assert ours == pytest.approx(theirs, abs=2e-4)

@@ -56,7 +56,7 @@ class Sufficiency(Method):
         known = groups != UNKNOWN
         shares = groups[known].bincount(weights[known], minlength=len(data.group_names))
         sizes = model.output.in_features, len(shares), data.num_classes
-        head = SufficiencyHead(*sizes, lam, shares / shares.sum())
+        head = SufficiencyHead(*sizes, float(lam), shares / shares.sum())
         self.regularizer = head.regularizer
         vars(self)["head"] = head  # Not a submodule, so that each saved weight keeps its one name.
 
@@ -88,7 +88,7 @@ class Sufficiency(Method):
     def forward(self, batch: Batch) -> Losses:
         model, head = self.model, self.head
         features = model.featurizer(batch.inputs)
-        parts = model.output, self.regularizer, self.lam  # A subclass may change them at any step.
+        parts = model.output, self.regularizer, float(self.lam)  # A subclass may change them.
         if (head.classifier, head.regularizer, head.lam) != parts:
             head.classifier, head.regularizer, head.lam = parts
         total, _, loss, penalty, head_loss = head(features, batch.labels, batch.groups)
