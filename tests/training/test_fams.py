@@ -176,11 +176,13 @@ def adult():
     return data, train(make_settings("adult", "erm"), data=data).test.areas.accuracy
 
 
+@pytest.mark.slow
 def test_with_its_defaults_it_is_about_as_accurate_as_erm_on_adult(adult):
     data, erm = adult
     assert train(make_settings("adult", "fams"), data=data).test.areas.accuracy > erm - 0.015
 
 
+@pytest.mark.slow
 def test_kl_learns_at_its_own_lam_and_not_at_the_others(adult):
     def run(**changes):
         return train(
