@@ -63,7 +63,7 @@ FAULTS = {
         "warp.cuh",
         "atomicCAS(ticket, found, kMark);",
         ";",
-        "AssertionError:.*not close",
+        r"FAILED \S*test_wide_rows",  # No block is the last, so no loss is written.
     ),
     "missing warp barrier": Fault(
         COVERAGE,
