@@ -7,7 +7,8 @@ from typing import NamedTuple
 from torch import Tensor, nn
 
 from fairsel_fast.inputs.columns import number
-from fairsel_fast.nn.regularizer import Reduction, SufficiencyRegularizer, as_floats
+from fairsel_fast.nn.base import as_floats
+from fairsel_fast.nn.regularizer import Reduction, SufficiencyRegularizer
 from fairsel_fast.ops.sufficiency_batch import compute_dtype, full_precision
 from fairsel_fast.ops.torch_internals import has_hooks
 
@@ -55,14 +56,15 @@ class SufficiencyHead(nn.Module):
         self.lam = number("lam", lam)
         if not 0 <= self.lam < math.inf:
             raise ValueError(f"lam must be finite and at least 0, not {lam}")
-        options = {"ignore_index": ignore_index, "reduction": reduction, "check": check}
         regularizer = SufficiencyRegularizer(
             in_features,
             num_groups,
             num_classes,
             group_probs,
             exact,
-            **options,  # type: ignore[arg-type]
+            ignore_index=ignore_index,
+            reduction=reduction,
+            check=check,
         )
         if 0 <= ignore_index < num_classes:
             raise ValueError(f"ignore_index must not be one of the classes, but is {ignore_index}")

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch import Tensor, nn
+from torch import Tensor
 
-from fairsel_fast.nn.regularizer import PASSED_BY_TRANSFORMERS
+from fairsel_fast.nn.base import LoadableModule, as_floats, ids_of_floats
 from fairsel_fast.ops.checks import MAX_CLASSES, check_rows, whole_number
 from fairsel_fast.ops.parity import parity_step
 from fairsel_fast.ops.parity_fallback import BINS, MAX_GROUPS, ParityRows
@@ -15,7 +15,7 @@ from fairsel_fast.ops.parity_fallback import BINS, MAX_GROUPS, ParityRows
 WINDOW = 16_384
 
 
-class ParityPenalty(nn.Module):
+class ParityPenalty(LoadableModule):
     """Pushes a model's logits towards equal precision in every group, at every coverage.
 
     Add ``lam * penalty(logits, labels, groups)`` to the task's loss, with `lam` near 1. The value
@@ -65,15 +65,11 @@ class ParityPenalty(nn.Module):
 
     def reset_parameters(self) -> None:
         """Forgets the running counts."""
-        self.counts.zero_()
+        self._reset(self.counts)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        # from_pretrained leaves empty memory in counts that it did not load, as in the regularizer.
-        if name == PASSED_BY_TRANSFORMERS and self._built_on_meta and not self.counts.is_meta:
-            self._built_on_meta = False
-            if not getattr(self.counts, name, False):
-                self.reset_parameters()
-        super().__setattr__(name, value)
+    def _reset(self, *tensors: Tensor) -> None:
+        for tensor in tensors:
+            tensor.zero_()
 
     def forward(self, logits: Tensor, labels: Tensor, groups: Tensor) -> Tensor:
         """A scalar. A bad id raises on the CPU, and on CUDA gives NaN, as a NaN logit does.
@@ -112,9 +108,7 @@ class ParityPenalty(nn.Module):
 
     def _against_the_rest(self, logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """One logit that is above 0 where the positive class is predicted, and labels of 0 or 1."""
-        if not isinstance(logits, Tensor) or not logits.is_floating_point():
-            found = logits.dtype if isinstance(logits, Tensor) else type(logits).__name__
-            raise TypeError(f"logits must be a floating-point tensor, not {found}")
+        as_floats("logits", logits)
         if logits.dim() not in (1, 2):
             raise ValueError(f"logits must be [rows] or [rows, classes], not {list(logits.shape)}")
         if labels.dim() == 2:
@@ -159,8 +153,4 @@ def _as_ids(argument: str, ids: Tensor) -> Tensor:
         return ids
     if argument == "groups" and ids.dim() == 2 and ids.shape[1] > 1:
         ids = ids.masked_fill(ids.isnan(), 0)
-    # Labels are often floats, as binary cross-entropy wants them. A fraction must not be truncated.
-    whole = ids.frac() == 0
-    if ids.is_cpu and not torch.compiler.is_compiling():
-        check_rows(argument, ids, whole, "a whole number")
-    return ids.long().masked_fill(~whole, torch.iinfo(torch.int64).min)
+    return ids_of_floats(argument, ids)

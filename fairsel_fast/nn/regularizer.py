@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fairsel_fast.ops.checks import MAX_CLASSES, MAX_GROUPS, check_between, check_rows, whole_number
+from fairsel_fast.nn.base import LoadableModule, as_floats, ids_of_floats
+from fairsel_fast.ops.checks import MAX_CLASSES, MAX_GROUPS, check_between, whole_number
 from fairsel_fast.ops.sufficiency_batch import (
     MAX_OUTPUTS,
     REDUCTIONS,
@@ -20,7 +21,6 @@ from fairsel_fast.ops.torch_internals import needs_dispatcher
 
 Reduction = Literal["mean", "sum", "none"]
 _NO_TASK = None, None, None
-PASSED_BY_TRANSFORMERS = "_is_hf_initialized"
 
 
 def sufficiency_loss(
@@ -68,7 +68,7 @@ def sufficiency_loss(
     return (found or _checked_losses(tensors, options, check))[0]
 
 
-class SufficiencyRegularizer(nn.Module):
+class SufficiencyRegularizer(LoadableModule):
     """Pushes features to say no more about the label once the group is known.
 
     A call returns ``(penalty, head_loss)``; add both to the task's loss. The penalty's gradient
@@ -134,20 +134,11 @@ class SufficiencyRegularizer(nn.Module):
         for tensor in tensors:
             tensor.uniform_(-bound, bound) if tensor.is_floating_point() else tensor.zero_()
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        # from_pretrained gives empty memory to what a checkpoint lacks, and fills it only in layers
-        # that it knows. It marks each tensor that it loaded, and then each module as it passes.
-        if name == PASSED_BY_TRANSFORMERS and self._built_on_meta and not self.weight.is_meta:
-            self._built_on_meta = False
-            tensors = self.weight, self.bias, self.group_counts
-            self._reset(*(each for each in tensors if not getattr(each, name, False)))
-        super().__setattr__(name, value)
-
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_placed": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"_built_on_meta": False} | state | {"_placed": {}})
+        super().__setstate__(state | {"_placed": {}})
 
     @property
     def group_probs(self) -> Tensor:
@@ -253,13 +244,6 @@ def _checked_losses(
     return losses
 
 
-def as_floats(argument: str, tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    if not isinstance(tensor, Tensor) or not tensor.is_floating_point():
-        found = tensor.dtype if isinstance(tensor, Tensor) else type(tensor).__name__
-        raise TypeError(f"{argument} must be a floating-point tensor, not {found}")
-    return tensor if dtype is None or tensor.dtype is dtype else tensor.to(dtype)
-
-
 def _as_ids(argument: str, ids: Tensor, check: bool) -> Tensor:
     if not isinstance(ids, Tensor):
         raise TypeError(f"{argument} must be a tensor, not {type(ids).__name__}")
@@ -267,11 +251,7 @@ def _as_ids(argument: str, ids: Tensor, check: bool) -> Tensor:
         return ids.contiguous()
     if not ids.is_floating_point():
         return ids.long()
-    # Labels are often floats, as binary cross-entropy wants them. A fraction must not be truncated.
-    whole = ids.frac() == 0
-    if (check or ids.is_cpu) and not torch.compiler.is_compiling():
-        check_rows(argument, ids, whole, "a whole number")
-    return ids.long().masked_fill(~whole, torch.iinfo(torch.int64).min)
+    return ids_of_floats(argument, ids, check)  # Binary cross-entropy wants float labels.
 
 
 def _normalised(group_probs: Tensor | Sequence[float], num_groups: int) -> list[float]:
