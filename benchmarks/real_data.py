@@ -20,7 +20,8 @@ from real_pairs import PAIRS, load
 
 import fairsel_fast as fs
 from fairsel_fast.training import UNKNOWN, make_settings, train
-from fairsel_fast.training.frontier import RATES, Candidate, Goal, Yardstick, named_groups
+from fairsel_fast.training.evaluation import named_groups
+from fairsel_fast.training.frontier import RATES, Candidate, Goal, Yardstick
 
 MAX_COST = 0.02
 MOST_EPOCHS = 6

@@ -74,7 +74,7 @@ def compare(
 
     with (
         exit_on_bad_input(),
-        keywords_as_flags(["cuda_graph"]),
+        keywords_as_flags(vars(flags)),
         reporting(quiet=not is_main_process()) as reporter,
     ):
         goal = goal_of(max_cost=max_cost, min_count=min_count, coverage=coverage)
@@ -105,10 +105,12 @@ def _rows(
     from fairsel_fast.training.comparison.calibrated import Calibrated
     from fairsel_fast.training.comparison.runner import usual_methods
 
+    of_data = make_settings(dataset).data_options
+    data_options = {name: x for name, x in flags.items() if x is not None and name in of_data}
     named: list[tuple[str, str | None]] = []
     for item in names.split(","):
         name, plus, calibration = map(str.strip, item.partition("+"))
-        for method in usual_methods(dataset) if name == "all" else [name]:
+        for method in usual_methods(dataset, **data_options) if name == "all" else [name]:
             named.append((method, calibration if plus else None))
     methods = list(dict.fromkeys(method for method, _ in named))
     taken = dict(zip(methods, applicable(dataset, methods, flags), strict=True))

@@ -18,6 +18,7 @@ _FLAGS = {
     "features": "--feature",
     "categories": "--category",
     "texts": "--text",
+    "identities": "--identity",
     "unknown_groups": "--unknown-group",
 }
 
@@ -86,16 +87,29 @@ class TrainingFlags:
     """Each is a keyword of `make_settings`, or None to leave that at its default."""
 
     schedule: Annotated[str | None, training_option("joint or alternating.", "joint")] = None
-    head_lr: Annotated[float | None, training_option("The group heads' learning rate.", "0.01")] = (
-        None
-    )
+    head_lr: Annotated[
+        float | None,
+        training_option("The group heads' learning rate.", "0.01; lower on an encoder"),
+    ] = None
     lr: Annotated[float | None, training_option("The model's learning rate.", "by data set")] = None
     batch_size: Annotated[int | None, training_option("Rows in a step.", "by data set")] = None
     epochs: Annotated[int | None, training_option("Epochs to train.", "by data set")] = None
+    lr_schedule: Annotated[
+        str | None,
+        training_option("constant, or cosine after a warm-up.", "cosine with --image"),
+    ] = None
+    weight_decay: Annotated[float | None, training_option("Decay, as in AdamW.", "0")] = None
+    class_weight: Annotated[
+        str | None, training_option("Give each class equal weight in the loss.", metavar="balanced")
+    ] = None
+    keep: Annotated[
+        str | None,
+        training_option("last, or best: the epoch with the best validation accuracy area.", "last"),
+    ] = None
     device: Annotated[str | None, training_option("cpu, cuda or cuda:N.", "by data set")] = None
     precision: Annotated[
         str | None,
-        training_option("float32, bfloat16 or float16.", "16 bits for images on a GPU"),
+        training_option("float32, bfloat16 or float16.", "16 bits to fine-tune on a GPU"),
     ] = None
     cuda_graph: Annotated[
         bool | None, training_option("Replay each step from a CUDA graph.", "off")
@@ -118,6 +132,12 @@ class TrainingFlags:
         str | None,
         _data("The pretrained text or image model: a hub name or a folder.", "by data set"),
     ] = None
+    fine_tune: Annotated[
+        bool | None, _data("Train the text encoder too. Image models always are.", "frozen")
+    ] = None
+    augment: Annotated[
+        bool | None, _data("Zoom, shift, turn and light each training image at random.", "off")
+    ] = None
     image_size: Annotated[int | None, _data("The side of an image, in pixels.", "224")] = None
     unknown: Annotated[
         str | None, _data("Comments with no identity rating: keep, drop or negative.", "keep")
@@ -128,6 +148,25 @@ class TrainingFlags:
     group: Annotated[
         list[str] | None,
         _column("The group; repeat to intersect. It is an input only if --feature names it."),
+    ] = None
+    identities: Annotated[
+        list[str] | None,
+        _column(
+            "In place of --group: groups that overlap, as a,b,c or 'is_*'. Also for civilcomments.",
+            "--identity",
+            metavar="COLS",
+        ),
+    ] = None
+    identity_cut: Annotated[
+        float | None, _column("A row has an identity from this value up.", metavar="X")
+    ] = None
+    cluster: Annotated[
+        str | None, _column("A person's id. Their rows stay in one split, and it is no input.")
+    ] = None
+    id: Annotated[str | None, _column("A row's id, for predictions.csv. It is no input.")] = None
+    image: Annotated[
+        str | None,
+        _column("Paths of images, from the table's folder. Other inputs must then be named."),
     ] = None
     bins: Annotated[
         list[str] | None, _column("Cut a group's numbers into bands.", metavar="COL=A,B,C")
@@ -164,9 +203,15 @@ class TrainingFlags:
 def applicable(dataset: str, methods: list[str], flags: dict[str, Any]) -> list[dict[str, Any]]:
     """For each method, the given flags that it takes. Warns of those that none takes."""
     from fairsel_fast.training import make_settings
+    from fairsel_fast.training.methods import METHODS
 
     usual = [make_settings(dataset, method) for method in methods]
-    known = [{*vars(each), *each.method_options, *each.data_options} for each in usual]
+    # Every method of a comparison reads the same data, so none may drop an option of the data.
+    known = [
+        {*vars(each), *each.method_options}.difference(METHODS[each.method].unused_settings)
+        | each.data_options.keys()
+        for each in usual
+    ]
     given = {name: value for name, value in flags.items() if value is not None}
     if len(groups := list(dict.fromkeys(given.get("group", ())))) == 1:
         given["group"] = groups[0]  # As saved runs have it.

@@ -1,7 +1,7 @@
 """`fairsel train`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.text import Text
@@ -19,6 +19,9 @@ from fairsel_fast.cli.options import (
 )
 from fairsel_fast.cli.output import JsonFlag, exit_on_bad_input, print_json, show, warn
 from fairsel_fast.cli.progress import reporting
+
+if TYPE_CHECKING:
+    from fairsel_fast.training.evaluation import Evaluation
 
 EPOCH_FIGURES = {
     "loss": "loss",
@@ -68,7 +71,7 @@ def train(
 
     with (
         exit_on_bad_input(),
-        keywords_as_flags(["cuda_graph"]),
+        keywords_as_flags(vars(flags)),
         reporting(quiet=not is_main_process()) as reporter,
     ):
         given = {
@@ -113,7 +116,21 @@ def train(
         show(Text(f"Options: {', '.join(option_texts(options.items()))}"))
     typer.echo()
     show(areas_report(run.test.areas, extra))
+    typer.echo(_intervals(run.test))
+    if run.settings.keep == "best":
+        typer.echo(f"Kept epoch {run.kept_epoch}, which had the best validation accuracy area.")
     typer.echo(f"Trained in {run.train_seconds:.1f} s. Saved in {out}")
+
+
+def _intervals(test: "Evaluation") -> str:
+    from fairsel_fast.report.frontier import interval_text
+
+    intervals = (
+        f"{name.replace('_', ' ')} {interval_text(test.areas.intervals[name])}"
+        for name in ("accuracy", "accuracy_area", "precision_gap_area")
+    )
+    units = "rows" if test.clusters is None else f"clusters ({len(test.clusters.unique()):,})"
+    return f"95% intervals, for the sampling of the test {units}: {'; '.join(intervals)}."
 
 
 def _summary(epoch: dict[str, Any], epochs: int) -> str:

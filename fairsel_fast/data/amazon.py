@@ -20,6 +20,7 @@ from fairsel_fast.data.text import text_splits
 from fairsel_fast.data.text_encoder import DISTILBERT
 from fairsel_fast.tables.table import Table
 
+SOURCE = "https://wilds.stanford.edu/datasets/"
 LAYOUTS = ("reviews.csv", "amazon_v2.1/reviews.csv")
 SPLITS = "splits/user.csv"
 REVIEWER, STARS, TEXT = "reviewerID", "overall", "reviewText"
@@ -33,11 +34,12 @@ def load(
     validation: bool = True,
     *,
     encoder: str = DISTILBERT,
+    fine_tune: bool = False,
     reviewers: int = 200,
 ) -> Splits:
     if reviewers < 2:
         raise ValueError(f"reviewers must be at least 2, not {reviewers}")
-    path = find_download("amazon", path, LAYOUTS)
+    path = find_download("amazon", path, LAYOUTS, SOURCE)
     parts = _read_wilds_splits(path.parent / SPLITS)
     table = Table(path, [REVIEWER, STARS, TEXT])
     if len(table) != len(parts):
@@ -68,6 +70,7 @@ def load(
         hold_out(parts, places_within(labels, groups), validation),
         validation=validation,
         encoder=encoder,
+        fine_tune=fine_tune,
         group_names=[names[index] for index in chosen],
         notes=[f"Drew {len(chosen):,} of the {len(tested):,} reviewers in id_test."],
         noun="Reviews",

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from fairsel_fast.data.extras import find_download
-from fairsel_fast.data.images import ImageSource
+from fairsel_fast.data.images import RESNET, SIZE, ImageSource, describe_images
 from fairsel_fast.data.splits import Split, Splits
 from fairsel_fast.tables.files import open_text
 from fairsel_fast.tables.header import ColumnNames
 from fairsel_fast.tables.table import Table
 
-RESNET = "timm/resnet50.tv_in1k"
+SOURCE = "https://mmlab.ie.cuhk.edu.hk/projects/CelebA.html"
 LAYOUTS = (
     "list_attr_celeba.txt",
     "list_attr_celeba.csv",
@@ -35,9 +35,10 @@ def load(
     validation: bool = True,
     *,
     encoder: str = RESNET,
-    image_size: int = 224,
+    image_size: int = SIZE,
+    augment: bool = False,
 ) -> Splits:
-    table = find_download("celeba", path, LAYOUTS)
+    table = find_download("celeba", path, LAYOUTS, SOURCE)
     partitions = _beside(table, f"list_eval_partition{table.suffix}", "Eval")
     if not partitions.is_file():
         raise ValueError(
@@ -57,14 +58,15 @@ def load(
     if not folder.is_dir():
         raise ValueError(f"the folder {folder} does not exist; unpack {IMAGES}.zip there")
     folder = folder / IMAGES if (folder / IMAGES).is_dir() else folder
-    source = ImageSource(folder, list(attributes), image_size, crop=True)
+    images = describe_images(encoder, image_size, augment, crop=True)
+    source = ImageSource(folder, list(attributes), images)
     blond, male = (np.array(list(attributes.values())) == 1).T
     return Splits.of(
         Split.from_source(source, blond, male),
         np.array([part_of[name][0] for name in attributes]),
         validation,
         group_names=["Female", "Male"],
-        preprocessing=source.describe(encoder),
+        preprocessing={"image": images},
     )
 
 

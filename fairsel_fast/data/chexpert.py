@@ -12,12 +12,13 @@ import torch
 from numpy.typing import NDArray
 
 from fairsel_fast.data.extras import find_download
-from fairsel_fast.data.images import ImageSource
+from fairsel_fast.data.images import SIZE, ImageSource, describe_images
 from fairsel_fast.data.sampling import LEFT_OUT, TRAIN, divide, shuffled
 from fairsel_fast.data.splits import Split, Splits
 from fairsel_fast.tables.table import Table
 
 DENSENET = "timm/densenet121.tv_in1k"
+SOURCE = "https://stanfordmlgroup.github.io/competitions/chexpert/"
 FIRST_BATCH = "CheXpert-v1.0 batch 1 (validate & csv)"
 LAYOUTS = (
     "train.csv",
@@ -38,9 +39,10 @@ def load(
     validation: bool = True,
     *,
     encoder: str = DENSENET,
-    image_size: int = 224,
+    image_size: int = SIZE,
+    augment: bool = False,
 ) -> Splits:
-    file = find_download("chexpert", path, LAYOUTS)
+    file = find_download("chexpert", path, LAYOUTS, SOURCE)
     table = Table(file, ["Path", *FINDINGS])
     # Uncertain (-1) counts as present, and blank as absent.
     effusion, device = (table.codes(name, (-1, 0, 1), missing=0) != 0 for name in FINDINGS)
@@ -59,15 +61,22 @@ def load(
         "so that a device goes with an effusion in nine of ten."
     )
 
-    source = ImageSource(*_image_files(file, paths), image_size, crop=False)
-    rows = Split.from_source(source, effusion, device)
+    images = describe_images(encoder, image_size, augment)
     _, studies = np.unique([match["study"] for match in paths], return_inverse=True)
+    rows = Split.from_source(
+        ImageSource(*_image_files(file, paths), images, table),
+        effusion,
+        device,
+        cases=torch.from_numpy(studies),
+        clusters=torch.from_numpy(patient_of),
+        id_columns={"patient": patients[patient_of]},
+    )
     return Splits.of(
-        Split(rows.inputs, rows.labels, rows.groups, cases=torch.from_numpy(studies)),
+        rows,
         np.where(surplus, LEFT_OUT, parts),
         validation,
         group_names=["No device", "Support device"],
-        preprocessing=source.describe(encoder),
+        preprocessing={"image": images},
         notes=[note],
         reweight=True,
     )

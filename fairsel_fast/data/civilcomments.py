@@ -1,5 +1,6 @@
 """Civil Comments (Borkan et al., 2019): predict toxicity, with Christian identity as the group."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,19 +17,30 @@ GROUPS = ["Christian", "Other"]
 UNKNOWN_CHOICES = {
     "keep": "They count in the task's loss and the overall figures, and in no group.",
     "drop": "They are left out.",
-    "negative": "They count as Other.",
+    "negative": "They count as mentioning no identity.",
 }
 
 
 def load(
-    path: Path | None = None, validation: bool = True, *, encoder: str = BERT, unknown: str = "keep"
+    path: Path | None = None,
+    validation: bool = True,
+    *,
+    encoder: str = BERT,
+    fine_tune: bool = False,
+    unknown: str = "keep",
+    identities: Sequence[str] = (),
 ) -> Splits:
+    """With `identities`, those columns are groups that overlap, in place of the paper's two."""
     if unknown not in UNKNOWN_CHOICES:
         raise ValueError(f"unknown must be one of {', '.join(UNKNOWN_CHOICES)}, not {unknown!r}")
-    comments = read_comments("civilcomments", path, [IDENTITY])
-    identity = comments.identities[:, 0]
-    labels, unrated = (comments.toxicity >= 0.5).astype(np.int64), np.isnan(identity)
-    groups = np.where(unrated, UNKNOWN, identity < 0.5)
+    names = sorted({name.strip() for each in identities for name in each.split(",")})
+    if len(names) == 1:
+        raise ValueError("a gap needs two identities or more; name them all with --identity")
+    comments = read_comments("civilcomments", path, names or [IDENTITY])
+    shares = comments.identities if names else comments.identities[:, 0]
+    labels = (comments.toxicity >= 0.5).astype(np.int64)
+    unrated = np.asarray(np.isnan(comments.identities).all(1))
+    groups = np.where(np.isnan(shares), UNKNOWN, shares >= 0.5 if names else shares < 0.5)
     notes: list[str] = []
     # Divided before `unknown` applies, so that its choices are compared on the same rows.
     parts = comments.divided(labels, groups, validation, notes)
@@ -37,7 +49,8 @@ def load(
             f"{count:,} of {len(labels):,} comments were never rated for identity. "
             + UNKNOWN_CHOICES[unknown]
         )
-    groups = np.where(unrated, 1, groups) if unknown == "negative" else groups
+    if unknown == "negative":
+        groups[groups == UNKNOWN] = 0 if names else GROUPS.index("Other")
     parts = np.where(unrated, LEFT_OUT, parts) if unknown == "drop" else parts
     return text_splits(
         TEXT,
@@ -47,7 +60,8 @@ def load(
         parts,
         validation=validation,
         encoder=encoder,
-        group_names=GROUPS,
+        fine_tune=fine_tune,
+        group_names=names or GROUPS,
         notes=notes,
         noun="Comments",
     )

@@ -19,6 +19,10 @@ from fairsel_fast.data.sampling import (
 )
 from fairsel_fast.tables.table import Table
 
+SOURCE = (
+    "https://wilds.stanford.edu/datasets/ or "
+    "https://www.kaggle.com/c/jigsaw-unintended-bias-in-toxicity-classification/data"
+)
 LAYOUTS = (
     "all_data_with_identities.csv",
     "civilcomments_v1.0/all_data_with_identities.csv",
@@ -49,7 +53,7 @@ class Comments(NamedTuple):
 def read_comments(dataset: str, path: Path | None, identities: Sequence[str]) -> Comments:
     """Every comment of the download at `path`, with these identity columns."""
     try:
-        path = find_download(dataset, path, LAYOUTS)
+        path = find_download(dataset, path, LAYOUTS, SOURCE)
     except ValueError:
         if path is not None and any(path.glob("data/train-*.parquet")):
             raise _no_identity(path, identities[0]) from None

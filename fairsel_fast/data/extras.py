@@ -29,13 +29,21 @@ def unloadable(encoder: str, error: Exception) -> ValueError:
     )
 
 
-def find_download(dataset: str, path: Path | None, layouts: Sequence[str]) -> Path:
-    """The file `path`, or else the first of `layouts` that is in the folder `path`."""
+def find_download(dataset: str, path: Path | None, layouts: Sequence[str], source: str) -> Path:
+    """The file `path`, or else the first of `layouts` that is in the folder `path`.
+
+    `source` says where the data set can be downloaded.
+    """
     if path is None:
-        raise ValueError(f"{dataset} is not bundled; download it, and name its folder with --data")
+        raise ValueError(
+            f"{dataset} is not bundled; download it from {source}, and name its folder with --data"
+        )
     if not path.exists():
         raise ValueError(f"{path} does not exist")
     for candidate in (path, *(path / layout for layout in layouts)):
         if candidate.is_file():
             return candidate
-    raise ValueError(f"found no copy of {dataset} in {path}; looked for {', '.join(layouts)}")
+    raise ValueError(
+        f"found no copy of {dataset} in {path}; looked for {', '.join(layouts)}. "
+        f"Download it from {source}"
+    )

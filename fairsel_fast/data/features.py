@@ -1,6 +1,7 @@
 """A table's feature columns: which kind each is, and how they become a network's inputs."""
 
-from collections.abc import Collection, Iterable, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
@@ -8,12 +9,25 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from fairsel_fast.common.wording import listed
+from fairsel_fast.tables.header import name_key
 from fairsel_fast.tables.names import parse_name
 from fairsel_fast.tables.table import Profile, Table
 
 ColumnArrays = Mapping[str, NDArray[Any]]
 MAX_CATEGORIES = 256
 FeatureKind = Literal["number", "category", "text", "identifier", "date", "empty"]
+FeatureKinds = dict[FeatureKind, list[str]]
+HEADINGS: dict[FeatureKind, str] = {
+    "number": "Numbers",
+    "category": "Categories",
+    "text": "Text",
+    "identifier": "Left out, as nearly every row differs (--category or --text keeps one)",
+    "date": "Left out, as dates (--category keeps one)",
+    "empty": "Left out, as empty",
+}
+# What pandas calls its row index when it has been saved, and saved again.
+_UNNAMED = re.compile(r"\s*|Unnamed: \d+|__index_level_\d+__")
 # Words that seldom repeat are prose, or else name the row. Up to this many may be categories.
 FEW_VALUES = 30
 PROSE_WORDS = 3
@@ -97,6 +111,27 @@ def infer_kind(profile: Profile) -> FeatureKind:
     if mean_words >= PROSE_WORDS and (not repeats or distinct > MAX_CATEGORIES):
         return "text"
     return "category" if repeats else "identifier"
+
+
+def feature_kinds(table: Table, *named: Sequence[str]) -> FeatureKinds:
+    """The feature columns of each kind, under the file's own spelling."""
+    roles, features, ignore, categories, texts = ([*map(table.spelling, x)] for x in named)
+    if roles[0] in (*roles[1:], *features, *categories, *texts):
+        raise ValueError(f"column {roles[0]!r} is the label, and can have no other use")
+    others = [name for name in table.names if name not in roles and not _UNNAMED.fullmatch(name)]
+    chosen: dict[str, FeatureKind] = dict.fromkeys(categories, "category")
+    chosen.update(dict.fromkeys(texts, "text"))
+    kinds: FeatureKinds = {kind: [] for kind in HEADINGS}
+    # Sorted, so that the order of the file's columns has no effect on the run.
+    names = sorted({*(features or others), *chosen} - {*ignore}, key=lambda x: (name_key(x), x))
+    profiles = table.profiles([name for name in names if name not in chosen])
+    for name in names:
+        kinds[chosen.get(name) or infer_kind(profiles[name])].append(name)
+    return kinds
+
+
+def kind_notes(kinds: FeatureKinds) -> list[str]:
+    return [f"{HEADINGS[kind]}: {listed(names)}." for kind, names in kinds.items() if names]
 
 
 def read_columns(

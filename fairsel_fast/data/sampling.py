@@ -10,6 +10,7 @@ from fairsel_fast.tables.table import Table
 TRAIN, VALIDATION, TEST = range(3)
 LEFT_OUT = -1
 VALIDATION_SHARE, TEST_SHARE = 0.1, 0.2
+GOLDEN_RATIO = (1 + 5**0.5) / 2
 _PARTS = {"train": TRAIN, "val": VALIDATION, "valid": VALIDATION, "validation": VALIDATION}
 _PARTS |= {"test": TEST}
 
@@ -29,7 +30,11 @@ def shuffled(rows: int) -> NDArray[np.int64]:
 
 
 def cell_keys(labels: NDArray[Any], groups: NDArray[Any]) -> NDArray[np.int64]:
-    """One number for each mix of label and group."""
+    """One number for each mix of label and group. Of a row's identities, the rarest counts."""
+    if groups.ndim == 2:
+        members = np.c_[groups == 1, np.ones(len(groups), np.bool_)]
+        by_size = np.argsort(members.sum(0), kind="stable")
+        groups = members[:, by_size].argmax(1)
     keys: NDArray[np.int64] = groups.astype(np.int64) * (int(labels.max(initial=0)) + 1) + labels
     return keys
 
@@ -41,6 +46,23 @@ def places_within(labels: NDArray[Any], groups: NDArray[Any], offset: float = 0.
     ranks[np.lexsort((shuffled(len(cells)), cells))] = np.arange(len(cells))
     places: NDArray[np.float64] = (ranks - (sizes.cumsum() - sizes)[cells] + offset) / sizes[cells]
     return places
+
+
+def places_of_clusters(
+    labels: NDArray[Any], groups: NDArray[Any], clusters: NDArray[Any]
+) -> NDArray[Any]:
+    """As `places_within`, with one place for all the rows of a cluster.
+
+    The clusters are lined up by label and group, and each is placed a golden ratio further round
+    than the last. Every stretch of that line is then spread evenly, however small its cells are.
+    """
+    _, first_rows, cluster_of = np.unique(clusters, return_index=True, return_inverse=True)
+    highest_labels = np.zeros(len(first_rows), np.int64)
+    np.maximum.at(highest_labels, cluster_of, labels)  # A rare finding must reach every split.
+    cells = cell_keys(highest_labels, groups[first_rows])
+    places = np.empty(len(cells))
+    places[np.lexsort((shuffled(len(cells)), cells))] = np.arange(len(cells)) * GOLDEN_RATIO % 1
+    return places[cluster_of]
 
 
 def divide(places: NDArray[Any], validation: bool, test: float = TEST_SHARE) -> NDArray[np.int64]:

@@ -1,5 +1,6 @@
 """Inputs that are too large for one tensor, and are read a batch at a time."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -39,6 +40,10 @@ class InputSource(ABC):
     def identity(self) -> bytes:
         """Changes when the rows do, as far as that can be told without reading them all."""
 
+    def lengths(self, rows: Tensor) -> Tensor | None:
+        """For inputs that are padded to the longest of a batch, the length of each."""
+        return None
+
 
 @dataclass(frozen=True)
 class LazyInputs:
@@ -55,6 +60,29 @@ class LazyInputs:
 
     def read(self, batches: Sequence[Tensor], device: torch.device) -> Iterator[Any]:
         return self.source.read([self.rows[positions] for positions in batches], device)
+
+    def lengths(self) -> Tensor | None:
+        return self.source.lengths(self.rows)
+
+
+class WithFeatures(InputSource):
+    """A source's inputs beside the numbers of the same rows, as a pair for each batch."""
+
+    def __init__(self, source: InputSource, features: Tensor) -> None:
+        self.source, self.features = source, features
+
+    def prepare(self, rows: Tensor, resources: Resources) -> None:
+        self.source.prepare(rows, resources)
+
+    def read(self, batches: Sequence[Tensor], device: torch.device) -> Iterator[Any]:
+        for inputs, rows in zip(self.source.read(batches, device), batches, strict=True):
+            yield inputs, self.features[rows].to(device)
+
+    def identity(self) -> bytes:
+        return self.source.identity() + hashlib.sha256(self.features.numpy().data).digest()
+
+    def lengths(self, rows: Tensor) -> Tensor | None:
+        return self.source.lengths(rows)
 
 
 class DatasetSource(InputSource):

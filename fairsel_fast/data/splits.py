@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -18,6 +18,8 @@ from fairsel_fast.data.sources import DatasetSource, InputSource, LazyInputs, Re
 from fairsel_fast.tables.names import UNKNOWN
 
 Names = list[str] | list[int]
+# Rows are sorted by length within this many batches. More would save little padding.
+BATCHES_SORTED_TOGETHER = 50
 
 
 class Batch(NamedTuple):
@@ -32,19 +34,29 @@ class Batch(NamedTuple):
 class Split:
     """Rows. Labels and groups are int64 ids that count from 0, and a group may be `UNKNOWN`.
 
-    Rows with the same id in `cases` are views of one case, which is scored by its highest logit.
+    Where groups overlap, `groups` is [rows, identities] of 1, 0, or `UNKNOWN` if not rated.
+
+    Attributes:
+        cases: rows with the same id are views of one case, which is scored by its highest logit.
+        clusters: rows with the same id, such as one patient's, are not independent.
+        id_columns: the user's own names for the rows, which predictions.csv repeats.
     """
 
     inputs: Tensor | LazyInputs
     labels: Tensor
     groups: Tensor
     cases: Tensor | None = None
+    clusters: Tensor | None = None
+    id_columns: Mapping[str, NDArray[Any]] = field(default_factory=dict)
 
     @classmethod
-    def from_source(cls, source: InputSource, labels: ArrayLike, groups: ArrayLike) -> "Split":
+    def from_source(
+        cls, source: InputSource | Tensor, labels: ArrayLike, groups: ArrayLike, **others: Any
+    ) -> "Split":
         label_ids = _ids("labels", labels)
         rows = torch.arange(len(label_ids))
-        return cls(LazyInputs(source, rows), label_ids, _ids("groups", groups))
+        inputs = source if isinstance(source, Tensor) else LazyInputs(source, rows)
+        return cls(inputs, label_ids, _ids("groups", groups, may_overlap=True), **others)
 
     @classmethod
     def from_dataset(
@@ -73,18 +85,42 @@ class Split:
     def to(self, device: torch.device) -> "Split":
         """Lazy inputs stay where they are, and each batch of them follows the labels."""
         inputs = self.inputs.to(device) if isinstance(self.inputs, Tensor) else self.inputs
-        return Split(inputs, self.labels.to(device), self.groups.to(device), self.cases)
+        labels, groups = self.labels.to(device), self.groups.to(device)
+        return replace(self, inputs=inputs, labels=labels, groups=groups)
 
     def take(self, rows: ArrayLike) -> "Split":
         """The rows that a mask marks, or that a list of positions names."""
         index = torch.as_tensor(rows)
-        cases = None if self.cases is None else self.cases[index]
-        return Split(self.inputs[index], self.labels[index], self.groups[index], cases)
+        cases, clusters = (
+            ids if ids is None else ids[index] for ids in (self.cases, self.clusters)
+        )
+        id_columns = {name: ids[index.numpy()] for name, ids in self.id_columns.items()}
+        columns = self.labels[index], self.groups[index], cases, clusters, id_columns
+        return Split(self.inputs[index], *columns)
 
     def sample(self, rows: int) -> "Split":
         """Always the same `rows` rows, with every mix of label and group in proportion."""
         places = places_within(self.labels.numpy(), self.groups.numpy(), offset=0)
         return self.take(torch.from_numpy(places).argsort(stable=True)[:rows].sort().values)
+
+    def lengths(self) -> Tensor | None:
+        """Each row's number of tokens, if its batch is padded to the longest."""
+        return self.inputs.lengths() if isinstance(self.inputs, LazyInputs) else None
+
+    def grouped_by_length(self, order: Tensor | None, size: int) -> Tensor | None:
+        """The rows of `order`, rearranged so that each batch of `size` needs little padding."""
+        if order is None or (lengths := self.lengths()) is None:
+            return order
+        whole = len(order) - len(order) % size  # The rows of a short last batch stay last.
+        parts = order[:whole].split(size * BATCHES_SORTED_TOGETHER)
+        batches = torch.cat([part[lengths[part].argsort(stable=True)] for part in parts])
+        shuffled = batches.view(-1, size)[torch.randperm(whole // size)]
+        return torch.cat([shuffled.flatten(), order[whole:]])
+
+    def group_sizes(self, num_groups: int) -> Tensor:
+        if self.groups.dim() == 2:
+            return (self.groups == 1).sum(0)
+        return self.groups[self.groups != UNKNOWN].bincount(minlength=num_groups)
 
     def batches(
         self,
@@ -119,7 +155,8 @@ class Splits:
 
     `preprocessing` describes in JSON how raw rows became inputs, and is saved with a run. `notes`
     tell the user what loading counted, filled in or left out. With `reweight`, the test figures
-    are also given at the training rows' mix of labels and groups.
+    are also given at the training rows' mix of labels and groups. `warnings` are reasons to
+    distrust any run on these rows.
     """
 
     train: Split
@@ -131,6 +168,7 @@ class Splits:
     preprocessing: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     reweight: bool = False
+    warnings: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, rows: Split, parts: NDArray[Any], validation: bool, **facts: Any) -> "Splits":
@@ -142,19 +180,19 @@ class Splits:
     def num_classes(self) -> int:
         return len(self.class_names)
 
+    @property
+    def groups_overlap(self) -> bool:
+        return self.train.groups.dim() == 2
+
     def named(self) -> dict[str, Split]:
         """The splits that exist, by name."""
         splits = {"train": self.train, "validation": self.validation, "test": self.test}
         return {name: split for name, split in splits.items() if split is not None}
 
-    def group_counts(self) -> Tensor:
-        """The training rows of each group."""
-        groups = self.train.groups
-        return groups[groups != UNKNOWN].bincount(minlength=len(self.group_names))
-
     def unseen_groups(self) -> list[str | int]:
         """The names of those with no training rows."""
-        return [self.group_names[group] for group in (self.group_counts() == 0).nonzero()]
+        sizes = self.train.group_sizes(len(self.group_names))
+        return [self.group_names[group] for group in (sizes == 0).nonzero()]
 
     def limited(self, rows: int) -> "Splits":
         """At most `rows` rows of each split."""
@@ -191,7 +229,7 @@ class Splits:
         for name, split in self.named().items():
             self._check_split(name, split)
         # A group may be new at test time, but one with no rows at all is a mistake.
-        found, trained = self._groups_with_rows(), self.group_counts().any()
+        found, trained = self._groups_with_rows(), len(self.unseen_groups()) < len(self.group_names)
         for group, group_name in enumerate(self.group_names):
             if not (trained and group in found):
                 raise ValueError(f"group {group_name!r} has no training rows")
@@ -199,8 +237,8 @@ class Splits:
             raise ValueError(f"every training row has the label {self.class_names[present[0]]!r}")
 
     def _groups_with_rows(self) -> set[int]:
-        ids = {x for split in self.named().values() for x in split.groups.unique().tolist()}
-        return ids.intersection(range(len(self.group_names)))
+        sizes = (split.group_sizes(len(self.group_names)) for split in self.named().values())
+        return {group for each in sizes for group in each.nonzero()[:, 0].tolist()}
 
     def _check_split(self, name: str, split: Split) -> None:
         if len(split) == 0:
@@ -210,9 +248,16 @@ class Splits:
                 f"the {name} split has {len(split.inputs)} inputs, {len(split.labels)} labels "
                 f"and {len(split.groups)} groups"
             )
-        if not split.labels.dtype == split.groups.dtype == torch.int64:
+        types = (torch.int64, torch.int8) if self.groups_overlap else (torch.int64,)
+        if split.labels.dtype != torch.int64 or split.groups.dtype not in types:
             raise TypeError(f"the labels and groups of the {name} split must be int64 tensors")
         groups, classes = len(self.group_names), self.num_classes
+        if split.groups.shape[1:] != ((groups,) if self.groups_overlap else ()):
+            raise ValueError(
+                f"the groups of the {name} split have shape {list(split.groups.shape)}; every "
+                f"split needs one id a row, or else a column for each of the {groups} names"
+            )
+        groups = 2 if self.groups_overlap else groups
         faults = {
             f"a label outside 0 to {classes - 1}": (split.labels < 0) | (split.labels >= classes),
             f"a group id outside 0 to {groups - 1}": (
@@ -224,16 +269,21 @@ class Splits:
             faults["an input that is not finite"] = ~finite
         for fault, rows in faults.items():
             if rows.any():
-                raise ValueError(f"row {int(rows.nonzero()[0])} of the {name} split has {fault}")
+                raise ValueError(f"row {int(rows.nonzero()[0, 0])} of the {name} split has {fault}")
 
 
-def _ids(argument: str, values: ArrayLike) -> Tensor:
+def _ids(argument: str, values: ArrayLike, may_overlap: bool = False) -> Tensor:
     if not isinstance(values, Tensor | list):
         values = np.array(values)  # torch would look a pandas column up by its index.
     try:
         tensor = torch.as_tensor(values)
     except (TypeError, ValueError) as error:
         raise TypeError(f"{argument} must be ids that count from 0, not names") from error
+    if may_overlap and tensor.dim() == 2 and tensor.shape[1] > 1:
+        flags = tensor.nan_to_num(UNKNOWN) if tensor.is_floating_point() else tensor
+        if not flags.to(torch.int8).to(flags.dtype).equal(flags):
+            raise ValueError("identities must be 0 or 1, or NaN where a row was not rated")
+        return flags.to(torch.int8)
     if tensor.shape[1:] not in ((), (1,)):
         raise ValueError(f"{argument} must have one id for each row, not {list(tensor.shape)}")
     if not tensor.long().to(tensor.dtype).equal(tensor):

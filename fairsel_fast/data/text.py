@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fairsel_fast.data.features import Encoding
-from fairsel_fast.data.sources import InputSource, Resources
+from fairsel_fast.data.sources import InputSource, Resources, WithFeatures
 from fairsel_fast.data.splits import Names, Split, Splits
 from fairsel_fast.data.text_encoder import TextEncoder
+from fairsel_fast.data.tokens import TokenSource
 
 # Rows read from the cache at once: enough to make the reading cheap, few enough to stay small.
 CHUNK_ROWS = 4096
@@ -38,21 +39,11 @@ class TextSource(InputSource):
         self._caches = [
             EmbeddingCache(texts, encoder, cache or cache_root()) for texts in columns.values()
         ]
-        self._description = {
-            "columns": list(columns),
-            "encoder": encoder.name,
-            "fingerprint": encoder.fingerprint,
-        }
-        self._width = encoder.width * len(columns)
         self._dense = dense
         self._unembedded: tuple[list[Sequence[str]], TextEncoder] | None
         self._unembedded = list(columns.values()), encoder
         self._ready = torch.zeros(self._caches[0].shape[0], dtype=torch.bool)
         self._vectors: list[NDArray[np.float16]] = []
-
-    def describe(self, dense: Encoding) -> dict[str, Any]:
-        """A run's `preprocessing`."""
-        return dense.describe() | {"text": self._description, "width": dense.width + self._width}
 
     def prepare(self, rows: Tensor, resources: Resources) -> None:
         if self._ready[rows].all():
@@ -85,6 +76,28 @@ class TextSource(InputSource):
         return digest.digest()
 
 
+def text_source(
+    columns: Mapping[str, Sequence[str]],
+    encoder: TextEncoder,
+    fine_tune: bool,
+    dense: Tensor | None = None,
+    cache: Path | None = None,
+) -> InputSource:
+    if not fine_tune:
+        return TextSource(columns, encoder, dense, cache)
+    tokens = TokenSource(columns, encoder)
+    return tokens if dense is None else WithFeatures(tokens, dense)
+
+
+def text_preprocessing(
+    columns: Sequence[str], encoder: TextEncoder, fine_tune: bool, dense: Encoding
+) -> dict[str, Any]:
+    """`width` counts the inputs that training does not change, which frozen vectors are."""
+    width = dense.width + (0 if fine_tune else encoder.width * len(columns))
+    text = encoder.describe(columns) | {"fine_tune": fine_tune}
+    return dense.describe() | {"text": text, "width": width}
+
+
 def text_splits(
     column: str,
     texts: list[str],
@@ -94,6 +107,7 @@ def text_splits(
     *,
     validation: bool,
     encoder: str,
+    fine_tune: bool,
     group_names: Names,
     notes: list[str],
     noun: str,
@@ -101,13 +115,13 @@ def text_splits(
     """A data set whose only input is one column of text. `noun` is what a note calls its rows."""
     if count := texts.count(""):
         notes = [*notes, f"{noun} with no text: {count:,}. They are kept, as empty text."]
-    source = TextSource({column: texts}, TextEncoder(encoder))
+    pretrained = TextEncoder(encoder)
     return Splits.of(
-        Split.from_source(source, labels, groups),
+        Split.from_source(text_source({column: texts}, pretrained, fine_tune), labels, groups),
         parts,
         validation,
         group_names=group_names,
-        preprocessing=source.describe(Encoding({}, {})),
+        preprocessing=text_preprocessing([column], pretrained, fine_tune, Encoding({}, {})),
         notes=notes,
     )
 

@@ -1,14 +1,15 @@
-"""A frozen transformer that turns each text into one vector."""
+"""A pretrained transformer that turns each text into one vector."""
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from fairsel_fast.data.extras import require, unloadable
 
@@ -49,20 +50,25 @@ class TextEncoder:
         self.max_tokens = min(MAX_TOKENS, positions, self.tokenizer.model_max_length)
         self.fingerprint = self._fingerprint(absent)
 
+    def describe(self, columns: Sequence[str]) -> dict[str, Any]:
+        """The `text` part of a run's preprocessing."""
+        return {"columns": list(columns), "encoder": self.name, "fingerprint": self.fingerprint}
+
+    def tokenize(self, texts: Sequence[str]) -> list[list[int]]:
+        # Line ends differ between copies of one file, and some tokenizers would notice.
+        texts = [text.replace("\r\n", "\n") for text in texts]
+        return list(self.tokenizer(texts, truncation=True, max_length=self.max_tokens)["input_ids"])
+
     @torch.no_grad()
     def embed(self, texts: Sequence[str], device: torch.device) -> NDArray[np.float16]:
         self.model.to(device)
-        # Line ends differ between copies of one file, and some tokenizers would notice.
-        texts = [text.replace("\r\n", "\n") for text in texts]
-        tokens = self.tokenizer(texts, truncation=True, max_length=self.max_tokens)["input_ids"]
+        tokens = self.tokenize(texts)
         vectors = torch.empty(len(texts), self.width, dtype=torch.float16)
         for rows in _by_length(list(map(len, tokens)), BATCH_TOKENS[device.type]):
             batch = self.tokenizer.pad(
                 {"input_ids": [tokens[row] for row in rows]}, return_tensors="pt", verbose=False
             ).to(device)
-            mask = batch["attention_mask"][:, :, None]
-            states = self.model(**batch).last_hidden_state
-            vectors[rows] = ((states * mask).sum(1) / mask.sum(1)).half().cpu()
+            vectors[rows] = mean_of_last_layer(self.model, batch).half().cpu()
         if not vectors.isfinite().all():
             raise ValueError(f"the encoder {self.name!r} gave values that are not finite")
         return vectors.numpy()
@@ -77,6 +83,13 @@ class TextEncoder:
         vocabulary = sorted(self.tokenizer.get_vocab().items())
         facts = [weights, vocabulary, self.tokenizer.encode(_TOKENIZER_PROBE), self.max_tokens]
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+
+
+def mean_of_last_layer(model: Any, batch: Mapping[str, Tensor]) -> Tensor:
+    """`batch` holds `input_ids` and `attention_mask`, as a tokenizer pads them."""
+    mask = batch["attention_mask"]
+    states: Tensor = model(input_ids=batch["input_ids"], attention_mask=mask).last_hidden_state
+    return (states * mask[:, :, None]).sum(1) / mask.sum(1, keepdim=True).clamp(min=1)
 
 
 def _by_length(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:

@@ -27,6 +27,7 @@ def load(
     validation: bool = True,
     *,
     encoder: str = DISTILBERT,
+    fine_tune: bool = False,
     unknown: str = "keep",
 ) -> Splits:
     if unknown not in UNKNOWN_CHOICES:
@@ -54,6 +55,7 @@ def load(
         parts,
         validation=validation,
         encoder=encoder,
+        fine_tune=fine_tune,
         group_names=list(RACES),
         notes=notes,
         noun="Comments",

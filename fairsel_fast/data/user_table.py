@@ -1,30 +1,41 @@
-"""The user's own table, with numbers, categories or text as features."""
+"""The user's own table, with numbers, categories, text or images as inputs."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from fairsel_fast.common.wording import listed
-from fairsel_fast.data.features import Encoding, FeatureKind, cell_notes, infer_kind, read_columns
+from fairsel_fast.data import images, people
+from fairsel_fast.data.features import (
+    ColumnArrays,
+    Encoding,
+    FeatureKinds,
+    cell_notes,
+    feature_kinds,
+    kind_notes,
+    read_columns,
+)
 from fairsel_fast.data.sampling import (
     TEST,
     TRAIN,
     cell_keys,
     divide,
     hold_out,
+    places_of_clusters,
     places_within,
     read_split_column,
 )
+from fairsel_fast.data.sources import InputSource, WithFeatures
 from fairsel_fast.data.splits import Split, Splits
-from fairsel_fast.data.text import TextSource
+from fairsel_fast.data.text import text_preprocessing, text_source
 from fairsel_fast.data.text_encoder import BERT, TextEncoder
+from fairsel_fast.inputs.identities import rows_of_each
 from fairsel_fast.tables.bands import parse_bins
-from fairsel_fast.tables.header import name_key
 from fairsel_fast.tables.names import (
     FRACTION,
     UNKNOWN,
@@ -34,87 +45,164 @@ from fairsel_fast.tables.names import (
     read_names,
     spelling_key,
 )
-from fairsel_fast.tables.predictions.grouping import read_intersection
+from fairsel_fast.tables.predictions.grouping import (
+    identity_columns,
+    read_identity_columns,
+    read_intersection,
+)
+from fairsel_fast.tables.predictions.ids import Ids, missing_ids, read_cluster_column
 from fairsel_fast.tables.selection import DROP_MISSING, complete_rows, keep_where, parse_where
 from fairsel_fast.tables.table import Table
 
 MAX_LABEL_VALUES = 1000
 UNTESTED_SHARE = 0.01  # More of the rows than this in cells with no test row is worth a note.
-# What pandas calls its row index when it has been saved, and saved again.
-_UNNAMED = re.compile(r"\s*|Unnamed: \d+|__index_level_\d+__")
-HEADINGS: dict[FeatureKind, str] = {
-    "number": "Numbers",
-    "category": "Categories",
-    "text": "Text",
-    "identifier": "Left out, as nearly every row differs (--category or --text keeps one)",
-    "date": "Left out, as dates (--category keeps one)",
-    "empty": "Left out, as empty",
-}
+LEAST_CLUSTERS = 10  # With fewer, a tenth of them cannot be held out.
 
 
 def load(
     path: Path | None = None,
     validation: bool = True,
+    earlier: Mapping[str, Any] | None = None,
     *,
     label: str | None = None,
     group: str | Sequence[str] | None = None,
+    identities: Sequence[str] = (),
+    identity_cut: float | None = None,
+    cluster: str | None = None,
+    id: str | None = None,
     features: Sequence[str] = (),
     ignore: Sequence[str] = (),
     categories: Sequence[str] = (),
     texts: Sequence[str] = (),
+    image: str | None = None,
     split: str | None = None,
     positive: str | None = None,
     unknown_groups: Sequence[str] = (),
-    encoder: str = BERT,
+    encoder: str | None = None,
+    fine_tune: bool = False,
+    image_size: int = images.SIZE,
+    augment: bool = False,
     bins: Sequence[str] = (),
     where: Sequence[str] = (),
     drop_missing: bool = False,
 ) -> Splits:
-    """Read a table in any format of docs/files.md. docs/datasets.md explains the options."""
-    if path is None or label is None or group is None:
-        raise ValueError("to train on a table, name its file, --label COL and --group COL")
-    conditions, parted = parse_where(where), [] if split is None else [split]
-    lists = [[group] if isinstance(group, str) else group, features, ignore, categories, texts]
+    """Read a table in any format of docs/files.md. docs/datasets.md explains the options.
+
+    `earlier` is the preprocessing of a saved run, whose inputs and splits are then made again.
+    """
+    if path is None or label is None or (group is None) == (not identities):
+        raise ValueError(
+            "to train on a table, name its file, --label COL, and either --group COL or "
+            "--identity COLS"
+        )
+    if identities and (bins or unknown_groups):
+        raise ValueError("--bins and --unknown-group are for --group, not for --identity")
+    if identity_cut is not None and not identities:
+        raise ValueError("--identity-cut needs --identity COLS")
+    if image is None and (augment or image_size != images.SIZE):
+        raise ValueError(
+            "--augment and --image-size are for images; name their column with --image"
+        )
+
+    conditions = parse_where(where)
+    id_names = [name for name in (id, cluster) if name is not None]
+    others = [*id_names, *(name for name in (split, image) if name is not None), *conditions]
+    lists = [
+        [group] if isinstance(group, str) else group or (),
+        features,
+        ignore,
+        categories,
+        texts,
+    ]
     hints = [part for names in lists for name in names for part in (name, *name.split(","))]
-    table = Table(path, [], optional=[label, *parted, *conditions, *hints])
+    table = Table(path, [], optional=[label, *others, *hints])
     grouping, features, ignore, categories, texts = map(table.header.matching, lists)
-    roles = [label, *grouping, *parted, *conditions]
+    overlapping = identity_columns(identities, table.header)
+    roles = [label, *grouping, *(name for names in overlapping for name in names), *others]
     table.want([*roles, *features, *ignore, *categories, *texts])
-    if not features:
-        table.every_cell()
+    # Every column is searched for a person's id, but a name that repeats cannot be read.
+    unique_names = [name for name in table.names if len(table.header.places(name)) == 1]
+    table.want(unique_names)
+    named = set(map(table.spelling, [*features, *categories, *texts]))
+    for flag, name in (("--cluster", cluster), ("--id", id), ("--image", image)):
+        if name is not None and table.spelling(name) in named:
+            raise ValueError(f"column {name!r} is the {flag}, so it cannot be a feature too")
+
     edges, notes = parse_bins(bins, grouping), list[str]()
     keep_where(table, conditions)
     table.missing_advice = DROP_MISSING
     if drop_missing:
         missing = {x: missing_names(table, x, unknown_groups, x in edges) for x in grouping}
+        missing |= {} if cluster is None else {cluster: missing_ids(Ids(table, cluster))}
         kept, notes = complete_rows(path, {label: missing_names(table, label), **missing})
         table.take(np.flatnonzero(kept))
     class_names, labels, positive_class = _read_labels(table, label, positive)
-    group_names, groups = _read_groups(table, grouping, unknown_groups, edges)
+    if identities:
+        group_names, groups = _read_identities(table, overlapping, identity_cut)
+    else:
+        group_names, groups = _read_groups(table, grouping, unknown_groups, edges)
+    clusters: NDArray[Any] | None = (
+        None if cluster is None else read_cluster_column(Ids(table, cluster))
+    )
     table.missing_advice = ""
-    parts = _assign_splits(table, split, places_within(labels, groups), validation)
-    kinds = feature_kinds(table, roles, features, ignore, categories, texts)
 
+    if earlier is not None:
+        categories, texts = list(earlier["categories"]), earlier.get("text", {}).get("columns", [])
+    # Beside an image, a column is an input only if it is named.
+    unused = ignore if features or image is None else [*ignore, *set(unique_names) - named]
+    kinds = feature_kinds(table, roles, features, unused, categories, texts)
     advice = " (--category COL reads a column as categories)"
     columns = read_columns(table, kinds["number"], kinds["category"], advice)
     prose = {name: table.texts(name) for name in kinds["text"]}
-    table.close()
+
+    explained = named | {table.spelling(name) for name in roles if name != id or name == cluster}
+    unexplained = [name for name in unique_names if name not in explained]
+    numbers = {name: columns[name] for name in kinds["number"]}
+    persons = people.person_columns(table, unexplained, numbers, groups, clusters)
+    warnings = []
+    if (
+        persons
+        and earlier is None
+        and cluster is None
+        and persons[0] in map(table.spelling, ignore)
+    ):
+        # Leaving the id out does not stop the other columns from giving a person away.
+        cluster, clusters = persons[0], people.clusters_of(table, persons[0])
+        id_names.append(cluster)
+        notes.append(f"{cluster!r} looks like a person's id, so it is taken as the --cluster.")
+        persons = people.person_columns(table, persons[1:], numbers, groups, clusters)
+    if persons and earlier is None:
+        raise people.refusal(persons, cluster)
+    if persons:
+        warnings.append(people.leak_warning(persons[0]))
+
+    parts = _assign_splits(table, split, labels, groups, clusters, validation)
     encoding = Encoding.fit({name: values[parts == TRAIN] for name, values in columns.items()})
-    dense = encoding.apply(columns) if columns else None
-    if prose:
-        source = TextSource(prose, TextEncoder(encoder), dense)
-        rows, preprocessing = Split.from_source(source, labels, groups), source.describe(encoding)
-    elif dense is not None:
-        rows = Split(dense, torch.from_numpy(labels).long(), torch.from_numpy(groups).long())
-        preprocessing = encoding.describe()
+    if image is None:
+        source, preprocessing = _inputs(table, encoding, columns, prose, encoder, fine_tune)
+        warnings += _unread_images(table, kinds)
     else:
-        raise ValueError(f"{path} has no column to use as a feature; name one with --feature")
+        facts = images.describe_images(
+            encoder or images.RESNET, image_size, augment, column=table.spelling(image)
+        )
+        source, preprocessing = _image_inputs(table, encoding, columns, prose, facts)
+    rows = Split.from_source(
+        source,
+        labels,
+        groups,
+        clusters=None if clusters is None else torch.from_numpy(clusters).long(),
+        id_columns={table.spelling(x): np.array(table.texts(x), object) for x in id_names},
+    )
+    table.close()
 
     notes += [
-        f"Classes: {listed(class_names)}; the positive one is {class_names[positive_class]!r}."
+        f"Classes: {listed(class_names)}; the positive one is {class_names[positive_class]!r}.",
+        f"{'Identities' if identities else 'Groups'}: {listed(group_names)}.",
     ]
-    notes.append(f"Groups: {listed(group_names)}.")
-    notes += [f"{HEADINGS[kind]}: {listed(names)}." for kind, names in kinds.items() if names]
+    notes += [] if image is None else [f"Images: {image!r}, at {image_size} pixels."]
+    notes += kind_notes(kinds)
+    if clusters is not None:
+        notes.append(f"Each of the {clusters.max() + 1:,} values of {cluster!r} is in one split.")
     notes += _untested(labels, groups, parts) if split is None else []
     return Splits.of(
         rows,
@@ -125,7 +213,60 @@ def load(
         positive_class=positive_class,
         preprocessing=preprocessing,
         notes=notes + cell_notes(columns, encoding, prose),
+        warnings=warnings,
     )
+
+
+def _inputs(
+    table: Table,
+    encoding: Encoding,
+    columns: ColumnArrays,
+    prose: Mapping[str, Sequence[str]],
+    encoder: str | None,
+    fine_tune: bool,
+) -> tuple[InputSource | Tensor, dict[str, Any]]:
+    """The inputs of a table without images, and the preprocessing that makes them."""
+    dense = encoding.apply(columns) if columns else None
+    if prose:
+        pretrained = TextEncoder(encoder or BERT)
+        preprocessing = text_preprocessing(list(prose), pretrained, fine_tune, encoding)
+        return text_source(prose, pretrained, fine_tune, dense), preprocessing
+    if fine_tune or encoder not in (None, BERT):
+        raise ValueError(
+            f"{'--fine-tune' if fine_tune else '--encoder'} needs text or images, and no input of "
+            f"{table.path} is either; name a column of text with --text, or of paths with --image"
+        )
+    if dense is None:
+        raise ValueError(
+            f"{table.path} has no column to use as a feature; name one with --feature, or a "
+            "column of paths with --image"
+        )
+    return dense, encoding.describe()
+
+
+def _image_inputs(
+    table: Table,
+    encoding: Encoding,
+    columns: ColumnArrays,
+    prose: Mapping[str, Sequence[str]],
+    description: dict[str, Any],
+) -> tuple[InputSource, dict[str, Any]]:
+    if prose:
+        raise ValueError(
+            "a run has one encoder, so it cannot read both images and text; leave out "
+            + listed(list(prose))
+        )
+    files = images.ImageSource.of_column(table, description)
+    source = WithFeatures(files, encoding.apply(columns)) if columns else files
+    return source, encoding.describe() | {"image": description}
+
+
+def _unread_images(table: Table, kinds: FeatureKinds) -> list[str]:
+    return [
+        f"column {name!r} holds the paths of images, and no pixel was read; add --image to do so"
+        for name in kinds["identifier"]
+        if table.written(name, 0).lower().endswith(images.SUFFIXES)
+    ]
 
 
 def _read_labels(
@@ -166,14 +307,54 @@ def _read_groups(
     return list(groups.names), np.where(ids < 0, UNKNOWN, ids)
 
 
+def _read_identities(
+    table: Table, columns: list[list[str]], cut: float | None
+) -> tuple[list[Any], NDArray[np.int8]]:
+    """The names, and [rows, identities] of 1, 0, or UNKNOWN where a row was not rated."""
+    if len(columns) < 2:
+        raise ValueError("a gap needs two identities or more; for one column, use --group")
+    places = [[(table, name) for name in names] for names in columns]
+    members = read_identity_columns(places, cut, None)
+    flags = torch.zeros(len(table), len(members.names), dtype=torch.int8)
+    for index, rows in enumerate(rows_of_each(members.bits, len(members.names))):
+        flags[rows, index] = 1
+        if (rated := members.rated[index]) is not None:
+            flags[~rated, index] = UNKNOWN
+    return list(members.names), flags.numpy()
+
+
 def _assign_splits(
-    table: Table, column: str | None, places: NDArray[Any], validation: bool
+    table: Table,
+    column: str | None,
+    labels: NDArray[Any],
+    groups: NDArray[Any],
+    clusters: NDArray[Any] | None,
+    validation: bool,
 ) -> NDArray[np.int64]:
+    if clusters is None:
+        places = places_within(labels, groups)
+    elif column is None and clusters.max() + 1 < LEAST_CLUSTERS:
+        raise ValueError(
+            f"{clusters.max() + 1} clusters are too few to split at random, which takes "
+            f"{LEAST_CLUSTERS}; say which are for training and which for the test with --split COL"
+        )
+    else:
+        places = places_of_clusters(labels, groups, clusters)
     if column is None:
         return divide(places, validation)
     parts = read_split_column(table, column)
     if TRAIN not in parts:
         raise ValueError(f"column {column!r} marks no row as train")
+    if clusters is not None:
+        first_rows = np.unique(clusters, return_index=True)[1][clusters]
+        if (strays := parts != parts[first_rows]).any():
+            first = int(first_rows[strays.argmax()])
+            expected = (
+                f"{table.written(column, first)!r}, as in {table.locate(first)} of the same "
+                "cluster. One person's rows in two splits would flatter the model; without "
+                "--split, each cluster is kept together"
+            )
+            raise table.cell_error(column, int(strays.argmax()), expected)
     return hold_out(parts, places, validation)
 
 
@@ -188,20 +369,3 @@ def _untested(labels: NDArray[Any], groups: NDArray[Any], parts: NDArray[Any]) -
         "none of them is tested. The test figures may flatter the model; to choose the test rows "
         "yourself, use --split COL."
     ]
-
-
-def feature_kinds(table: Table, *named: Sequence[str]) -> dict[FeatureKind, list[str]]:
-    """The feature columns of each kind, under the file's own spelling."""
-    roles, features, ignore, categories, texts = ([*map(table.spelling, x)] for x in named)
-    if roles[0] in (*roles[1:], *features, *categories, *texts):
-        raise ValueError(f"column {roles[0]!r} is the label, and can have no other use")
-    others = [name for name in table.names if name not in roles and not _UNNAMED.fullmatch(name)]
-    chosen: dict[str, FeatureKind] = dict.fromkeys(categories, "category")
-    chosen.update(dict.fromkeys(texts, "text"))
-    kinds: dict[FeatureKind, list[str]] = {kind: [] for kind in HEADINGS}
-    # Sorted, so that the order of the file's columns has no effect on the run.
-    names = sorted({*(features or others), *chosen} - {*ignore}, key=lambda x: (name_key(x), x))
-    profiles = table.profiles([name for name in names if name not in chosen])
-    for name in names:
-        kinds[chosen.get(name) or infer_kind(profiles[name])].append(name)
-    return kinds

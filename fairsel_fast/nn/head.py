@@ -70,6 +70,7 @@ class SufficiencyHead(nn.Module):
             raise ValueError(f"ignore_index must not be one of the classes, but is {ignore_index}")
         self.classifier = nn.Linear(regularizer.in_features, regularizer.bias.shape[1])
         self.regularizer = regularizer
+        regularizer.start_from(self.classifier)
 
     def forward(
         self,

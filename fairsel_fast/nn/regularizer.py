@@ -21,6 +21,11 @@ from fairsel_fast.ops.torch_internals import needs_dispatcher
 
 Reduction = Literal["mean", "sum", "none"]
 _NO_TASK = None, None, None
+# Adam moves every weight by about its rate, and so a head's logit by the rate times the width. On
+# wide features a fixed rate makes the heads differ by noise, which an encoder learns to exploit.
+HEAD_LR, HEAD_LR_WIDTH = 1e-2, 80
+# Fitted heads give a penalty of about 0 or more. Far below it, the features are fooling the heads.
+LAGGING_PENALTY = -0.02
 
 
 def sufficiency_loss(
@@ -124,7 +129,7 @@ class SufficiencyRegularizer(LoadableModule):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        """Starts each head as nn.Linear would, and forgets the running counts."""
+        """Starts all heads as one new nn.Linear, and forgets the running counts."""
         self._reset(self.weight, self.bias, self.group_counts)
 
     @torch.no_grad()
@@ -132,7 +137,26 @@ class SufficiencyRegularizer(LoadableModule):
         # Not through nn.init, which transformers turns off while it builds a model to load.
         bound = self.in_features**-0.5
         for tensor in tensors:
-            tensor.uniform_(-bound, bound) if tensor.is_floating_point() else tensor.zero_()
+            if tensor.is_floating_point():
+                # Equal heads give no penalty, so only learned differences move the features.
+                tensor.copy_(torch.empty_like(tensor[0]).uniform_(-bound, bound))
+            else:
+                tensor.zero_()
+
+    @torch.no_grad()
+    def start_from(self, classifier: nn.Linear) -> None:
+        """Makes every head a copy of the model's last layer, which may be trained already."""
+        weight: Tensor = classifier.weight
+        bias = torch.zeros_like(weight[:, 0]) if classifier.bias is None else classifier.bias
+        if len(weight) == 2 == self.num_classes:  # A head has one logit, that of class 1 against 0.
+            weight, bias = weight.diff(dim=0), bias.diff()
+        if weight.shape != self.weight.shape[1:]:
+            raise ValueError(
+                f"the classifier's weight is {list(classifier.weight.shape)}, but the heads have "
+                f"{self.in_features} features and {self.num_classes} classes"
+            )
+        self.weight.copy_(weight)
+        self.bias.copy_(bias)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_placed": {}}
@@ -148,8 +172,12 @@ class SufficiencyRegularizer(LoadableModule):
             return _frequencies(self.group_counts, real)
         return self._given_on(self.weight.device, real)
 
-    def param_group(self, lr: float = 1e-2, **options: Any) -> dict[str, Any]:
-        """The heads, for an optimizer. They must keep up with the features, hence the high rate."""
+    def param_group(self, lr: float | None = None, **options: Any) -> dict[str, Any]:
+        """The heads, for an optimizer like Adam. They must keep up with the features.
+
+        The rate is 0.01 for up to 80 features, and lower in proportion for more.
+        """
+        lr = HEAD_LR * min(HEAD_LR_WIDTH / self.in_features, 1) if lr is None else lr
         return {"params": list(self.parameters()), "lr": lr, **options}
 
     def forward(self, features: Tensor, labels: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:

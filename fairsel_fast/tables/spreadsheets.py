@@ -47,5 +47,5 @@ def _needs_escape(text: str) -> str:
 
 def written_by_a_command(header: Sequence[str]) -> bool:
     names = {re.sub(r"^logit_.*", "logit", name.replace("new_", "")) for name in header}
-    is_of_a_run = list(header[:2]) == ["label", "group"] and names == {"label", "group", "logit"}
+    is_of_a_run = ",".join(header[:3]) in ("label,group,logit", "label,group,logit_0")
     return is_of_a_run or any(added <= names for added in _ADDED)

@@ -30,6 +30,7 @@ class Checkpoint:
     optimizer: dict[str, Tensor] = field(default_factory=dict)  # by "parameter index.name"
     scaler: dict[str, Any] | None = None
     workspace: dict[str, Tensor] = field(default_factory=dict)
+    best: dict[str, Tensor] = field(default_factory=dict)  # `method` at the best epoch so far
 
     @classmethod
     def of(
@@ -39,6 +40,7 @@ class Checkpoint:
         method: Method,
         optimizer: Optimizer,
         scaler: GradScaler | None,
+        best: dict[str, Tensor],
     ) -> "Checkpoint":
         moments = {
             f"{index}.{name}": value
@@ -46,7 +48,7 @@ class Checkpoint:
             for name, value in state.items()
         }
         scale = None if scaler is None else scaler.state_dict()
-        return cls(history, seconds, method.state_dict(), moments, scale, method.workspace)
+        return cls(history, seconds, method.state_dict(), moments, scale, method.workspace, best)
 
     def restore(self, method: Method, optimizer: Optimizer, scaler: GradScaler | None) -> None:
         method.load_state_dict(self.method)
@@ -67,6 +69,7 @@ class Checkpoint:
         tensors = {f"method.{name}": value for name, value in self.method.items()}
         tensors |= {f"optimizer.{name}": value for name, value in self.optimizer.items()}
         tensors |= {f"workspace.{name}": value for name, value in self.workspace.items()}
+        tensors |= {f"best.{name}": value for name, value in self.best.items()}
         progress = {"history": self.history, "seconds": self.seconds, "scaler": self.scaler}
         write_tensors(path, tensors, {"format": str(FORMAT), "progress": json.dumps(progress)})
 
@@ -81,6 +84,7 @@ class Checkpoint:
             method=under("method.", tensors),
             optimizer=under("optimizer.", tensors),
             workspace=under("workspace.", tensors),
+            best=under("best.", tensors),
             **json.loads(metadata["progress"]),
         )
 

@@ -1,19 +1,24 @@
 """Measuring a model on one split."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from fairsel_fast.data.splits import Split, Splits
-from fairsel_fast.metrics import CoverageAreas, coverage_areas, score_gaps
+from fairsel_fast.inputs.groups import GroupName, NamedGroups
+from fairsel_fast.inputs.identities import Identities
+from fairsel_fast.metrics import CoverageAreas, ScoreGaps, coverage_areas, score_gaps
 from fairsel_fast.tables.names import UNKNOWN
 
 HEADLINES = ("accuracy", "accuracy_area", "precision_gap_area", "precision_gap_coverage")
 # The heaviest row is counted this often when rows are reweighted.
 MAX_REPEATS = 256
+RESAMPLES = 200  # Behind the intervals of a test split.
 
 Predicted = tuple[Tensor, Tensor, Tensor]  # Labels, group ids and logits.
 
@@ -27,6 +32,8 @@ class Evaluation:
     logits: Tensor
     areas: CoverageAreas
     sufficiency_gap: float
+    clusters: Tensor | None = None
+    id_columns: Mapping[str, NDArray[Any]] = field(default_factory=dict)
 
     @property
     def predicted(self) -> Predicted:
@@ -37,26 +44,69 @@ class Evaluation:
         return {**self.areas.to_dict(), "sufficiency_gap": gap}
 
 
-def evaluate(logits: Tensor, rows: Split, data: Splits, min_count: int = 1) -> Evaluation:
+def evaluate(
+    logits: Tensor, rows: Split, data: Splits, min_count: int = 1, resamples: int = 0
+) -> Evaluation:
     if logits.isnan().any():
         raise ValueError("training diverged, and the model predicts NaN; lower the learning rate")
-    labels, groups = rows.labels.cpu(), rows.groups.cpu()
+    rows = replace(rows, inputs=logits).to(logits.device)
     if rows.cases is not None:
         views = _most_positive(logits, rows.cases)
-        labels, groups, logits = labels[views], groups[views], logits[views]
-    areas = _areas(labels, groups, logits, data, min_count)
+        rows, logits = rows.take(views), logits[views]
+    options: dict[str, Any] = {"min_count": min_count}
+    if resamples:
+        options |= {"resamples": resamples, "clusters": rows.clusters}
+    areas = _areas(rows.labels, rows.groups, logits, data, **options)
     named = replace(areas, groups=[data.group_names[int(group)] for group in areas.groups])
-    positive = data.positive_class
-    probs = (
-        logits.double().sigmoid() if logits.dim() == 1 else logits.double().softmax(1)[:, positive]
-    )
-    gaps = score_gaps(labels == positive, groups, probs=probs, unknown_group=UNKNOWN)
-    return Evaluation(labels, groups, logits, named, gaps.sufficiency)
+    predicted = rows.labels, rows.groups, logits
+    gap = gaps_of(predicted, data.positive_class).sufficiency
+    return Evaluation(*predicted, named, gap, rows.clusters, rows.id_columns)
 
 
 def measured(predicted: Predicted, data: Splits, min_count: int = 1) -> Evaluation:
     labels, groups, logits = predicted
     return evaluate(logits, Split(logits, labels, groups), data, min_count)
+
+
+def measured_clusters(rows: Split) -> Tensor | None:
+    """The cluster of each row that `evaluate` measures, which is one row for each case."""
+    if rows.clusters is None or rows.cases is None:
+        return rows.clusters
+    return rows.clusters[_most_positive(torch.zeros(len(rows)), rows.cases)]
+
+
+def gaps_of(
+    predicted: Predicted, positive: int, clusters: Tensor | None = None, **options: Any
+) -> ScoreGaps:
+    """`score_gaps` for the positive class. A row counts once in each of its identities."""
+    labels, groups, logits = predicted
+    if groups.dim() == 2:
+        rows, groups = (groups == 1).nonzero().T
+        labels, logits, clusters = (
+            labels[rows],
+            logits[rows],
+            rows if clusters is None else clusters[rows],
+        )
+    logits = logits.double()
+    probs = logits.sigmoid() if logits.dim() == 1 else logits.softmax(1)[:, positive]
+    labels = labels == (1 if logits.dim() == 1 else positive)  # One logit is class 1's.
+    return score_gaps(
+        labels, groups, probs=probs, unknown_group=UNKNOWN, clusters=clusters, **options
+    )
+
+
+def named_groups(ids: Tensor, names: Sequence[GroupName]) -> NamedGroups | Identities:
+    """A split's groups, as the metrics take them."""
+    if ids.dim() == 2:
+        return Identities(ids == 1, names=names, rated=ids != UNKNOWN)
+    return NamedGroups(ids.masked_fill(ids == UNKNOWN, -1), names)
+
+
+def numbered_groups(ids: Tensor) -> dict[str, Any]:
+    """The arguments with which a metric reports a split's groups by their ids."""
+    if ids.dim() == 2:
+        return {"groups": named_groups(ids, range(ids.shape[1]))}
+    return {"groups": ids, "unknown_group": UNKNOWN}
 
 
 def reweighted(test: Evaluation, data: Splits) -> dict[str, float | None]:
@@ -74,16 +124,10 @@ def reweighted(test: Evaluation, data: Splits) -> dict[str, float | None]:
 
 
 def _areas(
-    labels: Tensor, groups: Tensor, logits: Tensor, data: Splits, min_count: int = 1
+    labels: Tensor, groups: Tensor, logits: Tensor, data: Splits, **options: Any
 ) -> CoverageAreas:
-    return coverage_areas(
-        labels,
-        groups,
-        logits=logits,
-        min_count=min_count,
-        positive_class=data.positive_class,
-        unknown_group=UNKNOWN,
-    )
+    options |= numbered_groups(groups)
+    return coverage_areas(labels, logits=logits, positive_class=data.positive_class, **options)
 
 
 def _most_positive(logits: Tensor, cases: Tensor) -> Tensor:

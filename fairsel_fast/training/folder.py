@@ -6,7 +6,7 @@ Each file appears whole or not at all.
 import copy
 import csv
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, fields, replace
 from itertools import count
@@ -26,24 +26,31 @@ from fairsel_fast.tables.spreadsheets import escape_formula
 from fairsel_fast.tables.table import Table
 from fairsel_fast.training.checkpoint import Checkpoint, read_tensors, under, write_tensors
 from fairsel_fast.training.evaluation import HEADLINES, Evaluation
+from fairsel_fast.training.export import describe_inputs, export_model
 from fairsel_fast.training.methods import METHODS
-from fairsel_fast.training.methods.base import Method
-from fairsel_fast.training.model import Classifier
+from fairsel_fast.training.methods.base import Epoch, Method
+from fairsel_fast.training.model import Classifier, feature_width
 from fairsel_fast.training.prediction import Predictor, Scoring, needed_columns, network_logits
-from fairsel_fast.training.recipes import recipe_of
+from fairsel_fast.training.recipes import build_model, with_every_option
 from fairsel_fast.training.search import settled
-from fairsel_fast.training.settings import TABLE, Settings
+from fairsel_fast.training.settings import AUTO, CUSTOM, TABLE, Settings
 
 # Raised only when a file or key changes its meaning. Additions leave it alone.
-FORMAT = 1
+FORMAT = 2
 SETTINGS, CHECKPOINT = "settings.json", "checkpoint.safetensors"
 WEIGHTS, PREDICTIONS, METRICS = "weights.safetensors", "predictions.csv", "metrics.json"
+EPOCHS = "epochs.csv"
 CANDIDATES = "candidates"  # The runs among which λ was chosen.
 RUNS = Path("runs")
 LOCK = ".lock"
 # The image workers of a killed run hold its lock for the few seconds that they outlive it.
 RESUME_WAIT_SECONDS = 10
-_SAVED_SETTINGS = [each.name for each in fields(Settings) if each.metadata.get("saved", True)]
+# Each saved setting, with the first format that has it.
+_SAVED_SETTINGS = {
+    each.name: each.metadata.get("since", 1)
+    for each in fields(Settings)
+    if each.metadata.get("saved", True)
+}
 _DATA_KEYS = ("groups", "classes", "positive_class", "preprocessing", "fingerprint")
 _MEASURED_KEYS = (*HEADLINES, "sufficiency_gap", "group_predicted_positives", "undefined_groups")
 _RUN_KEYS = ("groups", "validation", "history", "train_seconds", "warnings")
@@ -64,22 +71,45 @@ class SavedRun(Predictor):
 
     def predictions(self) -> tuple[Tensor, Tensor, Tensor]:
         """The test split's labels, group ids and logits."""
+        with open_text(self.folder / PREDICTIONS) as file:
+            header, *rows = list(csv.reader(file)) or [[]]
         ids = {escape_formula(name): index for index, name in enumerate(self.group_names)}
         ids[""] = UNKNOWN
-        with open_text(self.folder / PREDICTIONS) as file:
-            rows = list(csv.reader(file))[1:]
         try:
+            overlap = header[1] != "group"
+            first = 1 + (len(self.group_names) if overlap else 1)
+            last = first + (1 if len(self.class_names) == 2 else len(self.class_names))
+            groups = [
+                [int(x or UNKNOWN) for x in row[1:first]] if overlap else ids[row[1]]
+                for row in rows
+            ]
             return (
                 torch.tensor([int(row[0]) for row in rows]),
-                torch.tensor([ids[row[1]] for row in rows]),
-                torch.tensor([list(map(float, row[2:])) for row in rows]).squeeze(1),
+                torch.tensor(groups),
+                torch.tensor([list(map(float, row[first:last])) for row in rows]).squeeze(1),
             )
         except (ValueError, LookupError) as error:
             raise ValueError(f"{self.folder / PREDICTIONS} is damaged: {error}") from error
 
-    def model(self) -> Classifier:
-        """The trained network, on the CPU."""
-        usual = recipe_of(self.settings).model(self.preprocessing, len(self.class_names))
+    @property
+    def model_inputs(self) -> str:
+        """What :meth:`model` takes, in a few sentences."""
+        return describe_inputs(self.preprocessing)
+
+    def model(self, featurizer: nn.Module | None = None, example: Any = None) -> Classifier:
+        """The trained network, on the CPU. It maps :attr:`model_inputs` to logits.
+
+        A folder holds weights and no code. So a run with a featurizer of your own needs a new one
+        of the same shape, which is filled in place, and an `example` batch of its inputs.
+        """
+        classes = len(self.class_names)
+        if featurizer is None and example is None:
+            self._check_can_rebuild()
+            usual = build_model(self.settings, self.preprocessing, classes)
+        elif featurizer is None or example is None:
+            raise TypeError("give both a featurizer and an example batch of its inputs")
+        else:
+            usual = Classifier(featurizer, feature_width(featurizer, example), classes)
         # The run may come from a method of the user's own, which this process has not registered.
         method = METHODS.get(self.settings.method, Method)
         model = method.network(usual, self.settings.method_options)
@@ -87,14 +117,29 @@ class SavedRun(Predictor):
         try:
             model.load_state_dict(under("model.", weights))
         except RuntimeError as error:
-            raise ValueError(f"{self.folder / WEIGHTS} does not fit {SETTINGS}") from error
+            shape = SETTINGS if featurizer is None else "this featurizer"
+            raise ValueError(f"{self.folder / WEIGHTS} does not fit {shape}") from error
         return model.eval()
+
+    def export(self, path: Path | str) -> None:
+        """Write the model to a new `.pt2` file, which `torch.export.load` opens by itself."""
+        export_model(self.model(), self.preprocessing, Path(path))
 
     @property
     def columns(self) -> list[str]:
+        self._check_can_rebuild()
         return needed_columns(self.preprocessing)
 
+    def _check_can_rebuild(self) -> None:
+        if self.settings.dataset == CUSTOM:
+            raise ValueError(
+                f"the run in {self.folder} was trained with a featurizer of your own, whose code a "
+                "folder does not hold. In Python, load(folder).model(featurizer, example) fills a "
+                "new one with the saved weights"
+            )
+
     def scored(self, path: Path, how: Scoring) -> tuple[Table, Tensor]:
+        self._check_can_rebuild()
         preprocessing = copy.deepcopy(self.preprocessing)
         for kind in ("text", "image"):
             if how.encoder is not None and kind in preprocessing:
@@ -133,15 +178,22 @@ def read_description(folder: Path) -> tuple[Settings, dict[str, Any]]:
     if not path.is_file():
         raise ValueError(f"{folder} is not a run's folder: it has no {SETTINGS}")
     saved = _read_json(path)
-    if saved.get("format") != FORMAT:
-        raise ValueError(
-            f"{path} has format {saved.get('format')}, and this release reads {FORMAT}"
-        )
+    if (version := saved.get("format")) not in range(1, FORMAT + 1):
+        raise ValueError(f"{path} has format {version}, and this release reads 1 to {FORMAT}")
     try:
-        values = {name: saved["settings"][name] for name in _SAVED_SETTINGS}
-        return Settings(**values), saved["data"].having(_DATA_KEYS)
+        names = (name for name, since in _SAVED_SETTINGS.items() if since <= saved["format"])
+        settings = Settings(**{name: saved["settings"][name] for name in names})
+        return with_every_option(settings), saved["data"].having(_DATA_KEYS)
     except (AttributeError, TypeError) as error:
         raise ValueError(f"{path} is damaged: {error}") from error
+
+
+def begun_head_lr(folder: Path) -> float | str:
+    """The heads' rate of the run in `folder`, which it keeps unless another is asked for."""
+    with suppress(ValueError):  # Not a run.
+        rate: float | str = read_description(folder)[0].method_options.get("head_lr", AUTO)
+        return rate
+    return AUTO
 
 
 def earlier_preprocessing(folders: Iterable[Path], settings: Settings) -> dict[str, Any]:
@@ -264,6 +316,7 @@ class RunFolder:
     def save_checkpoint(self, checkpoint: Checkpoint) -> None:
         self.save_settings()
         checkpoint.write(self.path / CHECKPOINT)
+        _write_epochs(self.path / EPOCHS, checkpoint.history)
 
     def finish(
         self, method: nn.Module, test: Evaluation, groups: Names, metrics: dict[str, Any]
@@ -272,6 +325,7 @@ class RunFolder:
         if not is_finished(self.path):
             write_tensors(self.path / WEIGHTS, method.state_dict())
             _write_predictions(self.path / PREDICTIONS, test, groups)
+            _write_epochs(self.path / EPOCHS, metrics["history"])
             _write_json(self.path / METRICS, metrics)
         (self.path / CHECKPOINT).unlink(missing_ok=True)
 
@@ -312,6 +366,7 @@ def _describe(settings: Settings, data: Splits, fingerprint: str) -> dict[str, A
             "classes": data.class_names,
             "positive_class": data.positive_class,
             "preprocessing": data.preprocessing,
+            "model_inputs": describe_inputs(data.preprocessing),
             "fingerprint": fingerprint,
         },
     }
@@ -322,14 +377,41 @@ def _write_json(path: Path, content: dict[str, Any]) -> None:
         partial.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n", encoding="utf-8")
 
 
+def _write_epochs(path: Path, history: Sequence[Epoch]) -> None:
+    names = dict.fromkeys(name for epoch in history for name in epoch)
+    _write_csv(path, {name: [epoch.get(name) for epoch in history] for name in names})
+
+
 def _write_predictions(path: Path, test: Evaluation, group_names: Names) -> None:
     names = dict(enumerate(map(escape_formula, group_names))) | {UNKNOWN: ""}
-    groups = [names[group] for group in test.groups.tolist()]
     # Python prints each logit in full, so an audit of the file repeats the run's figures.
-    logits = test.logits.reshape(len(groups), -1).T.tolist()
+    logits = test.logits.reshape(len(test.labels), -1).T.tolist()
     titles = ["logit"] if len(logits) == 1 else [f"logit_{k}" for k in range(len(logits))]
+    taken = {"label", "group", *titles}
+
+    def free(name: str) -> str:
+        """A user's column keeps its name, with underscores after it if the run needs that name."""
+        while name.casefold() in taken:
+            name += "_"
+        taken.add(name.casefold())
+        return name
+
+    columns: dict[str, Iterable[Any]] = {"label": test.labels.tolist()}
+    if test.groups.dim() == 2:
+        for index, flags in enumerate(test.groups.T.tolist()):
+            columns[free(names[index])] = ("" if flag == UNKNOWN else flag for flag in flags)
+    else:
+        columns["group"] = (names[group] for group in test.groups.tolist())
+    columns |= zip(titles, logits, strict=True)
+    for name, ids in test.id_columns.items():
+        columns[free(escape_formula(name))] = map(escape_formula, ids)
+    _write_csv(path, {name: list(cells) for name, cells in columns.items()})
+
+
+def _write_csv(path: Path, columns: dict[str, list[Any]]) -> None:
+    texts = (x for cells in (columns, *columns.values()) for x in cells if isinstance(x, str))
+    has_return = any("\r" in text for text in texts)  # It is quoted only if lines end with one.
     with atomic(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-        has_return = "\r" in "".join(names.values())  # It is quoted only if lines end with one.
         writer = csv.writer(file, lineterminator="\r\n" if has_return else "\n")
-        writer.writerow(["label", "group", *titles])
-        writer.writerows(zip(test.labels.tolist(), groups, *logits, strict=True))
+        writer.writerow(columns)
+        writer.writerows(zip(*columns.values(), strict=True))

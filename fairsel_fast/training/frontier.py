@@ -12,7 +12,7 @@ from torch import Tensor
 
 from fairsel_fast.common.errors import ArgumentError
 from fairsel_fast.common.wording import first_few
-from fairsel_fast.inputs.groups import GroupName, NamedGroups
+from fairsel_fast.inputs.groups import GroupName
 from fairsel_fast.inputs.identities import AnyGroups
 from fairsel_fast.metrics.areas import areas_of
 from fairsel_fast.metrics.arguments import Inputs, read_inputs
@@ -21,7 +21,6 @@ from fairsel_fast.metrics.gap_variants import STEADY_COUNT
 from fairsel_fast.metrics.result import json_value
 from fairsel_fast.metrics.uncertainty.bootstrap import intervals_of, resample
 from fairsel_fast.ops.checks import MAX_ROWS, whole_number
-from fairsel_fast.tables.names import UNKNOWN
 from fairsel_fast.training.frontier_plot import plot_frontier
 
 if TYPE_CHECKING:
@@ -164,11 +163,6 @@ class Frontier:
             for point in self.points
             for index, group in enumerate(self.groups)
         )
-
-
-def named_groups(ids: Tensor, names: Sequence[GroupName]) -> NamedGroups:
-    """A split's group ids, as the metrics take them."""
-    return NamedGroups(ids.masked_fill(ids == UNKNOWN, -1), names)
 
 
 class Yardstick:

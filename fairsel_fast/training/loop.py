@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import count
 
 import numpy as np
 import torch
@@ -20,6 +21,7 @@ from fairsel_fast.training.methods.base import Epoch, EpochPlan, Losses, Method,
 from fairsel_fast.training.model import Classifier
 
 PREDICTION_BATCH = 8192
+WARM_UP_SHARE = 0.1  # Of the steps, under the cosine schedule.
 PRODUCTS_A_THREAD = 2**21  # Multiplications in a step's forward pass.
 _SPECIAL_ADAM_OPTIONS = ("amsgrad", "maximize", "weight_decay", "capturable", "differentiable")
 
@@ -42,6 +44,7 @@ def fit(
     seed: int,
     done: int = 0,
     engine: Engine | None = None,
+    lr_schedule: str = "constant",
 ) -> Iterator[Epoch]:
     """Train the epochs after `done`, yielding for each the means of what the method reports."""
     engine = engine or Engine(method.model)
@@ -63,8 +66,12 @@ def fit(
         seed_stage(seed, number)
         method.train()
         reported: defaultdict[str, list[Tensor]] = defaultdict(list)
+        plan = EpochPlan(number, epochs, rows, batch_size, optimizer, engine)
+        taken = steps(plan)
+        if lr_schedule == "cosine":
+            taken = _under_cosine_schedule(taken, plan, method.steps_in_pass(batch_size))
         with engine.running(), _threads_that_help(None if obstacle else method.model, batch_size):
-            for scalars in steps(EpochPlan(number, epochs, rows, batch_size, optimizer, engine)):
+            for scalars in taken:
                 for name, value in scalars.items():
                     reported[name].append(value)
         engine.processes.broadcast_state(method)
@@ -73,6 +80,40 @@ def fit(
         if not all(map(math.isfinite, epoch.values())):
             raise ValueError(f"training diverged in epoch {number}; lower the learning rate")
         yield epoch
+
+
+def _under_cosine_schedule(
+    steps: Iterator[Scalars], plan: EpochPlan, in_pass: int
+) -> Iterator[Scalars]:
+    """Sets the rates before each step. They depend on its place alone, so a run resumes exactly.
+
+    Each pass of an epoch goes through the same rates.
+    """
+    for index in count():
+        factor = cosine_factor((plan.number - 1) * in_pass + index % in_pass, plan.epochs * in_pass)
+        for group in plan.optimizer.param_groups:
+            group["lr"] = factor * group.setdefault("initial_lr", group["lr"])
+        if (scalars := next(steps, None)) is None:
+            return
+        yield scalars
+
+
+def cosine_factor(step: int, steps: int) -> float:
+    """It rises in a line to 1, and then falls along half a cosine towards 0."""
+    warm_up = math.ceil(WARM_UP_SHARE * steps)
+    if step < warm_up:
+        return (step + 1) / warm_up
+    return (1 + math.cos(math.pi * (step + 1 - warm_up) / (steps + 1 - warm_up))) / 2
+
+
+def add_weight_decay(optimizer: Optimizer, model: Classifier, decay: float) -> None:
+    """As AdamW does, on the model's matrices and kernels: not on biases, norms or group heads."""
+    decayed = {parameter for parameter in model.parameters() if parameter.dim() > 1}
+    for group in list(optimizer.param_groups):
+        if own := [each for each in group["params"] if each in decayed]:
+            group["params"] = [each for each in group["params"] if each not in decayed]
+            options = {"params": own, "weight_decay": decay, "decoupled_weight_decay": True}
+            optimizer.add_param_group(group | options)
 
 
 def _descender(optimizer: Optimizer, scaler: GradScaler | None) -> Callable[[Losses], Scalars]:
@@ -126,10 +167,12 @@ def predict(
     engine = engine or Engine(model)
     if isinstance(rows.inputs, Tensor) and rows.inputs.dim() == 2:
         batch_size = PREDICTION_BATCH
+    order = None if (lengths := rows.lengths()) is None else lengths.argsort(stable=True)
     model.eval()
     with torch.no_grad(), engine.running():
-        batches = engine.batches("Predicting", rows, batch_size)
-        return torch.cat([model(batch.inputs) for batch in batches]).cpu()
+        batches = engine.batches("Predicting", rows, batch_size, order)
+        logits = torch.cat([model(batch.inputs) for batch in batches]).cpu()
+    return logits if order is None else logits[order.argsort()]
 
 
 def stepper(optimizer: Optimizer) -> Callable[[], object]:

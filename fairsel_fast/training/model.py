@@ -1,17 +1,15 @@
 """The networks that the methods train."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
-from pathlib import Path
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from fairsel_fast.data.extras import require, unloadable
 from fairsel_fast.nn.gaussian import GaussianNetwork
 
-BACKBONE_FILES = ("config.json", "model.safetensors")
+HIDDEN_UNITS = 80  # As in the paper.
 
 
 class Classifier(nn.Module):
@@ -35,6 +33,9 @@ class Classifier(nn.Module):
     def logits(self, features: Tensor) -> Tensor:
         logits: Tensor = self.output(features)
         return logits.squeeze(1)
+
+    def param_groups(self) -> list[dict[str, Any]]:
+        return [{"params": list(self.parameters())}]
 
 
 class StochasticClassifier(Classifier):
@@ -80,53 +81,3 @@ def task_loss(logits: Tensor, labels: Tensor, reduction: str = "mean") -> Tensor
     return nn.functional.binary_cross_entropy_with_logits(
         logits, labels.to(logits.dtype), reduction=reduction
     )
-
-
-class Backbone(nn.Module):
-    """A pretrained image model from timm, as a featurizer.
-
-    It takes RGB bytes, which are a quarter as much to send to a GPU as scaled floats.
-    """
-
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, network: Any) -> None:
-        super().__init__()
-        self.network = network
-        for name in ("mean", "std"):
-            self.register_buffer(name, 255 * torch.tensor(network.pretrained_cfg[name]))
-
-    def forward(self, images: Tensor) -> Tensor:
-        scaled = (images - self.mean[:, None, None]) / self.std[:, None, None]
-        features: Tensor = self.network(scaled.contiguous(memory_format=torch.channels_last))
-        return features
-
-
-def fine_tuned(preprocessing: Mapping[str, Any], classes: int) -> Classifier:
-    name, size = preprocessing["image"]["encoder"], preprocessing["image"]["size"]
-    timm = require("timm", "vision")
-    try:
-        network = timm.create_model(
-            f"local-dir:{_backbone_folder(name)}", pretrained=True, num_classes=0
-        )
-        backbone = Backbone(network)
-        width = feature_width(backbone, torch.zeros(1, 3, size, size, dtype=torch.uint8))
-    except Exception as error:  # The hub, safetensors and timm each raise their own kinds.
-        raise unloadable(name, error) from error
-    return Classifier(backbone, width, classes)
-
-
-def _backbone_folder(name: str) -> Path:
-    """Left to find the weights itself, timm would fall back on a pickle."""
-    if Path(name).is_dir():
-        paths = [Path(name, file) for file in BACKBONE_FILES]
-    else:
-        download = require("huggingface_hub", "vision").hf_hub_download
-        paths = [
-            Path(download(name if "/" in name else f"timm/{name}", file)) for file in BACKBONE_FILES
-        ]
-    for path in paths:
-        if not path.is_file():
-            raise ValueError(f"{path} does not exist")
-    return paths[0].parent

@@ -13,10 +13,17 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fairsel_fast.data.features import Encoding, cell_notes, read_columns
-from fairsel_fast.data.images import ImageSource
-from fairsel_fast.data.sources import LazyInputs, Progress, Resources, no_progress
+from fairsel_fast.data.images import ImageSource, image_column
+from fairsel_fast.data.sources import (
+    InputSource,
+    LazyInputs,
+    Progress,
+    Resources,
+    WithFeatures,
+    no_progress,
+)
 from fairsel_fast.data.splits import Names, Split
-from fairsel_fast.data.text import TextSource
+from fairsel_fast.data.text import text_source
 from fairsel_fast.data.text_encoder import TextEncoder
 from fairsel_fast.decisions.rule import ThresholdRule, name_decisions, tally_decisions
 from fairsel_fast.decisions.runs import check_classes, doubts_about_run
@@ -30,7 +37,6 @@ from fairsel_fast.training.loop import predict
 from fairsel_fast.training.model import Classifier
 
 log = logging.getLogger(__name__)
-IMAGE_COLUMN = "image"
 
 
 class Scoring(NamedTuple):
@@ -187,10 +193,15 @@ def _named(saved: Predictor, predicted: Tensor) -> NDArray[np.object_]:
 
 
 def needed_columns(preprocessing: Mapping[str, Any]) -> list[str]:
-    if "image" in preprocessing:
-        return [IMAGE_COLUMN]
+    encoding = _encoding(preprocessing)
+    images = [image_column(preprocessing["image"])] if "image" in preprocessing else []
     texts = preprocessing["text"]["columns"] if "text" in preprocessing else []
-    return [*preprocessing["numbers"], *preprocessing["categories"], *texts]
+    return [*images, *encoding.numbers, *encoding.categories, *texts]
+
+
+def _encoding(preprocessing: Mapping[str, Any]) -> Encoding:
+    only_images = preprocessing.keys() == {"image"}
+    return Encoding({}, {}) if only_images else Encoding.described(preprocessing)
 
 
 def open_table(path: Path, preprocessing: Mapping[str, Any]) -> Table:
@@ -204,28 +215,31 @@ def encode_rows(
     table: Table, preprocessing: Mapping[str, Any], cache: Path, images: Path | None = None
 ) -> tuple[Tensor | LazyInputs, list[str]]:
     """Every row's inputs, prepared as in training, and notes on the cells that were filled in."""
-    rows = torch.arange(len(table))
-    if image := preprocessing.get("image"):
-        names = table.texts(IMAGE_COLUMN)
-        if "" in names:
-            raise table.cell_error(IMAGE_COLUMN, names.index(""), "the path of an image")
-        files = ImageSource(images or table.path.parent, names, image["size"], image["crop"])
-        return LazyInputs(files, rows), []
-
-    encoding = Encoding.described(preprocessing)
-    if "text" not in preprocessing and encoding.width != preprocessing["width"]:
+    encoding, text = _encoding(preprocessing), preprocessing.get("text")
+    if text is None and encoding.width and encoding.width != preprocessing["width"]:
         raise ValueError("the run's settings.json is damaged: its inputs do not fit its network")
     columns = read_columns(table, encoding.numbers, encoding.categories)
     for name, seen in encoding.categories.items():
         # Cells are read in lower case, and a bundled data set's categories have capitals.
         spelling = {value.casefold(): value for value in seen}
         columns[name][:] = [spelling.get(value, value) for value in columns[name].tolist()]
-    if (text := preprocessing.get("text")) is None:
-        return encoding.apply(columns), cell_notes(columns, encoding, {})
+    dense = encoding.apply(columns) if columns else None
+    prose = {name: table.texts(name) for name in text["columns"]} if text else {}
+    notes = cell_notes(columns, encoding, prose)
 
-    encoder = TextEncoder(text["encoder"])
-    if encoder.fingerprint != text["fingerprint"]:
-        raise ValueError(f"the encoder {encoder.name!r} is not the one that the run was trained on")
-    prose = {name: table.texts(name) for name in text["columns"]}
-    source = TextSource(prose, encoder, encoding.apply(columns) if columns else None, cache)
-    return LazyInputs(source, rows), cell_notes(columns, encoding, prose)
+    source: InputSource
+    if image := preprocessing.get("image"):
+        source = ImageSource.of_column(table, image, images)
+        source = source if dense is None else WithFeatures(source, dense)
+    elif text:
+        encoder = TextEncoder(text["encoder"])
+        if encoder.fingerprint != text["fingerprint"]:
+            raise ValueError(
+                f"the encoder {encoder.name!r} is not the one that the run was trained on"
+            )
+        source = text_source(prose, encoder, text.get("fine_tune", False), dense, cache)
+    elif dense is None:
+        raise ValueError("the run's settings.json is damaged: it names no input")
+    else:
+        return dense, notes
+    return LazyInputs(source, torch.arange(len(table))), notes

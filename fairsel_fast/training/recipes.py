@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
+from fairsel_fast.common.errors import ArgumentError
 from fairsel_fast.data import (
     adult,
     adult_race_sex,
@@ -24,13 +25,16 @@ from fairsel_fast.data import (
     user_table,
 )
 from fairsel_fast.data.extras import encoder_name
+from fairsel_fast.data.images import RESNET
 from fairsel_fast.data.splits import Splits
+from fairsel_fast.data.text_encoder import BERT
 from fairsel_fast.tables.formats import is_table
 from fairsel_fast.training.distributed import default_device
+from fairsel_fast.training.encoders import has_encoder, with_encoder
 from fairsel_fast.training.frontier import MAX_COST, Goal
 from fairsel_fast.training.methods import METHODS
-from fairsel_fast.training.model import Classifier, fine_tuned, perceptron
-from fairsel_fast.training.settings import AUTO, CUSTOM, TABLE, Settings
+from fairsel_fast.training.model import HIDDEN_UNITS, Classifier, perceptron
+from fairsel_fast.training.settings import AUTO, CUSTOM, TABLE, Settings, has_images
 
 T = TypeVar("T")
 MAX_DEFAULT_WORKERS = 8
@@ -53,7 +57,7 @@ class Recipe:
 
 
 def one_layer(preprocessing: Mapping[str, Any], classes: int) -> Classifier:
-    return perceptron(preprocessing["width"], width=80, classes=classes)
+    return perceptron(preprocessing["width"], width=HIDDEN_UNITS, classes=classes)
 
 
 def elu_layers(*widths: int) -> Callable[[Mapping[str, Any], int], Classifier]:
@@ -71,14 +75,17 @@ _SMALL = {"device": "cpu"}
 _BALANCED = {"sufficiency": {"balance": 0.5}}
 _ADULT = {"fams": {"lr": 0.02}}  # Also chosen on validation rows, and too fast for text.
 _IMAGES = {"epochs": 10, "lr": 1e-4}
+# For a table's images, and for any text encoder that is fine-tuned.
+_OWN_IMAGES = {"epochs": 10, "lr": 5e-4, "batch_size": 32, "lr_schedule": "cosine"}
+_FINE_TUNED_TEXT = {"epochs": 3, "lr": 5e-5, "batch_size": 32}
 _DEEP = {"fams": {"hidden": "400,200,100"}, "snn": {"hidden": "400,200,100"}}
 
 RECIPES = {
     "adult": Recipe(adult.load, one_layer, _SMALL | {"epochs": 20}, _BALANCED | _ADULT),
     "spurious": Recipe(spurious.load, one_layer, _SMALL | {"epochs": 10}, _BALANCED),
     "civilcomments": Recipe(civilcomments.load, one_layer, {"epochs": 20}),
-    "celeba": Recipe(celeba.load, fine_tuned, _IMAGES | {"batch_size": 128}),
-    "chexpert": Recipe(chexpert.load, fine_tuned, _IMAGES | {"batch_size": 32}),
+    "celeba": Recipe(celeba.load, with_encoder, _IMAGES | {"batch_size": 128}),
+    "chexpert": Recipe(chexpert.load, with_encoder, _IMAGES | {"batch_size": 32}),
     "adult-race-sex": Recipe(
         adult_race_sex.load, elu_layers(100, 50), _SMALL | {"epochs": 10}, _ADULT
     ),
@@ -94,6 +101,18 @@ _UNLISTED = {
 
 def recipe_of(settings: Settings) -> Recipe:
     return _choose("data set", settings.dataset, RECIPES | _UNLISTED)
+
+
+def build_model(settings: Settings, preprocessing: Mapping[str, Any], classes: int) -> Classifier:
+    build = with_encoder if has_encoder(preprocessing) else recipe_of(settings).model
+    return build(preprocessing, classes)
+
+
+def with_every_option(settings: Settings) -> Settings:
+    """Saved settings, with the default of each data option that has been added since."""
+    recipe = (RECIPES | _UNLISTED).get(settings.dataset)
+    defaults = {} if recipe is None else _take({}, recipe.options)
+    return replace(settings, data_options=defaults | settings.data_options)
 
 
 def make_settings(dataset: str | Path, method: str = "sufficiency", **changes: Any) -> Settings:
@@ -117,18 +136,26 @@ def make_settings(dataset: str | Path, method: str = "sufficiency", **changes: A
     recipe, method_type = (RECIPES | _UNLISTED)[name], _choose("method", method, METHODS)
     changes = recipe.method_options.get(method, {}) | changes
     search = _take_search(changes) if "lam" in method_type.defaults else {}
-    method_options = method_type.settle_options(_take(changes, method_type.defaults)) | search
     data_options = _take(changes, recipe.options)
+    reads_images, tunes_text = has_images(data_options), data_options.get("fine_tune", False)
     if "encoder" in data_options:
-        data_options["encoder"] = encoder_name(data_options["encoder"])
+        usual = RESNET if reads_images else BERT
+        data_options["encoder"] = encoder_name(data_options["encoder"] or usual)
+    if (reads_images or tunes_text or name == CUSTOM) and "head_lr" in method_type.defaults:
+        changes.setdefault("head_lr", AUTO)
+    method_options = method_type.settle_options(_take(changes, method_type.defaults)) | search
+    for setting in method_type.unused_settings:
+        if changes.get(setting) or data_options.get(setting):
+            raise ArgumentError(setting, f"does not apply to {method}")
     if changes.get("data") is not None:
         changes["data"] = str(Path(changes["data"]).absolute())
 
-    values = recipe.defaults | method_type.usual_settings | changes
+    values = usual_settings(recipe, data_options) | method_type.usual_settings | changes
     if "device" not in values:
         values["device"] = default_device()
-    if recipe.model is fine_tuned:
+    if reads_images or tunes_text:
         values.setdefault("precision", _fastest_precision(values["device"]))
+    if reads_images:
         values.setdefault("workers", _spare_cores())
     return Settings(
         dataset=name,
@@ -139,22 +166,29 @@ def make_settings(dataset: str | Path, method: str = "sufficiency", **changes: A
     )
 
 
+def usual_settings(recipe: Recipe, data_options: Mapping[str, Any]) -> dict[str, Any]:
+    if data_options.get("image"):
+        return recipe.defaults | _OWN_IMAGES
+    return recipe.defaults | (_FINE_TUNED_TEXT if data_options.get("fine_tune") else {})
+
+
 def load_data(settings: Settings, earlier: Mapping[str, Mapping[str, Any]] | None = None) -> Splits:
     """The rows that `settings` name. Several runs may share them, through `train(data=...)`.
 
     `earlier` has the preprocessing of saved runs, by fingerprint. A table that one was trained on
-    keeps its kinds of column, though this release might infer others, as it does for dates.
+    keeps its kinds of column and its splits, though this release might choose others.
     """
-    for fingerprint, saved in (earlier or {}).items():
-        texts = saved["text"]["columns"] if "text" in saved else []
-        kinds = {"categories": list(saved["categories"]), "texts": texts}
-        with suppress(ValueError):  # The file may have lost one of those columns.
-            data = load_data(replace(settings, data_options=settings.data_options | kinds))
-            if data.fingerprint() == fingerprint:
-                return data
     path = None if settings.data is None else Path(settings.data)
-    data = recipe_of(settings).load(path, settings.validation, **settings.data_options)
-    return data if settings.limit is None else data.limited(settings.limit)
+
+    def load(*saved: Mapping[str, Any]) -> Splits:
+        data = recipe_of(settings).load(path, settings.validation, *saved, **settings.data_options)
+        return data if settings.limit is None else data.limited(settings.limit)
+
+    for fingerprint, saved in (earlier or {}).items():
+        with suppress(ValueError):  # The file may have lost one of those columns.
+            if (data := load(saved)).fingerprint() == fingerprint:
+                return data
+    return load()
 
 
 def _take(changes: dict[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:

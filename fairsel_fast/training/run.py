@@ -18,14 +18,20 @@ from fairsel_fast.data.splits import Split, Splits
 from fairsel_fast.training.checkpoint import Checkpoint
 from fairsel_fast.training.distributed import Processes, choose_device, is_main_process
 from fairsel_fast.training.engine import Engine
-from fairsel_fast.training.evaluation import HEADLINES, Evaluation, evaluate, reweighted
-from fairsel_fast.training.folder import CANDIDATES, RunFolder, claim_folder, earlier_preprocessing
+from fairsel_fast.training.evaluation import HEADLINES, RESAMPLES, Evaluation, evaluate, reweighted
+from fairsel_fast.training.folder import (
+    CANDIDATES,
+    RunFolder,
+    begun_head_lr,
+    claim_folder,
+    earlier_preprocessing,
+)
 from fairsel_fast.training.frontier import Frontier
-from fairsel_fast.training.loop import fit, predict, seed_stage
+from fairsel_fast.training.loop import add_weight_decay, fit, predict, seed_stage
 from fairsel_fast.training.methods import METHODS
 from fairsel_fast.training.methods.base import Epoch, Method
 from fairsel_fast.training.model import Classifier, feature_width
-from fairsel_fast.training.recipes import load_data, recipe_of
+from fairsel_fast.training.recipes import build_model, load_data
 from fairsel_fast.training.search import search, settled
 from fairsel_fast.training.settings import AUTO, CUSTOM, Settings
 
@@ -36,6 +42,7 @@ log = logging.getLogger(__name__)
 class Run:
     """A finished run. `method.model` maps inputs to logits.
 
+    Its weights and figures are those of `kept_epoch`, which is the last unless `keep="best"`.
     After `lam="auto"` it is the chosen run, and `search` has every candidate's validation figures.
     """
 
@@ -47,6 +54,7 @@ class Run:
     test: Evaluation
     train_seconds: float
     warnings: list[str]
+    kept_epoch: int
     search: Frontier | None = None
 
     def to_dict(self) -> dict[str, Any]:
@@ -61,6 +69,7 @@ class Run:
             "train_seconds": self.train_seconds,
             "validation": None if self.validation is None else self.validation.to_dict(),
             "history": self.history,
+            "kept_epoch": self.kept_epoch,
             "notes": self.data.notes,
             "warnings": self.warnings,
             **searched,
@@ -97,6 +106,10 @@ def train(
         raise ValueError("resume needs out, the folder of the run")
     device = choose_device(settings.device)
     processes = Processes.join(device)
+    if settings.method_options.get("head_lr") == AUTO:
+        own = begun_head_lr(Path(out)) if resume and out and is_main_process() else AUTO
+        options = settings.method_options | {"head_lr": processes.broadcast(own)}
+        settings = replace(settings, method_options=options)
     with ExitStack() as stack:
         folder = None
         if out is not None and is_main_process():
@@ -116,6 +129,7 @@ def train(
                     folder.save_checkpoint(trainer.checkpoint())
                 if on_epoch is not None:
                     on_epoch(epoch)
+                trainer.warn_of_last_epoch()
                 if isinstance(data.train.inputs, torch.Tensor):  # Other passes report their rows.
                     on_progress("Training", epoch["epoch"], settings.epochs)
             run = trainer.result()
@@ -169,12 +183,24 @@ def _ready(
     elif settings.limit is not None:
         data = data.limited(settings.limit)
     data.check()
+    check_method(settings.method, data)
+    if settings.keep == "best" and data.validation is None:
+        raise ValueError("keep best chooses an epoch on the validation rows, and there are none")
     data.prepare(resources)
     return data
 
 
+def check_method(method: str, data: Splits) -> None:
+    if data.groups_overlap and not METHODS[method].takes_identities:
+        fit = ", ".join(name for name, kind in METHODS.items() if kind.takes_identities)
+        raise ValueError(
+            f"{method} needs one group for each row, and identities may overlap; choose from {fit}"
+        )
+
+
 def _group_warnings(data: Splits, test: Evaluation) -> list[str]:
-    tested, warnings = set(test.areas.groups), []
+    sizes = zip(test.areas.groups, test.areas.group_rows.tolist(), strict=True)
+    tested, warnings = {name for name, rows in sizes if rows}, []
     absent = [name for name in data.group_names if name not in tested]
     if len(absent) == 1:
         warnings.append(f"group {absent[0]!r} has no test rows, so the gap omits it")
@@ -201,24 +227,44 @@ class _Trainer:
         seed_stage(settings.seed, 0)
         kind, options = METHODS[settings.method], settings.method_options
         model = kind.network(self._model(featurizer), options)
-        self.method = kind(model, data, **options).to(device)
-        processes.broadcast_state(self.method)
+        self.method = kind(model, data, **options)
+        if settings.class_weight is not None:
+            self.method.balance_classes(data)
+        processes.broadcast_state(self.method.to(device))
         self.optimizer = self.method.optimizer(settings.lr)
+        if settings.weight_decay:
+            add_weight_decay(self.optimizer, model, settings.weight_decay)
         self.engine = Engine(
             self.method.model, settings.precision, processes, progress, settings.cuda_graph
         )
         self.history: list[Epoch] = []
         self.seconds = 0.0
         self.validation: Evaluation | None = None
+        self.best: dict[str, torch.Tensor] = {}  # The method's state at `kept_epoch`.
 
     def restore(self, checkpoint: Checkpoint) -> None:
         checkpoint.restore(self.method, self.optimizer, self.engine.scaler)
         self.history, self.seconds = checkpoint.history, checkpoint.seconds
+        self.best = checkpoint.best
         log.info("Resuming after epoch %d of %d.", len(self.history), self.settings.epochs)
 
     def checkpoint(self) -> Checkpoint:
         state = self.method, self.optimizer, self.engine.scaler
-        return Checkpoint.of(self.history, self.seconds, *state)
+        return Checkpoint.of(self.history, self.seconds, *state, self.best)
+
+    @property
+    def kept_epoch(self) -> int:
+        """With `keep="best"`, the first epoch with the highest validation accuracy area."""
+        if self.settings.keep == "last":
+            return len(self.history)
+        best = max(self.history, key=lambda epoch: epoch["validation_accuracy_area"])
+        return self.engine.processes.broadcast(int(best["epoch"]))
+
+    def warn_of_last_epoch(self) -> None:
+        """Once, while there is still time to stop the run. Its result repeats the warning."""
+        *earlier, last = map(self.method.epoch_warning, self.history)
+        if last and not any(earlier) and len(self.history) < self.settings.epochs:
+            log.warning("Warning: %s", last)
 
     def epochs(self) -> Iterator[Epoch]:
         """Train the epochs that remain. Measuring and saving do not count in `seconds`."""
@@ -231,18 +277,25 @@ class _Trainer:
             seed=self.settings.seed,
             done=len(self.history),
             engine=self.engine,
+            lr_schedule=self.settings.lr_schedule,
         )
         start = time.perf_counter()
         for losses in epochs:
             self.seconds += time.perf_counter() - start
             self.history.append({"epoch": len(self.history) + 1, **losses, **self._validate()})
+            if self.settings.keep == "best" and self.kept_epoch == len(self.history):
+                state = self.method.state_dict().items()
+                self.best = {name: value.to("cpu", copy=True) for name, value in state}
             yield self.history[-1]
             start = time.perf_counter()
 
     def result(self) -> Run:
-        if self.validation is None:
+        if self.best:
+            self.method.load_state_dict(self.best)
+        if self.validation is None or self.kept_epoch < len(self.history):
             self._validate()
-        test = self._measure(self.data.test)
+        test = self._measure(self.data.test, RESAMPLES)
+        warnings = self.method.warnings(self.history) + _group_warnings(self.data, test)
         return Run(
             settings=self.settings,
             data=self.data,
@@ -251,13 +304,14 @@ class _Trainer:
             validation=self.validation,
             test=test,
             train_seconds=self.seconds,
-            warnings=self.method.warnings(self.history) + _group_warnings(self.data, test),
+            warnings=self.data.warnings + warnings,
+            kept_epoch=self.kept_epoch,
         )
 
     def _model(self, featurizer: nn.Module | None) -> Classifier:
         classes = self.data.num_classes
         if featurizer is None:
-            return recipe_of(self.settings).model(self.data.preprocessing, classes)
+            return build_model(self.settings, self.data.preprocessing, classes)
         sample = next(self.data.train.take([0]).to(self.device).batches(1)).inputs
         return Classifier(featurizer, feature_width(featurizer.to(self.device), sample), classes)
 
@@ -268,7 +322,7 @@ class _Trainer:
         figures = self.validation.to_dict()
         return {f"validation_{name}": figures[name] for name in (*HEADLINES, "sufficiency_gap")}
 
-    def _measure(self, rows: Split) -> Evaluation:
+    def _measure(self, rows: Split, resamples: int = 0) -> Evaluation:
         size = self.settings.batch_size
         logits = predict(self.method.model, rows.to(self.device), size, self.engine)
-        return evaluate(logits, rows, self.data)
+        return evaluate(logits, rows, self.data, resamples=resamples)

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from fairsel_fast.data.splits import Splits
 from fairsel_fast.training.distributed import Processes
-from fairsel_fast.training.evaluation import Evaluation
-from fairsel_fast.training.frontier import Candidate, Frontier, Goal, Point, Yardstick, named_groups
+from fairsel_fast.training.evaluation import Evaluation, named_groups
+from fairsel_fast.training.frontier import Candidate, Frontier, Goal, Point, Yardstick
 from fairsel_fast.training.methods import METHODS
-from fairsel_fast.training.recipes import recipe_of
+from fairsel_fast.training.recipes import recipe_of, usual_settings
 from fairsel_fast.training.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,8 @@ def settled(settings: Settings, lam: float | None) -> Settings:
         return replace(settings, method_options=options | {"lam": lam})
     # A method's own rate and batch size, such as FAMS's, would cripple ERM.
     own = METHODS[settings.method].usual_settings.keys() & {"lr", "batch_size"}
-    usual = {name: recipe_of(settings).defaults.get(name, getattr(Settings, name)) for name in own}
+    defaults = usual_settings(recipe_of(settings), settings.data_options)
+    usual = {name: defaults.get(name, getattr(Settings, name)) for name in own}
     return replace(settings, method=PLAIN, method_options={}, **usual)
 
 
@@ -40,7 +41,14 @@ def search(
     log.info("Training %s, to set the others against.", PLAIN)
     plain, goal = validate(None), Goal(settings.method_options["max_cost"])
     groups, first = named_groups(plain.groups, data.group_names), Candidate(PLAIN, [plain.logits])
-    yardstick = Yardstick(plain.labels, groups, first, goal, positive_class=data.positive_class)
+    yardstick = Yardstick(
+        plain.labels,
+        groups,
+        first,
+        goal,
+        positive_class=data.positive_class,
+        clusters=plain.clusters,
+    )
 
     def point_at(lam: float) -> Point:
         name = f"{settings.method} λ={lam:g}"

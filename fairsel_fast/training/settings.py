@@ -2,13 +2,22 @@
 
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-PRECISIONS = ("float32", "bfloat16", "float16")
-AUTO = "auto"  # For `lam`: choose it on the validation rows.
+from fairsel_fast.common.errors import ArgumentError
+
+CHOICES = {
+    "precision": ("float32", "bfloat16", "float16"),
+    "lr_schedule": ("constant", "cosine"),
+    "keep": ("last", "best"),
+    "class_weight": (None, "balanced"),
+}
+AUTO = "auto"  # `lam` is then chosen on the validation rows, and `head_lr` by the features' width.
 TABLE, CUSTOM = "table", "custom"
+_SINCE_FORMAT_2 = {"since": 2}  # Of a run folder. An earlier one had the default.
 _WILDCARDS = re.compile(r"[-_.]*[*?]+")
 
 
@@ -24,6 +33,10 @@ class Settings:
     seed: int = 0
     batch_size: int = 128
     lr: float = 1e-3
+    weight_decay: float = field(default=0.0, metadata=_SINCE_FORMAT_2)
+    lr_schedule: str = field(default="constant", metadata=_SINCE_FORMAT_2)
+    class_weight: str | None = field(default=None, metadata=_SINCE_FORMAT_2)
+    keep: str = field(default="last", metadata=_SINCE_FORMAT_2)
     precision: str = "float32"
     validation: bool = True
     limit: int | None = None
@@ -34,19 +47,25 @@ class Settings:
     cuda_graph: bool = field(default=False, compare=False, metadata={"saved": False})
 
     def __post_init__(self) -> None:
-        if self.dataset == TABLE:  # The first release saved none of these.
-            off = {"bins": [], "where": [], "drop_missing": False}
-            object.__setattr__(self, "data_options", off | self.data_options)
         least = {"epochs": 1, "batch_size": 1, "seed": 0, "limit": 1, "workers": 0}
         for name, bound in least.items():
             if (value := getattr(self, name)) is not None and value < bound:
                 raise ValueError(f"{name} must be at least {bound}, not {value}")
         if not 0 < self.lr < math.inf:
             raise ValueError(f"lr must be finite and above 0, not {self.lr}")
-        if self.precision not in PRECISIONS:
-            raise ValueError(
-                f"precision must be one of {', '.join(PRECISIONS)}, not {self.precision!r}"
-            )
+        if not 0 <= self.weight_decay < math.inf:
+            raise ValueError(f"weight_decay must be finite and at least 0, not {self.weight_decay}")
+        for name, choices in CHOICES.items():
+            if (value := getattr(self, name)) not in choices:
+                allowed = ", ".join(filter(None, choices))
+                raise ValueError(f"{name} must be one of {allowed}, not {value!r}")
+        if self.cuda_graph and self.lr_schedule != "constant":
+            raise ArgumentError("cuda_graph", "replays one learning rate, so it takes no schedule")
+
+    @property
+    def fine_tunes(self) -> bool:
+        """Whether the featurizer is a pretrained encoder, and not layers on fixed inputs."""
+        return has_images(self.data_options) or bool(self.data_options.get("fine_tune"))
 
     @property
     def chooses_lam(self) -> bool:
@@ -60,3 +79,8 @@ class Settings:
         # `loans-*.parquet` and `loans/**/*.parquet` are both called loans.
         stems = (_WILDCARDS.sub("", Path(part).stem) for part in reversed(Path(self.data).parts))
         return next(filter(None, stems), TABLE)
+
+
+def has_images(data_options: Mapping[str, Any]) -> bool:
+    """A table has them if it names their column, and a named data set if it takes their size."""
+    return bool(data_options.get("image", "image_size" in data_options))

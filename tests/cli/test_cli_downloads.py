@@ -9,8 +9,8 @@ import torch
 from commands import fairsel, parsed
 
 from fairsel_fast.training import make_settings, read_run, train
+from fairsel_fast.training.encoders import Backbone
 from fairsel_fast.training.methods import METHODS
-from fairsel_fast.training.model import Backbone
 
 
 def assert_audit_agrees(result):

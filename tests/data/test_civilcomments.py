@@ -53,7 +53,7 @@ def test_a_lone_training_file_is_divided(tmp_path, bert):
 def test_unrated_comments(tmp_path, bert, unknown, rows, counts):
     folder = downloads.civilcomments(tmp_path, "wilds", ROWS)
     data = civilcomments.load(folder, encoder=bert, unknown=unknown)
-    assert (len(data.train), data.group_counts().tolist()) == (rows, counts)
+    assert (len(data.train), data.train.group_sizes(2).tolist()) == (rows, counts)
 
 
 def test_the_copy_without_identities_is_refused(tmp_path):

@@ -25,7 +25,7 @@ def test_adult_has_ten_groups_and_is_not_thinned():
 
 def test_the_generated_labels_follow_the_true_probabilities():
     data = many_groups.load()
-    counts = data.group_counts()
+    counts = data.train.group_sizes(len(data.group_names))
     assert (len(counts), counts.min(), counts.max(), counts.sum()) == (200, 10, 90, 10_000)
     probs = many_groups.true_probs(data.test.inputs, data.test.groups)
     errors, variances = (

@@ -32,8 +32,8 @@ from fairsel_fast.report.figures.drawing import (
     row_styles,
     sweeps,
 )
-from fairsel_fast.tables.names import UNKNOWN
 from fairsel_fast.training.comparison.results import Comparison, Row, Spread
+from fairsel_fast.training.evaluation import numbered_groups
 
 POINTS = 200
 DASHES = ("-", "--", ":", "-.", (0, (6, 1.5, 1, 1.5, 1, 1.5)), (0, (9, 3)))
@@ -63,16 +63,16 @@ def row_curves(comparison: Comparison, row: Row) -> RowCurves:
         labels, groups, logits = trial.predictions()
         curves = coverage_curves(
             labels,
-            groups,
             logits=logits,
             points=POINTS,
             positive_class=comparison.positive_class,
-            unknown_group=UNKNOWN,
+            **numbered_groups(groups),
         )
         coverage[index], accuracy[index] = curves.coverage.numpy(), curves.accuracy.numpy()
         precision[np.array(curves.groups, int), index] = curves.group_precision.numpy()
         signed = signed_confidence(labels, logits).float()
-        by_seed.append([signed[groups == group].numpy() for group in range(num_groups)])
+        members = (groups == 1).T if groups.dim() == 2 else map(groups.eq, range(num_groups))
+        by_seed.append([signed[rows].numpy() for rows in members])
     pooled = [np.concatenate(seeds) for seeds in zip(*by_seed, strict=True)]
     return RowCurves(row, coverage.mean(0), accuracy, precision, pooled)
 

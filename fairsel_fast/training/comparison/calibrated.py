@@ -10,9 +10,15 @@ from torch import Tensor
 
 from fairsel_fast.data.splits import Splits
 from fairsel_fast.training.comparison.results import Trial
-from fairsel_fast.training.evaluation import Evaluation, Predicted, measured, reweighted
+from fairsel_fast.training.evaluation import (
+    Evaluation,
+    Predicted,
+    measured,
+    measured_clusters,
+    named_groups,
+    reweighted,
+)
 from fairsel_fast.training.folder import SavedRun, read_run
-from fairsel_fast.training.frontier import named_groups
 from fairsel_fast.training.settings import Settings
 
 if TYPE_CHECKING:
@@ -42,6 +48,8 @@ class Calibrated:
         name = f"{self.settings.method}+{self.method}"
         if data.num_classes != 2:
             raise ValueError(f"{name} needs two classes, and these rows have {data.num_classes}")
+        if data.groups_overlap:
+            raise ValueError(f"{name} needs one group for each row, and identities may overlap")
         if data.validation is None:
             raise ValueError(f"{name} is fitted on the validation rows, and there are none")
         if data.validation.labels.bincount(minlength=2).min() < 2:
@@ -49,15 +57,15 @@ class Calibrated:
 
     def trial(self, trial: Trial, data: Splits) -> Trial:
         """A plain trial, calibrated. The calibrator is saved in its run's folder."""
-        assert trial.validation is not None
+        assert trial.validation is not None and data.validation is not None
         run, held = read_run(trial.folder), measured(trial.validation, data)
         calibrator = self._fit(held, slice(None), run)
         path = run.folder / f"calibrator-{self.method}.json"
         calibrator.save(path)
 
         predictions = partial(_predictions, run, calibrator)
-        test = measured(predictions(), data)
-        validation = held.labels, held.groups, self._cross_fitted(held, run)
+        test, clusters = measured(predictions(), data), measured_clusters(data.validation)
+        validation = held.labels, held.groups, self._cross_fitted(held, clusters, run)
         metrics = trial.metrics | test.to_dict()
         metrics["validation"] = measured(validation, data).to_dict()
         metrics["reweighted"] = reweighted(test, data) if data.reweight else None
@@ -71,9 +79,11 @@ class Calibrated:
         groups = named_groups(held.groups[rows], run.group_names)
         return self.calibrator().fit(held.labels[rows], groups, logits=held.logits[rows])
 
-    def _cross_fitted(self, held: Evaluation, run: SavedRun) -> Tensor:
+    def _cross_fitted(self, held: Evaluation, clusters: Tensor | None, run: SavedRun) -> Tensor:
         """Each fold under maps fitted on the others, as maps flatter the rows that they saw."""
         places = np.lexsort((held.groups.numpy(), held.labels.numpy())).argsort()
+        if clusters is not None:
+            places = np.unique(clusters.numpy(), return_inverse=True)[1]
         logits = torch.empty(len(places), dtype=torch.float64)
         for fold in range(FOLDS):
             inside = torch.from_numpy(places % FOLDS == fold)

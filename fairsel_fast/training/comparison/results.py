@@ -12,17 +12,15 @@ import torch
 from torch import Tensor
 
 from fairsel_fast.data.splits import Names
-from fairsel_fast.metrics import ScoreGaps, score_gaps
+from fairsel_fast.metrics import ScoreGaps
 from fairsel_fast.metrics.result import json_value
-from fairsel_fast.tables.names import UNKNOWN
-from fairsel_fast.training.evaluation import Predicted
+from fairsel_fast.training.evaluation import Predicted, gaps_of, named_groups
 from fairsel_fast.training.frontier import (
     Candidate,
     Frontier,
     Goal,
     Interval,
     Yardstick,
-    named_groups,
 )
 from fairsel_fast.training.settings import AUTO
 
@@ -176,14 +174,10 @@ class RowGaps:
     interpolated: list[ScoreGaps]
 
     @classmethod
-    def of(cls, row: Row, positive: int) -> "RowGaps":
+    def of(cls, row: Row, positive: int, clusters: Tensor | None) -> "RowGaps":
         gaps = cls([], [])
         for trial in row.trials:
-            labels, groups, logits = trial.predictions()
-            logits = logits.double()
-            probs = logits.sigmoid() if logits.dim() == 1 else logits.softmax(1)[:, positive]
-            labels = labels == (1 if logits.dim() == 1 else positive)  # One logit is class 1's.
-            measure = partial(score_gaps, labels, groups, probs=probs, unknown_group=UNKNOWN)
+            measure = partial(gaps_of, trial.predictions(), positive, clusters)
             gaps.binned.append(measure(permutations=PERMUTATIONS))
             gaps.interpolated.append(measure(estimator="interpolated"))
         return gaps
@@ -220,6 +214,7 @@ class Comparison:
     rows: list[Row]
     notes: list[str]
     goal: Goal = field(default_factory=Goal)
+    clusters: dict[str, Tensor | None] = field(default_factory=dict)  # By split.
 
     @property
     def seeds(self) -> list[int]:
@@ -233,7 +228,9 @@ class Comparison:
     @cached_property
     def gaps(self) -> list[RowGaps]:
         """One for each row, from the saved predictions."""
-        return [RowGaps.of(row, self.positive_class) for row in self.rows]
+        return [
+            RowGaps.of(row, self.positive_class, self.clusters.get("test")) for row in self.rows
+        ]
 
     @cached_property
     def frontiers(self) -> dict[str, Frontier]:
@@ -275,6 +272,7 @@ class Comparison:
                 self.goal,
                 is_plain=rows[0].kind == "erm",
                 positive_class=self.positive_class,
+                clusters=self.clusters.get(split),
             )
             found[split] = yardstick, candidates
         return found

@@ -13,7 +13,7 @@ from fairsel_fast.training.comparison.calibrated import Calibrated
 from fairsel_fast.training.comparison.results import Comparison, Published, Row, Trial, value_text
 from fairsel_fast.training.distributed import Processes, choose_device, is_main_process
 from fairsel_fast.training.engine import Engine
-from fairsel_fast.training.evaluation import Evaluation, evaluate, measured
+from fairsel_fast.training.evaluation import Evaluation, evaluate, measured, measured_clusters
 from fairsel_fast.training.folder import (
     SavedRun,
     earlier_preprocessing,
@@ -25,15 +25,23 @@ from fairsel_fast.training.frontier import COVERAGE, MAX_COST, Goal
 from fairsel_fast.training.loop import predict
 from fairsel_fast.training.methods import METHODS
 from fairsel_fast.training.methods.snn import SNN
-from fairsel_fast.training.model import fine_tuned
-from fairsel_fast.training.recipes import load_data, make_settings, recipe_of
-from fairsel_fast.training.run import train
-from fairsel_fast.training.settings import CUSTOM, Settings
+from fairsel_fast.training.recipes import load_data, make_settings
+from fairsel_fast.training.run import check_method, train
+from fairsel_fast.training.settings import AUTO, CUSTOM, Settings
 
 log = logging.getLogger(__name__)
 # The settings that decide which rows are used. Results on different rows do not compare.
 SAME_DATA = ("dataset", "data", "data_options", "validation", "limit")
-MAY_DIFFER = ("epochs", "batch_size", "lr", "precision")
+MAY_DIFFER = (
+    "epochs",
+    "batch_size",
+    "lr",
+    "precision",
+    "weight_decay",
+    "lr_schedule",
+    "class_weight",
+    "keep",
+)
 # Lee, Bu et al., "Fair Selective Classification via Sufficiency" (ICML 2021).
 PAPER_LAM = 0.7
 TABLE_2 = {
@@ -44,13 +52,18 @@ TABLE_2 = {
 }
 
 
-def usual_methods(dataset: str | Path) -> list[str]:
+def usual_methods(dataset: str | Path, **data_options: Any) -> list[str]:
     """The methods that compare fairly on this data set, baselines first."""
-    order = list(dict.fromkeys(["erm", "dro", "sufficiency", "parity", "snn", "eiil", *METHODS]))
-    if recipe_of(make_settings(dataset, "erm")).model is not fine_tuned:
-        return order
-    log.info("Leaving out snn and fams, which freeze the backbone that the others fine-tune.")
-    return [name for name in order if not issubclass(METHODS[name], SNN)]
+    names = list(dict.fromkeys(["erm", "dro", "sufficiency", "parity", "snn", "eiil", *METHODS]))
+    settings = make_settings(dataset, "erm", **data_options)
+    if settings.fine_tunes:
+        log.info("Leaving out snn and fams, which freeze the encoder that the others fine-tune.")
+        names = [name for name in names if not issubclass(METHODS[name], SNN)]
+    if settings.data_options.get("identities"):
+        unfit = [name for name in names if not METHODS[name].takes_identities]
+        log.info("Leaving out what needs one group for each row: %s.", ", ".join(unfit))
+        names = [name for name in names if name not in unfit]
+    return names
 
 
 def compare(
@@ -82,6 +95,7 @@ def compare(
         log.info(note)
     data.check()
     for row in rows:
+        check_method(_trained(row).method, data)
         if isinstance(row, Calibrated):
             row.check(data)
     existing = _ExistingRuns(Path(out), data.fingerprint()) if is_main_process() else None
@@ -110,7 +124,9 @@ def compare(
         trial = processes.broadcast(trial)
         assert trial is not None
         result.trials.append(trial)
-    return Comparison(first.name, data.group_names, data.positive_class, results, data.notes, goal)
+    clusters = {name: measured_clusters(split) for name, split in data.named().items()}
+    facts = first.name, data.group_names, data.positive_class
+    return Comparison(*facts, results, data.notes, goal, clusters)
 
 
 def _validation(
@@ -171,7 +187,7 @@ def _distinguishing(row: Settings, rows: Sequence[Settings]) -> dict[str, Any]:
     return {
         name: value
         for name, value in row.method_options.items()
-        if name == "lam" or value != usual.get(name, MAX_COST)
+        if name == "lam" or value not in (usual.get(name, MAX_COST), AUTO)
     } | {
         name: getattr(row, name)
         for name in MAY_DIFFER

@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fairsel_fast.common.wording import counted, listed
-from fairsel_fast.data.features import ColumnArrays, read_columns
+from fairsel_fast.data.features import ColumnArrays, feature_kinds, kind_notes, read_columns
 from fairsel_fast.data.sampling import places_within
-from fairsel_fast.data.user_table import HEADINGS, feature_kinds
 from fairsel_fast.inputs.columns import CPU, read_labels
 from fairsel_fast.inputs.groups import JOINER, GroupName, NamedGroups
 from fairsel_fast.inputs.identities import Identities, Members, rows_of_each
@@ -168,7 +167,7 @@ def read_features(
             kinds = {kind: [x for x in names if x != name] for kind, names in kinds.items()}
             columns.pop(name, None)
             prose.pop(name, None)
-    notes += [f"{HEADINGS[kind]}: {listed(names)}." for kind, names in kinds.items() if names]
+    notes += kind_notes(kinds)
     if not (columns or kinds["text"]):
         notes.append("There is no feature, so a correction can only bend the score for all alike.")
     return columns, prose, notes

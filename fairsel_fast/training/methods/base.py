@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from fairsel_fast.data.splits import Batch, Split, Splits
 from fairsel_fast.training.engine import Engine
-from fairsel_fast.training.model import Classifier
+from fairsel_fast.training.model import Classifier, task_loss
 
 # A step returns the loss to descend, and named scalars whose means over the epoch are recorded.
 Losses = tuple[Tensor, dict[str, Tensor]]
@@ -34,6 +34,10 @@ class EpochPlan:
         title = f"Epoch {self.number}"
         return self.engine.batches(title, self.rows, size or self.batch_size, order)
 
+    def shuffled_batches(self, order: Tensor | None) -> Iterator[Batch]:
+        """For an `order` that is random, so that rows of like length may be moved together."""
+        return self.batches(self.rows.grouped_by_length(order, self.batch_size))
+
 
 class Method(nn.Module, ABC):
     """A model and the rule that trains it. What it learns is in `state_dict` or `workspace`."""
@@ -42,11 +46,19 @@ class Method(nn.Module, ABC):
     defaults: ClassVar[dict[str, Any]] = {}
     # Values for `Settings`, in place of those of the data set.
     usual_settings: ClassVar[dict[str, Any]] = {}
+    # The settings that it cannot follow, and so refuses. `class_weight` needs `self.task_loss`.
+    unused_settings: ClassVar[tuple[str, ...]] = ("class_weight",)
+    # Whether a batch's groups may be a matrix of identities that overlap.
+    takes_identities: ClassVar[bool] = False
+
+    class_weights: Tensor | None
 
     def __init__(self, model: Classifier, data: Splits) -> None:
         super().__init__()
         self.model = model
         self.rows = len(data.train)
+        self.row_weights: Tensor | None = None  # If set, rows are drawn in proportion to them.
+        self.register_buffer("class_weights", None, persistent=False)
         # Tensors that only training needs. They stay on the CPU, and only checkpoints keep them.
         self.workspace: dict[str, Tensor] = {}
 
@@ -65,6 +77,18 @@ class Method(nn.Module, ABC):
         """The model that this method trains, given the data set's usual one."""
         return usual
 
+    def balance_classes(self, data: Splits) -> None:
+        """Give each class the same total weight in `task_loss`, as the rows are drawn."""
+        sizes = data.train.labels.cpu().bincount(self.row_weights, data.num_classes)
+        self.class_weights = torch.where(sizes > 0, sizes.sum() / sizes, 0).float() / len(sizes)
+
+    def task_loss(self, logits: Tensor, labels: Tensor, reduction: str = "mean") -> Tensor:
+        """The cross-entropy under any class weights, which average 1 over an epoch."""
+        if self.class_weights is None:
+            return task_loss(logits, labels, reduction)
+        losses = self.class_weights[labels] * task_loss(logits, labels, "none")
+        return losses if reduction == "none" else losses.mean()
+
     @abstractmethod
     def forward(self, batch: Batch) -> Losses:
         """The usual step. It must not read a value back from the device.
@@ -76,7 +100,7 @@ class Method(nn.Module, ABC):
     def steps(self, plan: EpochPlan) -> Iterator[Losses]:
         """The losses of an epoch. The optimizer descends each before the next is asked for."""
         for step in self.passes():
-            yield from map(step, plan.batches(self.order()))
+            yield from map(step, plan.shuffled_batches(self.order()))
 
     def passes(self) -> Iterator[Step]:
         """One step for each pass over the data that an epoch makes."""
@@ -84,13 +108,23 @@ class Method(nn.Module, ABC):
 
     def order(self) -> Tensor | None:
         """The training rows of one pass, or None for all in their own order."""
-        return torch.randperm(self.rows)
+        return (
+            torch.randperm(self.rows) if self.row_weights is None else draw_rows(self.row_weights)
+        )
+
+    def steps_in_pass(self, batch_size: int) -> int:
+        """The schedule of the learning rate moves on by one epoch in this many steps."""
+        return -(-self.rows // batch_size)
 
     def optimizer(self, lr: float) -> torch.optim.Optimizer:
         return torch.optim.Adam(self.param_groups(), lr=lr, fused=True)
 
     def param_groups(self) -> list[dict[str, Any]]:
-        return [{"params": self.model.parameters()}]
+        return self.model.param_groups()
+
+    def epoch_warning(self, epoch: Epoch) -> str | None:
+        """What has gone wrong in this epoch, if the user should hear of it before the run ends."""
+        return None
 
     def warnings(self, history: Sequence[Epoch]) -> list[str]:
         """Reasons to distrust a run with this history."""

@@ -37,6 +37,9 @@ class GroupDRO(Method):
         """Rows drawn with replacement, each cell as often as any other. None of unknown group."""
         return self.known_rows[draw_rows(self.row_shares)]
 
+    def steps_in_pass(self, batch_size: int) -> int:
+        return -(-len(self.known_rows) // batch_size)
+
     def forward(self, batch: Batch) -> Losses:
         losses = task_loss(self.model(batch.inputs), batch.labels, reduction="none")
         # A product with a mask needs no sync and no atomic sums on a GPU; bincount needs both.

@@ -11,7 +11,7 @@ from torch.nn.functional import one_hot
 from fairsel_fast.data.splits import Batch, Splits
 from fairsel_fast.training.methods.base import EpochPlan, Losses, check_count, check_number
 from fairsel_fast.training.methods.erm import ERM
-from fairsel_fast.training.model import Classifier, task_loss
+from fairsel_fast.training.model import Classifier
 
 
 class EIIL(ERM):
@@ -44,7 +44,7 @@ class EIIL(ERM):
         weight = 1.0 if plan.number <= self.warmup * plan.epochs else self.irm_weight
         environments = self.workspace["environments"].to(plan.rows.labels)
         plan = replace(plan, rows=replace(plan.rows, groups=environments))
-        for batch in plan.batches(self.order()):
+        for batch in plan.shuffled_batches(self.order()):
             yield self.invariant_step(batch, weight)
 
     def invariant_step(self, batch: Batch, weight: float) -> Losses:
@@ -52,7 +52,7 @@ class EIIL(ERM):
         logits = self.model(batch.inputs)
         members = torch.stack([1 - batch.groups, batch.groups]).to(logits.dtype)
         means = members / members.sum(1, keepdim=True).clamp(min=1)
-        risk = (means @ task_loss(logits, batch.labels, reduction="none")).mean()
+        risk = (means @ self.task_loss(logits, batch.labels, reduction="none")).mean()
         penalty = (means @ scale_gradients(logits, batch.labels)).square().mean()
         # Scaled down, or the end of the warm-up would be a shock to Adam's running moments.
         return (risk + weight * penalty) / max(weight, 1), {"loss": risk, "penalty": penalty}
@@ -61,7 +61,7 @@ class EIIL(ERM):
         """Train by ERM, divide the rows, and put the model and the optimizer back as they were."""
         start = {name: value.clone() for name, value in self.model.state_dict().items()}
         for _ in range(self.reference_epochs):
-            for batch in plan.batches(self.order()):
+            for batch in plan.shuffled_batches(self.order()):
                 yield self(batch)[0], {}
         self.eval()
         with torch.no_grad():

@@ -2,10 +2,12 @@
 
 from fairsel_fast.data.splits import Batch
 from fairsel_fast.training.methods.base import Losses, Method
-from fairsel_fast.training.model import task_loss
 
 
 class ERM(Method):
+    unused_settings = ()
+    takes_identities = True
+
     def forward(self, batch: Batch) -> Losses:
-        loss = task_loss(self.model(batch.inputs), batch.labels)
+        loss = self.task_loss(self.model(batch.inputs), batch.labels)
         return loss, {"loss": loss}

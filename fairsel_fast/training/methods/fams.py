@@ -32,6 +32,8 @@ class FAMS(SNN):
         "prior_steps": 5,
     }
     usual_settings: ClassVar[dict[str, Any]] = {"epochs": 20, "batch_size": 50, "lr": 0.005}
+    unused_settings = (*SNN.unused_settings, "class_weight")
+    takes_identities = False
 
     def __init__(
         self,
@@ -71,6 +73,9 @@ class FAMS(SNN):
 
     def optimizer(self, lr: float) -> torch.optim.Optimizer:
         return torch.optim.Adagrad([self.gaussians.gaussian], lr=lr)
+
+    def steps_in_pass(self, batch_size: int) -> int:
+        return self.rounds * self.prior_steps
 
     def steps(self, plan: EpochPlan) -> Iterator[Losses]:
         # A round keeps the noise of every step. Rows repeat, so a small table does not bound it.

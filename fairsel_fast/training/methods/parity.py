@@ -5,11 +5,13 @@ from typing import Any, ClassVar
 from fairsel_fast.data.splits import Batch, Splits
 from fairsel_fast.nn.parity import WINDOW, ParityPenalty
 from fairsel_fast.training.methods.base import Losses, Method, check_number
-from fairsel_fast.training.model import Classifier, task_loss
+from fairsel_fast.training.model import Classifier
 
 
 class Parity(Method):
     defaults: ClassVar[dict[str, Any]] = {"lam": 1.0}
+    unused_settings = ()
+    takes_identities = True
 
     def __init__(self, model: Classifier, data: Splits, *, lam: float) -> None:
         super().__init__(model, data)
@@ -27,7 +29,8 @@ class Parity(Method):
 
     def forward(self, batch: Batch) -> Losses:
         logits = self.model(batch.inputs)
-        loss = task_loss(logits, batch.labels)
-        margins, penalty, gradient = self.penalty.measure(logits, batch.labels, batch.groups)
+        loss = self.task_loss(logits, batch.labels)
+        groups = batch.groups == 1 if batch.groups.dim() == 2 else batch.groups
+        margins, penalty, gradient = self.penalty.measure(logits, batch.labels, groups)
         # This has the penalty's gradient, and spares autograd a node written in Python.
         return loss.add(margins.dot(gradient), alpha=self.lam), {"loss": loss, "penalty": penalty}

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from fairsel_fast.data.splits import Batch, Splits
 from fairsel_fast.nn.gaussian import GaussianNetwork
 from fairsel_fast.training.methods.base import Losses, Method, check_count
-from fairsel_fast.training.model import Classifier, StochasticClassifier, task_loss
+from fairsel_fast.training.model import Classifier, StochasticClassifier
 
 MAX_WIDTH, MAX_LAYERS, MAX_DRAWS = 4096, 8, 1024
 MAX_NOISE = 2**29  # Random numbers that are held at once: 2 GiB of them.
@@ -18,6 +18,9 @@ MAX_NOISE = 2**29  # Random numbers that are held at once: 2 GiB of them.
 
 class SNN(Method):
     defaults: ClassVar[dict[str, Any]] = {"hidden": "100,50", "draws": 5, "prediction_draws": 32}
+    # The featurizer is frozen, and decay would pull the Gaussians' log variances towards 0.
+    unused_settings: ClassVar[tuple[str, ...]] = ("fine_tune", "augment", "weight_decay")
+    takes_identities: ClassVar[bool] = True
 
     def __init__(self, model: Classifier, data: Splits, *, draws: int, **_: Any) -> None:
         super().__init__(model, data)
@@ -59,7 +62,7 @@ class SNN(Method):
     def forward(self, batch: Batch) -> Losses:
         noise = self.gaussians.noise(self.draws, len(batch.labels))
         logits = self.gaussians.sample(self.features(batch), noise)
-        loss = task_loss(logits.flatten(0, 1).squeeze(1), batch.labels.repeat(self.draws))
+        loss = self.task_loss(logits.flatten(0, 1).squeeze(1), batch.labels.repeat(self.draws))
         return loss, {"loss": loss}
 
 

@@ -4,18 +4,18 @@ from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from fairsel_fast.data.sampling import cell_keys
 from fairsel_fast.data.splits import Batch, Splits
-from fairsel_fast.nn import SufficiencyHead
+from fairsel_fast.nn import SufficiencyHead, SufficiencyRegularizer
+from fairsel_fast.nn.regularizer import LAGGING_PENALTY
 from fairsel_fast.tables.names import UNKNOWN
-from fairsel_fast.training.methods.base import Epoch, Losses, Method, Step, check_number, draw_rows
-from fairsel_fast.training.model import Classifier, task_loss
+from fairsel_fast.training.methods.base import Epoch, Losses, Method, Step, check_number
+from fairsel_fast.training.model import Classifier
+from fairsel_fast.training.settings import AUTO
 
 SCHEDULES = ("joint", "alternating")
-# Fitted heads give a penalty of about 0 or more. Far below it, the features are fooling the heads.
-LAGGING_PENALTY = -0.02
-LAGGING_EPOCHS = 3
 
 
 class Sufficiency(Method):
@@ -26,13 +26,16 @@ class Sufficiency(Method):
     overstates it; docs/results.md measures both.
     """
 
-    head: SufficiencyHead
+    regularizer: "SufficiencyRegularizer | _ForEachIdentity"
+    head: SufficiencyHead | None
     defaults: ClassVar[dict[str, Any]] = {
         "lam": 0.7,
         "schedule": "joint",
         "head_lr": 1e-2,
         "balance": 0.0,
     }
+    unused_settings = ()
+    takes_identities = True
 
     def __init__(
         self,
@@ -41,39 +44,42 @@ class Sufficiency(Method):
         *,
         lam: float,
         schedule: str,
-        head_lr: float,
+        head_lr: float | str,
         balance: float,
     ) -> None:
         super().__init__(model, data)
         self.lam, self.schedule, self.head_lr = lam, schedule, head_lr
         labels, groups = data.train.labels.cpu(), data.train.groups.cpu()
-        _, cells, sizes = (data.num_classes * groups + labels).unique(
-            return_inverse=True, return_counts=True
-        )
+        keys = torch.from_numpy(cell_keys(labels.numpy(), groups.numpy()))
+        _, cells, sizes = keys.unique(return_inverse=True, return_counts=True)
         weights = (sizes.double() ** -balance)[cells]
         self.row_weights = weights if balance else None
-        # The penalty needs the groups' frequencies among the rows as they are drawn.
-        known = groups != UNKNOWN
-        shares = groups[known].bincount(weights[known], minlength=len(data.group_names))
-        sizes = model.output.in_features, len(shares), data.num_classes
-        head = SufficiencyHead(*sizes, float(lam), shares / shares.sum())
-        self.regularizer = head.regularizer
+        width, classes, head = model.output.in_features, data.num_classes, None
+        if data.groups_overlap:
+            self.regularizer = _ForEachIdentity(
+                SufficiencyRegularizer(width, 2, classes, _shares(column, weights, 2))
+                for column in groups.T
+            )
+        else:
+            shares = _shares(groups, weights, len(data.group_names))
+            head = SufficiencyHead(width, len(data.group_names), classes, float(lam), shares)
+            self.regularizer = head.regularizer
+        self.regularizer.start_from(model.output)
         vars(self)["head"] = head  # Not a submodule, so that each saved weight keeps its one name.
 
     @classmethod
     def check_options(cls, **options: Any) -> None:
         check_number("lam", options["lam"], zero=True)
-        check_number("head_lr", options["head_lr"])
+        if options["head_lr"] != AUTO:
+            check_number("head_lr", options["head_lr"])
         if not 0 <= (balance := options["balance"]) <= 1:
             raise ValueError(f"balance must be from 0 to 1, not {balance}")
         if (schedule := options["schedule"]) not in SCHEDULES:
             raise ValueError(f"schedule must be {' or '.join(SCHEDULES)}, not {schedule!r}")
 
-    def order(self) -> Tensor | None:
-        return super().order() if self.row_weights is None else draw_rows(self.row_weights)
-
     def param_groups(self) -> list[dict[str, Any]]:
-        return [*super().param_groups(), self.regularizer.param_group(lr=self.head_lr)]
+        lr = None if self.head_lr == AUTO else float(self.head_lr)
+        return [*super().param_groups(), self.regularizer.param_group(lr)]
 
     def passes(self) -> Iterator[Step]:
         if self.schedule == "joint":
@@ -88,12 +94,23 @@ class Sufficiency(Method):
     def forward(self, batch: Batch) -> Losses:
         model, head = self.model, self.head
         features = model.featurizer(batch.inputs)
-        parts = model.output, self.regularizer, float(self.lam)  # A subclass may change them.
-        if (head.classifier, head.regularizer, head.lam) != parts:
-            head.classifier, head.regularizer, head.lam = parts
-        total, _, loss, penalty, head_loss = head(features, batch.labels, batch.groups)
-        if type(model).logits is not Classifier.logits:
-            loss = task_loss(model.logits(features), batch.labels)
+        if (
+            head is not None
+            and self.class_weights is None
+            and type(model).logits is Classifier.logits
+        ):
+            parts: tuple[Any, ...] = model.output, self.regularizer, float(self.lam)
+            if (
+                head.classifier,
+                head.regularizer,
+                head.lam,
+            ) != parts:  # A subclass may change them.
+                head.classifier, head.regularizer, head.lam = parts
+            total, _, loss, penalty, head_loss = head(features, batch.labels, batch.groups)
+        else:
+            # Class weights shift every group's odds alike, so the penalty needs none.
+            loss = self.task_loss(model.logits(features), batch.labels)
+            penalty, head_loss = self.regularizer(features, batch.labels, batch.groups)
             total = loss + self.lam * penalty + head_loss
         return total, {"loss": loss, "penalty": penalty, "head_loss": head_loss}
 
@@ -103,16 +120,44 @@ class Sufficiency(Method):
         _, head_loss = self.regularizer(features, batch.labels, batch.groups)
         return head_loss, {}
 
+    def epoch_warning(self, epoch: Epoch) -> str | None:
+        if epoch["penalty"] >= LAGGING_PENALTY or self.lam == 0:
+            return None
+        return (
+            f"the group heads lag behind the features: an epoch's mean penalty was "
+            f"{epoch['penalty']:.3f}, and fitted heads give about 0 or more. The network is "
+            "fooling them, which costs accuracy and makes nothing fairer. Lower lam, use the "
+            "joint schedule, or try another head_lr."
+        )
+
     def warnings(self, history: Sequence[Epoch]) -> list[str]:
-        lagging = [epoch["penalty"] < LAGGING_PENALTY for epoch in history]
-        if not any(
-            all(lagging[end - LAGGING_EPOCHS : end])
-            for end in range(LAGGING_EPOCHS, len(lagging) + 1)
-        ):
-            return []
-        lowest = min(epoch["penalty"] for epoch in history)
-        return [
-            f"the group heads lag behind the features: the penalty stayed below {LAGGING_PENALTY} "
-            f"for {LAGGING_EPOCHS} epochs or more (lowest {lowest:.3f}), so it does not measure "
-            "sufficiency. Raise the heads' learning rate, lower lam, or use the joint schedule."
-        ]
+        warning = self.epoch_warning(min(history, key=lambda epoch: epoch["penalty"]))
+        return [] if warning is None else [warning]
+
+
+class _ForEachIdentity(nn.ModuleList):
+    """Each identity parts the rated rows into two groups, and has a regularizer for those."""
+
+    def __iter__(self) -> Iterator[Any]:
+        return super().__iter__()
+
+    def forward(self, features: Tensor, labels: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
+        pairs = (
+            each(features, labels, column) for each, column in zip(self, groups.T, strict=True)
+        )
+        penalties, head_losses = zip(*pairs, strict=True)
+        return torch.stack(penalties).sum(), torch.stack(head_losses).sum()
+
+    def start_from(self, classifier: nn.Linear) -> None:
+        for each in self:
+            each.start_from(classifier)
+
+    def param_group(self, lr: float | None) -> dict[str, Any]:
+        return {**next(iter(self)).param_group(lr), "params": list(self.parameters())}
+
+
+def _shares(groups: Tensor, weights: Tensor, num_groups: int) -> Tensor | None:
+    """The groups' frequencies among the rows as they are drawn. None if no row has a group."""
+    known = groups != UNKNOWN
+    totals = groups[known].long().bincount(weights[known], minlength=num_groups)
+    return totals / totals.sum() if known.any() else None
