@@ -57,8 +57,8 @@ class EagerCall {
   py::object forward(const Context& context, py::handle uniforms, py::handle counts,
                      bool counting) {
     const int64_t rows = batch_.rows, groups = batch_.num_groups;
-    GroupDraw draw{rows,    groups, real_ == Dtype::kFloat64, nullptr, nullptr, nullptr,
-                   nullptr, nullptr};
+    GroupDraw draw{rows,    groups,  real_ == Dtype::kFloat64, nullptr, nullptr, nullptr, nullptr,
+                   nullptr, nullptr, batch_.ignore_index};
     draw.counts = read_.data<int64_t>(counts, Dtype::kInt64, {groups});
     draw.uniforms = read_.data(uniforms, real_, {rows});
     if (!read_.usable || !draw.counts == estimates_) return py::none();
@@ -85,6 +85,7 @@ class EagerCall {
     if (!read_.usable) return py::none();
     counting &= estimates_;
     draw.groups = counting ? batch_.groups : nullptr;
+    draw.labels = batch_.is_class(batch_.ignore_index) ? nullptr : batch_.labels;
     draw.probs = const_cast<void*>(batch_.group_probs);
     draw.drawn = const_cast<int64_t*>(batch_.other_groups);
     const std::vector<int64_t> before(draw.counts,

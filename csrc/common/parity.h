@@ -41,10 +41,9 @@ struct Step {
   int64_t* new_counts;
 };
 
-// Calls visit(group) for each group of the row. False if its label or a group is bad.
+// Calls visit(group) for each group of the row. False if a group is bad.
 template <typename Visit>
 FAIRSEL_INLINE bool for_groups(const Rows& rows, int64_t row, Visit visit) {
-  if (!in_range(integer_at(rows.labels, row), 2)) return false;
   if (!rows.overlap) {
     const int64_t group = integer_at(rows.groups, row);
     if (!in_range(group, rows.num_groups)) return group == rows.ignore_index;
@@ -66,10 +65,15 @@ FAIRSEL_INLINE double clip(double value, double low, double high) {
 // Calls add(cell) for each cell of the tally that the row counts in. False for a bad id.
 template <typename Add>
 FAIRSEL_INLINE bool tally_row(const Rows& rows, int64_t row, double logit, Add add) {
+  const int64_t label = integer_at(rows.labels, row);
+  if (!in_range(label, 2)) {  // This comes first, so that a class is never ignored.
+    const bool ignored = label == rows.ignore_index && for_groups(rows, row, [](int64_t) {});
+    if (!ignored) add(rows.cells());
+    return ignored;
+  }
   const bool is_nan = logit != logit;
   const double steps = is_nan ? 0 : clip(ceil(logit / kStep), 1 - kThresholds, kThresholds);
-  const int own =
-      (static_cast<int>(steps) + kThresholds - 1) * 2 + (integer_at(rows.labels, row) == 1);
+  const int own = (static_cast<int>(steps) + kThresholds - 1) * 2 + (label == 1);
   const bool valid = for_groups(rows, row, [&](int64_t group) { add(group * kCellsEach + own); });
   add(valid && !is_nan ? rows.num_groups * kCellsEach + own : rows.cells());
   return valid;
@@ -201,6 +205,8 @@ FAIRSEL_INLINE double write_slopes(const Rows& rows, const Step& step, const Thr
 // The gradient of the row's logit, times the number of rows in the batch.
 FAIRSEL_INLINE double row_slope(const Rows& rows, int64_t row, double logit, const double* slopes) {
   static_assert(kStep == 0.5, "one exp serves every sigmoid");
+  const int64_t label = integer_at(rows.labels, row);
+  if (!in_range(label, 2)) return 0;
   const double odds_against = exp(-clip(logit, -100, 100));
   double shapes[kSlopesEach], against = odds_against * odds_against, total = 0;
   for (int k = 0; k < kThresholds; ++k, against *= M_E) {
@@ -208,7 +214,7 @@ FAIRSEL_INLINE double row_slope(const Rows& rows, int64_t row, double logit, con
   }
   shapes[kThresholds] = odds_against / (1 + odds_against);
   for_groups(rows, row, [&](int64_t group) {
-    const double* own = slopes + (group * 2 + integer_at(rows.labels, row)) * kSlopesEach;
+    const double* own = slopes + (group * 2 + label) * kSlopesEach;
     for (int k = 0; k < kSlopesEach; ++k) total += own[k] * shapes[k];
   });
   return total;

@@ -44,6 +44,9 @@ struct SufficiencyBatch {
 
   FAIRSEL_INLINE bool exact() const { return other_groups == nullptr; }
   FAIRSEL_INLINE bool classifies() const { return parameters.classifier_weight != nullptr; }
+  FAIRSEL_INLINE bool is_class(int64_t id) const {
+    return in_range(id, greater<int64_t>(classes, 2));
+  }
   FAIRSEL_INLINE int32_t group_slots() const { return exact() ? num_groups : 2; }
   FAIRSEL_INLINE int32_t slots() const { return group_slots() + classifies(); }
   FAIRSEL_INLINE int64_t group_outputs() const { return num_groups * classes; }
@@ -107,14 +110,15 @@ FAIRSEL_INLINE Real row_weight(const SufficiencyBatch& batch, int64_t row) {
 FAIRSEL_INLINE RowIds read_ids(const SufficiencyBatch& batch, int64_t row) {
   const int64_t own = batch.groups[row], label = batch.labels[row];
   const int64_t other = batch.exact() ? 0 : batch.other_groups[row];
-  const bool label_fits = in_range(label, greater<int64_t>(batch.classes, 2));
+  const bool label_fits = batch.is_class(label);
   const bool groups_fit = in_range(own, batch.num_groups) && in_range(other, batch.num_groups);
   if (label_fits & groups_fit & (own != batch.ignore_index)) {
     return {false, true, batch.classifies(), int32_t(label), int32_t(own), int32_t(other)};
   }
   const bool ignored = own == batch.ignore_index;
-  if (!batch.classifies()) return {!ignored, false, false, 0, 0, 0};
+  if (ignored && !batch.classifies()) return {false, false, false, 0, 0, 0};
   if (label_fits & ignored) return {false, false, true, int32_t(label), 0, 0};
+  // A label that is a class gets here only with a bad group, so a class is never ignored.
   return {!(label == batch.ignore_index && (groups_fit | ignored)), false, false, 0, 0, 0};
 }
 

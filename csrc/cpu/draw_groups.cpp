@@ -19,7 +19,7 @@ void draw_groups(const Context& context, const GroupDraw draw) {
   if (draw.counts) {
     int64_t* counts = draw.counts;
     for (int64_t row = 0; draw.groups && row < draw.rows; ++row) {
-      if (in_range(draw.groups[row], num_groups)) ++counts[draw.groups[row]];
+      if (const int32_t group = counted_group(draw, row); group >= 0) ++counts[group];
     }
     const Real total = std::accumulate(counts, counts + num_groups, double(num_groups));
     for (int64_t group = 0; group < num_groups; ++group) {

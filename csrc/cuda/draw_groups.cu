@@ -14,8 +14,8 @@ constexpr int64_t kOneBlockRows = 8192;
 // Lanes of one group share an atomic, since there may be only two groups.
 __device__ __forceinline__ void count_rows(const GroupDraw& draw) {
   for (int64_t first = grid_thread() - lane_id(); first < draw.rows; first += grid_threads()) {
-    const int64_t row = first + lane_id(), id = row < draw.rows ? draw.groups[row] : -1;
-    const int32_t group = in_range(id, draw.num_groups) ? id : -1;
+    const int64_t row = first + lane_id();
+    const int32_t group = row < draw.rows ? counted_group(draw, row) : -1;
     const unsigned alike = __match_any_sync(kAllLanes, group);
     if (group < 0 || lane_id() != first_lane(alike)) continue;
     atomicAdd(reinterpret_cast<unsigned long long*>(draw.counts) + group,

@@ -8,7 +8,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from fairsel_fast.nn.base import LoadableModule, as_floats, ids_of_floats
-from fairsel_fast.ops.checks import MAX_CLASSES, check_rows, whole_number
+from fairsel_fast.ops.checks import MAX_CLASSES, check_rows, checked, whole_number
 from fairsel_fast.ops.parity import parity_step
 from fairsel_fast.ops.parity_fallback import BINS, MAX_GROUPS, ParityRows
 
@@ -29,7 +29,8 @@ class ParityPenalty(LoadableModule):
         smoothing: from 0 to 1, how far the gradient takes a row's label to be its group's rate of
             positives at that score. At 1 it moves groups and not rows, so it cannot learn the
             labels' noise, and cannot mend a ranking that is wrong within a group.
-        ignore_index: the id of a row of unknown group. It counts towards coverage alone.
+        ignore_index: the id of a row of unknown group. It counts towards coverage alone. A row
+            with this label counts in nothing, unless the label is one of the classes.
         sync: in training mode, add up the counts of all processes, if torch.distributed is in use.
             Every process must then make each call, as with SyncBatchNorm.
         process_group: those processes, if not all.
@@ -120,13 +121,19 @@ class ParityPenalty(LoadableModule):
             raise ValueError(f"positive_class is {positive}, but there are {classes} classes")
         if logits.dim() == 1 and positive == 1:
             return logits, labels
-        labels = labels.long()  # A narrow type may not hold the number of classes.
+        # A narrow type may not hold the number of classes.
+        labels = checked("labels", labels.long(), logits.shape[:1], (torch.int64,), logits.device)
         known = (labels >= 0) & (labels < classes)
-        if labels.is_cpu and not torch.compiler.is_compiling():
-            check_rows("labels", labels, known, f"an integer from 0 to {classes - 1}")
-        labels = torch.where(known, labels == positive, -1)
+        can_look = labels.is_cpu and not torch.compiler.is_compiling()
+        all_known = can_look and bool(known.all())
+        if can_look and not all_known:
+            good = known | (labels == self.ignore_index)
+            check_rows("labels", labels, good, f"an integer from 0 to {classes - 1}")
+        labels = torch.where(known, labels == positive, labels)  # The op ignores or refuses these.
         if logits.dim() == 1:
             return -logits, labels
+        if not all_known:  # A NaN in an ignored row would reach its gradient through the maximum.
+            logits = logits.where(known[:, None], 0.0)
         rest = torch.cat([logits[:, :positive], logits[:, positive + 1 :]], 1)
         return logits[:, positive] - rest.amax(1), labels
 

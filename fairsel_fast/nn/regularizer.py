@@ -54,7 +54,8 @@ def sufficiency_loss(
         groups: [n] group ids, from 0 to G - 1.
         other_groups: [n] groups drawn independently of the rows, for the sampled form.
         group_probs: [G] group frequencies, for the exact expectation. Give this or `other_groups`.
-        ignore_index: rows of this group add nothing, and do not count in the mean.
+        ignore_index: rows of this group, or with this label, add nothing and do not count in the
+            mean. If it is also a class id, it applies to groups alone.
         reduction: "mean", "sum", or "none" for one value a row.
         check: on CUDA, wait for the device and raise for a bad id, which otherwise gives NaN.
     """
@@ -87,7 +88,8 @@ class SufficiencyRegularizer(LoadableModule):
             from the rows seen so far in training mode, plus one row of each group.
         exact: use the expectation over groups, not one drawn group for each row. It has no
             sampling noise, and its arithmetic grows with `num_groups`.
-        ignore_index: rows of this group add nothing, and do not count in the means.
+        ignore_index: rows of this group, or with this label, add nothing and do not count in the
+            means or the frequencies. If it is also a class id, it applies to groups alone.
         reduction: "mean", "sum", or "none" for one value a row.
         check: on CUDA, wait for the device and raise for a bad id, which otherwise gives NaN.
     """
@@ -209,7 +211,8 @@ class SufficiencyRegularizer(LoadableModule):
         # The same counts and draws in plain PyTorch, which torch.compile fuses.
         if counts is not None:
             _check_counts(counts)
-            counts = _counts_with(counts, groups) if counting else counts
+            if counting:
+                counts = _counts_with(counts, self._counted_groups(labels, groups))
             probs = _frequencies(counts, real)
         assert probs is not None
         drawn = None
@@ -223,6 +226,14 @@ class SufficiencyRegularizer(LoadableModule):
     def extra_repr(self) -> str:
         names = ("in_features", "num_groups", "num_classes", "exact")
         return ", ".join(f"{name}={getattr(self, name)}" for name in names)
+
+    def _counted_groups(self, labels: Tensor, groups: Tensor) -> Tensor:
+        """The groups, with -1 for each row whose label is ignored."""
+        if 0 <= self.ignore_index < self.num_classes:
+            return groups
+        if labels.shape != groups.shape or labels.device != groups.device:
+            return groups  # The op refuses such a batch, and names the argument at fault.
+        return groups.masked_fill(labels == self.ignore_index, -1)
 
     def _given_on(self, device: torch.device, real: torch.dtype) -> Tensor:
         """Kept for each device, since a copy from the host would make a GPU wait."""

@@ -46,12 +46,19 @@ class ParityRows(NamedTuple):
         return ParityRows(logits, labels, groups, self.num_groups, self.ignore_index)
 
     def check_ids(self) -> None:
-        checks.check_ids("labels", self.labels, 2)
+        checks.check_rows("labels", self.labels, self.good_labels(), checks.describe_ids(2))
         if self.groups.dim() == 2:
             checks.check_ids("groups", self.groups, 2)
             return
         expected = f"{checks.describe_ids(self.num_groups)}, or {self.ignore_index} if unknown"
         checks.check_rows("groups", self.groups, self.good_groups(), expected)
+
+    def labelled(self) -> Tensor:
+        """The rows that count. A label of 0 or 1 does, even if it equals `ignore_index`."""
+        return (self.labels == 0) | (self.labels == 1)
+
+    def good_labels(self) -> Tensor:
+        return self.labelled() | (self.labels.long() == self.ignore_index)
 
     def good_groups(self) -> Tensor:
         ids = self.groups.long()
@@ -77,11 +84,11 @@ class ParityRows(NamedTuple):
 
 def tally(rows: ParityRows) -> Tensor:
     """The batch's counts, flattened, and then the number of rows with a bad id or a NaN."""
-    labels = rows.labels.long()
-    good = rows.good_groups() & ((labels == 0) | (labels == 1)) & ~rows.logits.isnan()
+    labels, labelled = rows.labels.long(), rows.labelled()
+    good = rows.good_groups() & rows.good_labels() & ~(rows.logits.isnan() & labelled)
     steps = (rows.logits.double().nan_to_num() / STEP).ceil().clamp(1 - THRESHOLDS, THRESHOLDS)
     cells = (steps.long() + THRESHOLDS - 1) * 2 + (labels == 1)
-    members = torch.cat([rows.members(), good[:, None]], 1).long()
+    members = (torch.cat([rows.members(), good[:, None]], 1) & labelled[:, None]).long()
     counts = labels.new_zeros(2 * BINS, rows.num_groups + 1).index_add_(0, cells, members)
     return torch.cat([counts.T.flatten(), (~good).sum()[None]])
 
@@ -101,7 +108,7 @@ def gradient(
     shapes = torch.cat([accepted * (1 - accepted) / STEP, (-logits).sigmoid()], 1)
     by_label = (rows.members().double() @ slopes.flatten(1)).unflatten(1, (2, -1))
     own = torch.where(rows.labels[:, None] == 1, by_label[:, 1], by_label[:, 0])
-    found = penalty, (own * shapes).sum(1) * _share(processes, size)
+    found = penalty, (own * shapes).sum(1).where(rows.labelled(), 0.0) * _share(processes, size)
     penalty, for_logits = (x.masked_fill(spoiled, math.nan).to(rows.real) for x in found)
     return penalty, for_logits, counts
 

@@ -116,7 +116,9 @@ class SufficiencyBatch(NamedTuple):
         """Names the bad id. On CUDA this waits for the device."""
         num_groups, classes, _ = self.weight.shape
         ignored = self.groups == self.ignore_index
-        unlabelled = ignored if self.classifier_weight is None else self.labels == self.ignore_index
+        unlabelled = self.labels == self.ignore_index
+        if self.classifier_weight is None:  # Nothing then reads the label of an ignored group.
+            unlabelled |= ignored
         checks.check_ids("groups", self.groups.masked_fill(ignored, 0), num_groups)
         checks.check_ids("labels", self.labels.masked_fill(unlabelled, 0), max(classes, 2))
         if self.other_groups is not None:
@@ -133,6 +135,7 @@ class SufficiencyBatch(NamedTuple):
         check_probabilities(probs)
         if self.separate_gradients and 0 in probs:  # The head loss divides by it.
             impossible = torch.isin(self.groups, (self.group_probs == 0).nonzero())
+            impossible &= (self.labels >= 0) & (self.labels < max(self.weight.shape[1], 2))
             checks.check_rows("groups", self.groups, ~impossible, "a group of probability above 0")
 
     def loss_shapes(self) -> list[tuple[int, ...]]:

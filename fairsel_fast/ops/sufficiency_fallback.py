@@ -70,13 +70,15 @@ def _evaluate(batch: SufficiencyBatch, fixed: str = "") -> _Rows:
     ignored = batch.groups == batch.ignore_index
     label_fits = (batch.labels >= 0) & (batch.labels < max(classes, 2))
     kept = groups_fit & label_fits & ~ignored
-    bad, labelled, task = ~kept & ~ignored, kept, None
+    bad = ~(groups_fit | ignored) | ~(label_fits | (batch.labels == batch.ignore_index))
+    labelled, task = kept, None
     features = batch.features.to(real)
     if batch.classifier_weight is not None and batch.classifier_bias is not None:
-        bad = ~(groups_fit | ignored) | ~(label_fits | (batch.labels == batch.ignore_index))
         labelled = label_fits & ~bad
         layer = batch.classifier_weight[None], batch.classifier_bias[None]
         task = _Heads.of(batch, features, *layer, labelled[:, None])
+    else:  # Nothing reads the label of an ignored group.
+        bad &= ~ignored
 
     # Rows and heads that do not count are zeroed, since they may hold NaN.
     counts = (own | (other != 0)) & kept[:, None]

@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn.functional import binary_cross_entropy_with_logits, one_hot
 
 import fairsel_fast as fs
+from fairsel_fast.ops.parity_fallback import ONE_ROW
 from fairsel_fast.training import make_settings, train
 
 
@@ -44,6 +45,37 @@ def test_every_way_to_write_the_rows_gives_one_result(device):
     classes = torch.stack([logits * 0 - 50, logits * 0, logits], 1)
     found = called(fs.ParityPenalty(3, positive_class=2).to(device), classes, 2 * labels, groups)
     torch.testing.assert_close(found, (value, torch.stack([0 * gradient, -gradient, gradient], 1)))
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize(("columns", "positive"), [(1, 1), (1, 0), (2, 0), (3, 2)])
+def test_rows_with_the_ignored_label_are_as_good_as_absent(device, compiled, columns, positive):
+    _, labels, groups = (x.to(device) for x in rows())
+    logits = 2 * torch.randn(600, columns, dtype=torch.float64, device=device)
+    labels, kept = labels * max(positive, 1), torch.arange(600, device=device) % 3 > 0
+    plain, penalty = (fs.ParityPenalty(2, positive_class=positive).to(device) for _ in range(2))
+    value, gradient = called(plain, logits[kept], labels[kept], groups[kept])
+    torch.compiler.reset()
+    call = torch.compile(penalty, fullgraph=True, backend="aot_eager") if compiled else penalty
+    found = called(call, logits.where(kept[:, None], math.nan), labels.where(kept, -100), groups)
+    assert found[0] == value > 0 and torch.equal(penalty.counts, plain.counts)
+    assert torch.equal(found[1][kept], gradient) and not found[1][~kept].any()
+
+
+def test_an_ignore_index_that_is_a_class_ignores_only_groups():
+    logits, labels, groups = torch.randn(600, 3), torch.randint(3, (600,)), torch.arange(600) % 3
+    penalty, usual = fs.ParityPenalty(2, ignore_index=2), fs.ParityPenalty(2)
+    expected = called(usual, logits, labels, groups.where(groups < 2, -100))
+    torch.testing.assert_close(called(penalty, logits, labels, groups), expected, rtol=0, atol=0)
+    assert penalty.counts[-1].sum() == 600 * ONE_ROW
+
+
+def test_a_bad_class_is_not_taken_for_an_ignored_one():
+    penalty, (_, labels, groups) = fs.ParityPenalty(2, ignore_index=-1), rows(4)
+    labels[1], labels[2] = -1, 3
+    for call in (penalty, torch.compile(penalty, fullgraph=True, backend="aot_eager")):
+        with pytest.raises(fs.RowError, match="labels has 3 at row 2"):
+            call(torch.randn(4, 3), labels, groups)
 
 
 def test_a_row_of_two_identities_is_pushed_by_both():

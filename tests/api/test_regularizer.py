@@ -5,7 +5,7 @@ import copy
 import pytest
 import reference
 import torch
-from generated import batch
+from generated import batch, on
 
 import fairsel_fast as fs
 
@@ -88,6 +88,47 @@ def test_ignored_rows_are_as_good_as_absent():
     groups[100:] = 7
     expected = module(features[:100], labels[:100], groups[:100])
     torch.testing.assert_close(module(features, labels, groups), expected, rtol=0, atol=1e-15)
+
+
+def outcome(module, features, labels, groups):
+    features = features.detach().requires_grad_()
+    losses = [loss.sum() for loss in module(features, labels, groups)]
+    return *losses, *torch.autograd.grad(sum(losses), [features, *module.parameters()])
+
+
+@pytest.mark.parametrize("route", ["eager", "op", "compiled"])
+@pytest.mark.parametrize(("classes", "ignore_index"), [(2, -100), (4, 255)])
+def test_rows_with_the_ignored_label_are_as_good_as_absent(device, route, classes, ignore_index):
+    options = {"num_classes": classes, "ignore_index": ignore_index, "check": route == "op"}
+    module = regularizer(exact=True, **options).to(device)
+    plain, (features, labels, groups) = copy.deepcopy(module), on(device, rows(classes=classes))
+    kept = torch.arange(128, device=device) % 3 > 0
+    expected = list(outcome(plain, features[kept], labels[kept], groups[kept]))
+    expected[2] = torch.zeros_like(features).index_put((kept,), expected[2])
+    called = module
+    if route == "compiled":
+        called = torch.compile(module, fullgraph=True, backend="aot_eager")
+    padded = features.where(kept[:, None], torch.nan), labels.where(kept, ignore_index), groups
+    torch.testing.assert_close(outcome(called, *padded), expected, rtol=0, atol=1e-14)
+    assert module.group_counts.tolist() == groups[kept].bincount().tolist()
+
+
+@pytest.mark.parametrize("check", [False, True], ids=["eager", "op"])
+def test_an_ignore_index_that_is_a_class_ignores_only_groups(check):
+    module = regularizer(num_classes=4, exact=True, ignore_index=2, check=check)
+    usual, (features, labels, groups) = copy.deepcopy(module), rows(classes=4)
+    usual.ignore_index, groups[::5] = -100, 2
+    expected = outcome(usual, features, labels, groups.where(groups < 2, -100))
+    torch.testing.assert_close(outcome(module, features, labels, groups), expected, rtol=0, atol=0)
+    assert module.group_counts.tolist() == groups.bincount()[:2].tolist()
+
+
+def test_an_unlabelled_row_may_be_of_an_impossible_group_but_not_of_a_bad_one():
+    module, (features, labels, _) = regularizer(group_probs=[1, 0], reduction="none"), rows(3)
+    labels[2] = -100
+    assert module(features, labels, torch.tensor([0, 0, 1]))[1].ne(0).tolist() == [1, 1, 0]
+    with pytest.raises(fs.RowError, match="groups has 2 at row 2"):
+        module(features, labels, torch.tensor([0, 0, 2]))
 
 
 def test_a_weight_of_zero_removes_a_row():

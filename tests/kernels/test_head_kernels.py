@@ -195,6 +195,7 @@ def test_the_kernel_counts_and_draws_as_plain_torch_does(device, real, rows, gro
     features, _, _, labels, ids, _, probs = on(
         device, batch(rows, 2, groups, 1, real, ignored=0.1)
     ).values()
+    labels[3::7] = -100
     results = []
     for check in (False, True):  # With `check` it is plain torch.
         torch.manual_seed(1)

@@ -46,6 +46,28 @@ def test_the_plain_form_agrees_over_several_batches(device, count, overlap, dtyp
         torch.testing.assert_close(counts, expected[2], rtol=0, atol=1)
 
 
+@pytest.mark.parametrize("overlap", [False, True])
+def test_rows_with_the_ignored_label_count_in_nothing(device, overlap):
+    rows, kept = batch(device, 700, 3, overlap), torch.arange(700, device=device) % 4 > 0
+    fewer = ParityRows(*(column[kept] for column in rows[:3]), *rows[3:])
+    penalty, gradient, counts = step(fewer)
+    expected = penalty, torch.zeros_like(rows.logits).index_put((kept,), gradient), counts
+    rows = rows._replace(labels=rows.labels.long().where(kept, -1))
+    rows.logits[::8] = math.nan
+    torch.testing.assert_close(step(rows), expected, rtol=0, atol=0)
+    tally = parity_fallback.tally(rows)
+    assert torch.equal(tally, parity_tally(*fewer))
+    plain = parity_fallback.gradient(rows, tally, torch.zeros_like(counts), 500.0, 0.3, 2)
+    torch.testing.assert_close(plain, expected, rtol=1e-6, atol=1e-10)
+
+
+def test_a_label_of_1_counts_even_if_it_is_the_ignore_index(device):
+    rows = batch(device, 100, 1)
+    same = rows._replace(groups=rows.groups.abs(), ignore_index=1)
+    for tally in (parity_tally(*same), parity_fallback.tally(same)):
+        assert torch.equal(tally, parity_tally(*rows))
+
+
 def test_infinite_logits_get_finite_gradients(device):
     rows = batch(device, 200, 3)
     rows.logits[:4] = torch.tensor([math.inf, -math.inf, 1e300, -1e300])

@@ -43,6 +43,7 @@ def through_fallback(arguments, upstream):
 
 
 def expected_results(tensors, reduction, separate_gradients, upstream):
+    tensors = tensors | {"groups": tensors["groups"].where(tensors["labels"] != -100, -100)}
     leaves = {name: tensors[name].detach().double().requires_grad_() for name in LEAVES}
     losses = reference.regularizer(**{**tensors, **leaves})
     if reduction != "none":
@@ -111,6 +112,16 @@ def test_reductions_and_separate_gradients(
 ):
     tensors = batch(40, 8, 3, classes, torch.float64, exact, ignored=0.3)
     check(device, tensors, reduction, separate_gradients, run)
+
+
+@forms
+@pytest.mark.parametrize("run", [through_kernels, through_fallback])
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+@pytest.mark.parametrize(("groups", "classes"), [(2, 1), (3, 3), (40, 1)])
+def test_rows_with_the_ignored_label(device, exact, run, reduction, groups, classes):
+    tensors = batch(70, 8, groups, classes, torch.float64, exact, ignored=0.1)
+    tensors["labels"][20::3] = -100
+    check(device, tensors, reduction, True, run)
 
 
 @forms
