@@ -1,18 +1,31 @@
 """A penalty on the precision gap itself. It is this project's own, and in neither paper."""
 
 import math
+import warnings
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from fairsel_fast.inputs.columns import finite_number
 from fairsel_fast.nn.base import LoadableModule, as_floats, ids_of_floats
 from fairsel_fast.ops.checks import MAX_CLASSES, check_rows, checked, whole_number
 from fairsel_fast.ops.parity import parity_step
-from fairsel_fast.ops.parity_fallback import BINS, MAX_GROUPS, ParityRows
+from fairsel_fast.ops.parity_fallback import (
+    BINS,
+    MAX_GROUPS,
+    ONE_ROW,
+    PRIOR_ROWS,
+    THRESHOLDS,
+    ParityRows,
+)
+from fairsel_fast.ops.torch_internals import needs_dispatcher
 
 WINDOW = 16_384
+CHECK_STEPS = 50  # Between checks for flagged rows, so that a model's first steps are not judged.
+ENOUGH_ROWS = 4096  # Fewer may hold no flagged row by chance.
+IDLE_SHARE = 0.001  # With a smaller share of the rows flagged, the penalty is next to 0.
 
 
 class ParityPenalty(LoadableModule):
@@ -22,9 +35,15 @@ class ParityPenalty(LoadableModule):
     is a running estimate of the precision gap area, plus up to 1 for each group that the model has
     stopped flagging. The counts behind it are in the `state_dict`, and change in training mode.
 
+    It compares only flagged rows, so it is 0 while there are none, as with a rare class whose
+    logits are all negative. An eager training loop then gets one warning. Compiled and replayed
+    steps run no such check, so ask `is_idle()` after them.
+
     Args:
         num_groups: groups are ids from 0 to ``num_groups - 1``.
         positive_class: the class whose precision is compared.
+        cut: class 1 is predicted where its logit is above this, and class 0 elsewhere, as in the
+            metrics. Two columns of logits count as the second minus the first. More take no cut.
         window: about how many recent rows the counts remember.
         smoothing: from 0 to 1, how far the gradient takes a row's label to be its group's rate of
             positives at that score. At 1 it moves groups and not rows, so it cannot learn the
@@ -37,12 +56,14 @@ class ParityPenalty(LoadableModule):
     """
 
     counts: Tensor
+    cut: float = 0.0
 
     def __init__(
         self,
         num_groups: int,
         *,
         positive_class: int = 1,
+        cut: float = 0.0,
         window: float = WINDOW,
         smoothing: float = 0.0,
         ignore_index: int = -100,
@@ -52,6 +73,7 @@ class ParityPenalty(LoadableModule):
         super().__init__()
         self.num_groups = whole_number("num_groups", num_groups, 1, MAX_GROUPS)
         self.positive_class = whole_number("positive_class", positive_class, 0, MAX_CLASSES)
+        self.cut = finite_number("cut", cut)
         self.ignore_index = whole_number("ignore_index", ignore_index, -(2**63) + 1, 2**63 - 1)
         if 0 <= ignore_index < num_groups:
             raise ValueError(f"ignore_index must not be one of the groups, but is {ignore_index}")
@@ -63,10 +85,18 @@ class ParityPenalty(LoadableModule):
         self.sync, self.process_group = sync, process_group
         self.register_buffer("counts", torch.zeros(num_groups + 1, BINS, 2, dtype=torch.int64))
         self._built_on_meta = self.counts.is_meta
+        self._watch = _IdleWatch()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_watch": None}  # A CUDA event cannot be copied.
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state | {"_watch": _IdleWatch()})
 
     def reset_parameters(self) -> None:
         """Forgets the running counts."""
         self._reset(self.counts)
+        self._watch = _IdleWatch()
 
     def _reset(self, *tensors: Tensor) -> None:
         for tensor in tensors:
@@ -82,7 +112,13 @@ class ParityPenalty(LoadableModule):
                 where a row was not rated.
         """
         penalty: Tensor = _WithGradient.apply(*self.measure(logits, labels, groups))
+        if self.training and not torch.compiler.is_compiling() and self._watch.step(self):
+            warnings.warn(self._idle_message(logits), stacklevel=4)  # Past Module.__call__.
         return penalty
+
+    def is_idle(self) -> bool:
+        """Whether enough rows are counted and next to none is flagged. On CUDA this waits."""
+        return _is_idle(self.counts[-1], self.window)
 
     def measure(self, logits: Tensor, labels: Tensor, groups: Tensor) -> tuple[Tensor, ...]:
         """The positive class's logit against the rest, the penalty, and that logit's gradient."""
@@ -98,7 +134,21 @@ class ParityPenalty(LoadableModule):
         return logits, *found
 
     def extra_repr(self) -> str:
-        return f"num_groups={self.num_groups}, window={self.window:g}, smoothing={self.smoothing:g}"
+        settings = (f"{name}={getattr(self, name):g}" for name in ("cut", "window", "smoothing"))
+        return ", ".join([f"num_groups={self.num_groups}", *settings])
+
+    def _idle_message(self, logits: Tensor) -> str:
+        if logits.dim() == 2 and logits.shape[1] > 2:
+            reason = f"is predicted as class {self.positive_class}"
+            advice = "cut= needs one logit, so pass that class's log-odds and labels of 0 and 1"
+        else:
+            side = "above" if self.positive_class == 1 else "below"
+            reason = f"has a logit {side} the cut of {self.cut:g}"
+            advice = "Set cut= to the logit at which you will flag a row"
+        return (
+            f"ParityPenalty has next to no effect: almost no recent row {reason}, so there are no "
+            f"precisions to compare. {advice}, or weight the class in the task's loss."
+        )
 
     def _share(self, tally: Tensor) -> int:
         """Returns the number of processes, by which DDP will divide the gradient."""
@@ -119,6 +169,8 @@ class ParityPenalty(LoadableModule):
         classes, positive = 2 if logits.dim() == 1 else logits.shape[1], self.positive_class
         if positive >= classes:
             raise ValueError(f"positive_class is {positive}, but there are {classes} classes")
+        if self.cut:
+            logits = self._from_the_cut(logits)
         if logits.dim() == 1 and positive == 1:
             return logits, labels
         # A narrow type may not hold the number of classes.
@@ -136,6 +188,62 @@ class ParityPenalty(LoadableModule):
             logits = logits.where(known[:, None], 0.0)
         rest = torch.cat([logits[:, :positive], logits[:, positive + 1 :]], 1)
         return logits[:, positive] - rest.amax(1), labels
+
+    def _from_the_cut(self, logits: Tensor) -> Tensor:
+        """Class 1's logit minus the cut, in a type wide enough not to round the difference away."""
+        if logits.dim() == 2 and logits.shape[1] != 2:
+            raise ValueError(
+                f"cut= applies only to one logit for each row, or two, not {logits.shape[1]}"
+            )
+        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+        return (logits if logits.dim() == 1 else logits[:, 1] - logits[:, 0]) - self.cut
+
+
+def _is_idle(all_rows: Tensor, window: float) -> bool:
+    """`all_rows` is the last part of the counts, [BINS, 2 labels]."""
+    by_bin = (all_rows.cpu().sum(1) / ONE_ROW).tolist()
+    rows, flagged = float(sum(by_bin)), float(sum(by_bin[THRESHOLDS:]))
+    # A short window never holds ENOUGH_ROWS, and in a long one a tiny share may be plenty.
+    return rows >= min(ENOUGH_ROWS, window / 2) and flagged < min(IDLE_SHARE * rows, PRIOR_ROWS)
+
+
+class _IdleWatch:
+    """Looks at the counts every CHECK_STEPS steps, and never waits for a CUDA device.
+
+    There it starts a copy to the host, and reads it at a later step, once it has arrived.
+    """
+
+    def __init__(self) -> None:
+        self.steps_left = CHECK_STEPS
+        self.warned = False
+        self.pending: tuple[Tensor, torch.cuda.Event] | None = None
+
+    def step(self, penalty: ParityPenalty) -> bool:
+        """True at most once, when the penalty is found idle."""
+        self.steps_left -= 1
+        if self.steps_left > 0 or self.warned or needs_dispatcher():
+            return False
+        counts = penalty.counts
+        if counts.is_meta:
+            return False
+        all_rows = self._arrived(counts) if counts.is_cuda else counts[-1]
+        if all_rows is None:
+            return False
+        self.steps_left, self.warned = CHECK_STEPS, _is_idle(all_rows, penalty.window)
+        return self.warned
+
+    def _arrived(self, counts: Tensor) -> Tensor | None:
+        with torch.cuda.device(counts.device):
+            if torch.cuda.is_current_stream_capturing():  # Asking an event would end the capture.
+                return None
+            if self.pending is None:
+                self.pending = counts[-1].to("cpu", non_blocking=True), torch.cuda.Event()
+                self.pending[1].record()
+        all_rows, copied = self.pending
+        if not copied.query():
+            return None
+        self.pending = None
+        return all_rows
 
 
 class _WithGradient(torch.autograd.Function):

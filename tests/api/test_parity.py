@@ -2,6 +2,7 @@
 
 import copy
 import math
+import warnings
 
 import pytest
 import torch
@@ -9,7 +10,7 @@ from torch import nn
 from torch.nn.functional import binary_cross_entropy_with_logits, one_hot
 
 import fairsel_fast as fs
-from fairsel_fast.ops.parity_fallback import ONE_ROW
+from fairsel_fast.ops.parity_fallback import ONE_ROW, THRESHOLDS
 from fairsel_fast.training import make_settings, train
 
 
@@ -171,6 +172,107 @@ def test_it_compiles_whole():
     compiled = torch.compile(copy.deepcopy(eager), fullgraph=True, backend="aot_eager")
     for batch in (rows(), rows()):
         torch.testing.assert_close(called(compiled, *batch), called(eager, *batch))
+
+
+def rare_rows(size=600):
+    """The logits of `rows`, moved down so far that none is positive."""
+    logits, labels, groups = rows(size)
+    return logits.clamp(max=9) - 10, labels, groups
+
+
+def messages(penalty, batch, steps):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for _ in range(steps):
+            penalty(*batch)
+    return [str(each.message) for each in caught]
+
+
+@pytest.mark.parametrize("positive", [0, 1])
+@pytest.mark.parametrize("columns", [1, 2])
+def test_a_cut_means_what_it_does_in_the_metrics(device, positive, columns):
+    logits, labels, groups = (x.to(device) for x in rows(40_000))
+    usual = fs.ParityPenalty(2, positive_class=positive).to(device)
+    expected = called(usual, logits, labels, groups)
+    moved = logits - 10 if columns == 1 else torch.stack([logits + 10, 2 * logits], 1)
+    penalty = fs.ParityPenalty(2, positive_class=positive, cut=-10).to(device)
+    value, gradient = called(penalty, moved, labels, groups)
+    torch.testing.assert_close((value, gradient.view(40_000, -1)[:, -1]), expected)
+    areas = fs.coverage_areas(labels, groups, logits=moved, cut=-10, positive_class=positive)
+    flagged = penalty.counts[:2, THRESHOLDS:].sum((1, 2)) // ONE_ROW
+    assert flagged.tolist() == areas.group_predicted_positives.tolist() and value > 0.1
+
+
+def test_a_cut_is_not_rounded_to_the_type_of_the_logits():
+    logits, (_, *ids) = torch.full((4,), -5.0, dtype=torch.bfloat16), rows(4)
+    penalty = fs.ParityPenalty(2, cut=-5.001)
+    penalty(logits, *ids)
+    assert penalty.counts[-1, THRESHOLDS:].sum() == 4 * ONE_ROW
+
+
+def test_a_bad_cut_is_refused():
+    with pytest.raises(ValueError, match="cut must be finite"):
+        fs.ParityPenalty(2, cut=math.nan)
+    with pytest.raises(ValueError, match="cut= applies only to one logit"):
+        fs.ParityPenalty(2, cut=-1)(torch.randn(4, 3), *rows(4)[1:])
+
+
+def test_it_warns_once_if_no_row_is_flagged_but_not_in_the_first_steps():
+    penalty, batch = fs.ParityPenalty(2), rare_rows(5000)
+    assert not messages(penalty, batch, 40) and not messages(penalty.eval(), batch, 60)
+    with pytest.warns(UserWarning, match="logit above the cut of 0.*Set cut=") as caught:
+        for _ in range(120):
+            assert penalty.train()(*batch) == 0
+    assert [each.filename for each in caught] == [__file__]
+
+
+def test_the_warning_fits_the_positive_class_and_the_logits():
+    logits, *ids = rare_rows()
+    (message,) = messages(fs.ParityPenalty(2, positive_class=0), (-logits, *ids), 60)
+    assert "below the cut" in message
+    classes = torch.stack([0 * logits, logits, 0 * logits], 1)
+    (message,) = messages(fs.ParityPenalty(2), (classes, *ids), 60)
+    assert "predicted as class 1" in message and "cut= needs one logit" in message
+
+
+@pytest.mark.parametrize(
+    ("size", "flagged", "cut", "count"),
+    [(2000, 1, 0, 1), (2000, 20, 0, 0), (2000, 0, -10, 0), (8, 0, 0, 0)],
+    ids=["next to none", "one in a hundred", "a cut", "too few rows"],
+)
+def test_when_it_warns(size, flagged, cut, count):
+    batch = rare_rows(size)
+    batch[0][:flagged] = 1
+    assert len(messages(fs.ParityPenalty(2, cut=cut), batch, 110)) == count
+
+
+def test_a_long_compiled_run_compiles_once_and_can_be_asked():
+    torch.compiler.reset()
+    graphs, batch = [], rare_rows()
+    for cut in (0, -10):
+        penalty = fs.ParityPenalty(2, cut=cut)
+        graphs.clear()
+        compiled = torch.compile(
+            penalty, fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph
+        )
+        values = [compiled(*batch) for _ in range(60)]
+        assert len(graphs) == 1 and penalty.is_idle() == (values[-1] == 0) == (cut == 0)
+
+
+@pytest.mark.gpu
+def test_the_warning_neither_waits_for_cuda_nor_spoils_a_capture():
+    penalty, batch = fs.ParityPenalty(2).cuda(), [x.cuda() for x in rare_rows()]
+    assert not messages(penalty, batch, 49)
+    with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        penalty(*batch)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        found = messages(penalty, batch, 1)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    torch.cuda.synchronize()
+    assert copy.deepcopy(penalty).is_idle()
+    assert len(found + messages(penalty, batch, 1)) == 1
 
 
 def test_a_second_derivative_is_refused():
