@@ -10,7 +10,7 @@ import torch
 from commands import fairsel, parsed
 from full_disk import room_for
 
-from fairsel_fast.training import is_finished, make_settings, read_run, train
+from fairsel_fast.training import Split, Splits, is_finished, make_settings, read_run, train
 from fairsel_fast.training.folder import claim_folder
 
 QUICK = {"epochs": 3, "limit": 600}
@@ -163,3 +163,18 @@ def test_damaged_and_newer_files_are_named(tmp_path):
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
     with pytest.raises(ValueError, match="has format 2"):
         train(settings, out=tmp_path, resume=True)
+
+
+@pytest.mark.parametrize(("rate", "count"), [(0.02, 1), (0.6, 0)])
+def test_a_parity_run_that_flags_nothing_warns_however_it_is_resumed(tmp_path, rate, count):
+    def split(rows):
+        """The inputs say nothing, so the model learns only how common the label is."""
+        return Split(torch.randn(rows, 2), (torch.rand(rows) < rate).long(), torch.arange(rows) % 2)
+
+    data = Splits(split(1000), split(200), split(200), ["a", "b"], ["no", "yes"])
+    settings = make_settings("custom", "parity", epochs=10, batch_size=100, lr=0.03)
+    interrupted(settings, tmp_path, after=9, data=data, featurizer=torch.nn.Linear(2, 2))
+    for _ in ("unfinished", "finished"):
+        featurizer = torch.nn.Linear(2, 2)
+        run = train(settings, data=data, featurizer=featurizer, out=tmp_path, resume=True)
+        assert sum("--class-weight balanced" in each for each in run.warnings) == count

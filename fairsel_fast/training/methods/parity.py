@@ -1,10 +1,11 @@
 """Cross-entropy plus a penalty on the precision gap itself. It is in neither paper."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from fairsel_fast.data.splits import Batch, Splits
 from fairsel_fast.nn.parity import WINDOW, ParityPenalty
-from fairsel_fast.training.methods.base import Losses, Method, check_number
+from fairsel_fast.training.methods.base import Epoch, Losses, Method, check_number
 from fairsel_fast.training.model import Classifier
 
 
@@ -34,3 +35,13 @@ class Parity(Method):
         margins, penalty, gradient = self.penalty.measure(logits, batch.labels, groups)
         # This has the penalty's gradient, and spares autograd a node written in Python.
         return loss.add(margins.dot(gradient), alpha=self.lam), {"loss": loss, "penalty": penalty}
+
+    def warnings(self, history: Sequence[Epoch]) -> list[str]:
+        # The counts are saved with the weights, so a resumed run gives the same answer.
+        if not self.penalty.is_idle():
+            return []
+        return [
+            "the parity penalty had next to no effect at the end of training: the model flagged "
+            "almost no training row, so there were no precisions to compare. If the positive class "
+            "is rare, train with --class-weight balanced."
+        ]
