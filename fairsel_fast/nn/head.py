@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
+import torch
 from torch import Tensor, nn
 
 from fairsel_fast.inputs.columns import number
 from fairsel_fast.nn.base import as_floats
 from fairsel_fast.nn.regularizer import Reduction, SufficiencyRegularizer
 from fairsel_fast.ops.sufficiency_batch import compute_dtype, full_precision
-from fairsel_fast.ops.torch_internals import has_hooks
+from fairsel_fast.ops.torch_internals import export_as_dict, has_hooks
 
 
 class HeadOutput(NamedTuple):
@@ -21,6 +22,18 @@ class HeadOutput(NamedTuple):
     task_loss: Tensor
     penalty: Tensor
     head_loss: Tensor
+
+
+class _ExportedOutput(tuple[Tensor | None, ...]):
+    """A `HeadOutput` while torch.export traces. Loading a named tuple would need its class."""
+
+    def __getattr__(self, name: str) -> Tensor | None:
+        if name not in HeadOutput._fields:
+            raise AttributeError(name)
+        return self[HeadOutput._fields.index(name)]
+
+
+export_as_dict(_ExportedOutput, HeadOutput._fields)
 
 
 class SufficiencyHead(nn.Module):
@@ -95,7 +108,10 @@ class SufficiencyHead(nn.Module):
             else:
                 with full_precision(features.device):  # Logits of 16 bits would tie.
                     logits = nn.functional.linear(features.to(real), *layer).squeeze(-1)
-            return HeadOutput(None, logits, None, None, None)  # type: ignore[arg-type]
+            output = HeadOutput(None, logits, None, None, None)  # type: ignore[arg-type]
+            if torch.compiler.is_exporting() and not torch.compiler.is_dynamo_compiling():
+                return cast(HeadOutput, _ExportedOutput(output))
+            return output
         if labels is None or groups is None:
             raise TypeError(
                 "give both labels and groups for the losses, or features alone to predict. "

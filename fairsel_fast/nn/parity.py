@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fairsel_fast.inputs.columns import finite_number
 from fairsel_fast.nn.base import LoadableModule, as_floats, ids_of_floats
+from fairsel_fast.nn.watch import Watch
 from fairsel_fast.ops.checks import MAX_CLASSES, check_rows, checked, whole_number
 from fairsel_fast.ops.parity import parity_step
 from fairsel_fast.ops.parity_fallback import (
@@ -20,7 +21,6 @@ from fairsel_fast.ops.parity_fallback import (
     THRESHOLDS,
     ParityRows,
 )
-from fairsel_fast.ops.torch_internals import needs_dispatcher
 
 WINDOW = 16_384
 CHECK_STEPS = 50  # Between checks for flagged rows, so that a model's first steps are not judged.
@@ -85,18 +85,15 @@ class ParityPenalty(LoadableModule):
         self.sync, self.process_group = sync, process_group
         self.register_buffer("counts", torch.zeros(num_groups + 1, BINS, 2, dtype=torch.int64))
         self._built_on_meta = self.counts.is_meta
-        self._watch = _IdleWatch()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_watch": None}  # A CUDA event cannot be copied.
+        self._watch = Watch(CHECK_STEPS)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state | {"_watch": _IdleWatch()})
+        super().__setstate__({"_watch": Watch(CHECK_STEPS)} | state)  # An older pickle has none.
 
     def reset_parameters(self) -> None:
         """Forgets the running counts."""
         self._reset(self.counts)
-        self._watch = _IdleWatch()
+        self._watch = Watch(CHECK_STEPS)
 
     def _reset(self, *tensors: Tensor) -> None:
         for tensor in tensors:
@@ -112,8 +109,11 @@ class ParityPenalty(LoadableModule):
                 where a row was not rated.
         """
         penalty: Tensor = _WithGradient.apply(*self.measure(logits, labels, groups))
-        if self.training and not torch.compiler.is_compiling() and self._watch.step(self):
-            warnings.warn(self._idle_message(logits), stacklevel=4)  # Past Module.__call__.
+        if self.training and not torch.compiler.is_compiling():
+            all_rows = self._watch.step(penalty.device, lambda: self.counts[-1])
+            if all_rows is not None and _is_idle(all_rows, self.window):
+                self._watch.stopped = True
+                warnings.warn(self._idle_message(logits), stacklevel=4)  # Past Module.__call__.
         return penalty
 
     def is_idle(self) -> bool:
@@ -205,45 +205,6 @@ def _is_idle(all_rows: Tensor, window: float) -> bool:
     rows, flagged = float(sum(by_bin)), float(sum(by_bin[THRESHOLDS:]))
     # A short window never holds ENOUGH_ROWS, and in a long one a tiny share may be plenty.
     return rows >= min(ENOUGH_ROWS, window / 2) and flagged < min(IDLE_SHARE * rows, PRIOR_ROWS)
-
-
-class _IdleWatch:
-    """Looks at the counts every CHECK_STEPS steps, and never waits for a CUDA device.
-
-    There it starts a copy to the host, and reads it at a later step, once it has arrived.
-    """
-
-    def __init__(self) -> None:
-        self.steps_left = CHECK_STEPS
-        self.warned = False
-        self.pending: tuple[Tensor, torch.cuda.Event] | None = None
-
-    def step(self, penalty: ParityPenalty) -> bool:
-        """True at most once, when the penalty is found idle."""
-        self.steps_left -= 1
-        if self.steps_left > 0 or self.warned or needs_dispatcher():
-            return False
-        counts = penalty.counts
-        if counts.is_meta:
-            return False
-        all_rows = self._arrived(counts) if counts.is_cuda else counts[-1]
-        if all_rows is None:
-            return False
-        self.steps_left, self.warned = CHECK_STEPS, _is_idle(all_rows, penalty.window)
-        return self.warned
-
-    def _arrived(self, counts: Tensor) -> Tensor | None:
-        with torch.cuda.device(counts.device):
-            if torch.cuda.is_current_stream_capturing():  # Asking an event would end the capture.
-                return None
-            if self.pending is None:
-                self.pending = counts[-1].to("cpu", non_blocking=True), torch.cuda.Event()
-                self.pending[1].record()
-        all_rows, copied = self.pending
-        if not copied.query():
-            return None
-        self.pending = None
-        return all_rows
 
 
 class _WithGradient(torch.autograd.Function):

@@ -1,5 +1,7 @@
 """The sufficiency regularizer: a function for the caller's own heads, and a module with heads."""
 
+import warnings
+from collections import deque
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -8,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from fairsel_fast.nn.base import LoadableModule, as_floats, ids_of_floats
+from fairsel_fast.nn.watch import Watch
 from fairsel_fast.ops.checks import MAX_CLASSES, MAX_GROUPS, check_between, whole_number
 from fairsel_fast.ops.sufficiency_batch import (
     MAX_OUTPUTS,
@@ -26,6 +29,7 @@ _NO_TASK = None, None, None
 HEAD_LR, HEAD_LR_WIDTH = 1e-2, 80
 # Fitted heads give a penalty of about 0 or more. Far below it, the features are fooling the heads.
 LAGGING_PENALTY = -0.02
+WATCHED_STEPS = 50  # The mean penalty of this many steps is checked at a time.
 
 
 def sufficiency_loss(
@@ -128,6 +132,8 @@ class SufficiencyRegularizer(LoadableModule):
         # As a buffer, the given probabilities would be rounded for good by .half() or .bfloat16().
         self._placed: dict[tuple[torch.device, torch.dtype], Tensor] = {}
         self._built_on_meta = self.weight.is_meta
+        self.watch = Watch(WATCHED_STEPS)
+        self._penalties: deque[Tensor] = deque(maxlen=WATCHED_STEPS)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -161,10 +167,11 @@ class SufficiencyRegularizer(LoadableModule):
         self.bias.copy_(bias)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_placed": {}}
+        return {**super().__getstate__(), "_placed": {}, "_penalties": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state | {"_placed": {}})
+        fresh = {"_placed": {}, "_penalties": deque(maxlen=WATCHED_STEPS)}
+        super().__setstate__({"watch": Watch(WATCHED_STEPS)} | state | fresh)
 
     @property
     def group_probs(self) -> Tensor:
@@ -206,6 +213,7 @@ class SufficiencyRegularizer(LoadableModule):
         options = self.ignore_index, self.reduction, True
         tensors = *rows, None, probs, *task
         if not check and (found := eager_losses(tensors, options, lam, uniforms, counts, counting)):
+            self._check_heads(found[0])
             return found
 
         # The same counts and draws in plain PyTorch, which torch.compile fuses.
@@ -221,7 +229,30 @@ class SufficiencyRegularizer(LoadableModule):
         losses = _checked_losses((*rows, drawn, probs, *task), options, check, lam)
         if counting and counts is not None:  # Only now, so that a refused batch leaves no trace.
             self.group_counts.copy_(counts)
+        if not (torch.compiler.is_compiling() or needs_dispatcher()):
+            self._check_heads(losses[0])
         return losses
+
+    def _check_heads(self, penalty: Tensor) -> None:
+        """Warns once if the penalty stays far below 0, by more than the steps' own noise."""
+        if self.watch.stopped or not self.training or self.reduction != "mean":
+            return
+        recent = self._penalties
+        recent.append(penalty.detach())
+        values = self.watch.step(
+            penalty.device, lambda: torch.stack([each.to(penalty) for each in recent])
+        )
+        if (
+            values is not None
+            and values.mean() + 3 * values.std() / len(values) ** 0.5 < 3 * LAGGING_PENALTY
+        ):
+            self.watch.stopped = True
+            warnings.warn(
+                f"The group heads lag behind the features: the penalty averaged {values.mean():.3f} "
+                f"over {len(values)} steps, and fitted heads give about 0 or more. Give the "
+                "optimizer regularizer.param_group(), or lower the penalty's weight.",
+                stacklevel=2,
+            )
 
     def extra_repr(self) -> str:
         names = ("in_features", "num_groups", "num_classes", "exact")

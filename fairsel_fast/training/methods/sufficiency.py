@@ -64,7 +64,10 @@ class Sufficiency(Method):
             shares = _shares(groups, weights, len(data.group_names))
             head = SufficiencyHead(width, len(data.group_names), classes, float(lam), shares)
             self.regularizer = head.regularizer
-        self.regularizer.start_from(model.output)
+        for module in self.regularizer.modules():
+            if isinstance(module, SufficiencyRegularizer):
+                module.start_from(model.output)
+                module.watch.stopped = True  # A run judges whole epochs, and saves its warning.
         vars(self)["head"] = head  # Not a submodule, so that each saved weight keeps its one name.
 
     @classmethod
@@ -147,10 +150,6 @@ class _ForEachIdentity(nn.ModuleList):
         )
         penalties, head_losses = zip(*pairs, strict=True)
         return torch.stack(penalties).sum(), torch.stack(head_losses).sum()
-
-    def start_from(self, classifier: nn.Linear) -> None:
-        for each in self:
-            each.start_from(classifier)
 
     def param_group(self, lr: float | None) -> dict[str, Any]:
         return {**next(iter(self)).param_group(lr), "params": list(self.parameters())}
