@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -39,7 +38,10 @@ class CudaRecorder:
                 raise ArgumentError("cuda_graph", "needs an optimizer like Adam(fused=True)")
         self.groups = optimizer.param_groups
         self.stream = torch.cuda.Stream(device)
-        self.graph: Any = None
+        # Graphs that are captured on one stream share its cuBLAS workspace, and torch frees that
+        # when any one of them is destroyed (pytorch/pytorch#193402). The newest graph would then
+        # replay into freed memory, so every graph is kept until training ends.
+        self.graphs: list[torch.cuda.CUDAGraph] = []
 
     @contextmanager
     def aside(self) -> Iterator[None]:
@@ -56,14 +58,14 @@ class CudaRecorder:
         """Nothing runs yet. Each call of the function returned fills the scalars anew."""
         graph = torch.cuda.CUDAGraph()
         self._set_capturable(True)  # Only for now, or each eager step would warn of it.
-        # The last pass's graph is done with, so its memory serves again.
-        graph.capture_begin(pool=None if self.graph is None else self.graph.pool())
+        # Earlier graphs are never replayed again, so all can share one pool of memory.
+        graph.capture_begin(pool=self.graphs[0].pool() if self.graphs else None)
         try:
             scalars = run()
         finally:
             graph.capture_end()
             self._set_capturable(False)
-        self.graph = graph
+        self.graphs.append(graph)
         return scalars, graph.replay
 
     def _set_capturable(self, value: bool) -> None:

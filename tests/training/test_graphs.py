@@ -4,6 +4,7 @@ from contextlib import nullcontext
 
 import pytest
 import torch
+from pretend_cuda import pretend_cuda
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -134,6 +135,13 @@ def test_a_run_resumes_with_or_without_it(device, recorder, tmp_path):
 def test_what_cannot_be_captured_is_refused(changes, message):
     with pytest.raises(ValueError, match=message):
         run(cuda_graph=True, **changes)
+
+
+def test_no_graph_is_dropped_while_a_later_one_replays():
+    """The pretend GPU refuses a replay once any graph of the same stream has been destroyed."""
+    with pretend_cuda() as gpu:
+        run("cuda", method="erm", epochs=4, cuda_graph=True)
+    assert (gpu.replays, gpu.faults) == (4 * 6, [])
 
 
 def test_a_small_step_takes_one_thread_and_gives_the_rest_back(set_threads):
