@@ -70,7 +70,10 @@ def plain_sufficiency(method: Method, rows: Split) -> Training:
     network, labels = plain_network(method), rows.labels.float()[:, None]
     featurizer, output, heads = network[:-1], network[-1], method.regularizer
     weight, bias = (x[:, 0].detach().clone().requires_grad_() for x in (heads.weight, heads.bias))
-    groups = [{"params": network.parameters()}, {"params": [weight, bias], "lr": method.head_lr}]
+    groups = [
+        {"params": network.parameters()},
+        method.regularizer.param_group(method.head_lr) | {"params": [weight, bias]},
+    ]
     optimizer = torch.optim.Adam(groups, lr=SETTINGS.lr, fused=True)
     group_probs = heads.group_probs
     columns = rows.inputs, labels, rows.groups[:, None], 1 / group_probs[rows.groups, None]

@@ -52,6 +52,18 @@ def people(rows=300, classes=("no", "yes")):
     ]
 
 
+def visits(patients=300):
+    """Eight for each patient, whose label is a coin toss and whose height gives them away."""
+    random = np.random.default_rng(0)
+    sick, sexes = random.integers(2, size=patients), random.choice(["f", "m"], patients)
+    heights = random.normal(170, 10, patients)
+    return [
+        {"patient": at, "sex": sexes[at], "sick": sick[at], "height": heights[at]}
+        | {"pulse": random.normal(70, 5)}
+        for at in np.repeat(range(patients), 8)
+    ]
+
+
 def comments(rows=120):
     """Every third is toxic, every fifth was never rated for identity, and one has no text."""
     quirks = ["{}", '{}, "so to speak"', "{}\nand a second line", "#{} é😀", "NA"]

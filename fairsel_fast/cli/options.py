@@ -96,7 +96,7 @@ class TrainingFlags:
     epochs: Annotated[int | None, training_option("Epochs to train.", "by data set")] = None
     lr_schedule: Annotated[
         str | None,
-        training_option("constant, or cosine after a warm-up.", "cosine with --image"),
+        training_option("constant, or cosine after a warm-up.", "constant"),
     ] = None
     weight_decay: Annotated[float | None, training_option("Decay, as in AdamW.", "0")] = None
     class_weight: Annotated[

@@ -27,6 +27,9 @@ _NO_TASK = None, None, None
 # Adam moves every weight by about its rate, and so a head's logit by the rate times the width. On
 # wide features a fixed rate makes the heads differ by noise, which an encoder learns to exploit.
 HEAD_LR, HEAD_LR_WIDTH = 1e-2, 80
+# With Adam's usual momentum of 0.9, the heads chase where the features were ten steps ago. A deep
+# network then circles round them, and the penalty swings far below 0.
+HEAD_BETAS = (0.5, 0.999)
 # Fitted heads give a penalty of about 0 or more. Far below it, the features are fooling the heads.
 LAGGING_PENALTY = -0.02
 WATCHED_STEPS = 50  # The mean penalty of this many steps is checked at a time.
@@ -184,10 +187,11 @@ class SufficiencyRegularizer(LoadableModule):
     def param_group(self, lr: float | None = None, **options: Any) -> dict[str, Any]:
         """The heads, for an optimizer like Adam. They must keep up with the features.
 
-        The rate is 0.01 for up to 80 features, and lower in proportion for more.
+        The rate is 0.01 for up to 80 features, and lower in proportion for more. Their momentum is
+        0.5, unless `options` has other `betas`.
         """
         lr = HEAD_LR * min(HEAD_LR_WIDTH / self.in_features, 1) if lr is None else lr
-        return {"params": list(self.parameters()), "lr": lr, **options}
+        return {"params": list(self.parameters()), "lr": lr, "betas": HEAD_BETAS, **options}
 
     def forward(self, features: Tensor, labels: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
         penalty, head_loss = self.losses(features, labels, groups)
@@ -248,8 +252,8 @@ class SufficiencyRegularizer(LoadableModule):
         ):
             self.watch.stopped = True
             warnings.warn(
-                f"The group heads lag behind the features: the penalty averaged {values.mean():.3f} "
-                f"over {len(values)} steps, and fitted heads give about 0 or more. Give the "
+                f"The group heads lag behind the features: over {len(values)} steps the penalty "
+                f"averaged {values.mean():.3f}, and fitted heads give about 0 or more. Give the "
                 "optimizer regularizer.param_group(), or lower the penalty's weight.",
                 stacklevel=2,
             )

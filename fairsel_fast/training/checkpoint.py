@@ -31,6 +31,8 @@ class Checkpoint:
     scaler: dict[str, Any] | None = None
     workspace: dict[str, Tensor] = field(default_factory=dict)
     best: dict[str, Tensor] = field(default_factory=dict)  # `method` at the best epoch so far
+    # Of each parameter group. A checkpoint without them was begun with the optimizer's own.
+    betas: list[Any] | None = None
 
     @classmethod
     def of(
@@ -48,7 +50,9 @@ class Checkpoint:
             for name, value in state.items()
         }
         scale = None if scaler is None else scaler.state_dict()
-        return cls(history, seconds, method.state_dict(), moments, scale, method.workspace, best)
+        betas = [group.get("betas") for group in optimizer.param_groups]
+        state = method.state_dict(), moments, scale, method.workspace
+        return cls(history, seconds, *state, best, betas)
 
     def restore(self, method: Method, optimizer: Optimizer, scaler: GradScaler | None) -> None:
         method.load_state_dict(self.method)
@@ -62,6 +66,11 @@ class Checkpoint:
                 value = torch.empty_like(parameter, dtype=value.dtype).copy_(value)
             state.setdefault(int(index), {})[name] = value
         optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+        for index, group in enumerate(optimizer.param_groups):
+            if "betas" in group:
+                group["betas"] = tuple(
+                    self.betas[index] if self.betas else optimizer.defaults["betas"]
+                )
         if scaler is not None and self.scaler is not None:
             scaler.load_state_dict(self.scaler)
 
@@ -71,6 +80,7 @@ class Checkpoint:
         tensors |= {f"workspace.{name}": value for name, value in self.workspace.items()}
         tensors |= {f"best.{name}": value for name, value in self.best.items()}
         progress = {"history": self.history, "seconds": self.seconds, "scaler": self.scaler}
+        progress["betas"] = self.betas
         write_tensors(path, tensors, {"format": str(FORMAT), "progress": json.dumps(progress)})
 
     @classmethod

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ BACKBONE_FILES = ("config.json", "model.safetensors")
 # The most that augmentation zooms in, shifts, turns, brightens and raises the contrast.
 ZOOM, SHIFT, DEGREES, BRIGHTNESS, CONTRAST = 0.15, 0.05, 10, 0.1, 0.2
 NEW_LAYERS_LR = 1e-3
+_BATCH_NORMALISED = re.compile("resne[txs]|densenet|efficientnet|mobilenet|regnet|inception")
 
 
 def has_encoder(preprocessing: Mapping[str, Any]) -> bool:
@@ -125,6 +127,13 @@ class _ClassifierWithFeatures(Classifier):
         new = [*self.featurizer.hidden.parameters(), *self.output.parameters()]
         pretrained = list(self.featurizer.encoder.parameters())
         return [{"params": pretrained}, {"params": new, "lr": NEW_LAYERS_LR}]
+
+
+def usual_backbone_lr(name: str) -> float:
+    """A network with batch normalisation learns slowly at a rate that suits a transformer."""
+    config = Path(name, BACKBONE_FILES[0])
+    description = config.read_text("utf-8", "replace") if config.is_file() else name
+    return 1e-3 if _BATCH_NORMALISED.search(description) else 1e-4
 
 
 def _load_backbone(image: Mapping[str, Any]) -> tuple[Backbone, int]:

@@ -30,7 +30,7 @@ from fairsel_fast.data.splits import Splits
 from fairsel_fast.data.text_encoder import BERT
 from fairsel_fast.tables.formats import is_table
 from fairsel_fast.training.distributed import default_device
-from fairsel_fast.training.encoders import has_encoder, with_encoder
+from fairsel_fast.training.encoders import has_encoder, usual_backbone_lr, with_encoder
 from fairsel_fast.training.frontier import MAX_COST, Goal
 from fairsel_fast.training.methods import METHODS
 from fairsel_fast.training.model import HIDDEN_UNITS, Classifier, perceptron
@@ -76,7 +76,7 @@ _BALANCED = {"sufficiency": {"balance": 0.5}}
 _ADULT = {"fams": {"lr": 0.02}}  # Also chosen on validation rows, and too fast for text.
 _IMAGES = {"epochs": 10, "lr": 1e-4}
 # For a table's images, and for any text encoder that is fine-tuned.
-_OWN_IMAGES = {"epochs": 10, "lr": 5e-4, "batch_size": 32, "lr_schedule": "cosine"}
+_OWN_IMAGES = {"epochs": 10, "batch_size": 32}
 _FINE_TUNED_TEXT = {"epochs": 3, "lr": 5e-5, "batch_size": 32}
 _DEEP = {"fams": {"hidden": "400,200,100"}, "snn": {"hidden": "400,200,100"}}
 
@@ -156,7 +156,7 @@ def make_settings(dataset: str | Path, method: str = "sufficiency", **changes: A
     if reads_images or tunes_text:
         values.setdefault("precision", _fastest_precision(values["device"]))
     if reads_images:
-        values.setdefault("workers", _spare_cores())
+        values.setdefault("workers", _usual_workers(values["device"]))
     return Settings(
         dataset=name,
         method=method,
@@ -168,7 +168,7 @@ def make_settings(dataset: str | Path, method: str = "sufficiency", **changes: A
 
 def usual_settings(recipe: Recipe, data_options: Mapping[str, Any]) -> dict[str, Any]:
     if data_options.get("image"):
-        return recipe.defaults | _OWN_IMAGES
+        return recipe.defaults | _OWN_IMAGES | {"lr": usual_backbone_lr(data_options["encoder"])}
     return recipe.defaults | (_FINE_TUNED_TEXT if data_options.get("fine_tune") else {})
 
 
@@ -220,10 +220,11 @@ def _fastest_precision(device: str) -> str:
     return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
 
 
-def _spare_cores() -> int:
+def _usual_workers(device: str) -> int:
+    """On the CPU a worker takes a core from the model, so it pays only where there are many."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     each = (cores or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    return max(min(each - 1, MAX_DEFAULT_WORKERS), 0)
+    return max(min(each // 4 if device == "cpu" else each - 1, MAX_DEFAULT_WORKERS), 0)
 
 
 def _choose(kind: str, name: str, choices: Mapping[str, T]) -> T:

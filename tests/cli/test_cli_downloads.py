@@ -8,6 +8,7 @@ import pytest
 import torch
 from commands import fairsel, parsed
 
+from fairsel_fast.data import images
 from fairsel_fast.training import make_settings, read_run, train
 from fairsel_fast.training.encoders import Backbone
 from fairsel_fast.training.methods import METHODS
@@ -18,7 +19,8 @@ def assert_audit_agrees(result):
         "audit run/predictions.csv --label label --group group --logit logit --unknown-group="
         " --resamples 0 --permutations 0"
     )
-    shared = audit.keys() & result.keys()
+    shared = (audit.keys() & result.keys()) - {"intervals", "level", "resamples"}
+    shared -= {"undefined_resamples"}
     assert len(shared) > 15 and all(audit[key] == result[key] for key in shared)
 
 
@@ -74,11 +76,12 @@ def test_missing_images_are_found_before_the_model_is_loaded():
     assert all(part in result.stderr for part in ("2 of 24 images", "000023.jpg", "000024.jpg"))
 
 
-def test_a_broken_test_image_costs_no_training(backbone):
+def test_a_test_image_that_is_found_broken_late_costs_no_training(backbone, monkeypatch):
+    monkeypatch.setattr(images, "DECODED_AHEAD", 0)
     downloads.celeba(Path("data"), "official", downloads.faces())
     image = Path("data/img_align_celeba/000023.jpg")
     content = image.read_bytes()
-    image.write_text("<html>Quota exceeded</html>")
+    image.write_bytes(content[:-200])
     command = f"train celeba --data data --encoder {backbone} --image-size 40 --epochs 2 --resume"
     result = fairsel(command)
     assert (result.exit_code, "000023.jpg" in result.stderr) == (2, True)

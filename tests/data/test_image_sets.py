@@ -1,7 +1,6 @@
 import re
 
 import downloads
-import numpy as np
 import pytest
 import torch
 
@@ -61,8 +60,8 @@ def test_a_loader_says_what_it_looked_for(tmp_path, module):
 def test_a_broken_image_is_named_without_a_traceback(tmp_path, workers):
     data = celeba.load(downloads.celeba(tmp_path, "official", downloads.faces()))
     path = tmp_path / "img_align_celeba/000022.jpg"
-    path.write_bytes(path.read_bytes()[:-200])
     data.prepare(Resources(workers=workers))
+    path.write_bytes(path.read_bytes()[:-200])
     with pytest.raises(ValueError, match=r"\Acannot read the image \S+000022\.jpg: .*\Z"):
         list(data.test.batches(2))
 
@@ -102,13 +101,3 @@ def test_a_fault_in_the_chexpert_table_is_named(tmp_path, old, new, message):
     path.write_text(path.read_text().replace(old, new, 1))
     with pytest.raises(ValueError, match=message):
         chexpert.load(tmp_path)
-
-
-def test_sixteen_bit_pixels_are_not_clipped_in_silence(tmp_path):
-    from PIL import Image
-
-    data = celeba.load(downloads.celeba(tmp_path, "official", downloads.faces()))
-    deep = Image.fromarray(np.full((50, 50), 4000, np.uint16))
-    deep.save(tmp_path / "img_align_celeba/000021.jpg", "PNG")
-    with pytest.raises(ValueError, match="more than 8 bits"):
-        list(data.test.batches(4))

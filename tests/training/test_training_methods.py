@@ -78,11 +78,11 @@ def test_alternating_passes_move_the_heads_and_then_the_model():
     ("penalties", "warns"),
     [
         ([0.1, 0.0, -0.001, -0.001, -0.001], False),
-        ([-0.5, -0.5, 0.0, -0.5], False),
-        ([0.1, -0.5, -0.5, -0.5], True),
+        ([-0.05], True),
+        ([0.1, -0.5, 0.1], True),
     ],
 )
-def test_only_a_lasting_negative_penalty_warns(penalties, warns):
+def test_one_epoch_of_a_negative_penalty_warns(penalties, warns):
     method = build("sufficiency", toy([0, 1], [0, 1]))
     assert bool(method.warnings([{"penalty": value} for value in penalties])) == warns
 

@@ -1,6 +1,6 @@
 """EIIL (Creager et al., 2021): infer two environments from a first model, then train by IRM."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -9,9 +9,12 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from fairsel_fast.data.splits import Batch, Splits
-from fairsel_fast.training.methods.base import EpochPlan, Losses, check_count, check_number
+from fairsel_fast.training.methods.base import Epoch, EpochPlan, Losses, check_count, check_number
 from fairsel_fast.training.methods.erm import ERM
 from fairsel_fast.training.model import Classifier
+
+# An environment with a smaller share of the rows is absent from most batches, and rules the rest.
+LEAST_SHARE = 0.03
 
 
 class EIIL(ERM):
@@ -41,11 +44,26 @@ class EIIL(ERM):
     def steps(self, plan: EpochPlan) -> Iterator[Losses]:
         if plan.number == 1:
             yield from self._infer_environments(plan)
+        if self._lacks_an_environment():
+            yield from super().steps(plan)
+            return
         weight = 1.0 if plan.number <= self.warmup * plan.epochs else self.irm_weight
         environments = self.workspace["environments"].to(plan.rows.labels)
         plan = replace(plan, rows=replace(plan.rows, groups=environments))
         for batch in plan.shuffled_batches(self.order()):
             yield self.invariant_step(batch, weight)
+
+    def warnings(self, history: Sequence[Epoch]) -> list[str]:
+        if "penalty" in history[-1]:
+            return []
+        return [
+            f"eiil trained as erm does: its reference model was wrong on under {LEAST_SHARE:.0%} "
+            "of the training rows, which leaves no second environment. Lower reference_epochs."
+        ]
+
+    def _lacks_an_environment(self) -> bool:
+        share = float(self.workspace["environments"].double().mean())
+        return min(share, 1 - share) < LEAST_SHARE
 
     def invariant_step(self, batch: Batch, weight: float) -> Losses:
         """The batch's `groups` are its environments, 0 or 1. One with no rows adds nothing."""

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from fairsel_fast.data.splits import Batch, Splits
-from fairsel_fast.nn.parity import WINDOW, ParityPenalty
+from fairsel_fast.nn.parity import ENOUGH_ROWS, WINDOW, ParityPenalty
+from fairsel_fast.ops.parity_fallback import ONE_ROW
 from fairsel_fast.training.methods.base import Epoch, Losses, Method, check_number
 from fairsel_fast.training.model import Classifier
 
@@ -33,6 +34,11 @@ class Parity(Method):
         loss = self.task_loss(logits, batch.labels)
         groups = batch.groups == 1 if batch.groups.dim() == 2 else batch.groups
         margins, penalty, gradient = self.penalty.measure(logits, batch.labels, groups)
+        if self.model.input_width is None:
+            # A gap among few rows is noise, and an encoder would unlearn its task to chase it.
+            gradient = gradient * (self.penalty.counts[-1].sum() / (ONE_ROW * ENOUGH_ROWS)).clamp(
+                max=1
+            )
         # This has the penalty's gradient, and spares autograd a node written in Python.
         return loss.add(margins.dot(gradient), alpha=self.lam), {"loss": loss, "penalty": penalty}
 
