@@ -27,15 +27,12 @@ def main() -> None:
     parser.add_argument("dataset", choices=DOWNLOADS)
     parser.add_argument("--methods", default="erm,dro,sufficiency")
     parser.add_argument("--encoder", help="in place of the data set's own")
-    parser.add_argument("--untrained", help="a timm architecture, to use with random weights")
     parser.add_argument("--epochs", type=int, default=2)
     args = parser.parse_args()
     changes = {"epochs": args.epochs, "batch_size": 8}
     changes |= {"encoder": args.encoder} if args.encoder else {}
     with TemporaryDirectory() as scratch:
         data = DOWNLOADS[args.dataset](Path(scratch))
-        if args.untrained:
-            changes["encoder"] = downloads.untrained_backbone(data / args.untrained, args.untrained)
         for method in args.methods.split(","):
             settings = make_settings(args.dataset, method, data=data, **changes)
             run = train(settings, out=data / method)
