@@ -152,7 +152,8 @@ class TrainingFlags:
     identities: Annotated[
         list[str] | None,
         _column(
-            "In place of --group: groups that overlap, as a,b,c or 'is_*'. Also for civilcomments.",
+            "In place of --group: groups that overlap, as a,b,c or 'is_*'. civilcomments takes a "
+            "list too.",
             "--identity",
             metavar="COLS",
         ),
@@ -216,7 +217,11 @@ def applicable(dataset: str, methods: list[str], flags: dict[str, Any]) -> list[
     if len(groups := list(dict.fromkeys(given.get("group", ())))) == 1:
         given["group"] = groups[0]  # As saved runs have it.
     for name in given:
-        if not any(name in names for names in known):
+        without = [
+            method for method, names in zip(methods, known, strict=True) if name not in names
+        ]
+        # Only some methods have a λ, as users expect, but a setting should hold for all.
+        if without == methods or (without and name in vars(usual[0])):
             flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")
-            warn(f"{flag} has no effect on {' or '.join(methods)} with {usual[0].name}")
+            warn(f"{flag} has no effect on {' or '.join(without)} with {usual[0].name}")
     return [{name: given[name] for name in given if name in names} for names in known]

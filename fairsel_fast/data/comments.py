@@ -79,6 +79,8 @@ def _read(path: Path, part: int, identities: Sequence[str]) -> Comments:
     table = Table(path, [], optional=[TEXT, *identities, "toxicity", "target", "split"])
     for column in identities:
         if not table.has(column):
+            if table.has("christian"):  # The download has identities, so the name is at fault.
+                raise table.header.absent(path, column)
             raise _no_identity(path, column)
     label = "target" if table.has("target") and not table.has("toxicity") else "toxicity"
     toxicity = _fractions(table, label, allow_missing=False)

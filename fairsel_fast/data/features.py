@@ -113,8 +113,19 @@ def infer_kind(profile: Profile) -> FeatureKind:
     return "category" if repeats else "identifier"
 
 
-def feature_kinds(table: Table, *named: Sequence[str]) -> FeatureKinds:
-    """The feature columns of each kind, under the file's own spelling."""
+def feature_kinds(
+    table: Table,
+    roles: Sequence[str],
+    features: Sequence[str],
+    ignore: Sequence[str],
+    categories: Sequence[str],
+    texts: Sequence[str],
+) -> FeatureKinds:
+    """The feature columns of each kind, under the file's own spelling.
+
+    `roles` are the columns that have another use, with the label first.
+    """
+    named = roles, features, ignore, categories, texts
     roles, features, ignore, categories, texts = ([*map(table.spelling, x)] for x in named)
     if roles[0] in (*roles[1:], *features, *categories, *texts):
         raise ValueError(f"column {roles[0]!r} is the label, and can have no other use")

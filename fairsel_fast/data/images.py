@@ -32,6 +32,7 @@ DECODED_AHEAD = 5000
 CHECKED_AT_ONCE = 1024
 # Scanners and cameras store this many bits in a 16-bit file.
 DEPTHS = (8, 10, 12, 14, 16)
+EACH_ITS_OWN = 0
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,8 @@ class ImageFiles(Dataset[Tensor]):
     Attributes:
         crop: keep the central square; otherwise the whole image is squeezed into one.
         bits: how many of its bits a 16-bit grey file uses. One depth serves all files, since
-            stretching each by itself would erase how bright it is.
+            stretching each by itself would erase how bright it is. With EACH_ITS_OWN, for a
+            model that was trained on 8 bits, each file is taken at the least depth that holds it.
         locate: says where the user's table names a row's file.
     """
 
@@ -82,8 +84,8 @@ class ImageFiles(Dataset[Tensor]):
         return 0
 
     def _as_bytes(self, pixels: NDArray[Any]) -> NDArray[np.uint8]:
-        bits = self.bits or DEPTHS[-1]
-        if (brightest := int(pixels.max())) >> bits:
+        brightest = int(pixels.max())
+        if brightest >> (bits := self.bits or _depth_for(brightest)):
             raise ValueError(
                 f"it has values up to {brightest:,}, and the model takes images of {bits} bits"
             )
@@ -103,6 +105,10 @@ class ImageFiles(Dataset[Tensor]):
                 cause = f"it is not in one of the formats {', '.join(FORMATS)}"
             place = f"{self.locate(row)}: " if self.locate else ""
             raise UnreadableRow(f"{place}cannot read the image {path}: {cause}") from error
+
+
+def _depth_for(brightest: int) -> int:
+    return next((bits for bits in DEPTHS if not brightest >> bits), DEPTHS[-1])
 
 
 def _is_deep(image: Any) -> bool:
@@ -179,7 +185,7 @@ class ImageSource(DatasetSource):
                 f"{len(faults):,} of {len(rows):,} images cannot be read:{shown}{more}"
             )
         if brightest and self.files.bits is None:
-            bits = self.description["bits"] = next(x for x in DEPTHS if not brightest >> x)
+            bits = self.description["bits"] = _depth_for(brightest)
             self.dataset = self.files = replace(self.files, bits=bits)
             log.info("The 16-bit images reach %d, so they are read as %d bits.", brightest, bits)
         self._checked[rows] = True

@@ -29,6 +29,9 @@ class TextEncoder:
         self.name = name
         try:
             with _quiet(transformers.logging):
+                config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+                if config.model_type == "timm_wrapper":
+                    raise ValueError("it is an image model; name a column of paths with --image")
                 self.model, report = transformers.AutoModel.from_pretrained(
                     name, use_safetensors=True, trust_remote_code=False, output_loading_info=True
                 )

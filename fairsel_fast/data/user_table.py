@@ -1,6 +1,7 @@
 """The user's own table, with numbers, categories, text or images as inputs."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -158,23 +159,21 @@ def load(
     explained = named | {table.spelling(name) for name in roles if name != id or name == cluster}
     unexplained = [name for name in unique_names if name not in explained]
     numbers = {name: columns[name] for name in kinds["number"]}
-    persons = people.person_columns(table, unexplained, numbers, groups, clusters)
-    warnings = []
-    if (
-        persons
-        and earlier is None
-        and cluster is None
-        and persons[0] in map(table.spelling, ignore)
+    suspects = partial(people.person_columns, table, unexplained, numbers, groups)
+    persons, warnings = suspects(clusters), list[str]()
+    if earlier is not None:
+        warnings += map(people.leak_warning, persons[:1])
+    elif cluster is None and (
+        implied := _implied_cluster(table, persons, kinds, ignore, split, image)
     ):
-        # Leaving the id out does not stop the other columns from giving a person away.
-        cluster, clusters = persons[0], people.clusters_of(table, persons[0])
+        cluster, clusters = implied, people.clusters_of(table, implied)
         id_names.append(cluster)
-        notes.append(f"{cluster!r} looks like a person's id, so it is taken as the --cluster.")
-        persons = people.person_columns(table, persons[1:], numbers, groups, clusters)
+        notes.append(
+            f"Rows that share a {cluster!r} belong together, so it is taken as the --cluster."
+        )
+        persons = suspects(clusters)
     if persons and earlier is None:
         raise people.refusal(persons, cluster)
-    if persons:
-        warnings.append(people.leak_warning(persons[0]))
 
     parts = _assign_splits(table, split, labels, groups, clusters, validation)
     encoding = Encoding.fit({name: values[parts == TRAIN] for name, values in columns.items()})
@@ -215,6 +214,27 @@ def load(
         notes=notes + cell_notes(columns, encoding, prose),
         warnings=warnings,
     )
+
+
+def _implied_cluster(
+    table: Table,
+    persons: Sequence[str],
+    kinds: FeatureKinds,
+    ignore: Sequence[str],
+    split: str | None,
+    image: str | None,
+) -> str | None:
+    """The column whose rows should stay together, where the flags leave no doubt about it."""
+    if not persons:  # One image may have a row for each finding, or for each reader.
+        distinct = len(set(table.texts(image))) if image and split is None else 0
+        return image if LEAST_CLUSTERS <= distinct < len(table) else None
+    # Leaving the id out does not stop the other columns from giving a person away.
+    if persons[0] in map(table.spelling, ignore):
+        return persons[0]
+    if split is None or persons[0] in (*kinds["number"], *kinds["category"], *kinds["text"]):
+        return None
+    pairs = np.stack([people.clusters_of(table, persons[0]), read_split_column(table, split)], 1)
+    return persons[0] if len(np.unique(pairs, axis=0)) == pairs[:, 0].max() + 1 else None
 
 
 def _inputs(

@@ -158,7 +158,9 @@ class SufficiencyRegularizer(LoadableModule):
     def start_from(self, classifier: nn.Linear) -> None:
         """Makes every head a copy of the model's last layer, which may be trained already."""
         weight: Tensor = classifier.weight
-        bias = torch.zeros_like(weight[:, 0]) if classifier.bias is None else classifier.bias
+        bias: Tensor = (
+            torch.zeros_like(weight[:, 0]) if classifier.bias is None else classifier.bias
+        )
         if len(weight) == 2 == self.num_classes:  # A head has one logit, that of class 1 against 0.
             weight, bias = weight.diff(dim=0), bias.diff()
         if weight.shape != self.weight.shape[1:]:
@@ -173,7 +175,7 @@ class SufficiencyRegularizer(LoadableModule):
         return {**super().__getstate__(), "_placed": {}, "_penalties": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        fresh = {"_placed": {}, "_penalties": deque(maxlen=WATCHED_STEPS)}
+        fresh: dict[str, Any] = {"_placed": {}, "_penalties": deque(maxlen=WATCHED_STEPS)}
         super().__setstate__({"watch": Watch(WATCHED_STEPS)} | state | fresh)
 
     @property

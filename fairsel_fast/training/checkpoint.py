@@ -66,10 +66,10 @@ class Checkpoint:
                 value = torch.empty_like(parameter, dtype=value.dtype).copy_(value)
             state.setdefault(int(index), {})[name] = value
         optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
-        for index, group in enumerate(optimizer.param_groups):
+        for place, group in enumerate(optimizer.param_groups):
             if "betas" in group:
                 group["betas"] = tuple(
-                    self.betas[index] if self.betas else optimizer.defaults["betas"]
+                    self.betas[place] if self.betas else optimizer.defaults["betas"]
                 )
         if scaler is not None and self.scaler is not None:
             scaler.load_state_dict(self.scaler)

@@ -74,6 +74,7 @@ def fit(
             for scalars in taken:
                 for name, value in scalars.items():
                     reported[name].append(value)
+            reported.update((name, [value]) for name, value in method.after_epoch(plan).items())
         engine.processes.broadcast_state(method)
         # Values come back from the device only here.
         epoch = {name: torch.stack(values).mean().item() for name, values in reported.items()}

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fairsel_fast.data.features import Encoding, cell_notes, read_columns
-from fairsel_fast.data.images import ImageSource, image_column
+from fairsel_fast.data.images import EACH_ITS_OWN, ImageSource, image_column
 from fairsel_fast.data.sources import (
     InputSource,
     LazyInputs,
@@ -229,7 +229,8 @@ def encode_rows(
 
     source: InputSource
     if image := preprocessing.get("image"):
-        source = ImageSource.of_column(table, image, images)
+        # A row's score must not depend on how bright the other new images are.
+        source = ImageSource.of_column(table, {"bits": EACH_ITS_OWN, **image}, images)
         source = source if dense is None else WithFeatures(source, dense)
     elif text:
         encoder = TextEncoder(text["encoder"])

@@ -82,5 +82,6 @@ class Settings:
 
 
 def has_images(data_options: Mapping[str, Any]) -> bool:
-    """A table has them if it names their column, and a named data set if it takes their size."""
-    return bool(data_options.get("image", "image_size" in data_options))
+    if "image" in data_options:  # A table has images only if their column is named.
+        return data_options["image"] is not None
+    return "image_size" in data_options

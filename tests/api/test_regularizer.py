@@ -8,6 +8,7 @@ import torch
 from generated import batch, on
 
 import fairsel_fast as fs
+from fairsel_fast.data import spurious
 
 
 def rows(count=128, groups=2, classes=1):
@@ -46,6 +47,7 @@ def test_each_loss_reaches_only_its_own_target():
 
 def test_draws_follow_the_training_frequencies_not_the_batch():
     module = fs.SufficiencyRegularizer(1, 3, group_probs=[0.2, 0, 0.8], reduction="none")
+    torch.nn.init.normal_(module.weight)
     zeros = torch.zeros(40_000, dtype=torch.long)
     penalty, _ = module(torch.ones(40_000, 1), zeros, zeros)
     assert len(penalty.unique()) == 2
@@ -213,3 +215,34 @@ def test_a_row_of_an_impossible_group_is_refused():
     features, labels, _ = rows(3)
     with pytest.raises(fs.RowError, match="groups has 1 at row 2; expected a group of probability"):
         regularizer(group_probs=[1, 0])(features, labels, torch.tensor([0, 0, 1]))
+
+
+def test_heads_start_equal_and_wide_ones_learn_more_slowly():
+    head = fs.SufficiencyHead(800, 3, num_classes=4)
+    assert head.regularizer.weight.equal(head.classifier.weight.expand(3, -1, -1))
+    assert head.regularizer.param_group()["lr"] == pytest.approx(1e-3)
+    module, two_logits = fs.SufficiencyRegularizer(5, 3), torch.nn.Linear(5, 2)
+    features, labels, groups = torch.randn(90, 5), torch.arange(90) % 2, torch.arange(90) % 3
+    assert module(features, labels, groups)[0] == 0
+    module.start_from(two_logits)
+    expected = torch.nn.functional.cross_entropy(two_logits(features), labels)
+    assert module(features, labels, groups)[1].item() == pytest.approx(3 * expected.item())
+
+
+@pytest.mark.parametrize("heads_learn", [False, True])
+def test_a_loop_whose_heads_are_fooled_gets_one_warning(heads_learn, recwarn):
+    data = spurious.load().train
+    body = torch.nn.Sequential(torch.nn.Linear(10, 80), torch.nn.SELU())
+    head = fs.SufficiencyHead(80, 2)
+    groups = [{"params": [*body.parameters(), *head.classifier.parameters()]}]
+    if heads_learn:
+        groups.append(head.regularizer.param_group())
+    else:
+        torch.nn.init.normal_(head.regularizer.weight, std=0.1)
+    optimizer = torch.optim.Adam(groups, lr=1e-3)
+    for _ in range(3):
+        for inputs, labels, groups in data.batches(128, torch.randperm(len(data))):
+            optimizer.zero_grad()
+            head(body(inputs), labels, groups).loss.backward()
+            optimizer.step()
+    assert sum("heads lag" in str(each.message) for each in recwarn) == (not heads_learn)

@@ -17,10 +17,11 @@ from fairsel_fast.training.methods import METHODS
 def assert_audit_agrees(result):
     audit = parsed(
         "audit run/predictions.csv --label label --group group --logit logit --unknown-group="
-        " --resamples 0 --permutations 0"
+        " --resamples 200 --permutations 0"
+        + " --cluster patient"
+        * (result["reweighted"] is not None)
     )
-    shared = (audit.keys() & result.keys()) - {"intervals", "level", "resamples"}
-    shared -= {"undefined_resamples"}
+    shared = audit.keys() & result.keys()
     assert len(shared) > 15 and all(audit[key] == result[key] for key in shared)
 
 

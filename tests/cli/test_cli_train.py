@@ -40,7 +40,7 @@ def test_an_audit_of_the_saved_predictions_repeats_the_result(method):
     result = parsed(f"{QUICK} --method {method} --hidden 4 --out run")
     audit = parsed(
         "audit run/predictions.csv --label label --group group --logit logit"
-        " --resamples 0 --permutations 0"
+        " --resamples 200 --permutations 0"
     )
     shared = audit.keys() & result.keys()
     assert len(shared) > 15 and all(audit[key] == result[key] for key in shared)
@@ -60,7 +60,7 @@ def test_the_saved_weights_and_settings_each_give_the_saved_predictions():
     assert predict(model, spurious.load().test).tolist() == pytest.approx(logits, abs=1e-5)
 
     saved = json.loads(Path("run/settings.json").read_text())
-    assert (saved["format"], saved["data"]["rows"]) == (1, {"train": 20_000, "test": 50_000})
+    assert (saved["format"], saved["data"]["rows"]) == (2, {"train": 20_000, "test": 50_000})
     assert saved["settings"]["method_options"]["lam"] == 2
     assert train(Settings(**saved["settings"])).test.logits.tolist() == logits
 

@@ -74,3 +74,10 @@ def test_bad_files_are_named_by_their_rows_in_the_file(tmp_path):
     faults = r"(?s)3 of 5 .*row 3: .*No such file.*row 4: .*not in one of.*row 10: .*truncated"
     with pytest.raises(ValueError, match=faults):
         data.prepare(Resources())
+
+
+def test_the_rows_of_one_image_stay_in_one_split(tmp_path):
+    rows = [{"scan": f"{n % 40}.png", "y": n % 3 == 0, "g": n % 7 % 2} for n in range(160)]
+    path = downloads.write_csv(tmp_path / "findings.csv", rows)
+    data = user_table.load(path, label="y", group="g", image="scan")
+    assert sum(len(set(split.id_columns["scan"])) for split in data.named().values()) == 40

@@ -120,3 +120,31 @@ def test_a_split_column_may_not_divide_a_cluster(load):
 def test_bad_clusters_are_named(load, change, options, message):
     with pytest.raises(ValueError, match=message):
         load([row | change(row) for row in downloads.visits()], cluster="patient", **options)
+
+
+@pytest.mark.parametrize(
+    ("people", "change"),
+    [
+        (300, lambda n, row: {"patient_id": row["patient"], "sex": "fm"[n % 2]}),
+        (100, lambda n, row: {"code": f"{row['sex']}{row['patient']:03}"}),
+        (20, lambda n, row: {"subject": row["patient"]}),
+    ],
+    ids=["in several groups", "sorted by group", "few"],
+)
+def test_other_kinds_of_id_are_found(load, people, change):
+    rows = [row | change(n, row) | {"patient": 0} for n, row in enumerate(downloads.visits(people))]
+    name = next(iter(change(0, downloads.visits(1)[0])))
+    with pytest.raises(ValueError, match=f"column '{name}' looks like"):
+        load(rows)
+
+
+def test_a_fine_age_whose_bands_are_the_groups_is_no_id(load):
+    ages = np.random.default_rng(0).uniform(18, 90, 3000).round(1)
+    rows = [{"age": age, "old": age > 40, "sick": n % 2, "x": n} for n, age in enumerate(ages)]
+    for options in ({}, {"features": ["x"]}):
+        assert load(rows, group="old", **options).train.clusters is None
+
+
+def test_a_split_column_that_keeps_people_apart_needs_no_more(load):
+    rows = [row | {"part": "test" if row["patient"] % 5 else "train"} for row in downloads.visits()]
+    assert_apart(load(rows, split="part", features=["pulse"]))

@@ -132,7 +132,9 @@ def test_damaged_gzip_is_named(tmp_path):
 @pytest.mark.parametrize("title", ["", "Title\n"])
 @pytest.mark.parametrize("content", ['x\n1\n""\n2\n', "x\n1\n\n2\n", "x,y\n1,1\n,\n\n2,2\n"])
 def test_rows_to_predict_keep_their_places(tmp_path, title, content):
-    table = open_table(write(tmp_path, title + content), {"numbers": ["x"], "categories": []})
+    table = open_table(
+        write(tmp_path, title + content), {"numbers": ["x"], "categories": [], "missing": []}
+    )
     assert table.texts("x") == ["1", "", "2"]
 
 

@@ -41,6 +41,7 @@ def interrupted(settings, out, after=1, **arguments):
 
 def assert_same_run(first, second):
     assert sorted(path.name for path in first.iterdir()) == [
+        "epochs.csv",
         "metrics.json",
         "predictions.csv",
         "settings.json",
@@ -160,8 +161,8 @@ def test_damaged_and_newer_files_are_named(tmp_path):
     with pytest.raises(ValueError, match=r"checkpoint\.safetensors is damaged"):
         train(settings, out=tmp_path, resume=True)
     path = tmp_path / "settings.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
-    with pytest.raises(ValueError, match="has format 2"):
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 3}))
+    with pytest.raises(ValueError, match="has format 3"):
         train(settings, out=tmp_path, resume=True)
 
 

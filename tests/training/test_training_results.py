@@ -59,7 +59,7 @@ def test_adult_with_the_defaults():
 
 
 def test_slow_heads_are_reported():
-    (warning,) = spurious("sufficiency", 0, lam=3.0, head_lr=1e-5, epochs=4).warnings
+    (warning,) = spurious("sufficiency", 0, lam=3.0, head_lr=1e-5, epochs=1).warnings
     assert "heads lag" in warning
 
 

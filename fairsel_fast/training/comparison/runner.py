@@ -93,6 +93,8 @@ def compare(
     data = load_data(first, processes.broadcast(earlier_preprocessing(begun, first)))
     for note in data.notes:
         log.info(note)
+    for warning in data.warnings:  # A run that is reused may have been saved without it.
+        log.warning("Warning: %s", warning)
     data.check()
     for row in rows:
         check_method(_trained(row).method, data)
@@ -181,8 +183,9 @@ def _check(rows: Sequence[Settings | Calibrated], results: Sequence[Row], seeds:
 
 
 def _distinguishing(row: Settings, rows: Sequence[Settings]) -> dict[str, Any]:
-    """λ, any option off the method's own default, and settings that vary within the method."""
+    """λ, any option off the method's own default, and settings that not all rows share."""
     usual = METHODS[row.method].defaults
+    unused = {name for other in rows for name in METHODS[other.method].unused_settings}
     same_method = [other for other in rows if other.method == row.method]
     return {
         name: value
@@ -192,6 +195,7 @@ def _distinguishing(row: Settings, rows: Sequence[Settings]) -> dict[str, Any]:
         name: getattr(row, name)
         for name in MAY_DIFFER
         if any(getattr(other, name) != getattr(row, name) for other in same_method)
+        or (name in unused and getattr(row, name))
     }
 
 

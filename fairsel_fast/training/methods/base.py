@@ -122,6 +122,10 @@ class Method(nn.Module, ABC):
     def param_groups(self) -> list[dict[str, Any]]:
         return self.model.param_groups()
 
+    def after_epoch(self, plan: EpochPlan) -> dict[str, Tensor]:
+        """Further scalars for the epoch's history, which are measured once its steps are done."""
+        return {}
+
     def epoch_warning(self, epoch: Epoch) -> str | None:
         """What has gone wrong in this epoch, if the user should hear of it before the run ends."""
         return None

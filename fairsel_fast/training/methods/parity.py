@@ -36,9 +36,8 @@ class Parity(Method):
         margins, penalty, gradient = self.penalty.measure(logits, batch.labels, groups)
         if self.model.input_width is None:
             # A gap among few rows is noise, and an encoder would unlearn its task to chase it.
-            gradient = gradient * (self.penalty.counts[-1].sum() / (ONE_ROW * ENOUGH_ROWS)).clamp(
-                max=1
-            )
+            counted = self.penalty.counts[-1].sum() / ONE_ROW
+            gradient = gradient * (counted / ENOUGH_ROWS).clamp(max=1)
         # This has the penalty's gradient, and spares autograd a node written in Python.
         return loss.add(margins.dot(gradient), alpha=self.lam), {"loss": loss, "penalty": penalty}
 

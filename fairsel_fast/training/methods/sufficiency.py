@@ -11,11 +11,14 @@ from fairsel_fast.data.splits import Batch, Splits
 from fairsel_fast.nn import SufficiencyHead, SufficiencyRegularizer
 from fairsel_fast.nn.regularizer import LAGGING_PENALTY
 from fairsel_fast.tables.names import UNKNOWN
-from fairsel_fast.training.methods.base import Epoch, Losses, Method, Step, check_number
-from fairsel_fast.training.model import Classifier
+from fairsel_fast.training.methods.base import Epoch, EpochPlan, Losses, Method, Step, check_number
+from fairsel_fast.training.model import Classifier, task_loss
 from fairsel_fast.training.settings import AUTO
 
 SCHEDULES = ("joint", "alternating")
+# A fitted head predicts its own group at least as well as the classifier does.
+LAGGING_EXCESS_LOSS = 0.1
+FEWEST_PROBED_ROWS, MOST_PROBED_ROWS = 32, 256
 
 
 class Sufficiency(Method):
@@ -102,12 +105,9 @@ class Sufficiency(Method):
             and self.class_weights is None
             and type(model).logits is Classifier.logits
         ):
+            # A subclass may change any of these between steps.
             parts: tuple[Any, ...] = model.output, self.regularizer, float(self.lam)
-            if (
-                head.classifier,
-                head.regularizer,
-                head.lam,
-            ) != parts:  # A subclass may change them.
+            if (head.classifier, head.regularizer, head.lam) != parts:
                 head.classifier, head.regularizer, head.lam = parts
             total, _, loss, penalty, head_loss = head(features, batch.labels, batch.groups)
         else:
@@ -123,19 +123,47 @@ class Sufficiency(Method):
         _, head_loss = self.regularizer(features, batch.labels, batch.groups)
         return head_loss, {}
 
+    @torch.no_grad()
+    def after_epoch(self, plan: EpochPlan) -> dict[str, Tensor]:
+        """How much worse than the classifier the heads predict a few rows, at least.
+
+        Heads that hardly move stay equal, so the penalty alone would not show that they lag.
+        """
+        size = min(max(self.rows // 16, FEWEST_PROBED_ROWS), MOST_PROBED_ROWS)
+        heads = next(x for x in self.regularizer.modules() if isinstance(x, SufficiencyRegularizer))
+        excess = []
+        self.eval()
+        for inputs, labels, groups in plan.batches(torch.randperm(self.rows)[:size]):
+            features = self.model.featurizer(inputs)
+            groups = (groups[:, 0] if groups.dim() == 2 else groups).long()
+            weight, bias = heads.weight[groups.clamp(min=0)], heads.bias[groups.clamp(min=0)]
+            own = ((weight * features[:, None]).sum(2) + bias).squeeze(1)
+            losses = (task_loss(x, labels, "none") for x in (own, self.model.logits(features)))
+            excess.append(torch.sub(*losses)[groups != UNKNOWN])
+        self.train()
+        values = torch.cat(excess)
+        if len(values) < 2:
+            return {"head_excess_loss": values.new_zeros(())}
+        return {"head_excess_loss": values.mean() - 2 * values.std() / len(values) ** 0.5}
+
     def epoch_warning(self, epoch: Epoch) -> str | None:
-        if epoch["penalty"] >= LAGGING_PENALTY or self.lam == 0:
-            return None
-        return (
-            f"the group heads lag behind the features: an epoch's mean penalty was "
-            f"{epoch['penalty']:.3f}, and fitted heads give about 0 or more. The network is "
-            "fooling them, which costs accuracy and makes nothing fairer. Lower lam, use the "
-            "joint schedule, or try another head_lr."
-        )
+        start = "the group heads lag behind the features"
+        if self.lam > 0 and (excess := epoch.get("head_excess_loss", 0)) > LAGGING_EXCESS_LOSS:
+            return (
+                f"{start}: after an epoch their loss was at least {excess:.3f} above the "
+                "classifier's, so the penalty does not measure sufficiency. Try another head_lr, "
+                "or use the joint schedule."
+            )
+        if self.lam > 0 and epoch["penalty"] < LAGGING_PENALTY:
+            return (
+                f"{start}: an epoch's mean penalty was {epoch['penalty']:.3f}, and fitted heads "
+                "give about 0 or more. The network is fooling them, which costs accuracy and makes "
+                "nothing fairer. Lower lam, use the joint schedule, or try another head_lr."
+            )
+        return None
 
     def warnings(self, history: Sequence[Epoch]) -> list[str]:
-        warning = self.epoch_warning(min(history, key=lambda epoch: epoch["penalty"]))
-        return [] if warning is None else [warning]
+        return list(filter(None, map(self.epoch_warning, history)))[:1]
 
 
 class _ForEachIdentity(nn.ModuleList):
