@@ -21,7 +21,7 @@ from real_pairs import PAIRS, load
 import fairsel_fast as fs
 from fairsel_fast.training import UNKNOWN, make_settings, train
 from fairsel_fast.training.evaluation import named_groups
-from fairsel_fast.training.frontier import RATES, Candidate, Goal, Yardstick
+from fairsel_fast.training.frontier import GROUP_RATES, Candidate, Goal, Yardstick
 
 MAX_COST = 0.02
 MOST_EPOCHS = 6
@@ -70,7 +70,7 @@ def results(name, data, seeds):
             low, high = point.intervals["precision_gap_area"]
             figures = {figure: getattr(point, figure) for figure in FIGURES}
             figures |= {"gap_low": low, "gap_high": high}
-            figures |= {f"{rate}_gap": np.ptp(point.group_rates[rate]) for rate in RATES}
+            figures |= {f"{rate}_gap": np.ptp(point.group_rates[rate]) for rate in GROUP_RATES}
             yield (
                 {"pair": name, "method": method, "seed": seed, "epochs": epochs, "chosen": setting}
                 | {figure: f"{value:.4f}" for figure, value in figures.items()}

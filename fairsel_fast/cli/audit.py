@@ -16,6 +16,7 @@ from fairsel_fast.cli.output import JsonFlag, exit_on_bad_input, print_json, sho
 from fairsel_fast.cli.progress import reporting
 from fairsel_fast.cli.saved import AuditedRule
 from fairsel_fast.common.wording import listed
+from fairsel_fast.counts.rates import RATES, rates_named
 
 if TYPE_CHECKING:
     from fairsel_fast.metrics import Audit
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     from fairsel_fast.tables.predictions import Predictions
 
 _DRAWS = "1,000, or 200 past 250,000 rows"
+_RATES = "; ".join(f"{name} is {rate.definition}" for name, rate in RATES.items())
+_USUAL_RATES = ", ".join(name for name, rate in RATES.items() if rate.by_default)
 _CLASSES = "1; harms cover all of 3 to 100 classes"
 
 
@@ -52,13 +55,17 @@ def audit(
         bool,
         typer.Option("--tables", help="Print every figure too.", rich_help_panel=_RESULTS),
     ] = False,
+    rate: Annotated[
+        list[str] | None,
+        _option(_MEASURED, "RATE", f"Compare only this. Repeatable. {_RATES}.", _USUAL_RATES),
+    ] = None,
     fail_on: Annotated[
         list[str] | None,
         _option(
             _RESULTS,
-            "FIGURE=X",
-            "Exit with 1 if a group's error, fdr, fpr, fnr or deferral exceeds the other rows' by "
-            "more than X, beyond chance. Repeatable.",
+            "RATE=X",
+            "Exit with 1 if a group's rate is worse than the other rows' by more than X, beyond "
+            "chance. It takes the names of --rate. Repeatable.",
         ),
     ] = None,
     fail_above: Annotated[
@@ -114,7 +121,7 @@ def audit(
         "seed": seed,
     }
     settings = {"min_count": min_count, "min_group_size": min_group_size, "device": device}
-    flags = [*options, *settings, "fail_above", "fail_on", "positive_class"]
+    flags = [*options, *settings, "fail_above", "fail_on", "positive_class", "rate"]
     with exit_on_bad_input(), reporting(), keywords_as_flags(flags):
         if fail_above is not None and permutations == 0:
             raise ValueError("--fail-above needs shuffles, which --permutations 0 turns off")
@@ -122,8 +129,13 @@ def audit(
             raise ValueError("--fail-above needs a precision gap, and --by-label leaves none")
         limits = _limits(fail_on or [])
 
-        from fairsel_fast.metrics.arguments import checked_level
-        from fairsel_fast.report.audit.gate import check_applies, checked_limit, checked_limits
+        from fairsel_fast.counts.inputs import checked_level
+        from fairsel_fast.report.audit.gate import (
+            check_applies,
+            checked_limit,
+            checked_limits,
+            gated_rates,
+        )
         from fairsel_fast.report.audit.joint import JointSummary, shuffles_to_gate
         from fairsel_fast.report.audit.page import check_page_name
         from fairsel_fast.report.audit.summary import summarize
@@ -131,6 +143,8 @@ def audit(
 
         checked_limits(limits, columns.outcome == "loss")
         check_applies(columns.outcome == "labels", fail_above, limits)
+        named = rates_named(rate, columns.outcome == "labels", "rate")
+        options["rates"] = [*(each.name for each in named), *gated_rates(fail_above, limits)]
         if fail_above is not None:
             checked_limit(fail_above)
         if report is not None:
@@ -166,7 +180,7 @@ def audit(
                 options["name"], options["against_name"] = names
             summary = summarize(ours, **options)
             if deployed is not None:
-                summary = deployed.applied_to(summary, predictions, settings)
+                summary = deployed.applied_to(summary, predictions)
         is_gated = fail_above is not None or bool(limits)
         gate = summary.gate(fail_above, fail_on=limits) if is_gated else None
         if report is not None:
@@ -205,12 +219,12 @@ def _limits(fail_on: list[str]) -> dict[str, float]:
     for text in fail_on:
         figure, _, limit = (part.strip() for part in text.partition("="))
         if figure in limits:
-            raise ValueError(f"--fail-on names {figure!r} twice; give each figure one limit")
+            raise ValueError(f"--fail-on names {figure!r} twice; give each rate one limit")
         try:
             limits[figure] = float(limit)
         except ValueError:
             raise ValueError(
-                f"--fail-on takes FIGURE=X, such as fpr=0.05, once for each figure, not {text!r}"
+                f"--fail-on takes RATE=X, such as fpr=0.05, once for each rate, not {text!r}"
             ) from None
     return limits
 

@@ -257,10 +257,8 @@ class AuditedRule:
     def positive_class(self, given: str | None) -> str:
         return str(self.saved.rule.positive_class) if given is None else given
 
-    def applied_to(
-        self, summary: "Summary", predictions: "Predictions", settings: dict[str, Any]
-    ) -> "Summary":
-        """`summary` is the model's audit, and `settings` the keywords that made its `Audit`."""
+    def applied_to(self, summary: "Summary", predictions: "Predictions") -> "Summary":
+        """`summary` is the audit of the model that made these predictions."""
         from fairsel_fast.decisions.origin import check_column_order
 
         rule = self.saved.rule
@@ -269,7 +267,7 @@ class AuditedRule:
             flagged = summary.audit.class_name(rule.positive_class)
             raise ValueError(f"the rule flags class {flagged}; leave out --positive-class")
         with errors_in_flags(predictions):
-            deployed = rule.deployed(**predictions.arguments, **settings)
+            audit = summary.audit.under(rule.decisions_for(predictions.arguments))
         assert rule.threshold is not None
-        summary = deployed.in_place_of_point(summary, rule.threshold)
+        summary = summary.decided_by(audit, rule.threshold)
         return replace(summary, name=f"{summary.name} under {self.saved.path.name}")

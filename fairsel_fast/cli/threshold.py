@@ -13,6 +13,7 @@ from fairsel_fast.cli.output import JsonFlag, exit_on_bad_input, print_json, sho
 from fairsel_fast.cli.progress import reporting
 from fairsel_fast.cli.saved import SavedRule, origin_of, save_new
 from fairsel_fast.common.atomic import check_new_path
+from fairsel_fast.counts.rates import RATES, rate_named
 
 if TYPE_CHECKING:
     import torch
@@ -49,9 +50,9 @@ def threshold(
     limit: Annotated[
         list[str] | None,
         _choice(
-            "RISK=X",
-            "Certify that every group's error, fdr (1 − precision), fpr, fnr or deferral is at "
-            "most X, as fpr=0.1. Repeatable.",
+            "RATE=X",
+            f"Certify that every group's rate is at most X. Repeatable. One of {', '.join(RATES)}; "
+            "`fairsel audit --help` defines them.",
         ),
     ] = None,
     review_budget: Annotated[
@@ -193,16 +194,15 @@ def threshold(
 def _limits(limit: list[str], max_risk: list[float], risk: list[str]) -> dict[str, float]:
     """From both spellings, which may be mixed."""
     if len(risk) != len(max_risk) and (risk or len(max_risk) > 1):
-        raise ValueError("give one --risk for each --max-risk, or use --limit RISK=X")
+        raise ValueError("give one --risk for each --max-risk, or use --limit RATE=X")
     if not (limit or max_risk):
         return {}
 
     from fairsel_fast.decisions.policy import probability
-    from fairsel_fast.decisions.risks import risk_named
 
     with keywords_as_flags(["risk", "max_risk", "limit"]):
         pairs = [
-            (risk_named(name).name, probability("max_risk", value))
+            (rate_named(name, "risk").name, probability("max_risk", value))
             for name, value in zip(risk or ["error"], max_risk, strict=False)
         ]
         for text in limit:
@@ -210,8 +210,8 @@ def _limits(limit: list[str], max_risk: list[float], risk: list[str]) -> dict[st
             try:
                 value = float(number)
             except ValueError:
-                raise ValueError(f"--limit takes RISK=X, such as fpr=0.1, not {text!r}") from None
-            pairs.append((risk_named(name, "limit").name, probability("limit", value)))
+                raise ValueError(f"--limit takes RATE=X, such as fpr=0.1, not {text!r}") from None
+            pairs.append((rate_named(name, "limit").name, probability("limit", value)))
     limits = dict(pairs)
     for name in (name for name, value in pairs if limits[name] != value):
         raise ValueError(f"{name} is given two limits; give each risk one")
@@ -222,7 +222,7 @@ def _check_options(given: dict[str, Any], limit_flag: str) -> None:
     way = next((way for way in WAYS if way in given), None)
     if way is None:
         raise ValueError(
-            "give --limit RISK=X (or --max-risk R), --review-budget B or both, "
+            "give --limit RATE=X (or --max-risk R), --review-budget B or both, "
             "or else --rule RULE.json"
         )
     if way == "check" and "rule" not in given:

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from fairsel_fast.common.errors import ArgumentError
+from fairsel_fast.counts.table import Array
 from fairsel_fast.decisions.cutoffs import (
     SIDES,
     Window,
@@ -30,8 +31,8 @@ from fairsel_fast.inputs.columns import Column, common_device, number
 from fairsel_fast.inputs.groups import UnknownGroup
 from fairsel_fast.inputs.identities import AnyGroups
 from fairsel_fast.inputs.scores import GivenScores, ScoreArguments
+from fairsel_fast.metrics.decisions import DecisionCounts
 
-Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 Cutoffs = tuple[float | None, ...]
 
@@ -106,8 +107,9 @@ def budget_threshold(
             for side, value in zip(SIDES, cutoffs, strict=True)
         )
     rule = ThresholdRule.on(scale, *cutoffs)
-    accepted = rule.accept_on(rows)
-    counts, review = sample.count(accepted), measure_review(sample, accepted, budget, uses_labels)
+    counted = sample.count(rule.accept_on(rows))
+    counts = DecisionCounts.of(counted.decided)
+    review = measure_review(counted if sample.has_labels else None, budget, uses_labels)
     rule = replace(rule, review=review, columns=frame_columns(scores))
     return (
         replace(rule, counts=counts)
@@ -118,9 +120,9 @@ def budget_threshold(
 
 def _shared_cutoffs(
     scale: Scale,
-    values: Floats,
+    values: Array,
     flagged: Mask,
-    sizes: Floats | None,
+    sizes: Array | None,
     allowed: Fraction,
     dtype: torch.dtype,
 ) -> Cutoffs:
@@ -154,7 +156,7 @@ def _shared_cutoffs(
     return min(mirrored, tuple(cutoff(window, dtype) for window in windows(1e-3)), key=count_flaws)
 
 
-def _gap(scale: Scale, flagged: bool, values: Floats, on_side: Mask, deferred: Mask) -> Window:
+def _gap(scale: Scale, flagged: bool, values: Array, on_side: Mask, deferred: Mask) -> Window:
     """From one side's last deferred value to its first accepted one."""
     sign = scale.sign(flagged)
     start = -math.inf if scale.cut is None else sign * scale.cut
@@ -176,10 +178,10 @@ class _Side:
         self,
         scale: Scale,
         flagged: bool,
-        values: Floats,
+        values: Array,
         on_side: Mask,
         wrong: Mask,
-        sizes: Floats | None,
+        sizes: Array | None,
     ) -> None:
         self._scale, self._sign = scale, scale.sign(flagged)
         self._values, index = np.unique(self._sign * values[on_side], return_inverse=True)
@@ -189,7 +191,7 @@ class _Side:
             for each in (size, size * wrong[on_side])
         )
 
-    def most_within(self, allowed: Floats | float) -> NDArray[np.intp]:
+    def most_within(self, allowed: Array | float) -> NDArray[np.intp]:
         return np.asarray(self.spent.searchsorted(allowed, "right") - 1)
 
     def cutoff_after(self, count: int, dtype: torch.dtype) -> float | None:

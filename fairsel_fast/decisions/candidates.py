@@ -10,6 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from fairsel_fast.counts.rates import ERROR
+from fairsel_fast.counts.table import Array
 from fairsel_fast.decisions.cutoffs import (
     SIDES,
     Window,
@@ -18,7 +20,7 @@ from fairsel_fast.decisions.cutoffs import (
     mirrored_cutoffs,
     whole,
 )
-from fairsel_fast.decisions.risks import Floats
+from fairsel_fast.decisions.policy import guards
 from fairsel_fast.decisions.scale import Scale, Scored
 
 STEPS = 200
@@ -31,8 +33,8 @@ Gap = tuple[float, float]  # The levels between which a cut-off may lie.
 
 @dataclass(frozen=True)
 class Candidates:
-    cutoffs: Floats  # [2, paths, steps]: to clear and to flag, with NaN for never.
-    path_shares: Floats  # Of delta. They add up to 1.
+    cutoffs: Array  # [2, paths, steps]: to clear and to flag, with NaN for never.
+    path_shares: Array  # Of delta. They add up to 1.
 
     @classmethod
     def of_one(cls, clear: float | None, flag: float | None) -> "Candidates":
@@ -72,28 +74,29 @@ def shared_candidates(pilot: Scored) -> Candidates:
     return Candidates(_kept_whole(pilot, cutoffs[:, None]), np.ones(1))
 
 
-def separate_candidates(pilot: Scored, limited: Collection[str]) -> Candidates:
+def separate_candidates(pilot: Scored, limits: Collection[str]) -> Candidates:
     """Paths that divide the coverage between the sides in different ways.
 
     A lone limit keeps each cut-off on its side of the model's cut. Several may move them past it.
     """
     line = _Line(pilot)
     cleared, flagged = line.side_shares
-    if set(limited) in ({"fdr"}, {"fpr"}):  # Deferring a cleared row could lower neither,
+    sides = guards(limits, False), guards(limits, True)
+    if len(limits) == 1 and sides == (False, True):  # Deferring a cleared row could not lower it.
         paths = [(np.full(STEPS, cleared), _COVERAGES * flagged)]
-    elif set(limited) == {"fnr"}:  # nor could deferring a flagged one lower this.
+    elif len(limits) == 1 and sides == (True, False):  # Nor could a flagged one lower this.
         paths = [(_COVERAGES * cleared, np.full(STEPS, flagged))]
     else:
-        count = _PATHS_FOR_ERROR if len(limited) == 1 else _PATHS_FOR_POLICY
+        count = _PATHS_FOR_ERROR if len(limits) == 1 else _PATHS_FOR_POLICY
         paths = [line.shared_path()]
         for meeting in line.meeting_points(count):
             clears = _COVERAGES * meeting
-            if len(limited) == 1 or pilot.scale.cut is None:
+            if len(limits) == 1 or pilot.scale.cut is None:
                 clears = clears.clip(_COVERAGES - flagged, cleared)
             paths.append((clears, _COVERAGES - clears))
     # For the error rate of a calibrated model the first path is the best, so it gets much.
     shares = np.ones(len(paths))
-    shares[0] = max(len(paths) - 1, 1) * (1 if "error" in limited else 0.1)
+    shares[0] = max(len(paths) - 1, 1) * (1 if ERROR.name in limits else 0.1)
     cutoffs = line.cutoffs(*np.array(paths).transpose(1, 0, 2))
     return Candidates(_kept_whole(pilot, cutoffs), shares / shares.sum())
 
@@ -117,14 +120,14 @@ class _Line:
         )
         self._places = np.concatenate([[0], below, [1 - flagged], above, [1]])
 
-    def meeting_points(self, count: int) -> Floats:
+    def meeting_points(self, count: int) -> Array:
         """Where paths end, as shares of the rows to clear. A rare side gets more than its share."""
         cleared, flagged = self.side_shares
         below = round(count * cleared**0.5 / (cleared**0.5 + flagged**0.5))
         above = _fine_at_the_ends(count - below) * flagged
         return np.append(_fine_at_the_ends(below) * cleared, cleared + above)
 
-    def shared_path(self) -> tuple[Floats, Floats]:
+    def shared_path(self) -> tuple[Array, Array]:
         """The shares of the rows that one threshold clears and flags."""
         thresholds = _quantiles(self._pilot.scale, self._levels, 1 - _COVERAGES[:-1])
         clears, flags = (
@@ -133,7 +136,7 @@ class _Line:
         )
         return clears, flags
 
-    def cutoffs(self, cleared: Floats, flagged: Floats) -> Floats:
+    def cutoffs(self, cleared: Array, flagged: Array) -> Array:
         """[2, ...]: those that come nearest to clearing and flagging these shares of the rows."""
         middles = (self._places[1:] + self._places[:-1]) / 2
         first = middles.searchsorted(cleared)
@@ -148,7 +151,7 @@ class _Line:
             )  # Near places may have been rounded past each other.
         return np.stack([np.where(meet, lower, side) for side in (clears, flags)])
 
-    def _at(self, places: NDArray[np.intp], flags: bool) -> Floats:
+    def _at(self, places: NDArray[np.intp], flags: bool) -> Array:
         scale = self._pilot.scale
         clear_side, flag_side = (
             [gap and level_window(scale, side, *gap) for gap in _gaps(scale, levels)]
@@ -165,12 +168,12 @@ class _Line:
         return np.asarray(found[places])
 
 
-def _fine_at_the_ends(count: int) -> Floats:
+def _fine_at_the_ends(count: int) -> Array:
     """Shares between 0 and 1, spaced as their standard errors are."""
     return np.asarray(np.sin(np.arange(1, count + 1) / (count + 1) * math.pi / 2) ** 2)
 
 
-def _levels(pilot: Scored) -> Floats:
+def _levels(pilot: Scored) -> Array:
     return np.asarray(pilot.scale.level(pilot.values.numpy()))
 
 
@@ -178,7 +181,7 @@ def _open(pilot: Scored) -> float:
     return pilot.scale.open_cutoff(float(pilot.values.min()) if len(pilot.values) else -math.inf)
 
 
-def _quantiles(scale: Scale, levels: Floats, shares: Floats) -> Floats:
+def _quantiles(scale: Scale, levels: Array, shares: Array) -> Array:
     """The levels below which about these shares of the rows lie, by straight lines."""
     levels = np.sort(levels)
     finite = levels[np.abs(levels) < 1e300]
@@ -191,7 +194,7 @@ def _quantiles(scale: Scale, levels: Floats, shares: Floats) -> Floats:
     return np.asarray(np.interp(shares, np.linspace(0, 1, len(knots)), knots))
 
 
-def _gaps(scale: Scale, levels: Floats) -> list[Gap | None]:
+def _gaps(scale: Scale, levels: Array) -> list[Gap | None]:
     """For each level, the room just past it. None where that would accept nothing."""
     distinct = np.unique(levels)
     # The room is measured back to a clearly lower level: 0.1 and 0.9 differ in confidence, but
@@ -208,7 +211,7 @@ def _gap(scale: Scale, last: float, earlier: float) -> Gap | None:
     return last + room / 10_000, max(last + room / 3, math.nextafter(last, math.inf))
 
 
-def _kept_whole(pilot: Scored, cutoffs: Floats) -> Floats:
+def _kept_whole(pilot: Scored, cutoffs: Array) -> Array:
     if not (len(pilot.values) and pilot.are_whole()):
         return cutoffs
     rounded = [whole(cutoffs[int(side)], pilot.scale.sign(side)) for side in SIDES]

@@ -5,7 +5,9 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal, NamedTuple
 
 from fairsel_fast.common.wording import counted, listed, percent, share
-from fairsel_fast.decisions.risks import BUDGET, limited, risk_named, rows_to_pass
+from fairsel_fast.counts.bounds import rows_to_pass
+from fairsel_fast.counts.rates import rate_named
+from fairsel_fast.decisions.policy import BUDGET, limited
 from fairsel_fast.decisions.sample import ALL_ROWS
 from fairsel_fast.inputs.groups import GroupName
 
@@ -141,7 +143,7 @@ class Certificate:
                 parts.append(f"at most {percent(limit)} of all rows are deferred")
             else:
                 parts.append(f"{whose} {risk.title} is at most {percent(limit)}")
-                parts[-1] += f" of {its} {risk.among}" if self.certified else ""
+                parts[-1] += f" of {its} {risk.among_words}" if self.certified else ""
                 whose = its
         chance = percent(self.delta, complement=True)
         if self.certified:
@@ -186,7 +188,7 @@ class Certificate:
         for limit in self.limits:
             fewest = limit.fewest_tested or 0
             if self.clusters is None and any(x is limit and y.tested < fewest for x, y in blocking):
-                among = limited(limit.risk).among
+                among = limited(limit.risk).among_words
                 lines.append(f"Even with no mistake, a group needs about {fewest:,} {among}.")
         return lines
 
@@ -211,7 +213,9 @@ class Certificate:
         risk = limited(limit.risk)
         is_group = risk is not BUDGET and self.has_groups
         its = "its" if is_group else "the"
-        found = f"{test.mistakes:,} of {its} {test.tested:,} {risk.among} {risk.mistakes}"
+        found = (
+            f"{test.mistakes:,} of {its} {test.tested:,} {risk.among_words} {risk.events.adjective}"
+        )
         if test.rows_needed is not None:
             cause = (
                 f"{found}. At these rates it needs about {counted(test.rows_needed, 'row')}, "
@@ -220,7 +224,7 @@ class Certificate:
         elif test.tested:
             cause = f"{found}. At that rate, more rows would not help"
         else:
-            cause = f"no {risk.among} among {its} {counted(test.rows, 'row')}"
+            cause = f"no {risk.among_words} among {its} {counted(test.rows, 'row')}"
         return f"{f'Group {test.group!r} blocks it' if is_group else 'It fails'}, with {cause}."
 
     def to_dict(self) -> dict[str, Any]:
@@ -245,7 +249,7 @@ class Certificate:
     def from_dict(cls, saved: dict[str, Any]) -> "Certificate":
         return cls(
             bool(saved["certified"]),
-            risk_named(saved["risk"]).name,
+            rate_named(saved["risk"], "risk").name,
             _share(saved["max_risk"]),
             _share(saved["delta"]),
             int(saved["candidates"]),

@@ -3,18 +3,25 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Literal, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
+from fairsel_fast.counts.bounds import p_values, rows_to_pass
 from fairsel_fast.decisions import obstacles
 from fairsel_fast.decisions.candidates import separate_candidates, shared_candidates
 from fairsel_fast.decisions.certificate import Certificate, GroupTest, LimitTests
 from fairsel_fast.decisions.clustered import ClusterTally
 from fairsel_fast.decisions.origin import frame_columns
 from fairsel_fast.decisions.pilot import draw_pilot
-from fairsel_fast.decisions.policy import Policy, check_task, probability, read_limits
-from fairsel_fast.decisions.risks import BUDGET, limited, p_values, rows_to_pass
+from fairsel_fast.decisions.policy import (
+    BUDGET,
+    Policy,
+    check_task,
+    limited,
+    probability,
+    read_limits,
+)
 from fairsel_fast.decisions.rule import ThresholdRule
 from fairsel_fast.decisions.sample import ALL_ROWS, read_sample
 from fairsel_fast.decisions.scale import read_scored
@@ -24,6 +31,7 @@ from fairsel_fast.inputs.columns import Column, common_device
 from fairsel_fast.inputs.groups import UnknownGroup
 from fairsel_fast.inputs.identities import AnyGroups
 from fairsel_fast.inputs.scores import GivenScores, ScoreArguments
+from fairsel_fast.metrics.decisions import DecisionCounts
 from fairsel_fast.ops.checks import MAX_ROWS, check_between, whole_number
 
 MAX_GROUPS = 20_000
@@ -40,7 +48,7 @@ def certify_threshold(
     max_risk: float | Mapping[str, float],
     review_budget: float | None = None,
     delta: float = 0.05,
-    risk: Literal["error", "fdr", "fnr", "fpr", "deferral"] = "error",
+    risk: str = "error",
     separate: bool | None = None,
     clusters: Column | None = None,
     min_group_size: int = 0,
@@ -60,8 +68,7 @@ def certify_threshold(
     Args:
         max_risk: one limit on `risk`, or several by name, such as ``{"fpr": 0.1, "fnr": 0.3}``.
         review_budget: a further limit, on the share of all rows that is deferred.
-        risk: among a group's accepted rows, the error rate, 1 - precision (``"fdr"``), or the
-            false negative or false positive rate; or the share of its rows that is deferred.
+        risk: the name of the rate that a single limit is on. docs/audit.md lists the rates.
         separate: choose the cut-offs for flagging and for clearing apart. That is the default
             with several limits, and then they may also move past the model's own cut.
         clusters: ids of rows that are not independent, such as a patient's. Then only the clusters
@@ -105,8 +112,8 @@ def certify_threshold(
     if sample.clusters is not None:
         certificate = replace(certificate, clusters=int(sample.clusters.max()) + 1)
     rule = ThresholdRule.on(rows.scale, *((None, None) if best is None else candidates[best]))
-    found = bucketed.decisions(best)
-    return replace(rule, counts=found, certificate=certificate, columns=frame_columns(scores))
+    counts = DecisionCounts.of(bucketed.counts(best))
+    return replace(rule, counts=counts, certificate=certificate, columns=frame_columns(scores))
 
 
 def _certificate(search: Search, policy: Policy, best: int | None) -> Certificate:
@@ -133,7 +140,7 @@ def _certificate(search: Search, policy: Policy, best: int | None) -> Certificat
 def _limit_tests(
     search: Search, policy: Policy, name: str, candidate: int, levels: Levels
 ) -> LimitTests:
-    cells, limit, level = limited(name).cells(), policy.limits[name], levels.of(name)[candidate]
+    of_rate, limit, level = limited(name), policy.limits[name], levels.of(name)[candidate]
     # With more rows, earlier steps would pass too, and hand on their levels.
     path = candidate // search.candidates.shape[1]
     hoped_for = max(level, policy.delta * search.candidates.path_shares[path] / 10)
@@ -141,17 +148,17 @@ def _limit_tests(
     groups = EVERYONE if is_budget else np.arange(len(search.names))
     by_person, found = None, list[tuple[Any, ...]]()
     for some in batches(groups, 1):
-        tested, mistakes = search.all.counts(some, cells, one)[..., 0]
+        tested, mistakes = search.all.counts(some, of_rate, one)[..., 0]
         plain, used = (
             p_values(mistakes, tested, limit),
-            search.tested.p_values(some, cells, limit, one),
+            search.tested.p_values(some, of_rate, limit, one),
         )
         passes = (used[:, 0] <= level) & (plain <= policy.delta)
         shown = np.maximum(plain, used[:, 0]) if isinstance(search.tested, ClusterTally) else plain
         columns = some, passes, search.rows[some], tested, mistakes, shown
         found += zip(*(column.tolist() for column in columns), strict=True)
     if isinstance(search.tested, ClusterTally):
-        by_person = tuple(search.tested.rate(x, cells, candidate) for x in groups.tolist())
+        by_person = tuple(search.tested.rate(x, of_rate, candidate) for x in groups.tolist())
 
     def test(
         group: int, passes: bool, rows: int, tested: int, mistakes: int, p: float

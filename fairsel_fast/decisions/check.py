@@ -8,16 +8,19 @@ import numpy as np
 from scipy.stats import hypergeom
 
 from fairsel_fast.common.wording import counted, listed, percent
+from fairsel_fast.counts.bounds import rows_to_pass
+from fairsel_fast.counts.rates import DEFERRAL
+from fairsel_fast.counts.table import Array
 from fairsel_fast.decisions.candidates import Candidates
 from fairsel_fast.decisions.certificate import GroupTest
 from fairsel_fast.decisions.clustered import ClusterTally
 from fairsel_fast.decisions.decided import Decided
 from fairsel_fast.decisions.pilot import draw_pilot
-from fairsel_fast.decisions.risks import BUDGET, DEFERRED, FLAGGED, Floats, limited, rows_to_pass
+from fairsel_fast.decisions.policy import BUDGET, limited
 from fairsel_fast.decisions.sample import ALL_ROWS, Sample
 from fairsel_fast.decisions.tally import EVERYONE, Bucketed
 from fairsel_fast.inputs.groups import GroupName
-from fairsel_fast.metrics.decisions import DECISIONS
+from fairsel_fast.metrics.decisions import DECISIONS, DEFERRED, FLAGGED, DecisionCounts
 
 Status = Literal["held", "broken", "too few rows"]
 
@@ -99,7 +102,9 @@ class RuleCheck:
         if self.broken:
             yield f"The rule no longer holds on these {rows}: {_by_limit(self.broken)}."
         elif judged and held == len(judged):
-            what = "Every limit holds" if self.has_labels else "The limits on deferral hold"
+            names = dict.fromkeys(x.risk.replace(BUDGET.name, DEFERRAL.name) for x in judged)
+            what = f"The limits on {' and '.join(names)} hold"
+            what = "Every limit holds" if self.has_labels else what
             yield f"{what} on these {rows}."
         elif judged:
             yield (
@@ -153,7 +158,9 @@ def check_rule(
         sizes = sample.clusters.bincount().double()
         clusters, alike = len(sizes), float(sizes.square().sum() / sizes.sum())
     limits = tuple(_limit_checks(bucketed, promise, delta, alike))
-    shifts = tuple(_shifts(promise.before, Decided.of(bucketed.decisions(0)), delta, alike))
+    shifts = tuple(
+        _shifts(promise.before, Decided.of(DecisionCounts.of(bucketed.counts(0))), delta, alike)
+    )
     return RuleCheck(limits, shifts, len(sample), sample.has_labels, clusters, delta)
 
 
@@ -169,20 +176,19 @@ def _limit_checks(
     scopes = {
         name: EVERYONE if name == BUDGET.name else np.arange(len(bucketed.names))
         for name in promise.limits
-        if bucketed.sample.has_labels or limited(name).counts_deferrals
+        if bucketed.sample.has_labels or not limited(name).needs_labels
     }
     checks = sum(map(len, scopes.values()))
     for name, groups in scopes.items():
-        limit, cells = promise.limits[name], limited(name).cells()
+        limit, of_rate = promise.limits[name], limited(name)
         for missing in () if name == BUDGET.name else absent:
             yield LimitCheck(missing, name, limit, None, 0, 0, 1.0, "too few rows", False)
         if not len(groups):
             continue
-        tested, mistakes = tally.counts(groups, cells)[..., 0]
-        units = (by_person.one_each if by_person else tally).counts(groups, cells)[0, :, 0]
+        tested, mistakes = tally.counts(groups, of_rate)[..., 0]
+        units = (by_person.one_each if by_person else tally).counts(groups, of_rate)[0, :, 0]
         # The rate is above the limit just when the share of the other rows is below the rest.
-        others = np.stack([cells[0], cells[0] - cells[1]])
-        chances = (by_person or tally).p_values(groups, others, 1 - limit)[:, 0]
+        chances = (by_person or tally).p_values(groups, of_rate.complement(), 1 - limit)[:, 0]
         is_rough = name == BUDGET.name and promise.spent_budget and promise.before is not None
         if is_rough and promise.before is not None:
             rows = sum(promise.before.counts)
@@ -191,7 +197,7 @@ def _limit_checks(
         fewest = rows_to_pass(0.0, limit, delta) or 0
         for at, group in enumerate(groups.tolist()):
             rate = float(mistakes[at] / tested[at]) if tested[at] else None
-            rate = by_person.rate(group, cells, 0) if by_person else rate
+            rate = by_person.rate(group, of_rate, 0) if by_person else rate
             p_value = min(float(chances[at]) * checks, 1.0)
             holds = rate is not None and (rate <= limit or is_rough) and units[at] >= fewest
             status: Status = "broken" if p_value <= delta else "held" if holds else "too few rows"
@@ -225,7 +231,7 @@ def _shifts(before: Decided | None, now: Decided, delta: float, alike: float) ->
         )
 
 
-def _differ(table: Floats) -> Floats:
+def _differ(table: Array) -> Array:
     """Fisher's two-sided p-values, for rows of: events, out of; and events, out of."""
     had, of, has, size = np.rint(table).astype(np.int64).T
     draw = of + size, had + has, size

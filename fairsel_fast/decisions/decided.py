@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fairsel_fast.decisions.risks import DEFERRED
 from fairsel_fast.inputs.groups import GroupName
-from fairsel_fast.metrics.decisions import DecisionCounts
+from fairsel_fast.metrics.decisions import DEFERRED, DecisionCounts
 
 Three = tuple[float, ...]  # Rows, or their weight, by decision.
 

@@ -10,10 +10,11 @@ from typing import TypeVar
 import numpy as np
 from scipy.special import ndtri
 
+from fairsel_fast.counts.bounds import strength
+from fairsel_fast.counts.table import Array
 from fairsel_fast.decisions.certificate import Clash, Nearest, Tradeoff
 from fairsel_fast.decisions.pilot import Indices
-from fairsel_fast.decisions.policy import Policy
-from fairsel_fast.decisions.risks import BUDGET, Floats, limited, strength
+from fairsel_fast.decisions.policy import BUDGET, Policy, limited
 from fairsel_fast.decisions.search import Levels, Search
 from fairsel_fast.decisions.tally import batches
 
@@ -39,10 +40,10 @@ def closest(search: Search, policy: Policy, levels: Levels) -> int:
     looked_at = np.flatnonzero(~search.candidates.repeats())
     over_budget, failing, unseen, hopeless, excess, shortage = np.zeros((6, len(looked_at)))
     for name, limit in policy.limits.items():
-        cells, level = limited(name).cells(), levels.of(name)[looked_at]
+        of_rate, level = limited(name), levels.of(name)[looked_at]
         for groups in batches(search.watched(policy, name), len(looked_at)):
-            tested, mistakes = search.all.counts(groups, cells, looked_at)
-            fails = ~(search.tested.p_values(groups, cells, limit, looked_at) <= level)
+            tested, mistakes = search.all.counts(groups, of_rate, looked_at)
+            fails = ~(search.tested.p_values(groups, of_rate, limit, looked_at) <= level)
             rate = mistakes / np.maximum(tested, 1)
             curable = fails & (tested > 0) & (rate < limit)
             over_budget += fails[0] * (name == BUDGET.name)
@@ -57,19 +58,19 @@ def closest(search: Search, policy: Policy, levels: Levels) -> int:
 
 
 def conflict(search: Search, policy: Policy) -> tuple[Clash, ...]:
-    """Limits of single groups that no candidate meets together, though it would all but any one.
+    """A smallest set of groups' limits that conflict: drop any one, and the rest can be met.
 
     Empty if it takes more than a few groups to block every candidate.
     """
     kept = {
-        (name, group): search.tested.p_values(np.array([group]), limited(name).cells(), limit)[0]
+        (name, group): search.tested.p_values(np.array([group]), limited(name), limit)[0]
         for name, limit in policy.limits.items()
         for group in search.watched(policy, name)[-_MOST_SUSPECTS:].tolist()
     }
     shares = search.shares(policy)
 
-    def can_hold(pairs: dict[tuple[str, int], Floats]) -> bool:
-        worst: dict[str, Floats] = {}
+    def can_hold(pairs: dict[tuple[str, int], Array]) -> bool:
+        worst: dict[str, Array] = {}
         for (name, _), chances in pairs.items():
             worst[name] = np.maximum(worst.get(name, chances), chances)
         return bool(search.walk(worst, shares)[0].any())
@@ -156,7 +157,7 @@ def tradeoffs(search: Search, policy: Policy) -> tuple[Tradeoff, ...]:
     for name in (name for name in policy.limits if name != BUDGET.name):
         worst = rates[name], bounds[name] = np.zeros((2, len(looked_at)))
         for groups in batches(search.groups(policy), len(looked_at)):
-            tested, mistakes = search.all.counts(groups, limited(name).cells(), looked_at)
+            tested, mistakes = search.all.counts(groups, limited(name), looked_at)
             rate = mistakes / np.maximum(tested, 1)
             rows = tested * (search.units[groups] / np.maximum(search.rows[groups], 1))[:, None]
             reach = np.sqrt(pull * (rows * rate * (1 - rate) + pull / 4))

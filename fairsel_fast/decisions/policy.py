@@ -4,23 +4,33 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 from fairsel_fast.common.errors import ArgumentError
-from fairsel_fast.decisions.risks import BUDGET, RISKS, risk_named
+from fairsel_fast.counts.rates import DEFERRAL, RATES, Rate, rate_named
 from fairsel_fast.inputs.columns import number
 from fairsel_fast.inputs.scores import ScoreKind
+
+# A limit on any other rate is for each group, and this one is for all rows together.
+BUDGET = replace(DEFERRAL, name="review_budget")
+
+
+def limited(name: str) -> Rate:
+    """What the limit of this name is on."""
+    return BUDGET if name == BUDGET.name else rate_named(name, "risk")
 
 
 @dataclass(frozen=True)
 class Policy:
-    limits: Mapping[str, float]  # By the name of a risk, or of the budget.
+    limits: Mapping[str, float]  # By the name of a rate, or of the budget.
     delta: float
     min_group_size: int = 0
 
     def with_limits(self, limits: Mapping[str, float]) -> "Policy":
         return replace(self, limits={**self.limits, **limits})
 
-    def guards(self, flags: bool) -> bool:
-        """Whether it limits the mistakes that come of flagging more rows, or of clearing more."""
-        return bool(self.limits.keys() & ({"error", "fdr", "fpr"} if flags else {"error", "fnr"}))
+
+def guards(limits: Collection[str], flags: bool) -> bool:
+    """Whether a limit bounds the mistakes that come of flagging more rows, or of clearing more."""
+    rates = map(limited, limits)
+    return any(rate.limits_false_flags if flags else rate.limits_misses for rate in rates)
 
 
 def read_limits(
@@ -28,13 +38,13 @@ def read_limits(
 ) -> dict[str, float]:
     """In a fixed order, so that the caller's makes no difference."""
     if not isinstance(max_risk, Mapping):
-        max_risk = {risk_named(risk).name: max_risk}
+        max_risk = {rate_named(risk, "risk").name: max_risk}
     elif risk != "error":
         raise ArgumentError("risk", "goes with one number; a mapping of limits names its own")
     elif not max_risk:
         raise ArgumentError("max_risk", "must name a limit, as in {'fpr': 0.1}")
-    given = {risk_named(name, "max_risk").name: value for name, value in max_risk.items()}
-    limits = {name: probability("max_risk", given[name]) for name in RISKS if name in given}
+    given = {rate_named(name, "max_risk").name: value for name, value in max_risk.items()}
+    limits = {name: probability("max_risk", given[name]) for name in RATES if name in given}
     if review_budget is not None:
         limits[BUDGET.name] = probability(BUDGET.name, review_budget)
     return limits
@@ -46,7 +56,7 @@ def check_task(kind: ScoreKind, limits: Collection[str], separate: object = Fals
         return
     if separate:
         raise ArgumentError("separate", "needs classes; right or wrong answers have one threshold")
-    for name in {"fdr", "fpr", "fnr"}.intersection(limits):
+    for name in (name for name in limits if limited(name).needs_classes):
         raise ValueError(f"{name} needs classes; right or wrong answers have error and deferral")
 
 

@@ -1,11 +1,11 @@
 """What a review budget buys each group."""
 
+import math
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from torch import Tensor
-
-from fairsel_fast.decisions.sample import Sample
+from fairsel_fast.counts.build import Deferring
+from fairsel_fast.counts.rates import ERROR, FDR
 from fairsel_fast.inputs.groups import GroupName
 
 
@@ -37,22 +37,14 @@ class Review:
         return cls(float(saved["budget"]), bool(saved["used_labels"]), overall, effects)
 
 
-def measure_review(sample: Sample, accepted: Tensor, budget: float, used_labels: bool) -> Review:
-    if not sample.has_labels:
+def measure_review(counts: Deferring | None, budget: float, used_labels: bool) -> Review:
+    """`counts` is None for rows that have no labels."""
+    if counts is None:
         return Review(budget, False, Effect(None, None, None, None, None), ())
-    cells = accepted.byte() * 4 + sample.rows.flagged.byte() * 2 + sample.wrong
-    by_group = sample.groups.count(cells, 8, sample.weights).cpu()
-    known = sample.groups.known((by_group > 0).sum(1).numpy())
-    effects = map(_effect, sample.groups.names_of(known), by_group[known].tolist())
-    overall = _effect(None, cells.bincount(sample.weights, 8).tolist())
-    return Review(budget, used_labels, overall, tuple(effects))
-
-
-def _effect(group: GroupName | None, cells: list[float]) -> Effect:
-    def right_share(*right: int) -> float | None:
-        total = sum(cells[cell] + cells[cell + 1] for cell in right)
-        return sum(cells[cell] for cell in right) / total if total else None
-
-    return Effect(
-        group, right_share(0, 2, 4, 6), right_share(4, 6), right_share(2, 6), right_share(6)
+    sides = counts.full, counts.decided
+    columns = (side.rate(rate.complement()).tolist() for rate in (ERROR, FDR) for side in sides)
+    *effects, overall = (
+        Effect(group, *(None if math.isnan(value) else value for value in values))
+        for group, *values in zip([*counts.full.groups, None], *columns, strict=True)
     )
+    return Review(budget, used_labels, overall, tuple(effects))

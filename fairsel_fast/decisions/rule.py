@@ -10,10 +10,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fairsel_fast.counts.inputs import RuleDecisions
 from fairsel_fast.decisions import views
 from fairsel_fast.decisions.certificate import Certificate
 from fairsel_fast.decisions.decided import Decided
-from fairsel_fast.decisions.deployed import Deployed
 from fairsel_fast.decisions.origin import (
     Origin,
     ScoreColumns,
@@ -21,9 +21,8 @@ from fairsel_fast.decisions.origin import (
     columns_from_dict,
     frame_columns,
 )
-from fairsel_fast.decisions.policy import check_task, probability, read_limits
+from fairsel_fast.decisions.policy import BUDGET, check_task, probability, read_limits
 from fairsel_fast.decisions.review import Review
-from fairsel_fast.decisions.risks import BUDGET
 from fairsel_fast.decisions.sample import read_sample
 from fairsel_fast.decisions.scale import Scale, Scored, given_for_rule, read_scored
 from fairsel_fast.decisions.storage import load_json, number_from_json, number_to_json, save_json
@@ -32,6 +31,7 @@ from fairsel_fast.inputs.doubts import warn_of_order
 from fairsel_fast.inputs.groups import UnknownGroup
 from fairsel_fast.inputs.identities import AnyGroups
 from fairsel_fast.inputs.scores import KINDS, GivenScores, ScoreArguments, given_kind, kind_named
+from fairsel_fast.metrics.audit import Audit
 from fairsel_fast.metrics.decisions import DECISIONS, DecisionCounts
 from fairsel_fast.metrics.result import json_value
 from fairsel_fast.metrics.uncertainty.harms import Harm
@@ -40,7 +40,6 @@ if TYPE_CHECKING:
     from fairsel_fast.decisions.check import RuleCheck
 
 FORMAT, VERSION = "fairsel threshold rule", 2
-_FIRST_RISKS = {"error", "fdr", "fpr", "fnr"}
 _SCORE_KEYWORDS = ScoreArguments.__optional_keys__
 
 
@@ -153,7 +152,7 @@ class ThresholdRule:
         sample = read_sample(
             rows, labels, groups, label_cut=label_cut, unknown_group=unknown_group, weights=weights
         )
-        return sample.count(self.accept_on(rows))
+        return DecisionCounts.of(sample.count(self.accept_on(rows)).decided)
 
     def check(
         self,
@@ -171,7 +170,7 @@ class ThresholdRule:
         """Each group's rates on later rows beside the rule's limits, and how its shares have moved.
 
         The result is false if a limit is broken beyond chance. While all hold, the chance of that
-        is at most `delta`. Without labels, only the deferrals and the shares can be checked.
+        is at most `delta`. Without labels, only the rates that need none can be checked.
 
         Args:
             max_risk, review_budget: limits to check in place of the rule's own.
@@ -204,15 +203,28 @@ class ThresholdRule:
         return check_rule(sample, (self.clear, self.flag), promise, probability("delta", delta))
 
     def harms(
-        self, labels: Column | None, groups: AnyGroups, *, level: float = 0.95, **arguments: Any
+        self,
+        labels: Column | None,
+        groups: AnyGroups,
+        *,
+        level: float = 0.95,
+        rates: Sequence[str] | None = None,
+        **arguments: Any,
     ) -> list[Harm]:
         """As :meth:`Audit.harms`, for the rule's own decisions. It takes an audit's arguments."""
-        return self.deployed(labels=labels, groups=groups, **arguments).disparities(level).harms()
+        self.check_positive_class(arguments.get("positive_class"))
+        decisions = self.decisions_for(arguments)
+        own: dict[str, Any] = {"cut": self.cut, "positive_class": self.positive_class}
+        return (
+            Audit(labels, groups, **arguments | own).under(decisions).harms(1, level, rates=rates)
+        )
 
-    def deployed(self, **arguments: Any) -> Deployed:
-        scores = {name: arguments.pop(name) for name in arguments.keys() & _SCORE_KEYWORDS}
-        rows = self.read(positive_class=arguments.pop("positive_class", None), **scores)
-        return Deployed(rows, self.accept_on(rows), **arguments)
+    def decisions_for(self, arguments: Mapping[str, Any]) -> RuleDecisions:
+        """What an audit with these arguments needs in order to judge the rule."""
+        rows = self.read(**{name: arguments[name] for name in arguments.keys() & _SCORE_KEYWORDS})
+        if not (accepted := self.accept_on(rows)).any():
+            raise ValueError("the rule defers every one of these rows, so it decides none to audit")
+        return RuleDecisions(rows.predictions, accepted)
 
     def decide_on(self, rows: Scored) -> Tensor:
         return (~rows.flagged).long().masked_fill_(~self.accept_on(rows), 2)
@@ -284,17 +296,6 @@ class ThresholdRule:
         """Of what `decide` gives. An answer that is only right or wrong is accepted or deferred."""
         return DECISIONS if self.scale.kind.has_classes else ("accepted", *DECISIONS[1:])
 
-    @property
-    def version(self) -> int:
-        """The first version of the format whose readers would take it for what it is."""
-        found = self.certificate
-        is_plain = found is None or (
-            found.clusters is None
-            and found.policy.keys() <= _FIRST_RISKS
-            and len(found.limits) == 1
-        )
-        return 1 if is_plain and self.kind in KINDS and not self.moves_cut else VERSION
-
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON values. docs/thresholds.md describes the keys."""
         numbers = {"clear": self.clear, "flag": self.flag, "threshold": self.threshold}
@@ -306,7 +307,7 @@ class ThresholdRule:
         found |= {"unlabelled": self.unlabelled, "origin": self.origin}
         return {
             "format": FORMAT,
-            "version": self.version,
+            "version": VERSION,
             "rule": str(self),
             **self.scale.to_dict(),
             **{key: value and number_to_json(value) for key, value in numbers.items()},
@@ -316,7 +317,7 @@ class ThresholdRule:
         }
 
     def save(self, path: Path | str) -> None:
-        save_json(path, FORMAT, self.version, self.to_dict())
+        save_json(path, FORMAT, VERSION, self.to_dict())
 
     @classmethod
     def load(cls, path: Path | str) -> "ThresholdRule":

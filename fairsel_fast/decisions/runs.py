@@ -7,8 +7,8 @@ from torch import Tensor
 
 from fairsel_fast.common.wording import listed, share
 from fairsel_fast.decisions.origin import check_column_order, model_digest
-from fairsel_fast.decisions.risks import DEFERRED, FLAGGED
 from fairsel_fast.decisions.rule import ThresholdRule
+from fairsel_fast.metrics.decisions import DEFERRED, FLAGGED
 
 _PREFIXES = {"logits": "logit", "probs": "probability"}  # Of the columns that a run writes.
 _FAR, _STANDARD_ERRORS = 0.1, 4

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from fairsel_fast.common.errors import ArgumentError
 from fairsel_fast.common.wording import exact
+from fairsel_fast.counts.inputs import is_class
 from fairsel_fast.inputs.columns import extremes
 from fairsel_fast.inputs.scores import GivenScores, Ranking, ScoreKind, kind_named
 from fairsel_fast.ops.checks import MAX_CLASSES, check_ids, whole_number
@@ -152,11 +153,6 @@ class Scored:
     def are_whole(self) -> bool:
         """Whether the scores are points or ranks, such as deciles."""
         return not self.scale.kind.has_odds and not self.values.frac().any()
-
-
-def is_class(ids: Tensor, index: int) -> Tensor:
-    """Widened only for an index that a small integer type might wrap around."""
-    return (ids if index < 128 else ids.long()) == index
 
 
 def given_for_rule(scores: Mapping[str, Any]) -> GivenScores:

@@ -1,5 +1,6 @@
-"""Which candidates meet a policy. docs/thresholds.md argues why the chance of error is delta.
+"""Which candidates meet a policy, by fixed-sequence testing with fallback, as in Learn then Test.
 
+docs/thresholds.md shows why the chance of error is at most delta.
 Every candidate has a share of delta. Along a path, one that passes hands its level to the next.
 Nothing that sets the shares may look at the scores or labels of a tested row.
 """
@@ -11,12 +12,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from fairsel_fast.counts.table import Array
 from fairsel_fast.decisions.candidates import Candidates
 from fairsel_fast.decisions.clustered import ClusterTally
 from fairsel_fast.decisions.pilot import Draw, Indices
-from fairsel_fast.decisions.policy import Policy
-from fairsel_fast.decisions.risks import BUDGET, Floats, limited
-from fairsel_fast.decisions.tally import EVERYONE, Bucketed, Tally, batches
+from fairsel_fast.decisions.policy import BUDGET, Policy, guards, limited
+from fairsel_fast.decisions.tally import EVERYONE, Bucketed, CandidateCounts, batches
 from fairsel_fast.inputs.groups import Groups
 
 Mask = NDArray[np.bool_]
@@ -33,10 +34,10 @@ _ROOM_FOR_MISTAKES = 2.2  # A start needs this many times the rows that pass wit
 class Levels:
     """[paths, steps]. Walking to more coverage tests the risks, and walking back the deferrals."""
 
-    risks: Floats
-    deferrals: Floats
+    risks: Array
+    deferrals: Array
 
-    def of(self, name: str) -> Floats:
+    def of(self, name: str) -> Array:
         return (self.deferrals if limited(name).counts_deferrals else self.risks).ravel()
 
 
@@ -47,7 +48,7 @@ class Search:
         self.candidates, self.names, self.all = candidates, bucketed.names, bucketed.all
         self.scale, self.rows = bucketed.sample.rows.scale, bucketed.all.rows
         self._pilot = bucketed.tally_of(draw.pilot)
-        self.tested: Tally | ClusterTally
+        self.tested: CandidateCounts | ClusterTally
         if draw.shuffled is None:
             self.tested = replace(self.all, before=self.all.before - self._pilot.before)
             self.units = self.tested.rows  # The independent rows that each group is tested on.
@@ -60,11 +61,11 @@ class Search:
             seen = self._pilot.rows
             self._sizes = (seen + np.sqrt(seen) + 1) / (seen[-1] + 1) * self.units[-1]
         self._pilot_units = len(draw.pilot) * self.units[-1] / max(self.rows[-1], 1)
-        self.deferred = self.all.counts(EVERYONE, BUDGET.cells())[1, 0]
+        self.deferred = self.all.counts(EVERYONE, BUDGET)[1, 0]
         self._by_size = self.rows[:-1].argsort(kind="stable")
         self._repeats = candidates.repeats()
         self._suspects = np.zeros(len(self.rows), bool)
-        self._worst: dict[tuple[str, float, int], tuple[Floats, Indices]] = {}
+        self._worst: dict[tuple[str, float, int], tuple[Array, Indices]] = {}
 
     def groups(self, policy: Policy, name: str = "") -> Indices:
         """Those that the limit of this name binds, the smallest first."""
@@ -91,13 +92,16 @@ class Search:
         return None
 
     def levels(self, policy: Policy, best: int | None) -> Levels:
-        """Those that the candidates had. Off the best one's path, only watched groups count."""
+        """The level at which each candidate was tested.
+
+        Off the best candidate's path, only the watched groups count.
+        """
         chances = {name: self.worst_p_values(policy, name) for name in policy.limits}
         if best is not None:
             chances = self._with_all_groups(policy, chances, self._path_of(best))[0]
         return self.walk(chances, self.shares(policy))[1]
 
-    def worst_p_values(self, policy: Policy, name: str) -> Floats:
+    def worst_p_values(self, policy: Policy, name: str) -> Array:
         """Each candidate's largest, over the watched groups. Past delta, it may be too low."""
         key, watched = (
             (name, policy.limits[name], policy.min_group_size),
@@ -106,7 +110,7 @@ class Search:
         worst, done = self._worst.get(key) or (np.zeros(len(self.candidates)), watched[:0])
         for groups in batches(watched[~np.isin(watched, done)], len(worst)):
             if len(alive := np.flatnonzero(worst <= policy.delta)):
-                found = self.tested.p_values(groups, limited(name).cells(), key[1], alive)
+                found = self.tested.p_values(groups, limited(name), key[1], alive)
                 worst[alive] = np.maximum(worst[alive], found.max(0))
         self._worst[key] = worst, watched
         return worst
@@ -115,24 +119,24 @@ class Search:
         # Any choice among them is safe. The counts that are shown should not belie it.
         for name, limit in policy.limits.items():
             for groups in batches(self.watched(policy, name), len(certified)):
-                chances = self.all.p_values(groups, limited(name).cells(), limit, certified)
+                chances = self.all.p_values(groups, limited(name), limit, certified)
                 certified = certified[(chances <= policy.delta).all(0)]
         # The cut-offs may pass the model's cut for the sake of coverage only where a limit
         # bounds the mistakes that this brings. Otherwise, they do so no further than they must.
         clears, flags = self.scale.overshoots(self.candidates.cutoffs.reshape(2, -1)[:, certified])
-        unguarded = clears * (not policy.guards(False)) + flags * (not policy.guards(True))
+        unguarded = clears * (not guards(policy.limits, False)) + flags * (
+            not guards(policy.limits, True)
+        )
         steps = certified % self.candidates.shape[1]
         order = np.lexsort((-steps, clears + flags, self.deferred[certified], unguarded))
         return int(certified[order[0]]) if len(order) else None
 
-    def _other_blockers(
-        self, policy: Policy, chances: Mapping[str, Floats], best: int
-    ) -> list[int]:
+    def _other_blockers(self, policy: Policy, chances: Mapping[str, Array], best: int) -> list[int]:
         """Unwatched groups on whose account `best` is not certified. The quick looks come first."""
         one = np.array([best])
         for name, limit in policy.limits.items():
             if len(others := self._unwatched(policy, name)):
-                plain = self.all.p_values(others, limited(name).cells(), limit, one)
+                plain = self.all.p_values(others, limited(name), limit, one)
                 if plain.max() > policy.delta:
                     return [int(others[plain.argmax()])]
         shares = self.shares(policy)
@@ -149,14 +153,14 @@ class Search:
         return []
 
     def _with_all_groups(
-        self, policy: Policy, chances: Mapping[str, Floats], candidates: Indices
-    ) -> tuple[dict[str, Floats], dict[str, Indices]]:
+        self, policy: Policy, chances: Mapping[str, Array], candidates: Indices
+    ) -> tuple[dict[str, Array], dict[str, Indices]]:
         """The p-values made whole at these candidates, and whose they are: -1 for a watched one."""
         full = {name: found.copy() for name, found in chances.items()}
         culprits = {name: np.full(len(candidates), -1) for name in chances}
         for name, limit in policy.limits.items():
             for groups in batches(self._unwatched(policy, name), len(candidates)):
-                found = self.tested.p_values(groups, limited(name).cells(), limit, candidates)
+                found = self.tested.p_values(groups, limited(name), limit, candidates)
                 is_worse = found.max(0) > full[name][candidates]
                 full[name][candidates[is_worse]] = found.max(0)[is_worse]
                 culprits[name][is_worse] = groups[found.argmax(0)[is_worse]]
@@ -170,7 +174,7 @@ class Search:
         steps = self.candidates.shape[1]
         return np.arange(steps) + candidate // steps * steps
 
-    def walk(self, chances: Mapping[str, Floats], shares: Levels) -> tuple[Mask, Levels]:
+    def walk(self, chances: Mapping[str, Array], shares: Levels) -> tuple[Mask, Levels]:
         """The candidates that pass, given each limit's p-values, and the levels that they had."""
         risks, deferrals = worst = np.zeros((2, *self.candidates.shape))
         for name, found in chances.items():
@@ -211,7 +215,7 @@ class Search:
         level = policy.delta * self.candidates.path_shares[:, None] * 0.4
         lacks_rows, over_budget = np.zeros((2, *shape), bool)
         for name, limit in policy.limits.items():
-            tested, mistakes = self._pilot.counts(EVERYONE, limited(name).cells())[:, 0]
+            tested, mistakes = self._pilot.counts(EVERYONE, limited(name))[:, 0]
             tested, mistakes = (
                 x.reshape(shape) / (self._pilot.rows[-1] + 1) for x in (tested + 1, mistakes)
             )
@@ -222,7 +226,7 @@ class Search:
                 needed = _ROOM_FOR_MISTAKES * np.log(level) / math.log1p(-limit)
                 lacks_rows |= tested * smallest < needed
         low, high = (round(share * shape[1]) for share in _FIRST_START)
-        deferred = self._pilot.counts(EVERYONE, BUDGET.cells())[1].reshape(shape)
+        deferred = self._pilot.counts(EVERYONE, BUDGET)[1].reshape(shape)
         idle = (deferred == self._pilot.rows[-1]).sum(1)  # With ties, many steps accept nothing.
         enough_rows = np.maximum(lacks_rows.sum(1).clip(low, high), (idle + 1).clip(max=shape[1]))
         return np.stack([enough_rows, over_budget.sum(1)])

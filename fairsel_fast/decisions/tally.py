@@ -7,56 +7,72 @@ flagged one. A candidate then clears the buckets before its span, and flags thos
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fairsel_fast.counts import rates
+from fairsel_fast.counts.bounds import quick_p_values
+from fairsel_fast.counts.rates import Rate
+from fairsel_fast.counts.table import Array, Counts
 from fairsel_fast.decisions.candidates import Candidates
 from fairsel_fast.decisions.lookup import bucket_of
 from fairsel_fast.decisions.pilot import Indices
-from fairsel_fast.decisions.risks import (
-    CLEARED,
-    DEFERRED,
-    FLAGGED,
-    POSITIVE,
-    STATES,
-    Floats,
-    quick_p_values,
-)
 from fairsel_fast.decisions.sample import Sample
 from fairsel_fast.decisions.scale import Scored
 from fairsel_fast.inputs.groups import Groups
-from fairsel_fast.metrics.decisions import DecisionCounts
+from fairsel_fast.metrics.decisions import CLEARED, DEFERRED, FLAGGED
 
+# A row's state is its label: a negative, a negative that is taken for another negative class, or a
+# positive. With the decision, it gives the row's outcome.
+POSITIVE, STATES = 2, 3
+_OUTCOME_OF = np.array(
+    [
+        [rates.FALSE_POSITIVE, rates.FALSE_POSITIVE, rates.TRUE_POSITIVE],
+        [rates.TRUE_NEGATIVE, rates.OTHER_MISTAKE, rates.FALSE_NEGATIVE],
+        [rates.DEFERRED_NEGATIVE, rates.DEFERRED_NEGATIVE, rates.DEFERRED_POSITIVE],
+    ]
+)
 CELLS_EACH = 600 * STATES
 EVERYONE = np.array([-1])  # In place of groups: all rows.
 ALL = slice(None)
 _CELLS_AT_ONCE = 2**16
 
-Counts = NDArray[np.int64]
+Integers = NDArray[np.int64]
+
+
+@cache
+def cells_of(rate: Rate) -> Integers:
+    """[2, decision, state]: 1 for the rows that the rate is among, and for its events."""
+    sets = rate.among_outcomes, rate.event_outcomes
+    return np.array([np.isin(_OUTCOME_OF, list(outcomes)) for outcomes in sets], np.int64)
 
 
 @dataclass(frozen=True)
-class Tally:
+class CandidateCounts:
+    """The counts of thousands of candidates at once, as running sums over the buckets."""
+
     before: NDArray[np.int32]  # [groups and then everyone, buckets + 1, state]: running sums.
     spans: Indices  # [2, candidates]: the first bucket that is deferred, and the first flagged.
 
     @classmethod
-    def of(cls, table: NDArray[np.int32], spans: Indices) -> "Tally":
+    def of(cls, table: NDArray[np.int32], spans: Indices) -> "CandidateCounts":
         """From counts by cell, which is a bucket and a state."""
         before = np.zeros((len(table), table.shape[1] // STATES + 1, STATES), np.int32)
         np.cumsum(table.reshape(len(table), -1, STATES), 1, out=before[:, 1:])
         return cls(before, spans)
 
     @property
-    def rows(self) -> Counts:
+    def rows(self) -> Integers:
         """Of each group, and last of everyone."""
         return np.asarray(self.before[:, -1].sum(1, dtype=np.int64))
 
-    def counts(self, groups: Indices, cells: Counts, candidates: Indices | slice = ALL) -> Counts:
-        """[2, groups, candidates]: the tested rows and the mistakes, as `Risk.cells` has them."""
+    def counts(self, groups: Indices, rate: Rate, candidates: Indices | slice = ALL) -> Integers:
+        """[2, groups, candidates]: the rows that the rate is among, and its events."""
+        cells = cells_of(rate)
         start, end = spans = self.spans[:, candidates]
         if 4 * spans.size > self.before.shape[1]:
             before = self.before[groups]
@@ -72,10 +88,10 @@ class Tally:
         return np.asarray(found, dtype=np.int64)
 
     def p_values(
-        self, groups: Indices, cells: Counts, limit: float, candidates: Indices | slice = ALL
-    ) -> Floats:
+        self, groups: Indices, rate: Rate, limit: float, candidates: Indices | slice = ALL
+    ) -> Array:
         """[groups, candidates], against the claim that the rate is above the limit."""
-        tested, mistakes = self.counts(groups, cells, candidates)
+        tested, mistakes = self.counts(groups, rate, candidates)
         return quick_p_values(mistakes, tested, limit)
 
 
@@ -99,17 +115,17 @@ class Bucketed:
         self.names = sample.groups.names_of(self.known)
         self.all = self._tally(table)
 
-    def tally_of(self, rows: Indices) -> Tally:
+    def tally_of(self, rows: Indices) -> CandidateCounts:
         return self._tally(self._count(torch.from_numpy(rows).to(self.cells.device)))
 
-    def decisions(self, candidate: int | None) -> DecisionCounts:
+    def counts(self, candidate: int | None) -> Counts:
         """What a candidate does to the rows. None defers them all."""
         before = self.all.before
         start, end = (0, -1) if candidate is None else self._spans[:, candidate]
         parts = before[:, -1] - before[:, end], before[:, start], before[:, end] - before[:, start]
-        found = np.stack(parts, 2, dtype=np.int64)
-        counts = torch.from_numpy(np.stack([found[:, :POSITIVE].sum(1), found[:, POSITIVE]], 1))
-        return DecisionCounts(counts[-1], self.names, counts[:-1])
+        return Counts(
+            self.names, np.hstack(parts) @ np.eye(len(rates.OUTCOMES))[_OUTCOME_OF.ravel()]
+        )
 
     def _count(self, rows: Tensor | None) -> NDArray[np.int32]:
         groups = self.sample.groups if rows is None else self.sample.groups_of(rows)
@@ -121,8 +137,8 @@ class Bucketed:
             everyone = cells.bincount(minlength=self.size)
         return torch.cat([table, everyone.int()[None]]).cpu().numpy()
 
-    def _tally(self, table: NDArray[np.int32]) -> Tally:
-        return Tally.of(table[np.append(self.known, -1)], self._spans)
+    def _tally(self, table: NDArray[np.int32]) -> CandidateCounts:
+        return CandidateCounts.of(table[np.append(self.known, -1)], self._spans)
 
 
 def _buckets(rows: Scored, candidates: Candidates) -> tuple[Tensor, Indices, int]:

@@ -19,8 +19,8 @@ from fairsel_fast.inputs.scores import Ranking
 SAMPLE, QUICK_SAMPLE = 32_768, 2048
 _FEWEST_ROWS = 20
 _BEYOND_CHANCE = -3.5  # Standard errors, which a score that says nothing passes once in 4,000.
-_READ_USERS_COLUMNS = ("inputs", "metrics", "decisions", "integrations", "report.audit")
-_MAKE_OWN_SCORES = ("decisions.deployed", "decisions.calibration_effect")
+_READ_USERS_COLUMNS = ("inputs", "counts", "metrics", "decisions", "integrations", "report.audit")
+_MAKE_OWN_SCORES = ("decisions.calibration_effect",)
 
 
 class InputWarning(UserWarning):

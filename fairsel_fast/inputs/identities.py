@@ -102,10 +102,6 @@ class Members:
         ]
         return torch.stack(tables).to(torch.int64 if weights is None else weights.dtype)
 
-    def rated_for_any(self) -> Tensor | None:
-        masks = [mask for mask in dict.fromkeys(self.rated) if mask is not None]
-        return None if any(mask is None for mask in self.rated) else torch.stack(masks).any(0)
-
 
 AnyGroups: TypeAlias = Column | NamedGroups | Identities | Members
 

@@ -11,10 +11,10 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from fairsel_fast.counts.inputs import Inputs
 from fairsel_fast.inputs.groups import GroupName
 from fairsel_fast.inputs.identities import Members
 from fairsel_fast.metrics import Identities, NamedGroups
-from fairsel_fast.metrics.arguments import Inputs
 from fairsel_fast.ops.checks import MAX_CLASSES, check_ids
 
 VERSION = 1

@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from fairsel_fast.counts.inputs import read_inputs
 from fairsel_fast.data.extras import require
 from fairsel_fast.inputs.columns import Column, class_ids, finite_number
 from fairsel_fast.inputs.groups import UnknownGroup
@@ -16,7 +17,6 @@ from fairsel_fast.inputs.scores import kind_named
 from fairsel_fast.integrations.figures import FIGURES, checked_figure
 from fairsel_fast.integrations.kept_rows import KeptRows, check_same_facts, joined, looks_padded
 from fairsel_fast.metrics import NamedGroups, coverage_areas
-from fairsel_fast.metrics.arguments import read_inputs
 from fairsel_fast.ops.checks import MAX_ROWS, whole_number
 from fairsel_fast.report.audit import Audit
 

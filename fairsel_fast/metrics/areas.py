@@ -7,11 +7,11 @@ from typing import Any, Unpack
 import numpy as np
 from torch import Tensor
 
+from fairsel_fast.counts.inputs import Inputs, checked_draws, checked_level, read_inputs
 from fairsel_fast.inputs.columns import Column
 from fairsel_fast.inputs.groups import GroupName, UnknownGroup
 from fairsel_fast.inputs.identities import AnyGroups
 from fairsel_fast.inputs.scores import ScoreArguments
-from fairsel_fast.metrics.arguments import Inputs, checked_draws, checked_level, read_inputs
 from fairsel_fast.metrics.curve_counts import count_at_points
 from fairsel_fast.metrics.layout import Layout
 from fairsel_fast.metrics.result import Result, json_value

@@ -1,22 +1,26 @@
 """Every metric of a set of predictions, from one sort."""
 
+import copy
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Self, Unpack
 
 import torch
 
 from fairsel_fast.common.errors import ArgumentError
+from fairsel_fast.counts.build import Deferring, count_at
+from fairsel_fast.counts.inputs import Inputs, RuleDecisions, checked_level, read_inputs
+from fairsel_fast.counts.ranked import Ranked
+from fairsel_fast.counts.rates import ERROR, rates_named
 from fairsel_fast.inputs.columns import Column, finite_number, number
 from fairsel_fast.inputs.doubts import Doubt, doubts_about
 from fairsel_fast.inputs.groups import GroupName, UnknownGroup
 from fairsel_fast.inputs.identities import AnyGroups
 from fairsel_fast.inputs.scores import ScoreArguments
 from fairsel_fast.metrics.areas import CoverageAreas, areas_of
-from fairsel_fast.metrics.arguments import Inputs, checked_level, read_inputs
 from fairsel_fast.metrics.bias_aucs import BiasAUCs, bias_aucs
 from fairsel_fast.metrics.curve_counts import count_at_points
 from fairsel_fast.metrics.curves import PLOTTED, CoverageCurves, curves_of
-from fairsel_fast.metrics.decisions import DecisionCounts, decision_counts
+from fairsel_fast.metrics.decisions import DecisionCounts
 from fairsel_fast.metrics.gap_variants import (
     OwnCoverageGap,
     SteadyGap,
@@ -26,7 +30,6 @@ from fairsel_fast.metrics.gap_variants import (
 from fairsel_fast.metrics.group_risks import GroupRisks, RiskCurves, group_risks, risk_curves
 from fairsel_fast.metrics.margins import Margins, margins
 from fairsel_fast.metrics.plots import plot_against_coverage
-from fairsel_fast.metrics.ranked import Ranked
 from fairsel_fast.metrics.risk import RiskAreas, coverage_at, loss_areas, risk_areas
 from fairsel_fast.metrics.uncertainty.declines import Decline, clearest_declines, clearest_rises
 from fairsel_fast.metrics.uncertainty.difference import ModelDifference, difference
@@ -34,11 +37,9 @@ from fairsel_fast.metrics.uncertainty.harms import (
     Disparities,
     Harm,
     disparities,
-    figures_that_apply,
     seldom_flagged,
 )
 from fairsel_fast.metrics.uncertainty.means import Losses
-from fairsel_fast.metrics.uncertainty.shares import split
 from fairsel_fast.ops.checks import MAX_ROWS, whole_number
 from fairsel_fast.ops.core import limit_threads_after_fork
 
@@ -163,10 +164,15 @@ class Audit:
         """With none, all rows tie, and nothing can be deferred."""
         return self._inputs.ranking.source is not None
 
-    @property
-    def figures(self) -> list[str]:
-        """Those that :meth:`harms` compares."""
-        return figures_that_apply(self._inputs)
+    def under(self, rule: RuleDecisions | None) -> Self:
+        """An audit whose harms and decisions are a rule's, whatever coverage is asked for."""
+        audit = copy.copy(self)
+        audit._read = self._inputs.under(rule)
+        return audit
+
+    def counts(self, coverage: float) -> Deferring:
+        """The rows by group and outcome: at this coverage, and with nothing deferred."""
+        return count_at(self._inputs, _checked_coverage(coverage))
 
     def doubts(self) -> list[Doubt]:
         """Whether the score seems reversed, or of another kind than it was named."""
@@ -177,19 +183,24 @@ class Audit:
         """Whether there is one score a row for a binary label, as :meth:`bias_aucs` needs."""
         return self._inputs.has_one_score
 
-    def harms(self, coverage: float = 0.8, level: float = 0.95) -> list[Harm]:
+    def harms(
+        self, coverage: float = 0.8, level: float = 0.95, *, rates: Sequence[str] | None = None
+    ) -> list[Harm]:
         """Where a group fares worse than the other rows beyond chance, the largest first.
 
-        The figures are `error`, `fdr`, `fpr`, `fnr` and `deferral`, at full coverage and at this
-        one; with no classes, `error`, which is the mean loss, and `deferral`. On a fair model, the
-        chance that any harm is named is at most 1 - `level`. An empty list is no proof of
+        Each of the `rates` is compared at full coverage and at this one. docs/audit.md lists them,
+        and which are the default. With `loss=`, the rate `error` is the mean loss. On a fair model,
+        the chance that any harm is named is at most 1 - `level`. An empty list is no proof of
         fairness: :meth:`disparities` says what could have been missed.
         """
-        return self.disparities(coverage, level).harms()
+        return self.disparities(coverage, level, rates=rates).harms()
 
-    def disparities(self, coverage: float = 0.8, level: float = 0.95) -> Disparities:
+    def disparities(
+        self, coverage: float = 0.8, level: float = 0.95, *, rates: Sequence[str] | None = None
+    ) -> Disparities:
         """Every comparison behind :meth:`harms`, and which of them cannot be tested."""
-        return disparities(self._inputs, _checked_coverage(coverage), checked_level(level))
+        chosen = rates_named(rates, self.has_classes, "rates")
+        return disparities(self._inputs, _checked_coverage(coverage), checked_level(level), chosen)
 
     def declines(self, points: int = 10) -> list[Decline]:
         """For each group that gets worse at one of these points of coverage, the clearest case."""
@@ -257,7 +268,7 @@ class Audit:
         if (losses := self._inputs.ranked_losses) is not None:
             weights = self._ranked.weighted(torch.ones_like(losses))[: int(ends)]
             return float(losses[: len(weights)] @ weights / weights.sum())
-        wrong, right = split(self._ranked.tally(ends)[0, -1], "error")
+        wrong, right = ERROR.split(self._ranked.tally(ends)[0, -1])
         return float(wrong / (wrong + right))
 
     def coverage_at(self, risk: float) -> float:
@@ -282,8 +293,7 @@ class Audit:
 
     def decisions(self, coverage: float) -> DecisionCounts:
         """What is flagged, cleared and deferred at the highest threshold with this coverage."""
-        ranked = self._ranked
-        return decision_counts(ranked, ranked.ends_reaching([_checked_coverage(coverage), 1]))
+        return DecisionCounts.of(self.counts(coverage).decided)
 
     def margins(self, bins: int = 40) -> Margins:
         """Histograms of confidence, with wrong predictions on the negative side."""

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from fairsel_fast.counts.inputs import Inputs
+from fairsel_fast.counts.rates import FALSE_NEGATIVE, FALSE_POSITIVE, TRUE_NEGATIVE, TRUE_POSITIVE
 from fairsel_fast.inputs.groups import GroupName
-from fairsel_fast.metrics.arguments import Inputs
 from fairsel_fast.metrics.layout import Layout
-from fairsel_fast.metrics.ranked import FALSE_NEGATIVE, FALSE_POSITIVE, TRUE_NEGATIVE, TRUE_POSITIVE
 from fairsel_fast.metrics.result import Result
 from fairsel_fast.ops.ranked_sums import ranked_pairs
 

@@ -6,24 +6,24 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from fairsel_fast.counts.build import cluster_buckets
+from fairsel_fast.counts.inputs import Inputs
+from fairsel_fast.counts.ranked import Ranked
+from fairsel_fast.counts.rates import FALSE_NEGATIVE, OTHER_MISTAKE, TRUE_POSITIVE
 from fairsel_fast.inputs.groups import GroupName
-from fairsel_fast.metrics.arguments import Inputs
-from fairsel_fast.metrics.ranked import FALSE_NEGATIVE, OTHER_MISTAKE, TRUE_POSITIVE, Ranked
 from fairsel_fast.ops import coverage
 from fairsel_fast.ops.checks import whole_number
 from fairsel_fast.ops.coverage import MAX_CURVE_CELLS, ScoredRows, check_curve_size
 
-_USUAL_CELLS, _MOST_CELLS, _FEWEST_BUCKETS = 2**21, 2**26, 64  # Points × buckets × groups.
-
 
 class PointCounts(NamedTuple):
-    """The tables are float64 [points, groups + 1, KINDS] of accepted rows, with all rows last."""
+    """The tables are float64 [points, groups + 1, outcomes] of accepted rows; all rows last."""
 
     names: list[GroupName]
     confidence: Tensor
     rows: Tensor
     weight: Tensor
-    # For intervals: the squared weights, and [points, buckets, groups + 1, KINDS] with clusters.
+    # For intervals: the squared weights, and [points, buckets, groups + 1, outcomes] with clusters.
     squares: Tensor
     by_cluster: Tensor | None = None
 
@@ -37,18 +37,6 @@ def count_at_points(inputs: Inputs, points: int | None, for_intervals: bool) -> 
         return _from_ranked(inputs.ranked, points, for_intervals)
     with inputs.ranking.kind.in_errors():
         return _from_fused(inputs, fused, points or 0)
-
-
-def cluster_buckets(ranked: Ranked, points: int) -> int:
-    """One for each cluster, or as many as fit. Joining clusters loses only a little power."""
-    cells = max(points, 1) * (len(ranked.names) + 1)
-    buckets = max(min(ranked.num_clusters, max(_USUAL_CELLS // cells, _FEWEST_BUCKETS)), 1)
-    if cells * buckets > _MOST_CELLS:
-        raise ValueError(
-            f"with clusters, {points:,} points for {len(ranked.names):,} groups pass the limit of "
-            f"{_MOST_CELLS // buckets:,} values; use fewer of either"
-        )
-    return buckets
 
 
 def _from_fused(inputs: Inputs, fused: ScoredRows, points: int) -> PointCounts:

@@ -1,22 +1,25 @@
 """Accuracy and precision against coverage, overall and by group."""
 
 import math
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Unpack
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from fairsel_fast.counts.build import Deferring
+from fairsel_fast.counts.inputs import Inputs, checked_level, read_inputs
+from fairsel_fast.counts.rates import DEFERRAL, ERROR, FDR, FNR, Rate
 from fairsel_fast.inputs.columns import Column
 from fairsel_fast.inputs.groups import GroupName, UnknownGroup
 from fairsel_fast.inputs.identities import AnyGroups
 from fairsel_fast.inputs.scores import ScoreArguments
-from fairsel_fast.metrics.arguments import Inputs, checked_level, read_inputs
 from fairsel_fast.metrics.curve_counts import checked_points, count_at_points
 from fairsel_fast.metrics.layout import Layout
 from fairsel_fast.metrics.plots import plot_against_coverage
 from fairsel_fast.metrics.result import Result, json_value
-from fairsel_fast.metrics.uncertainty.shares import share_bands, split
+from fairsel_fast.metrics.uncertainty.shares import share_bands
 from fairsel_fast.ops.checks import MAX_ROWS, whole_number
 
 if TYPE_CHECKING:
@@ -117,11 +120,11 @@ def curves_of(
     level = None if level is None else checked_level(level)
     counted = count_at_points(inputs, checked_points(points), for_intervals=level is not None)
 
-    def by_group(table: Tensor, risk: str) -> Tensor:
-        return split(table, risk).transpose(1, 2).contiguous()
+    def by_group(table: Tensor, rate: Rate) -> Tensor:
+        return torch.stack(rate.split(table)).transpose(1, 2).contiguous()
 
-    rows, positives = (by_group(counted.rows, risk).sum(0).long() for risk in ("error", "fdr"))
-    (wrong, right), flags, actual = (by_group(counted.weight, x) for x in ("error", "fdr", "fnr"))
+    rows, positives = (by_group(counted.rows, rate).sum(0).long() for rate in (ERROR, FDR))
+    (wrong, right), flags, actual = (by_group(counted.weight, x) for x in (ERROR, FDR, FNR))
     accepted = wrong + right
     accuracy, coverage = right / accepted, accepted / accepted[:, -1:]
     precision, recall = flags[1] / flags.sum(0), actual[1] / actual.sum(0)
@@ -178,9 +181,21 @@ class OperatingPoint(Result):
         add("group", "group_accuracy", "group_agnostic_accuracy", "group_precision", "group_recall")
 
 
-def operating_point(curves: CoverageCurves, index: int) -> OperatingPoint:
-    figures: dict[str, Any] = {}
-    for name in (each.name for each in fields(OperatingPoint) if each.name != "groups"):
-        value = getattr(curves, name)[..., index].cpu()
-        figures[name] = value if value.dim() else value.item()
-    return OperatingPoint(groups=curves.groups, **figures)
+def operating_point(counts: Deferring, threshold: float, min_count: int) -> OperatingPoint:
+    decided = counts.decided
+    accuracy, precision, recall = (decided.rate(x.complement()) for x in (ERROR, FDR, FNR))
+    precision[:-1][decided.rows_in(FDR)[:-1] < min_count] = math.nan
+    wrong, right = torch.from_numpy(np.stack([ERROR.split(x.amounts) for x in counts], -1))
+    return OperatingPoint(
+        threshold=threshold,
+        coverage=float(decided.rate(DEFERRAL.complement())[-1]),
+        accuracy=float(accuracy[-1]),
+        precision=float(precision[-1]),
+        recall=float(recall[-1]),
+        worst_group_accuracy=float(np.fmin.reduce(accuracy[:-1], initial=math.nan)),
+        groups=decided.groups,
+        group_accuracy=torch.from_numpy(accuracy[:-1]),
+        group_agnostic_accuracy=_agnostic_accuracy(right, wrong)[:, 0],
+        group_precision=torch.from_numpy(precision[:-1]),
+        group_recall=torch.from_numpy(recall[:-1]),
+    )

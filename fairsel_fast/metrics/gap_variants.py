@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fairsel_fast.metrics.ranked import Ranked, gathered
+from fairsel_fast.counts.ranked import Ranked, gathered
 from fairsel_fast.metrics.result import Result
 from fairsel_fast.metrics.totals import figures_of
 from fairsel_fast.ops.coverage import RIGHT

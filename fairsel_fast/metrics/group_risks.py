@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from fairsel_fast.counts.inputs import Inputs, checked_draws, checked_level
+from fairsel_fast.counts.ranked import gathered, with_run_ends
 from fairsel_fast.inputs.groups import GroupName
-from fairsel_fast.metrics.arguments import Inputs, checked_draws, checked_level
 from fairsel_fast.metrics.curve_counts import checked_points, ends_of_points
 from fairsel_fast.metrics.curves import curves_of
 from fairsel_fast.metrics.layout import Layout
 from fairsel_fast.metrics.plots import plot_against_coverage
-from fairsel_fast.metrics.ranked import gathered, with_run_ends
 from fairsel_fast.metrics.result import Result
 from fairsel_fast.metrics.totals import Figures, figures_of, reported
 from fairsel_fast.metrics.uncertainty.bootstrap import (

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from fairsel_fast.common.errors import ArgumentError
+from fairsel_fast.counts.inputs import Inputs
+from fairsel_fast.counts.rates import ERROR
 from fairsel_fast.inputs.groups import GroupName
-from fairsel_fast.metrics.arguments import Inputs
 from fairsel_fast.metrics.layout import Layout
 from fairsel_fast.metrics.result import Result
-from fairsel_fast.metrics.uncertainty.shares import split
 from fairsel_fast.ops.checks import whole_number
 from fairsel_fast.ops.coverage import MAX_CURVE_CELLS
 
@@ -49,7 +49,7 @@ def margins(inputs: Inputs, bins: int) -> Margins:
         widest = float(finite[len(finite) // 200]) - lowest  # A few rows must not set the scale.
     half, widest = bins // 2, widest or 1.0
     steps = (sure - lowest).mul_(half / widest).clamp_(0, half - 1).int()
-    wrong, right = split(ranked.tally(steps.bincount(minlength=half).flip(0).cumsum(0)), "error")
+    wrong, right = ERROR.split(ranked.tally(steps.bincount(minlength=half).flip(0).cumsum(0)))
     counts = torch.cat([wrong, right.flip(0)]).T.contiguous().cpu()
     counts = counts.long() if ranked.weights is None else counts
     edges = torch.linspace(-widest, widest, bins + 1, dtype=torch.float64)

@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from fairsel_fast.common.errors import ArgumentError
-from fairsel_fast.metrics.arguments import Inputs
+from fairsel_fast.counts.inputs import Inputs
+from fairsel_fast.counts.ranked import Ranked
 from fairsel_fast.metrics.group_risks import Carried
-from fairsel_fast.metrics.ranked import Ranked
 from fairsel_fast.metrics.result import Result
 from fairsel_fast.ops.coverage import RIGHT
 from fairsel_fast.ops.ranked_sums import RiskSums, ranked_risk

@@ -1,22 +1,26 @@
 """Everything that `fairsel audit` shows, measured once for the terminal, the JSON and the page."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 from typing import Any, Self
 
+import torch
 from torch import Tensor
 
 from fairsel_fast.common.errors import ArgumentError
+from fairsel_fast.counts.build import Deferring
+from fairsel_fast.counts.inputs import checked_level
+from fairsel_fast.counts.rates import DEFERRAL, ERROR
 from fairsel_fast.inputs.columns import finite_number, number
 from fairsel_fast.inputs.groups import GroupName
 from fairsel_fast.metrics.areas import CoverageAreas
-from fairsel_fast.metrics.arguments import checked_level
 from fairsel_fast.metrics.audit import Audit
 from fairsel_fast.metrics.bias_aucs import BiasAUCs
 from fairsel_fast.metrics.curves import OperatingPoint, operating_point
-from fairsel_fast.metrics.decisions import DecisionCounts, groups_divide_labels
+from fairsel_fast.metrics.decisions import DecisionCounts
 from fairsel_fast.metrics.gap_variants import OwnCoverageGap, SteadyGap
 from fairsel_fast.metrics.group_risks import GroupRisks, RiskCurves
 from fairsel_fast.metrics.layout import Layout
@@ -61,6 +65,15 @@ class RiskPoint(Result):
         by_group = curves.group_risk[:, index], curves.group_coverage[:, index]
         return cls(threshold, coverage, risk, curves.groups, *by_group)
 
+    @classmethod
+    def of_counts(cls, counts: Deferring, threshold: float) -> "RiskPoint":
+        """For answers that are right or wrong."""
+        risk, coverage = (
+            torch.from_numpy(counts.decided.rate(x)) for x in (ERROR, DEFERRAL.complement())
+        )
+        by_group = counts.decided.groups, risk[:-1], coverage[:-1]
+        return cls(threshold, float(coverage[-1]), float(risk[-1]), *by_group)
+
     def _lay_out(self, layout: Layout) -> None:
         layout.groups = self.groups
         layout.add_attributes("overall", "threshold", "coverage", "risk")
@@ -82,6 +95,8 @@ class Figures:
     least_coverage: float  # The lowest at which declines were looked for.
     point: OperatingPoint | RiskPoint  # At the coverage that was asked for, as is the next.
     decisions: DecisionCounts
+    asked_coverage: float
+    is_by_label: bool  # Whether each group holds one label.
     at_risk: float | None
     coverage_at_risk: float | None
     disparities: Disparities
@@ -92,21 +107,12 @@ class Figures:
         return self.disparities.harms()
 
     @property
-    def falls(self) -> list[Decline]:
-        """The declines, by the name that they have in JSON."""
-        return self.declines
-
-    @property
     def alpha(self) -> float:
         return round(1 - self.level, 12) / self.audits
 
     @property
     def is_weighted(self) -> bool:
         return self.decisions.counts.is_floating_point()
-
-    @cached_property
-    def is_by_label(self) -> bool:
-        return self.audit.has_classes and groups_divide_labels(self.decisions)
 
     @property
     def tests_declines(self) -> bool:
@@ -134,15 +140,25 @@ class Figures:
     def _lower_is_worse(self) -> list[Tensor]:
         raise NotImplementedError
 
-    def decided_by(self, audit: Audit, coverage: float, threshold: float) -> Self:
-        """With the first point of another audit of these rows, which has this coverage."""
+    def decided_by(self, audit: Audit, threshold: float) -> Self:
+        """With the decisions of `audit`, which is under a rule that has this threshold."""
+        counts = audit.counts(1)
         point: OperatingPoint | RiskPoint
         if audit.has_classes:
-            point = operating_point(audit.curves(None), 0)
+            point = operating_point(counts, threshold, audit.min_count)
         else:
-            point = RiskPoint.of(audit.risk_curves(None), 0)
-        point = replace(point, threshold=threshold)
-        return replace(self, point=point, decisions=audit.decisions(coverage))
+            point = RiskPoint.of_counts(counts, threshold)
+        decided = replace(
+            self, audit=audit, point=point, decisions=DecisionCounts.of(counts.decided)
+        )
+        return decided.comparing(self.disparities.names)
+
+    def comparing(self, rates: Sequence[str]) -> Self:
+        """With the disparities of these rates, in place of its own."""
+        level = self.disparities.level
+        return replace(
+            self, disparities=self.audit.disparities(self.asked_coverage, level, rates=rates)
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """The keys of the areas, and an object for each further part."""
@@ -188,7 +204,7 @@ class TaskFigures(Figures):
         return not any(math.isnan(decline.p_value) for decline in self.declines)
 
     def _lower_is_worse(self) -> list[Tensor]:
-        return [-self.disparities.low[0], -self.areas.group_aurc]
+        return [-self.disparities.least[0], -self.areas.group_aurc]
 
     def _own_parts(self) -> dict[str, Any]:
         areas, parts = self.areas, dict[str, Any](at_coverage=self.point)
@@ -258,6 +274,7 @@ def measure(
     audit: Audit,
     *,
     against: Audit | None = None,
+    rates: Sequence[str] | None = None,
     at_coverage: float = 0.8,
     at_risk: float | None = None,
     convention: str = "fairsel",
@@ -273,6 +290,7 @@ def measure(
 
     Args:
         against: another model on the same rows, compared on shared resamples.
+        rates: the names of those to compare, in place of the usual ones.
         at_coverage: where deferrals are counted and each group's figures are read.
         at_risk: the risk for which the most coverage is found; 0.05, or none for a loss.
         convention: for AURC and AUGRC, as in :meth:`Audit.risk_areas`.
@@ -302,6 +320,7 @@ def measure(
     curves = audit.curves(points) if audit.has_classes else audit.risk_curves(points)
     draws = default_draws(int(curves.accepted[-1]), len(audit.groups))
     resamples, at_point = draws if resamples is None else resamples, int(coverage * points) - 1
+    counts = audit.counts(float(coverage))
     shared: dict[str, Any] = {
         "audit": audit,
         "name": name,
@@ -311,11 +330,13 @@ def measure(
         "risk": risk,
         "declines": audit.declines(DECLINE_POINTS),
         "least_coverage": float(curves.coverage[points // DECLINE_POINTS - 1]),
-        "decisions": audit.decisions(float(coverage)),
+        "decisions": DecisionCounts.of(counts.decided),
+        "asked_coverage": float(coverage),
+        "is_by_label": audit.has_classes and counts.full.groups_divide_labels,
         "at_risk": at_risk,
         "coverage_at_risk": None if at_risk is None else audit.coverage_at(at_risk),
         "disparities": audit.disparities(
-            float(coverage), level if audits == 1 else 1 - (1 - level) / audits
+            float(coverage), level if audits == 1 else 1 - (1 - level) / audits, rates=rates
         ),
     }
     drawn: dict[str, Any] = {"resamples": resamples, "level": level, "seed": seed}
@@ -325,16 +346,18 @@ def measure(
             **shared, areas=audit.risks(**drawn), point=RiskPoint.of(curves, at_point)
         )
     else:
-        can_shuffle = audit.has_groups and not groups_divide_labels(shared["decisions"])
+        can_shuffle = audit.has_groups and not shared["is_by_label"]
         areas, refusal = _areas(audit, drawn, permutations, draws if can_shuffle else 0)
         summary = AuditFigures(
             **shared,
             areas=areas,
-            point=operating_point(curves, at_point),
+            point=operating_point(counts, float(curves.threshold[at_point]), audit.min_count),
             own_coverage=audit.own_coverage_gap(),
             bias_aucs=audit.bias_aucs() if audit.has_aucs else None,
-            full=operating_point(curves, -1),
-            full_decisions=audit.decisions(1),
+            full=operating_point(
+                Deferring(counts.full, counts.full), float(curves.threshold[-1]), audit.min_count
+            ),
+            full_decisions=DecisionCounts.of(counts.full),
             steady_gap=audit.steady_gap(),
             shuffles_refused=refusal,
         )
@@ -343,6 +366,7 @@ def measure(
     difference = audit.against(against, **drawn)
     other = measure(
         against,
+        rates=rates,
         at_coverage=at_coverage,
         at_risk=at_risk,
         convention=convention,

@@ -7,10 +7,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fairsel_fast.counts.table import Array, ratio
 from fairsel_fast.ops.coverage import OUTCOMES, POSITIVE, RIGHT
 from fairsel_fast.ops.scan_ranked import Totals
 
-Array: TypeAlias = NDArray[np.float64]
 Figures: TypeAlias = dict[str, Array]
 
 # Whether each outcome counts in each of the first five Totals.
@@ -21,12 +21,6 @@ _OUTCOMES_IN_TOTALS = np.array(
     ],
     np.int64,
 )
-
-
-def ratio(part: NDArray[Any], whole: NDArray[Any]) -> Array:
-    """NaN, with no warning, where the whole is 0."""
-    quotient: Array = part / np.where(whole > 0, whole, np.nan)
-    return quotient
 
 
 def figures_of(

@@ -10,7 +10,15 @@ from rich.text import Text
 
 from fairsel_fast.common.wording import first_few, percent, printable, shortened
 from fairsel_fast.report.tables import figures_table
-from fairsel_fast.training.frontier import ACCURACY, AREAS, GAP, RATES, Frontier, Interval, Point
+from fairsel_fast.training.frontier import (
+    ACCURACY,
+    AREAS,
+    GAP,
+    GROUP_RATES,
+    Frontier,
+    Interval,
+    Point,
+)
 
 MOST_GROUPS, LONGEST_NAME = 8, 18
 WORTH_SAYING, MOST_SAID = 0.02, 4  # Rises in a rate.
@@ -64,7 +72,7 @@ def findings(frontier: Frontier) -> Iterator[str]:
 def _side_effects(frontier: Frontier, plain: Point, chosen: Point) -> str:
     rises = [
         (after - before, f"the {rate} of group {printable(x)} from {before:.1%} to {after:.1%}")
-        for rate in RATES[:3]
+        for rate in [name for name, each in GROUP_RATES.items() if not each.two_sided]
         for x, flags, before, after in zip(
             frontier.groups,
             plain.group_predicted_positives,
@@ -85,7 +93,7 @@ def frontier_table(frontier: Frontier) -> Table:
     """A block for each model: its areas at the left, and a line for each group at the right."""
     table = figures_table("Model", ["Accuracy\narea", "Gap\narea"])
     table.add_column("Group", overflow="fold")
-    for rate in RATES:
+    for rate in GROUP_RATES:
         table.add_column(rate, justify="right", no_wrap=True)
     shown = _shown_groups(frontier)
     for point in frontier.points:
@@ -95,7 +103,9 @@ def frontier_table(frontier: Frontier) -> Table:
             name.append(f"\n({remark})", style="" if is_chosen else "dim")
         areas = (_area(point, area) for area in AREAS)
         groups = "\n".join(shortened(frontier.groups[index], LONGEST_NAME) for index in shown)
-        rates = ("\n".join(_rate(point.group_rates[x][index]) for index in shown) for x in RATES)
+        rates = (
+            "\n".join(_rate(point.group_rates[x][index]) for index in shown) for x in GROUP_RATES
+        )
         table.add_row(name, *areas, Text(groups, no_wrap=True), *rates, end_section=True)
     return table
 

@@ -12,12 +12,12 @@ from rich.text import Text
 from fairsel_fast.common.wording import percent, printable, share
 from fairsel_fast.decisions.certificate import Certificate, GroupTest, LimitTests, Nearest
 from fairsel_fast.decisions.decided import Decided
+from fairsel_fast.decisions.policy import BUDGET, guards
 from fairsel_fast.decisions.review import Review
-from fairsel_fast.decisions.risks import BUDGET, DEFERRED
 from fairsel_fast.decisions.rule import ThresholdRule
 from fairsel_fast.decisions.sample import ALL_ROWS
 from fairsel_fast.inputs.groups import GroupName
-from fairsel_fast.metrics.decisions import DECISIONS, DecisionCounts
+from fairsel_fast.metrics.decisions import DECISIONS, DEFERRED, DecisionCounts
 from fairsel_fast.report.tables import EVERYONE, decisions_table, figures_table, pairs
 
 if TYPE_CHECKING:
@@ -123,11 +123,8 @@ def _uncovered(rule: ThresholdRule, certificate: Certificate) -> Iterator[str]:
         yield "The rule decides their rows too, with no guarantee."
     if rule.counts is not None and rule.counts.counts.sum() > rule.counts.group_counts.sum():
         yield "Some rows are in no group, and the guarantee does not cover them."
-    for names, mistakes in (
-        ({"error", "fnr"}, "positives that are cleared"),
-        ({"error", "fdr", "fpr"}, "negatives that are flagged"),
-    ):
-        if rule.scale.kind.has_classes and not names & certificate.policy.keys():
+    for flags, mistakes in enumerate(["positives that are cleared", "negatives that are flagged"]):
+        if rule.scale.kind.has_classes and not guards(certificate.policy, bool(flags)):
             yield f"The guarantee puts no limit on the {mistakes}."
 
 

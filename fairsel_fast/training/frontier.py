@@ -7,16 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from fairsel_fast.common.errors import ArgumentError
 from fairsel_fast.common.wording import first_few
+from fairsel_fast.counts.build import count_at
+from fairsel_fast.counts.inputs import Inputs, read_inputs
+from fairsel_fast.counts.rates import RATES
+from fairsel_fast.counts.table import Array
 from fairsel_fast.inputs.groups import GroupName
 from fairsel_fast.inputs.identities import AnyGroups
 from fairsel_fast.metrics.areas import areas_of
-from fairsel_fast.metrics.arguments import Inputs, read_inputs
-from fairsel_fast.metrics.decisions import decision_counts
 from fairsel_fast.metrics.gap_variants import STEADY_COUNT
 from fairsel_fast.metrics.result import json_value
 from fairsel_fast.metrics.uncertainty.bootstrap import intervals_of, resample
@@ -31,10 +32,12 @@ LEVEL, RESAMPLES, SHUFFLES = 0.95, 200, 50
 LEAST_COUNT = 30  # Where flags are few, a precision may rest on this many.
 KEPT_FLAGS = 0.5  # A model that keeps less than this of a group's flags is hiding the group.
 ACCURACY, GAP = AREAS = "accuracy_area", "precision_gap_area"
-RATES = ("fpr", "fnr", "deferral", "flagged")
+# The rates that are shown for each group, under their keys in a saved frontier.
+GROUP_RATES = {name: RATES[name] for name in ("fpr", "fnr", "deferral")} | {
+    "flagged": RATES["selection"]
+}
 
 Interval = tuple[float, float]
-Array = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,7 @@ class Point:
     null_gap: float  # The gap area that chance alone would give.
     by_seed: dict[str, list[float]]
     intervals: dict[str, Interval]
-    group_rates: dict[str, list[float]]  # By the names in RATES.
+    group_rates: dict[str, list[float]]  # By the names in GROUP_RATES.
     group_predicted_positives: list[int]  # At full coverage, in the seed that has fewest.
     cost: float = math.nan
     gain: float = math.nan
@@ -229,7 +232,7 @@ class Yardstick:
             means["null_gap"],
             by_seed={name: by_seed[name] for name in AREAS},
             intervals=intervals_of(resampled, means, LEVEL)[0],
-            group_rates=dict(zip(RATES, torch.stack(rates).nanmean(0).tolist(), strict=True)),
+            group_rates=dict(zip(GROUP_RATES, torch.stack(rates).nanmean(0).tolist(), strict=True)),
             group_predicted_positives=flags.tolist(),
             draws=resampled,
         )
@@ -265,13 +268,9 @@ def _steady_count(flags: Tensor) -> int:
 
 
 def _rates(inputs: Inputs, coverage: float) -> Tensor:
-    """[RATES, groups]. The first two are among accepted rows, and the others among all."""
-    ranked = inputs.ranked
-    counts = decision_counts(ranked, ranked.ends_reaching([coverage, 1])).group_counts.double()
-    (false_flags, cleared, _), (true_flags, missed, _) = counts.permute(1, 2, 0)
-    flagged, _, deferred = counts.sum(1).T / counts.sum((1, 2))
-    fpr, fnr = false_flags / (false_flags + cleared), missed / (true_flags + missed)
-    return torch.stack([fpr, fnr, deferred, flagged])
+    """[GROUP_RATES, groups]."""
+    counts = count_at(inputs, coverage).decided
+    return torch.from_numpy(np.stack([counts.rate(rate)[:-1] for rate in GROUP_RATES.values()]))
 
 
 def _difference(plain: Point, point: Point, name: str) -> tuple[float, Interval]:

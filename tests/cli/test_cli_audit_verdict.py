@@ -151,9 +151,9 @@ def test_the_flag_that_a_pass_suggests_does_fail():
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--fail-on recall=0.1", "--fail-on must name one of error, fdr, fpr, fnr, deferral"),
-        ("--fail-on fpr", "--fail-on takes FIGURE=X"),
-        ("--fail-on fpr=5%", "--fail-on takes FIGURE=X"),
+        ("--fail-on recall=0.1", "--fail-on must be one of error (error rate), fdr"),
+        ("--fail-on fpr", "--fail-on takes RATE=X"),
+        ("--fail-on fpr=5%", "--fail-on takes RATE=X"),
         ("--fail-on fpr=5", "--fail-on must be from 0 to 1"),
         ("--fail-on fpr=nan", "--fail-on must"),
         ("--fail-on fpr=0.1 --fail-on fpr=0.2", "twice"),

@@ -100,11 +100,11 @@ def test_a_budget_is_printed_in_the_files_units():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (f"{COMMAND} --logit z", "give --limit RISK=X"),
+        (f"{COMMAND} --logit z", "give --limit RATE=X"),
         (f"{COMMAND} --logit z --max-risk 0.1 --max-risk 0.2", "one --risk for each --max-risk"),
         (f"{COMMAND} --logit z --risk fpr --limit fnr=0.2", "one --risk for each --max-risk"),
         (f"{COMMAND} --logit z --max-risk 0.1 --limit error=0.2", "error is given two limits"),
-        (f"{COMMAND} --logit z --limit fpr", "--limit takes RISK=X"),
+        (f"{COMMAND} --logit z --limit fpr", "--limit takes RATE=X"),
         (f"{COMMAND} --logit z --limit fpr=10", "--limit must lie between 0 and 1"),
         (f"{COMMAND} --logit z --limit recall=0.1", "--limit must be one of"),
         (f"{COMMAND} --logit z {CERTIFY} --review-budget 0.1 --flag-share 1", "does not go with"),

@@ -150,9 +150,7 @@ def test_a_budget_needs_no_labels_and_no_groups(tmp_path):
         ((0.7, 0.7), 0, [0, 0, 0, 0, 0, 1, 1]),
     ],
 )
-def test_cutoffs_past_the_cut_decide_and_take_a_new_version(
-    cutoffs, positive_class, decided, tmp_path
-):
+def test_cutoffs_past_the_cut_decide_and_are_saved(cutoffs, positive_class, decided, tmp_path):
     rule = fs.ThresholdRule(
         "probs", clear=cutoffs[0], flag=cutoffs[1], positive_class=positive_class
     )
@@ -161,7 +159,6 @@ def test_cutoffs_past_the_cut_decide_and_take_a_new_version(
     assert loaded.decide(probs=[0.1, 0.2, 0.3, 0.5, 0.7, 0.8, 0.9]).tolist() == decided
     assert json.loads((tmp_path / "rule.json").read_text())["version"] == 2
     assert ("at or above" in str(rule)) == (cutoffs[0] != cutoffs[1])
-    assert fs.ThresholdRule("probs", clear=0.5, flag=0.9).to_dict()["version"] == 1
 
 
 def test_counts_and_effects_by_hand():
@@ -236,7 +233,7 @@ def test_a_rule_by_hand():
         ({"format": "other"}, "but a 'other' file"),
         ({"flag": math.nan}, "NaN is not valid JSON"),
         ({"flag": "high"}, "expected a number"),
-        ({"flag": -1}, "must each lie on its side of the cut"),
+        ({"flag": -1, "version": 1}, "must each lie on its side of the cut"),
         ({"clear": 3, "version": 2}, "flag must be at least clear"),
         ({"origin": {"group": "sex"}}, "a list of column names"),
         ({"unlabelled": {"counts": [1], "groups": [], "group_counts": []}}, "do not fit"),

@@ -16,8 +16,7 @@ import fairsel_fast as fs
 from fairsel_fast.decisions import pilot as pilot_module
 from fairsel_fast.decisions.candidates import separate_candidates, shared_candidates
 from fairsel_fast.decisions.pilot import draw_pilot
-from fairsel_fast.decisions.policy import Policy
-from fairsel_fast.decisions.risks import limited
+from fairsel_fast.decisions.policy import Policy, limited
 from fairsel_fast.decisions.sample import read_sample
 from fairsel_fast.decisions.scale import read_scored
 from fairsel_fast.decisions.search import Search
@@ -196,7 +195,7 @@ def test_each_candidate_is_counted_as_its_rule_decides(kind, positive_class):
         rule = fs.ThresholdRule.on(sample.rows.scale, *candidates[index])
         predicted, accepted = rule.read(**arguments).predictions.numpy(), rule.accept(**arguments)
         for risk in ("error", "fdr", "fpr", "fnr"):
-            found = tally.counts(np.array([1]), limited(risk).cells(), np.array([index]))
+            found = tally.counts(np.array([1]), limited(risk), np.array([index]))
             among = accepted.numpy() & (groups == 1)
             assert tuple(found.ravel()[::-1]) == risk_counts(
                 risk, labels, predicted, positive_class, among

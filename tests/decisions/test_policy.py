@@ -14,7 +14,7 @@ import fairsel_fast as fs
 from fairsel_fast.decisions import search
 from fairsel_fast.decisions.candidates import Candidates
 from fairsel_fast.decisions.clustered import ClusterTally
-from fairsel_fast.decisions.risks import limited
+from fairsel_fast.decisions.policy import limited
 from fairsel_fast.decisions.sample import read_sample
 from fairsel_fast.decisions.tally import Bucketed
 
@@ -165,10 +165,10 @@ def test_the_clusters_tests_against_a_loop_over_clusters(risk, overlap):
     wealth = np.exp(stakes * gains.sum() + (stakes + np.log(1 - stakes)) * (gains**2).sum())
     assert (wealth <= (1 + stakes[:, None] * gains).prod(1)).all()
     exact = binom.cdf(firsts.mistake, firsts.tested, limit)
-    found = tally.p_values(np.array([1]), limited(risk).cells(), limit)
+    found = tally.p_values(np.array([1]), limited(risk), limit)
     assert 1e-9 < found.item() < 1
     assert found.item() == pytest.approx(2 * min(exact, 1 / wealth.mean(), 0.5), rel=1e-9)
-    assert tally.rate(1, limited(risk).cells(), 0) == pytest.approx(
+    assert tally.rate(1, limited(risk), 0) == pytest.approx(
         means.mistake.sum() / means.tested.sum()
     )
 

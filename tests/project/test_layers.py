@@ -20,6 +20,7 @@ LAYERS = [
     {"tables"},
     {"decisions"},
     {"metrics", "nn"},
+    {"counts"},
     {"inputs"},
     {"ops"},
     {"common"},

@@ -6,15 +6,16 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 
-from fairsel_fast.metrics.ranked import (
+from fairsel_fast.counts.ranked import Ranked
+from fairsel_fast.counts.rates import (
     FALSE_NEGATIVE,
     FALSE_POSITIVE,
     OTHER_MISTAKE,
     TRUE_NEGATIVE,
     TRUE_POSITIVE,
-    Ranked,
 )
-from fairsel_fast.metrics.totals import Array, Figures, figures_of, ratio, reported
+from fairsel_fast.counts.table import Array, ratio
+from fairsel_fast.metrics.totals import Figures, figures_of, reported
 from fairsel_fast.metrics.uncertainty.draws import (
     TABLE_CHUNK,
     TABLE_FROM_ROWS,

@@ -12,16 +12,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fairsel_fast.counts.ranked import Ranked
+from fairsel_fast.counts.table import Array
 from fairsel_fast.inputs.groups import GroupName
 from fairsel_fast.metrics.curve_counts import ends_of_points
 from fairsel_fast.metrics.curves import CoverageCurves
-from fairsel_fast.metrics.ranked import Ranked
 from fairsel_fast.metrics.result import Result
-from fairsel_fast.metrics.totals import Array
 from fairsel_fast.metrics.uncertainty.means import Losses, LossSums
-from fairsel_fast.metrics.uncertainty.shares import RISK_OF, split
+from fairsel_fast.metrics.uncertainty.shares import COMPLEMENT_OF
 
-FIGURES = tuple(RISK_OF)
+FIGURES = tuple(COMPLEMENT_OF)
 _ROUNDING = 1e-9
 
 
@@ -127,8 +127,8 @@ def clearest_rises(ranked: Ranked, losses: Losses, points: int) -> list[Decline]
 def _design_effects(by_cluster: Tensor) -> Array:
     """[groups, figures, points]: a decline's variance over clusters, against that over rows."""
     effects = []
-    for risk in RISK_OF.values():
-        wrong, right = split(by_cluster[:, :, :-1], risk)
+    for complement in COMPLEMENT_OF.values():
+        wrong, right = complement.split(by_cluster[:, :, :-1])
         rows = (wrong + right).sum(1, keepdim=True)
         rate, kept = wrong[-1:].sum(1, keepdim=True) / rows[-1:], rows / rows[-1:]
         surplus = wrong - rate * (wrong + right)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
+from fairsel_fast.counts.inputs import Inputs, checked_draws, checked_level
 from fairsel_fast.inputs.groups import GroupName
 from fairsel_fast.metrics.areas import CoverageAreas, areas_of
-from fairsel_fast.metrics.arguments import Inputs, checked_draws, checked_level
 from fairsel_fast.metrics.group_risks import Carried, GroupRisks, group_risks
 from fairsel_fast.metrics.layout import Layout
 from fairsel_fast.metrics.result import Result

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairsel_fast.metrics.ranked import Ranked
+from fairsel_fast.counts.ranked import Ranked
 from fairsel_fast.metrics.totals import Figures, figures_of
 from fairsel_fast.ops.scan_ranked import Totals
 from fairsel_fast.ops.shuffle_blocks import MAX_DRAWS

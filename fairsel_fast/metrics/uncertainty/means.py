@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairsel_fast.metrics.curve_counts import cluster_buckets
-from fairsel_fast.metrics.ranked import Ranked
-from fairsel_fast.metrics.totals import Array, ratio
+from fairsel_fast.counts.build import cluster_buckets
+from fairsel_fast.counts.ranked import Ranked
+from fairsel_fast.counts.table import Array, ratio
 
 
 class Losses(NamedTuple):

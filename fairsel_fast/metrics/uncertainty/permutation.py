@@ -15,8 +15,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
-from fairsel_fast.metrics.ranked import Ranked, gathered
-from fairsel_fast.metrics.totals import Array, Figures, figures_of
+from fairsel_fast.counts.ranked import Ranked, gathered
+from fairsel_fast.counts.rates import FDR
+from fairsel_fast.counts.table import Array
+from fairsel_fast.metrics.totals import Figures, figures_of
 from fairsel_fast.metrics.uncertainty.draws import (
     TABLE_CHUNK,
     TABLE_FROM_ROWS,
@@ -25,7 +27,6 @@ from fairsel_fast.metrics.uncertainty.draws import (
     running_sums,
     scan_steps,
 )
-from fairsel_fast.metrics.uncertainty.shares import split
 from fairsel_fast.ops.shuffle_blocks import shuffle_blocks
 from fairsel_fast.ops.tally import tally_windows
 
@@ -101,7 +102,7 @@ class _Table:
 
     def _running(self, rows: Ranked, power: int = 1) -> Tensor:
         """[2, steps, groups + 1, 1]: the wrong rows so far, and the right ones."""
-        return split(rows.tally(self.ends, power), "fdr").cumsum(1)[..., None]
+        return torch.stack(FDR.split(rows.tally(self.ends, power))).cumsum(1)[..., None]
 
     def _figures(self, wrong: Tensor, right: Tensor) -> Figures:
         return scan_steps(wrong + right, right, self.rows, self.min_count, spans=self.spans)

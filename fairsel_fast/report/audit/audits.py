@@ -1,15 +1,15 @@
 """The audits that users make: those of the metrics, which can also be put into words."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from os.path import commonprefix
 from typing import Any
 
+from fairsel_fast.counts.inputs import checked_level
 from fairsel_fast.inputs.columns import as_array, has_names
 from fairsel_fast.inputs.scores import ScoreArguments
 from fairsel_fast.metrics import Identities
 from fairsel_fast.metrics import audit as measuring
-from fairsel_fast.metrics.arguments import checked_level
 from fairsel_fast.report.audit.joint import JointHarm, JointSummary, Part, joint_harms
 from fairsel_fast.report.audit.summary import AuditSummary, TaskSummary, summarize
 
@@ -20,8 +20,8 @@ class Audit(measuring.Audit):
     def summary(self, **options: Any) -> AuditSummary | TaskSummary:
         """What `fairsel audit` shows, with its gate and page. The keywords are its flags.
 
-        They are `against`, `at_coverage`, `at_risk`, `convention`, `resamples`, `permutations`,
-        `level`, `seed`, `name` and `against_name`.
+        They are `against`, `rates`, `at_coverage`, `at_risk`, `convention`, `resamples`,
+        `permutations`, `level`, `seed`, `name` and `against_name`.
         """
         return summarize(self, **options)
 
@@ -70,10 +70,14 @@ class Audits(Mapping[Part, Audit]):
     def __repr__(self) -> str:
         return f"<{len(self):,} audits>"
 
-    def harms(self, coverage: float = 0.8, level: float = 0.95) -> list[JointHarm]:
+    def harms(
+        self, coverage: float = 0.8, level: float = 0.95, *, rates: Sequence[str] | None = None
+    ) -> list[JointHarm]:
         """As :meth:`Audit.harms`, with `label` and `attribute`. `level` holds over all audits."""
         each = 1 - (1 - checked_level(level)) / len(self)
-        return joint_harms({part: audit.harms(coverage, each) for part, audit in self.items()})
+        return joint_harms(
+            {part: audit.harms(coverage, each, rates=rates) for part, audit in self.items()}
+        )
 
     def summary(self, **options: Any) -> JointSummary:
         """As :meth:`Audit.summary`, but for `against`; by default with no resamples or shuffles."""

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
+from fairsel_fast.counts.table import Array, ratio
 from fairsel_fast.metrics import CoverageCurves
 from fairsel_fast.metrics.summary import Figures
-from fairsel_fast.metrics.totals import Array, ratio
 from fairsel_fast.report.audit.verdict import named_groups
 
 SIDE = 1000

@@ -5,13 +5,13 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from fairsel_fast.common.errors import ArgumentError
+from fairsel_fast.counts.rates import RATES, rate_named, rates_named
 from fairsel_fast.inputs.columns import number
 from fairsel_fast.metrics.layout import Layout
 from fairsel_fast.metrics.result import Result
 from fairsel_fast.metrics.summary import AuditFigures, Figures
 from fairsel_fast.report.audit.findings import enough_shuffles, gap_has_no_power
 from fairsel_fast.report.audit.phrases import (
-    MEANINGS,
     at_coverage,
     at_least,
     figure_title,
@@ -59,12 +59,9 @@ def checked_limit(limit: float, name: str = "fail_above") -> float:
 
 def checked_limits(fail_on: Mapping[str, float], has_losses: bool = False) -> dict[str, float]:
     if not isinstance(fail_on, Mapping):
-        raise TypeError(f"fail_on must map figures to limits, as {{'fpr': 0.05}}, not {fail_on!r}")
+        raise TypeError(f"fail_on must map rates to limits, as {{'fpr': 0.05}}, not {fail_on!r}")
     for figure in fail_on:
-        if figure not in MEANINGS:
-            raise ArgumentError(
-                "fail_on", f"must name one of {', '.join(MEANINGS)}, not {figure!r}"
-            )
+        rate_named(figure, "fail_on")
     limits = {figure: number("fail_on", limit) for figure, limit in fail_on.items()}
     for figure, limit in limits.items():
         if not (has_losses and figure == "error" and 0 <= limit < math.inf):
@@ -75,8 +72,13 @@ def checked_limits(fail_on: Mapping[str, float], has_losses: bool = False) -> di
 def check_applies(has_classes: bool, fail_above: float | None, fail_on: Collection[str]) -> None:
     if not has_classes and fail_above is not None:
         raise ArgumentError("fail_above", "judges precision, which needs classes")
-    for figure in () if has_classes else sorted(set(fail_on) - {"error", "deferral"}):
-        raise ArgumentError("fail_on", f"takes error or deferral with no classes, not {figure!r}")
+    if fail_on:
+        rates_named(fail_on, has_classes, "fail_on")
+
+
+def gated_rates(fail_above: float | None, fail_on: Collection[str]) -> list[str]:
+    """The names of the rates that a gate judges."""
+    return list(dict.fromkeys([*([] if fail_above is None else ["fdr"]), *fail_on]))
 
 
 def gate_of(summary: Figures, fail_above: float | None, fail_on: Mapping[str, float]) -> Gate:
@@ -84,17 +86,19 @@ def gate_of(summary: Figures, fail_above: float | None, fail_on: Mapping[str, fl
     check_applies(summary.audit.has_classes, fail_above, limits)
     if fail_above is None and not limits:
         raise ValueError("a gate needs fail_above, fail_on or both")
-    checks = []
-    judged = list(limits)
+    checks, judged = [], gated_rates(fail_above, limits)
+    if not set(judged) <= set(compared := summary.disparities.names):
+        summary = summary.comparing([*compared, *judged])
     if fail_above is not None:
         assert isinstance(summary, AuditFigures)
         fail_above = checked_limit(fail_above)
         checks += [_gap(summary, fail_above), *_harms(summary, "fdr", fail_above)]
-        judged = list(dict.fromkeys(["fdr", *judged]))
     for figure, limit in limits.items():
         checks += _harms(summary, figure, limit)
     untested = (figure for figure in judged if not can_test(summary, figure))
-    checks += [(False, f"{figure} cannot be tested for any group") for figure in untested]
+    checks += [
+        (False, f"{RATES[figure].in_prose} cannot be tested for any group") for figure in untested
+    ]
     if "fdr" in judged and isinstance(summary, AuditFigures) and (seldom := summary.seldom_flagged):
         why = "where flags are rarer than chance explains"
         checks.append((False, f"precision is undefined for {names(seldom, quoted)}, {why}"))
@@ -144,15 +148,18 @@ def _harms(summary: Figures, figure: str, limit: float) -> Iterator[Check]:
     found = [harm for harm in summary.disparities.harms(above=limit) if harm.figure == figure]
     if not found:
         if can_test(summary, figure):
-            yield True, f"no group's {figure} is shown to exceed the other rows' by over {limit:g}"
+            verb = "differ from" if RATES[figure].two_sided else "exceed"
+            name = RATES[figure].in_prose
+            yield True, f"no group's {name} is shown to {verb} the other rows' by over {limit:g}"
         return
-    worst = max(found, key=lambda harm: harm.interval[0])
+    worst = max(found, key=lambda harm: harm.least)
     title = figure_title(summary.audit, figure, worst.positive_class, quoted)
-    least = f"{at_least(worst.interval[0], 1, limit)} points"
+    least = f"{at_least(worst.least, 1, limit)} points"
     if is_loss(summary.audit, figure):
         title, least = "the mean loss", loss(worst.interval[0])
+    verb = "is below" if worst.difference < 0 else "exceeds"
     reason = (
-        f"for {quoted(worst.group)}, {title} exceeds the other rows' by at least "
+        f"for {quoted(worst.group)}, {title} {verb} the other rows' by at least "
         f"{least} {at_coverage(worst.coverage)}, "
         f"which is above {limit:g}"
     )
@@ -177,7 +184,7 @@ def _not_judged(summary: Figures, judged: list[str], has_gap: bool) -> Iterator[
         yield f"still, precision trails for {names(hurt, quoted, MOST_LISTED)}"
     if others := [harm for harm in gravest(summary) if harm.figure not in judged]:
         harmed = by_group([(harm.group, harm.figure) for harm in others], quoted)
-        flag = f"--fail-on {others[0].figure}={_limit_below(others[0].interval[0]):g}"
+        flag = f"--fail-on {others[0].figure}={_limit_below(others[0].least):g}"
         yield f"it does not judge the harms to {harmed}, and {flag} would fail"
 
 

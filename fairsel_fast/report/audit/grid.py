@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from fairsel_fast.common.wording import share
+from fairsel_fast.counts.rates import RATES
 from fairsel_fast.metrics.summary import Figures
 from fairsel_fast.metrics.uncertainty.harms import Harm
 from fairsel_fast.report.audit.charts import MOST_DRAWN
 from fairsel_fast.report.audit.phrases import (
-    MEANINGS,
     Quote,
     at_coverage,
     class_title,
@@ -44,14 +44,16 @@ class Grid:
     def __init__(self, summary: Figures, quote: Quote) -> None:
         self._summary, self._quote = summary, quote
         found = summary.disparities
-        self.figures = {name: MEANINGS[name] for name in summary.audit.figures}
-        self.figures |= {"error": "Mean loss"} if summary.audit.has_losses else {}
+        self.figures = {name: sentence(RATES[name].title) for name in found.names}
+        self.figures |= (
+            {"error": "Mean loss"} if summary.audit.has_losses and "error" in found.names else {}
+        )
         harmed = [found.groups.index(harm.group) for harm in gravest(summary)[:MOST_DRAWN]]
         self.groups = list(dict.fromkeys([*harmed, *summary.worst_first]))[:MOST_DRAWN]
         self._in_losses = torch.tensor([is_loss(summary.audit, x.figure) for x in found.rates])
         self.reach = next((x for x in REACHES if x >= self._needed(~self._in_losses)), 1)
         self.loss_reach = self._needed(self._in_losses) or 1
-        self._evidence = found.low.where(found.testable, -math.inf).T.tolist()
+        self._evidence = found.least.where(found.testable, -math.inf).T.tolist()
 
     def _needed(self, rates: Tensor) -> float:
         """Wide enough for every harm. The smallest groups' intervals may run off the edge."""
@@ -60,7 +62,7 @@ class Grid:
         sizes = (found.value - found.others)[shown].abs().nan_to_num()
         widths = (found.high - found.low)[shown].nan_to_num()
         usual = float((sizes + widths / 2).median()) if len(sizes) else 1
-        return max([2 * usual, *found.high[shown & (found.low > 0)].tolist()])
+        return max([2 * usual, *found.high.maximum(-found.low)[shown & (found.least > 0)].tolist()])
 
     def cell(self, group: int, figure: str) -> Cell:
         """Of several classes, the one with the most evidence of harm."""
@@ -87,7 +89,7 @@ class Grid:
         else:
             digits = min(places_for(harm.difference), 1)
             label, hint = f"{100 * shown_difference(harm, digits):+.{digits}f}", _figures(harm)
-        kind = "harm" if low > 0 else "tested"
+        kind = "harm" if harm.least > 0 else "tested"
         return Bar(kind, is_full, label.replace("-", "−"), f"{where}: {hint}", places)
 
 

@@ -60,7 +60,7 @@ class JointHarm(Harm):
 def joint_harms(harms: Mapping[Part, Sequence[Harm]]) -> list[JointHarm]:
     """The largest first."""
     found = (JointHarm(**vars(x), **part._asdict()) for part, own in harms.items() for x in own)
-    return sorted(found, key=lambda harm: -harm.difference)
+    return sorted(found, key=lambda harm: -abs(harm.difference))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -192,7 +192,7 @@ class JointSummary:
         rows: dict[str, list[tuple[int, str]]] = {}
         for number, (part, summary) in enumerate(self.parts.items()):
             harmed = {harm.figure for harm in summary.harms}
-            text = " ".join(figure for figure in summary.audit.figures if figure in harmed)
+            text = " ".join(figure for figure in summary.disparities.names if figure in harmed)
             none = "-" if summary.disparities.testable.any() else "untested"
             text = text or (none if summary.audit.has_groups else overall_line(summary))
             rows.setdefault(str(part.label if is_grid else part), []).append((number, text))

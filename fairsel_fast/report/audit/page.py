@@ -5,6 +5,7 @@ from typing import Any
 
 from fairsel_fast.common.atomic import write_text
 from fairsel_fast.common.wording import counted, figure, percent, printable, share
+from fairsel_fast.counts.rates import RATES
 from fairsel_fast.metrics.summary import AuditFigures, Figures, TaskFigures
 from fairsel_fast.report.audit import phrases, task
 from fairsel_fast.report.audit.charts import Charts
@@ -69,6 +70,7 @@ def write_template(template: str, path: Path, **content: Any) -> None:
         phrases.coverage,
         phrases.loss,
     )
+    templates.globals["RATES"] = RATES
     templates.filters |= {word.__name__: word for word in words}
     write_text(path, templates.get_template(template).render(content))
 

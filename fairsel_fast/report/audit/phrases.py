@@ -5,19 +5,13 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from fairsel_fast.common.wording import share, shortened
+from fairsel_fast.counts.rates import RATES
 from fairsel_fast.metrics import Audit
 from fairsel_fast.metrics.uncertainty.harms import Harm
 
 Quote: TypeAlias = Callable[[object], str]
 Word: TypeAlias = Callable[[float], str]
 LONGEST_NAME, MOST_NAMES = 60, 5
-MEANINGS = {
-    "error": "Wrong decisions",
-    "fdr": "Wrong flags",
-    "fpr": "Negatives flagged",
-    "fnr": "Positives cleared",
-    "deferral": "Rows deferred",
-}
 
 
 def short(name: object) -> str:
@@ -122,9 +116,10 @@ def class_title(audit: Audit, index: int, quote: Quote) -> str:
 
 def figure_title(audit: Audit, figure: str, positive_class: int | None, quote: Quote) -> str:
     """With its class, where the harms cover several."""
+    name = RATES[figure].in_prose
     if positive_class is None or len(audit.tested_classes) == 1:
-        return figure
-    return f"{figure} of {class_title(audit, positive_class, quote)}"
+        return name
+    return f"{name} of {class_title(audit, positive_class, quote)}"
 
 
 def of_class(audit: Audit, quote: Quote) -> str:

@@ -27,7 +27,14 @@ class Remedy(NamedTuple):
 def remedy_for(summary: Figures) -> Remedy | None:
     """To hold the first harm's figure to what the other rows have with nothing deferred."""
     audit, areas = summary.audit, summary.areas
-    harm = next((each for each in gravest(summary) if each.figure != "deferral"), None)
+    harm = next(
+        (
+            each
+            for each in gravest(summary)
+            if not each.rate.counts_deferrals and each.difference > 0
+        ),
+        None,
+    )
     if audit.has_losses or not audit.has_score:
         return None
     # A certificate counts rows, of both labels.
@@ -40,7 +47,7 @@ def remedy_for(summary: Figures) -> Remedy | None:
     return Remedy(
         harm.figure,
         min(max(math.ceil(100 * full.others), 1), 99) / 100,
-        separate=harm.figure != "error" and audit.num_classes == 2,
+        separate=harm.rate.needs_classes and audit.num_classes == 2,
         min_group_size=least if has_smaller else 0,
         positive_class=audit.positive_class if harm.positive_class is None else harm.positive_class,
     )

@@ -171,7 +171,9 @@ def harm_rows(summary: Figures) -> list[list[str]]:
                 loss(harm.others),
                 span(*harm.interval, loss),
             ]
-        interval = f"{at_least(harm.interval[0], 1)} to {100 * harm.interval[1]:.1f}"
+        low, high = harm.interval
+        interval = f"{at_least(low, 1)} to {100 * high:.1f}"
+        interval = interval if low > 0 else f"{100 * low:.1f} to -{at_least(-high, 1)}"
         return [f"{harm.count:,} of {harm.rows:,}", share(harm.value), share(harm.others), interval]
 
     return [

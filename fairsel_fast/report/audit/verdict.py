@@ -9,13 +9,13 @@ from torch import Tensor
 
 from fairsel_fast.common.errors import flag_of, with_keywords
 from fairsel_fast.common.wording import counted, percent
+from fairsel_fast.counts.rates import RATES
 from fairsel_fast.inputs.groups import GroupName
 from fairsel_fast.metrics import Audit
 from fairsel_fast.metrics.result import Result
 from fairsel_fast.metrics.summary import AuditFigures, Figures
-from fairsel_fast.metrics.uncertainty.harms import Harm
+from fairsel_fast.metrics.uncertainty.harms import Harm, can_differ_in
 from fairsel_fast.report.audit.phrases import (
-    MEANINGS,
     Quote,
     at_coverage,
     at_least,
@@ -84,7 +84,9 @@ def named_groups(summary: Figures) -> set[GroupName]:
 
 
 def can_test(summary: Figures, figure: str) -> bool:
-    return bool(summary.disparities.testable[_rates(summary, figure)].any())
+    """False if the rate was compared, and no outcome could have shown harm to any group."""
+    places = _rates(summary, figure)
+    return not places or bool(summary.disparities.testable[places].any())
 
 
 def untested_groups(summary: Figures, figure: str) -> list[GroupName]:
@@ -115,7 +117,7 @@ def gravest(summary: Figures) -> list[Harm]:
 
 
 def gravity(harm: Harm) -> tuple[bool, float]:
-    return harm.figure == "deferral", -harm.interval[0]
+    return harm.rate.counts_deferrals, -harm.least
 
 
 def at_other_coverage(summary: Figures, harm: Harm) -> Harm | None:
@@ -132,10 +134,7 @@ def by_group(figures: Sequence[tuple[GroupName, str]], quote: Quote) -> str:
     of: dict[GroupName, dict[str, None]] = {}
     for group, figure in figures:
         of.setdefault(group, {})[figure] = None
-    shown = [
-        f"{quote(group)} ({'every figure' if len(own) == len(MEANINGS) else ', '.join(own)})"
-        for group, own in list(of.items())[:MOST_LISTED]
-    ]
+    shown = [f"{quote(group)} ({', '.join(own)})" for group, own in list(of.items())[:MOST_LISTED]]
     if len(of) > MOST_LISTED:
         shown.append(counted(len(of) - MOST_LISTED, "more group"))
     return names(shown, str)
@@ -169,43 +168,34 @@ def _loss_headline(summary: Figures, harm: Harm, quote: Quote) -> str:
 def _headline(summary: Figures, harm: Harm, quote: Quote) -> str:
     places = places_for(harm.difference)
     whose, happens = _event(summary.audit, harm, quote)
-    if harm.coverage < 1 and harm.figure not in ("fdr", "deferral"):
-        whose = f"accepted {whose}"
+    whose = whose if harm.coverage == 1 else harm.rate.qualified(whose)
     count = f"{harm.count:,} of {harm.rows:,}"
     count = f"by weight; {count} rows" if summary.is_weighted else count
     where = "" if harm.coverage == 1 else f" {at_coverage(harm.coverage)}"
+    direction = "fewer" if harm.difference < 0 else "more"
     return sentence(
         f"{quote(harm.group)}: {rate(harm.value, places)} of its {whose} {happens}{where} "
         f"({count}), against {rate(harm.others, places)} for the other rows: "
-        f"{points(shown_difference(harm, places), places)} more, "
-        f"at least {at_least(harm.interval[0], places)} beyond chance ({harm.figure})."
+        f"{points(shown_difference(harm, places), places)} {direction}, "
+        f"at least {at_least(harm.least, places)} beyond chance ({harm.figure})."
     )
 
 
 def _event(audit: Audit, harm: Harm, quote: Quote) -> tuple[str, str]:
-    """The rows that a figure is a share of, and what happens to that share."""
-    if (index := harm.positive_class) is None:
-        return "rows", "are deferred" if harm.figure == "deferral" else "are decided wrongly"
-    title = class_title(audit, index, quote)
-    if audit.num_classes > 2:
-        return {
-            "fdr": (f"predictions of {title}", "are wrong"),
-            "fpr": (f"rows that are not {title}", "are taken for it"),
-            "fnr": (f"{title} rows", "are taken for another class"),
-        }[harm.figure]
-    positive, negative = title, class_title(audit, 1 - index, quote)
-    if audit.class_names is None:
-        positive, negative = "positive", "negative"
-    return {
-        "fdr": ("flags", "are wrong"),
-        "fpr": (f"{negative} rows", "are flagged"),
-        "fnr": (f"{positive} rows", "are cleared"),
-    }[harm.figure]
+    """The rows that a rate is a share of, and what happens to that share."""
+    many, classes = audit.num_classes > 2, {"positive": "positive", "negative": "negative"}
+    if (index := harm.positive_class) is not None and (many or audit.class_names is not None):
+        classes["positive"] = class_title(audit, index, quote)
+        classes["negative"] = "" if many else class_title(audit, 1 - index, quote)
+    words = harm.rate.among.subject[many], harm.rate.events.predicate[many]
+    return words[0].format(**classes), words[1].format(**classes)
 
 
 def _abstaining(summary: Figures, harm: Harm) -> str:
     if (other := at_other_coverage(summary, harm)) is None:
-        return "It comes of abstaining alone." if harm.figure == "deferral" else "None is deferred."
+        return (
+            "It comes of abstaining alone." if harm.rate.counts_deferrals else "None is deferred."
+        )
     if math.isnan(other.difference):
         return f"{sentence(at_coverage(other.coverage))}, no rows are left to compare."
     start = f"In these rows abstaining {_effect(harm, other)} it: {at_coverage(other.coverage)}, "
@@ -222,7 +212,8 @@ def _abstaining(summary: Figures, harm: Harm) -> str:
 def _effect(harm: Harm, other: Harm) -> str:
     """The change between the two coverages, which is not tested."""
     change = (harm.difference - other.difference) * (1 if other.coverage == 1 else -1)
-    if abs(change) < 0.1 * harm.difference:
+    change *= math.copysign(1, harm.difference)
+    if abs(change) < 0.1 * abs(harm.difference):
         return "hardly changes"
     return "widens" if change > 0 else "narrows"
 
@@ -243,7 +234,7 @@ def no_harm(summary: Figures, quote: Quote) -> Iterator[Finding]:
         yield Finding("harm", CAUTION, "Harm cannot be tested.", why)
         return
     # A loss and a share of deferrals have no common scale, and the loss matters more.
-    in_losses = summary.audit.has_losses and can_test(summary, "error")
+    in_losses = summary.audit.has_losses and "error" in found.names and can_test(summary, "error")
     kept = found.testable & torch.tensor(
         [[x.figure == "error" or not in_losses] for x in found.rates]
     )
@@ -263,7 +254,7 @@ def no_harm(summary: Figures, quote: Quote) -> Iterator[Finding]:
     detail = f"The {percent(summary.level)} intervals still allow an excess of {allowed(widest)}"
     if widest != narrowest:
         detail += f", and even for the best-bounded group, of {allowed(narrowest)}"
-    figures = ", ".join(figure for figure in MEANINGS if can_test(summary, figure))
+    figures = ", ".join(figure for figure in found.names if can_test(summary, figure))
     headline = f"No harm was found beyond chance ({figures})."
     yield Finding("harm", WITHIN_CHANCE, headline, f"That is no proof of fairness. {detail}.")
 
@@ -272,8 +263,8 @@ def untestable(summary: Figures, quote: Quote) -> Iterator[Finding]:
     if not summary.disparities.testable.any():
         return
     defers = summary.point.coverage < 1
-    idle = {"deferral": not defers, "fdr": summary.is_by_label}
-    figures = [figure for figure in summary.audit.figures if not idle.get(figure)]
+    rates = [RATES[name] for name in summary.disparities.names]
+    figures = [rate.name for rate in rates if can_differ_in(rate, defers, summary.is_by_label)]
     cells = [(group, figure) for figure in figures for group in untested_groups(summary, figure)]
     if cells:
         yield Finding(
@@ -282,7 +273,7 @@ def untestable(summary: Figures, quote: Quote) -> Iterator[Finding]:
             sentence(f"{by_group(cells, quote)} cannot be tested."),
             "With the rows that there are, no outcome could have shown harm.",
         )
-    if not defers and summary.audit.has_score:
+    if not defers and summary.audit.has_score and any(rate.counts_deferrals for rate in rates):
         headline = "Deferral cannot be tested: no row is deferred."
         yield Finding("untestable", CAUTION, headline, "The coverage reached is 100%.")
 
@@ -310,21 +301,12 @@ def few_clusters(summary: Figures, _: Quote) -> Iterator[Finding]:
 def base_rates(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
     """Once, for the first harm that unequal base rates could have a part in."""
     found, audit = summary.disparities, summary.audit
-    full = {
-        (each.figure, each.positive_class): at
-        for at, each in enumerate(found.rates)
-        if each.coverage == 1
-    }
     for harm in () if summary.is_by_label else gravest(summary):
-        if (index := harm.positive_class) is None:
+        if (index := harm.positive_class) is None or not harm.rate.needs_labels:
             continue
-        group = found.groups.index(harm.group)
-        # The fnr is a share of the positives, and the fpr of the negatives.
-        positives, negatives = (found.at(full[each, index], group) for each in ("fnr", "fpr"))
-        odds = positives.rows * negatives.others_rows, negatives.rows * positives.others_rows
+        own, others = found.base_rates[index][:, found.groups.index(harm.group)].tolist()
+        odds = own * (1 - others), others * (1 - own)
         if max(odds) > UNLIKE_ODDS * min(odds):
-            own = positives.rows / (positives.rows + negatives.rows)
-            others = positives.others_rows / (positives.others_rows + negatives.others_rows)
             plain = audit.class_names is None and audit.num_classes == 2
             title = "positive" if plain else class_title(audit, index, quote)
             places = places_for(own - others)
@@ -334,7 +316,7 @@ def base_rates(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
                 f"Base rates differ ({rate(own, places)} {title} for {quote(harm.group)}, "
                 f"{rate(others, places)} for the other rows), so equal precision and equal error "
                 "rates cannot both hold.",
-                "Unless the model is perfect, fdr, fpr and fnr cannot all be equal. Choose the "
-                "figure whose harm matters most in this use.",
+                "Unless the model is perfect, its precision and its rates of false flags and of "
+                "misses cannot all be equal. Choose the rate whose harm matters most in this use.",
             )
             return

@@ -8,7 +8,7 @@ from matplotlib.ticker import PercentFormatter
 
 from fairsel_fast.common.atomic import new_file
 from fairsel_fast.decisions.certificate import Certificate, joined, limit_title
-from fairsel_fast.decisions.risks import BUDGET, limited
+from fairsel_fast.decisions.policy import BUDGET, limited
 from fairsel_fast.report.figures.drawing import COLOURS, GREY, legend, panels, styled
 
 _LINES: dict[str, dict[str, Any]] = {

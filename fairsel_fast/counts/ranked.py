@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
+from fairsel_fast.counts.rates import ACCEPTED, OTHER_MISTAKE
 from fairsel_fast.inputs.groups import GroupName, Groups
 from fairsel_fast.inputs.identities import Members
 from fairsel_fast.inputs.scores import Ranking
@@ -20,9 +21,6 @@ from fairsel_fast.ops.rank_rows import ENDS_RUN, RankedRows, gather_rows, rank_r
 from fairsel_fast.ops.ranked_sums import ranked_positives
 from fairsel_fast.ops.scan_ranked import ScanInput, Totals, scan_ranked
 from fairsel_fast.ops.tally import tally_rows
-
-# What a row is to the positive class. The last is a mistake between two other classes.
-FALSE_NEGATIVE, TRUE_NEGATIVE, FALSE_POSITIVE, TRUE_POSITIVE, OTHER_MISTAKE = KINDS = range(5)
 
 
 class Background(NamedTuple):
@@ -131,7 +129,9 @@ class Ranked:
         return near[:, 0] + tied.sum(1)
 
     def tally(self, ends: Tensor, power: int = 1, buckets: int = 0) -> Tensor:
-        """[steps, groups + 1, KINDS]: each step's sum of weights to a power; all rows come last.
+        """[steps, groups + 1, kinds]: each step's sum of weights to a power; all rows come last.
+
+        A row's kind is the outcome that it has if it is accepted.
 
         With `buckets`, the units are dealt into that many, along an axis after the steps.
         """
@@ -142,14 +142,14 @@ class Ranked:
             or not 0 < len(ends) <= min(256, 2**16 // (len(self.names) + 1))
         ):
             table = self.tally_by_flags(ends, power, buckets)
-            return pad(table if buckets else table[:, 0], (0, len(KINDS) - table.shape[-1]))
+            return pad(table if buckets else table[:, 0], (0, len(ACCEPTED) - table.shape[-1]))
         # An audit asks for the counts at the same few thresholds again and again.
         wanted, kept = ends.tolist(), self._counts_before
         if not kept.keys() >= set(wanted):
             kept.update(zip(wanted, self.tally_by_flags(ends, 0)[:, 0].cumsum(0), strict=True))
         running = torch.stack([kept[end] for end in wanted])
         table = running.diff(dim=0, prepend=torch.zeros_like(running[:1]))
-        return pad(table, (0, len(KINDS) - table.shape[-1]))
+        return pad(table, (0, len(ACCEPTED) - table.shape[-1]))
 
     @cached_property
     def _counts_before(self) -> dict[int, Tensor]:
@@ -165,17 +165,22 @@ class Ranked:
         table: Tensor = tally_rows(flags, groups, len(self.names), weights, ends, kinds, *dealt)
         return table
 
-    def tally_with_others(self, ends: Tensor, **options: int) -> tuple[Tensor, Tensor]:
-        """As `tally`, without all rows: for each group, and for the rest of its background."""
-        table = self.tally(ends, **options)
-        own, others = table[..., :-1, :], torch.empty_like(table[..., :-1, :])
+    def others(self, table: Tensor, ends: Tensor, **options: int) -> Tensor:
+        """From a `tally`, that of the rest of each group's background. All rows stay last."""
+        others = table.clone()
         for rows, groups in self.backgrounds:
             whole = table[..., -1:, :]
             if rows is not None:
                 as_group = replace(self, groups=rows.int().sub_(1), names=[0])
                 whole = as_group.tally(ends, **options)[..., :1, :]
-            others[..., groups, :] = (whole - own[..., groups, :]).clamp(min=0)
-        return own, others
+            own = table[..., :-1, :][..., groups, :]
+            others[..., :-1, :][..., groups, :] = (whole - own).clamp(min=0)
+        return others
+
+    def tally_with_others(self, ends: Tensor, **options: int) -> tuple[Tensor, Tensor]:
+        """As `tally`, without all rows: for each group, and for the rest of its background."""
+        table = self.tally(ends, **options)
+        return table[..., :-1, :], self.others(table, ends, **options)[..., :-1, :]
 
     @cached_property
     def group_rows(self) -> Tensor:

@@ -1,14 +1,15 @@
-"""The arguments that the coverage metrics share, read once."""
+"""Users' rows, checked once. Metrics, audits and rules all start from these."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from fairsel_fast.common.errors import ArgumentError
+from fairsel_fast.counts.ranked import Ranked, gathered, kinds_of, rank, with_groups
 from fairsel_fast.inputs.classes import NamedClasses
 from fairsel_fast.inputs.columns import (
     Column,
@@ -27,7 +28,6 @@ from fairsel_fast.inputs.identities import (
     read_any_groups,
 )
 from fairsel_fast.inputs.scores import GivenScores, Ranking
-from fairsel_fast.metrics.ranked import Ranked, gathered, kinds_of, rank, with_groups
 from fairsel_fast.ops.checks import MAX_CLASSES, MAX_ROWS, check_between, whole_number
 from fairsel_fast.ops.coverage import ScoredRows
 from fairsel_fast.ops.rank_rows import MAX_RANKED_ROWS
@@ -37,8 +37,17 @@ MOST_TESTED_CLASSES = 100
 MAX_DRAW_CELLS = 10**8  # Groups times draws.
 
 
+class RuleDecisions(NamedTuple):
+    """What a rule does to each row. Its predictions differ from the model's if it moves the cut."""
+
+    predictions: Tensor
+    accepted: Tensor
+
+
 @dataclass(frozen=True)
 class Inputs:
+    """With a `rule`, its decisions are counted in place of those of a threshold on the ranking."""
+
     ranking: Ranking
     labels: Tensor
     groups: Groups | Members
@@ -50,6 +59,14 @@ class Inputs:
     tests_every_class: bool = False
     losses: Tensor | None = None
     class_names: list[str] | None = None
+    rule: RuleDecisions | None = None
+
+    def under(self, rule: RuleDecisions | None) -> "Inputs":
+        """The same rows under a rule, or under none. They are not ranked again."""
+        device = self.labels.device
+        inputs = replace(self, rule=rule and RuleDecisions(*(each.to(device) for each in rule)))
+        vars(inputs)["ranked"] = self.ranked
+        return inputs
 
     def fused(self) -> ScoredRows | None:
         """The rows for the ops that sort and scan in one go, if those serve."""
@@ -83,7 +100,7 @@ class Inputs:
     def _kinds(self, ranked: Ranked, positive_class: int) -> Tensor:
         assert self.ranking.predictions is not None
         columns = self.ranking.predictions, self.labels
-        predicted, actual = (gathered(x.long() == positive_class, ranked.order) for x in columns)
+        predicted, actual = (gathered(is_class(x, positive_class), ranked.order) for x in columns)
         return kinds_of(ranked.right, predicted, actual)
 
     @property
@@ -124,6 +141,11 @@ class Inputs:
         if self.tests_every_class and 2 < self.num_classes <= MOST_TESTED_CLASSES:
             return list(range(self.num_classes))
         return [self.positive_class]
+
+
+def is_class(ids: Tensor, index: int) -> Tensor:
+    """Widened only for an index that a small integer type might wrap around."""
+    return (ids if index < 128 else ids.long()) == index
 
 
 def read_inputs(

@@ -1,0 +1,120 @@
+"""Counting checked rows: at a threshold on their ranking, or under decisions made elsewhere."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fairsel_fast.counts.inputs import Inputs, is_class
+from fairsel_fast.counts.ranked import Ranked, gathered, kinds_of
+from fairsel_fast.counts.rates import ACCEPTED, NEGATIVE, POSITIVE
+from fairsel_fast.counts.table import Array, Counts
+from fairsel_fast.inputs.groups import GroupName
+
+_USUAL_CELLS, _MOST_CELLS, _FEWEST_BUCKETS = 2**21, 2**26, 64  # Points × buckets × groups.
+_UNCOUNTED = 7  # The kernel counts eight kinds of row, and a tally keeps the first five.
+_BY_LABEL = [sorted(label.outcomes.intersection(ACCEPTED)) for label in (NEGATIVE, POSITIVE)]
+
+
+class Deferring(NamedTuple):
+    """The same rows under some decisions, and as they would be with nothing deferred."""
+
+    decided: Counts
+    full: Counts
+
+
+def cluster_buckets(ranked: Ranked, points: int) -> int:
+    """One for each cluster, or as many as fit. Joining clusters loses only a little power."""
+    cells = max(points, 1) * (len(ranked.names) + 1)
+    buckets = max(min(ranked.num_clusters, max(_USUAL_CELLS // cells, _FEWEST_BUCKETS)), 1)
+    if cells * buckets > _MOST_CELLS:
+        raise ValueError(
+            f"with clusters, {points:,} points for {len(ranked.names):,} groups pass the limit of "
+            f"{_MOST_CELLS // buckets:,} values; use fewer of either"
+        )
+    return buckets
+
+
+def count_at(inputs: Inputs, coverage: float) -> Deferring:
+    """At the highest threshold with this coverage, or under the inputs' rule if they have one."""
+    return _count(inputs, coverage, inputs.positive_class, for_tests=False)[0]
+
+
+def count_with_others(inputs: Inputs, coverage: float, positive_class: int) -> list[Deferring]:
+    """As `count_at`, with all that a test needs: for each group, and then for its other rows."""
+    return _count(inputs, coverage, positive_class, for_tests=True)
+
+
+def _count(
+    inputs: Inputs, coverage: float, positive_class: int, for_tests: bool
+) -> list[Deferring]:
+    ranked = inputs.ranked_for(positive_class)
+    if inputs.rule is None:
+        parts = [(ranked, ranked.ends_reaching([coverage, 1]))]
+    else:
+        columns = _kinds(inputs, inputs.rule.predictions), inputs.rule.accepted
+        kinds, accepted = (gathered(column.byte(), ranked.order) for column in columns)
+        everyone = ranked.ends_reaching([1])
+        sides = (kinds.masked_fill(rows, _UNCOUNTED) for rows in (accepted == 0, accepted == 1))
+        parts = [(replace(ranked, kinds=side), everyone) for side in sides]
+
+    def tally(**how: int) -> list[Array]:
+        """For each side, [accepted and deferred, ..., groups + 1, kinds]."""
+        own = [rows.tally(ends, **how) for rows, ends in parts]
+        sides = [own]
+        if for_tests:
+            pairs = zip(parts, own, strict=True)
+            sides.append([rows.others(table, ends, **how) for (rows, ends), table in pairs])
+        return [torch.cat(tables).cpu().numpy() for tables in sides]
+
+    rows = tally(power=0)
+    absent: Sequence[Array | None] = [None] * len(rows)
+    weights = squares = by_cluster = absent
+    if ranked.weights is not None:  # A difference of weights may be rounding alone.
+        weights, squares = (
+            [table * (own > 0) for table, own in zip(tally(power=power), rows, strict=True)]
+            for power in (1, 2)
+        )
+    if ranked.clusters is not None and for_tests:
+        by_cluster = tally(buckets=cluster_buckets(ranked, 4))
+    tables = zip(rows, weights, squares, by_cluster, strict=True)
+    return [_deferring(ranked.names, *each) for each in tables]
+
+
+def count_decided(inputs: Inputs, predictions: Tensor, accepted: Tensor) -> Deferring:
+    """For rows that need not be ranked. It leaves out the clusters."""
+    cells = _kinds(inputs, predictions).add_(~accepted, alpha=len(ACCEPTED))
+    size = 2 * len(ACCEPTED)
+
+    def tally(weights: Tensor | None) -> Array:
+        everyone = cells.bincount(weights, size)[None]
+        table = torch.cat([inputs.groups.count(cells, size, weights), everyone])
+        return table.view(-1, 2, len(ACCEPTED)).transpose(0, 1).double().cpu().numpy()
+
+    tables = [tally(None)]
+    if inputs.weights is not None:
+        tables += tally(inputs.weights), tally(inputs.weights.square())
+    known = inputs.groups.known((tables[-1][:, :-1] > 0).sum((0, 2)))
+    kept = (table[:, np.append(known, -1)] for table in tables)
+    return _deferring(inputs.groups.names_of(known), *kept)
+
+
+def _kinds(inputs: Inputs, predictions: Tensor) -> Tensor:
+    """Each row's outcome if it is accepted."""
+    flagged, positive = (is_class(x, inputs.positive_class) for x in (predictions, inputs.labels))
+    return kinds_of(predictions == inputs.labels, flagged, positive)
+
+
+def _deferring(groups: list[GroupName], *tables: Array | None) -> Deferring:
+    """Each table is a field of Counts, for the accepted rows and the deferred, by their kinds."""
+
+    def by_outcome(accepted: Array, deferred: Array) -> Array:
+        by_label = [deferred[..., kinds].sum(-1, keepdims=True) for kinds in _BY_LABEL]
+        return np.concatenate([accepted, *by_label], -1)
+
+    decided: list[Any] = [x if x is None else by_outcome(*x) for x in tables]
+    full: list[Any] = [x if x is None else by_outcome(x.sum(0), 0 * x[1]) for x in tables]
+    return Deferring(Counts(groups, *decided), Counts(groups, *full))
