@@ -194,8 +194,7 @@ class GroupCalibrator:
         }
 
     def save(self, path: Path | str) -> None:
-        # A reader of version 1 would drop the cut, so it is given only files that need none.
-        save_json(path, FORMAT, VERSION if self.logit_cut else 1, self.to_dict())
+        save_json(path, FORMAT, VERSION, self.to_dict())
 
     @classmethod
     def load(cls, path: Path | str) -> Self:

@@ -199,7 +199,7 @@ def test_saved_maps_remember_their_columns_and_their_cut(flags):
         later["applied"]
         == parsed(f"calibrate new.csv --load maps.json --group g {flags}")["applied"]
     )
-    assert json.loads(Path("maps.json").read_text())["version"] == 1 + ("0.2" in flags)
+    assert json.loads(Path("maps.json").read_text())["version"] == 2
 
 
 def test_a_cut_on_probabilities_holds_for_logits_and_in_python():
