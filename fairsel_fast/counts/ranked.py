@@ -186,6 +186,22 @@ class Ranked:
     def group_rows(self) -> Tensor:
         return self.tally(self.ends_reaching([1]), power=0)[0, :-1].sum(1).long().cpu()
 
+    def count_units(self) -> tuple[int, Tensor]:
+        """The number of independent units, clusters or else rows, in all and in each group."""
+        if self.clusters is None:
+            return len(self), self.group_rows
+        if self.groups.dim() == 2:
+            *sizes, total = (
+                int(self.clusters[x].bincount().gt(0).sum()) for x in self.rows.members()
+            )
+            return total, torch.tensor(sizes)
+        width = len(self.names) + 1  # The rows of no group come first.
+        pairs = self.clusters.long() * width + self.groups + 1
+        is_dense = self.num_clusters * width <= 2 * len(self)  # Counting then beats sorting.
+        pairs = pairs.bincount().nonzero()[:, 0] if is_dense else pairs.unique()
+        total = len((pairs // width).unique_consecutive())
+        return total, (pairs % width).bincount(minlength=width)[1:].cpu()
+
     @cached_property
     def positives(self) -> Positives:
         starts, places, before, weights = ranked_positives(*self.rows)

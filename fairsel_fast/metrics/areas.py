@@ -187,9 +187,9 @@ def areas_of(
             inputs.ranked, min_count, resamples, seed, {x: found[x] for x in AREAS}
         )
         intervals, found["undefined_resamples"] = intervals_of(resampled, found, level)
-        for of in "", "group_":
+        for of, units in zip(("", "group_"), inputs.ranked.count_units(), strict=True):
             name = f"{of}accuracy_area"
-            evidence = found[name], resampled[name], found[f"{of}rows"]
+            evidence = found[name], resampled[name], units
             intervals[name] = widened_for_few_errors(intervals[name], *evidence, level)
         shares = share_intervals(count_at_points(inputs, 1, for_intervals=True), min_count, level)
         found["intervals"] = intervals | shares

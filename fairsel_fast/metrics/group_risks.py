@@ -184,9 +184,9 @@ def group_risks(inputs: Inputs, resamples: int, level: float, seed: int) -> Grou
     # A loss that the sample missed is taken to be as large as those that carry its mean.
     missed = float(shares @ shares / shares.sum()) if shares.any() else 1.0
     intervals: Intervals = {}
-    for of in "", "group_":
+    for of, units in zip(("", "group_"), ranked.count_units(), strict=True):
         name = f"{of}aurc"
-        evidence = observed[name], drawn[name], found[f"{of}rows"] / missed
+        evidence = observed[name], drawn[name], units / missed
         low, high = widened_for_few_errors(percentiles[name], *evidence, level)
         intervals[name] = in_units(low), in_units(high)
         low, high = (reported(end[..., -1].numpy()) for end in bands[f"{of}risk"])

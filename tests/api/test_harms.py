@@ -80,7 +80,9 @@ def test_equal_weights_and_clusters_of_one_row_change_nothing():
         )
 
 
-def test_copies_in_a_cluster_count_once():
+@pytest.mark.parametrize("seed", range(4))
+def test_copies_in_a_cluster_count_once(seed):
+    torch.manual_seed(seed)
     labels, groups, logits = predictions(1000)
     once = fs.Audit(labels, groups, logits=logits)
     labels, groups, logits = (x.repeat_interleave(5) for x in (labels, groups, logits))
@@ -88,8 +90,24 @@ def test_copies_in_a_cluster_count_once():
     torch.testing.assert_close(copied.disparities().low, once.disparities().low, atol=1e-3, rtol=0)
     ours, theirs = (x.areas(resamples=200, permutations=400) for x in (copied, once))
     assert ours.intervals["accuracy_area"] == pytest.approx(theirs.intervals["accuracy_area"])
+    torch.testing.assert_close(*(x.intervals["group_accuracy_area"] for x in (ours, theirs)))
     assert ours.intervals["accuracy"] == pytest.approx(theirs.intervals["accuracy"], abs=0.002)
     assert ours.null_gap == pytest.approx(theirs.null_gap, rel=0.25)
+
+
+@pytest.mark.parametrize("overlap", [False, True])
+@pytest.mark.parametrize("size", [2, 20])
+def test_copies_in_a_cluster_do_not_narrow_the_interval_of_a_rare_loss(overlap, size):
+    groups = torch.rand(300, 3) < 0.4 if overlap else torch.randint(-1, 4, (300,))
+    loss, confidence = torch.rand(300) * (torch.rand(300) < 0.02), torch.rand(300)
+    unknown, intervals = None if overlap else -1, []
+    for copies in 1, size:
+        rows = torch.arange(300).repeat_interleave(copies)
+        columns = {"loss": loss[rows], "confidence": confidence[rows], "clusters": rows}
+        audit = fs.Audit(groups=groups[rows], unknown_group=unknown, **columns)
+        intervals.append(audit.risks(resamples=200).intervals)
+    for name in "aurc", "group_aurc":
+        torch.testing.assert_close(*(each[name] for each in intervals))
 
 
 @pytest.mark.parametrize("case", ["plain", "rare", "uneven weights", "sampled negatives"])

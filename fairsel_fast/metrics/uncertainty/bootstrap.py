@@ -101,12 +101,13 @@ def _resample_buckets(
 
 
 def widened_for_few_errors(
-    interval: tuple[Figure, Figure], area: Figure, resampled: Array, rows: Figure, level: float
+    interval: tuple[Figure, Figure], area: Figure, resampled: Array, units: Figure, level: float
 ) -> tuple[Figure, Figure]:
     """An accuracy area's interval. Resamples of a few errors lack those that were merely missed.
 
     So the risk is taken as a gamma variable that gets one more error, as in Fay and Feuer's
-    intervals for weighted counts; and so is the accuracy, where few rows are right.
+    intervals for weighted counts; and so is the accuracy, where few rows are right. A missed
+    error weighs at least as much as one of the independent `units`, which are rows or clusters.
     """
     ends = [np.asarray(end, float) for end in interval]
     variance = np.asarray(np.ma.masked_invalid(resampled).var(0))
@@ -114,7 +115,7 @@ def widened_for_few_errors(
         if (few := part**2 <= FEW_ERRORS * variance).any():
             from scipy.special import gammaincinv
 
-            unit = np.fmax(ratio(variance, part), ratio(np.ones(()), np.asarray(rows)))
+            unit = np.fmax(ratio(variance, part), ratio(np.ones(()), np.asarray(units)))
             scale = (variance + unit**2) / (part + unit)
             most = (gammaincinv((part + unit) / scale, (1 + level) / 2) * scale).clip(max=1)
             wider = np.maximum(ends[1], most) if side else np.minimum(ends[0], 1 - most)
