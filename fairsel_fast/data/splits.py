@@ -1,5 +1,7 @@
 """What every data set hands to the training loop."""
 
+from __future__ import annotations
+
 import hashlib
 import json
 from collections import defaultdict
@@ -52,7 +54,8 @@ class Split:
     @classmethod
     def from_source(
         cls, source: InputSource | Tensor, labels: ArrayLike, groups: ArrayLike, **others: Any
-    ) -> "Split":
+    ) -> Split:
+        """`others` are the remaining fields of this class, such as `clusters`."""
         label_ids = _ids("labels", labels)
         rows = torch.arange(len(label_ids))
         inputs = source if isinstance(source, Tensor) else LazyInputs(source, rows)
@@ -61,7 +64,7 @@ class Split:
     @classmethod
     def from_dataset(
         cls, dataset: Dataset[Any], labels: ArrayLike | None = None, groups: ArrayLike | None = None
-    ) -> "Split":
+    ) -> Split:
         """Rows from a map-style `Dataset` whose items are `(input, label, group)`.
 
         The labels and groups are needed before training. Passing them spares a pass over the
@@ -82,13 +85,13 @@ class Split:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def to(self, device: torch.device) -> "Split":
+    def to(self, device: torch.device) -> Split:
         """Lazy inputs stay where they are, and each batch of them follows the labels."""
         inputs = self.inputs.to(device) if isinstance(self.inputs, Tensor) else self.inputs
         labels, groups = self.labels.to(device), self.groups.to(device)
         return replace(self, inputs=inputs, labels=labels, groups=groups)
 
-    def take(self, rows: ArrayLike) -> "Split":
+    def take(self, rows: ArrayLike) -> Split:
         """The rows that a mask marks, or that a list of positions names."""
         index = torch.as_tensor(rows)
         cases, clusters = (
@@ -98,7 +101,7 @@ class Split:
         columns = self.labels[index], self.groups[index], cases, clusters, id_columns
         return Split(self.inputs[index], *columns)
 
-    def sample(self, rows: int) -> "Split":
+    def sample(self, rows: int) -> Split:
         """Always the same `rows` rows, with every mix of label and group in proportion."""
         places = places_within(self.labels.numpy(), self.groups.numpy(), offset=0)
         return self.take(torch.from_numpy(places).argsort(stable=True)[:rows].sort().values)
@@ -171,8 +174,11 @@ class Splits:
     warnings: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, rows: Split, parts: NDArray[Any], validation: bool, **facts: Any) -> "Splits":
-        """Deal `rows` out by `parts`, which holds TRAIN, VALIDATION or TEST for each."""
+    def of(cls, rows: Split, parts: NDArray[Any], validation: bool, **facts: Any) -> Splits:
+        """Deal `rows` out by `parts`, which holds TRAIN, VALIDATION or TEST for each.
+
+        `facts` are the remaining fields of this class, such as `group_names` and `class_names`.
+        """
         held_out = rows.take(parts == VALIDATION) if validation else None
         return cls(rows.take(parts == TRAIN), held_out, rows.take(parts == TEST), **facts)
 
@@ -194,7 +200,7 @@ class Splits:
         sizes = self.train.group_sizes(len(self.group_names))
         return [self.group_names[group] for group in (sizes == 0).nonzero()]
 
-    def limited(self, rows: int) -> "Splits":
+    def limited(self, rows: int) -> Splits:
         """At most `rows` rows of each split."""
         samples: dict[str, Any] = {name: part.sample(rows) for name, part in self.named().items()}
         limited = replace(self, **samples)

@@ -1,5 +1,7 @@
 """The user's own table, with numbers, categories, text or images as inputs."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path

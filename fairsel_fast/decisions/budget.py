@@ -1,5 +1,7 @@
 """The rule that sends at most a given share of the rows to review."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import replace
 from fractions import Fraction
@@ -10,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from fairsel_fast.common.errors import ArgumentError
+from fairsel_fast.common.signatures import keywords_of
 from fairsel_fast.counts.table import Array
 from fairsel_fast.decisions.cutoffs import (
     SIDES,
@@ -37,6 +40,7 @@ Mask = NDArray[np.bool_]
 Cutoffs = tuple[float | None, ...]
 
 
+@keywords_of(ScoreArguments, without=["loss"])
 def budget_threshold(
     labels: Column | None = None,
     groups: AnyGroups | None = None,

@@ -1,5 +1,7 @@
 """Calibration by group: a map for each group from the model's score to an honest probability."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -11,6 +13,7 @@ import torch
 from torch import Tensor
 
 from fairsel_fast.common.errors import ArgumentError
+from fairsel_fast.common.signatures import keywords_of
 from fairsel_fast.decisions import views
 from fairsel_fast.decisions.calibration_maps import MAPS, Array, Map, Tally
 from fairsel_fast.decisions.origin import (
@@ -149,6 +152,7 @@ class GroupCalibrator:
         new = new if as_logits else kind.from_logits(new)
         return new.to(common_device(column))
 
+    @keywords_of(transform, without=["as_logits"])
     def predict(self, groups: Column | NamedGroups | None = None, **arguments: Any) -> Tensor:
         """Whether each row is predicted 1 once calibrated. It takes `transform`'s arguments."""
         return self.transform(groups, **arguments, as_logits=True) > self.logit_cut

@@ -1,5 +1,7 @@
 """The rule with the most coverage that meets a policy for every group."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping
 from dataclasses import replace
@@ -7,6 +9,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from fairsel_fast.common.signatures import keywords_of
 from fairsel_fast.counts.bounds import p_values, rows_to_pass
 from fairsel_fast.decisions import obstacles
 from fairsel_fast.decisions.candidates import separate_candidates, shared_candidates
@@ -41,6 +44,7 @@ NO_WEIGHTS = (
 )
 
 
+@keywords_of(ScoreArguments, without=["loss"])
 def certify_threshold(
     labels: Column | None,
     groups: AnyGroups | None = None,

@@ -1,5 +1,7 @@
 """A rule that flags, clears or defers each row, stated in the user's own score units."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
@@ -10,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fairsel_fast.common.signatures import keywords_of
 from fairsel_fast.counts.inputs import RuleDecisions
 from fairsel_fast.decisions import views
 from fairsel_fast.decisions.certificate import Certificate
@@ -89,7 +92,7 @@ class ThresholdRule:
         scale.check_cutoffs(self.clear, self.flag)
 
     @classmethod
-    def on(cls, scale: Scale, clear: float | None, flag: float | None) -> "ThresholdRule":
+    def on(cls, scale: Scale, clear: float | None, flag: float | None) -> ThresholdRule:
         return cls(clear=clear, flag=flag, **scale.to_dict())
 
     @property
@@ -117,6 +120,7 @@ class ThresholdRule:
         """The accepted share of the rows that the rule was chosen on."""
         return None if (decided := self.decided) is None else decided.coverage
 
+    @keywords_of(ScoreArguments, without=["loss"])
     def accept(self, **scores: Any) -> Tensor:
         """For each row, whether it is flagged or cleared rather than deferred.
 
@@ -133,10 +137,12 @@ class ThresholdRule:
             scores["predictions"] = torch.zeros(rows, dtype=torch.uint8)  # They make no difference.
         return self.accept_on(self.read(**scores))
 
+    @keywords_of(ScoreArguments, without=["loss"])
     def decide(self, **scores: Any) -> Tensor:
         """For each row, 0 if it is flagged, 1 if it is cleared and 2 if it is deferred."""
         return self.decide_on(self.read(**scores))
 
+    @keywords_of(ScoreArguments, without=["loss"])
     def count(
         self,
         labels: Column | None,
@@ -154,6 +160,7 @@ class ThresholdRule:
         )
         return DecisionCounts.of(sample.count(self.accept_on(rows)).decided)
 
+    @keywords_of(ScoreArguments, without=["loss"])
     def check(
         self,
         labels: Column | None = None,
@@ -166,7 +173,7 @@ class ThresholdRule:
         label_cut: float | None = None,
         unknown_group: UnknownGroup = None,
         **scores: Any,
-    ) -> "RuleCheck":
+    ) -> RuleCheck:
         """Each group's rates on later rows beside the rule's limits, and how its shares have moved.
 
         The result is false if a limit is broken beyond chance. While all hold, the chance of that
@@ -202,6 +209,7 @@ class ThresholdRule:
         promise = Promise(limits, self.decided, tests, is_spent and self.review is not None)
         return check_rule(sample, (self.clear, self.flag), promise, probability("delta", delta))
 
+    @keywords_of(Audit, ScoreArguments, without=["loss"])
     def harms(
         self,
         labels: Column | None,
@@ -240,6 +248,7 @@ class ThresholdRule:
         flagged = rows.flagged
         return (flagged & reach(self.flag, True)) | (~flagged & reach(self.clear, False))
 
+    @keywords_of(ScoreArguments, without=["loss"])
     def read(
         self, *, positive_class: int | None = None, **scores: Unpack[ScoreArguments]
     ) -> Scored:
@@ -320,11 +329,11 @@ class ThresholdRule:
         save_json(path, FORMAT, VERSION, self.to_dict())
 
     @classmethod
-    def load(cls, path: Path | str) -> "ThresholdRule":
+    def load(cls, path: Path | str) -> ThresholdRule:
         return load_json(path, FORMAT, VERSION, cls._from_dict)
 
     @classmethod
-    def _from_dict(cls, saved: dict[str, Any]) -> "ThresholdRule":
+    def _from_dict(cls, saved: dict[str, Any]) -> ThresholdRule:
         numbers = (saved[key] for key in ("clear", "flag", "cut"))
         clear, flag, cut = (None if value is None else number_from_json(value) for value in numbers)
         counts, certificate, review = map(saved.get, ("counts", "certificate", "review"))

@@ -1,5 +1,7 @@
 """Groups of any kind, as a range of integer ids with a name for each."""
 
+from __future__ import annotations
+
 import math
 import numbers
 from collections.abc import Iterable, Sequence

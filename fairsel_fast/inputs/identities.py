@@ -1,5 +1,7 @@
 """Groups that overlap, as one bit for each row and identity."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias

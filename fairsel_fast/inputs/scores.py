@@ -4,6 +4,8 @@ A new kind is a subclass in KINDS and its keywords in ScoreArguments. For the co
 also needs a flag in cli/columns.py.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -52,7 +54,7 @@ class ScoreArguments(TypedDict, total=False):
 class Ranking:
     """Scores as the coverage ops take them."""
 
-    kind: "ScoreKind"
+    kind: ScoreKind
     values: Tensor
     rule: str
     to_threshold: Callable[[Tensor], Tensor]  # From the rule's confidence to the reported units.
@@ -67,7 +69,7 @@ class Ranking:
         """Whether one score a row, for a binary label, says all."""
         return self.predictions is None or (self.by_class is not None and self.num_classes == 2)
 
-    def by_one_score(self) -> "Ranking":
+    def by_one_score(self) -> Ranking:
         """With two columns for two classes, that of the one score which they amount to."""
         if self.by_class is None or not self.has_one_score:
             return self
@@ -310,7 +312,7 @@ class GivenScores:
     is_uncertainty: bool = False
 
     @classmethod
-    def of(cls, arguments: Mapping[str, Any], *, for_rule: bool = True) -> "GivenScores":
+    def of(cls, arguments: Mapping[str, Any], *, for_rule: bool = True) -> GivenScores:
         """A rule needs a score that rises with confidence, and rows that are right or wrong."""
         for name in arguments.keys() - {*KINDS, *BY_COMPANION, "uncertainty", "cut"}:
             raise TypeError(f"got an unexpected keyword argument {name!r}")

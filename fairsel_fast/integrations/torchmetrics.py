@@ -1,5 +1,7 @@
 """The coverage metrics as a torchmetrics Metric, exact over any batches and ranks."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,6 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from fairsel_fast.common.signatures import keywords_of
 from fairsel_fast.counts.inputs import read_inputs
 from fairsel_fast.data.extras import require
 from fairsel_fast.inputs.columns import Column, class_ids, finite_number
@@ -25,6 +28,8 @@ require("torchmetrics", "torchmetrics")
 from torchmetrics import Metric  # noqa: E402
 from torchmetrics.utilities.distributed import gather_all_tensors  # noqa: E402
 from torchmetrics.utilities.exceptions import TorchMetricsUserError  # noqa: E402
+
+__all__ = ["CoverageMetric"]
 
 # A chunk's header outweighs a small batch, so a run of small chunks is joined into one.
 RUN_OF_CHUNKS, SMALL_CHUNK_BYTES = 32, 2**18
@@ -118,9 +123,12 @@ class CoverageMetric(Metric):
             self.chunks[-RUN_OF_CHUNKS:] = [_rows_of(last).packed()]
         self.chunks.append(rows.packed())
 
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
+    @keywords_of(update)
+    def forward(
+        self, preds: Column, target: Column, groups: AnyGroups | None = None, **columns: Any
+    ) -> Any:
         """Adds a batch as `update` does, and returns the result for that batch alone."""
-        self.update(*args, **kwargs)
+        self.update(preds, target, groups, **columns)
         rows = _rows_of(self.chunks[-1:])
         result = self._result(self._gathered(rows) if self.dist_sync_on_step else rows)
         self._forward_cache: Any = result

@@ -1,5 +1,7 @@
 """The areas under the accuracy and precision-gap curves."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass, field
 from typing import Any, Unpack
@@ -7,6 +9,7 @@ from typing import Any, Unpack
 import numpy as np
 from torch import Tensor
 
+from fairsel_fast.common.signatures import keywords_of
 from fairsel_fast.counts.inputs import Inputs, checked_draws, checked_level, read_inputs
 from fairsel_fast.inputs.columns import Column
 from fairsel_fast.inputs.groups import GroupName, UnknownGroup
@@ -112,6 +115,7 @@ class CoverageAreas(Result):
         layout.add("overall", "undefined_groups", self.undefined_groups, hide_zeros=True)
 
 
+@keywords_of(ScoreArguments, without=["loss"])
 def coverage_areas(
     labels: Column | None = None,
     groups: AnyGroups | None = None,

@@ -1,5 +1,7 @@
 """Accuracy and precision against coverage, overall and by group."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Unpack
@@ -8,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fairsel_fast.common.signatures import keywords_of
 from fairsel_fast.counts.build import Deferring
 from fairsel_fast.counts.inputs import Inputs, checked_level, read_inputs
 from fairsel_fast.counts.rates import DEFERRAL, ERROR, FDR, FNR, Rate
@@ -61,7 +64,7 @@ class CoverageCurves(Result):
         worst = padded.nan_to_num(math.inf).amin(0)
         return worst.masked_fill(worst.isinf(), math.nan)
 
-    def plot(self, figure: str = "accuracy", *, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, figure: str = "accuracy", *, ax: Axes | None = None) -> Axes:
         """Each group's "accuracy", "precision", "recall" or "coverage", with any bands."""
         return plot_against_coverage(self, figure, PLOTTED, ax)
 
@@ -79,6 +82,7 @@ class CoverageCurves(Result):
         add("point", "worst_group_accuracy")
 
 
+@keywords_of(ScoreArguments, without=["loss"])
 def coverage_curves(
     labels: Column | None = None,
     groups: AnyGroups | None = None,

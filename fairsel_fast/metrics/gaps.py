@@ -1,5 +1,7 @@
 """How far a score is from sufficiency, independence, separation and calibration."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -3,6 +3,8 @@
 Each file appears whole or not at all.
 """
 
+from __future__ import annotations
+
 import copy
 import csv
 import json
@@ -215,7 +217,7 @@ class _Saved(dict[str, Any]):
     def __missing__(self, key: str) -> Any:
         raise ValueError(f"{self.path} is damaged: it has no {key!r}")
 
-    def having(self, keys: Iterable[str]) -> "_Saved":
+    def having(self, keys: Iterable[str]) -> _Saved:
         for key in keys:
             _ = self[key]
         return self
@@ -248,7 +250,7 @@ def default_folder(settings: Settings, resume: bool) -> Path:
 
 
 @contextmanager
-def claim_folder(path: Path, settings: Settings, resume: bool) -> Iterator["RunFolder"]:
+def claim_folder(path: Path, settings: Settings, resume: bool) -> Iterator[RunFolder]:
     with _locked(path, RESUME_WAIT_SECONDS if resume else 0):
         _check_usable(path, settings, resume)
         yield RunFolder(path, settings)

@@ -1,5 +1,7 @@
 """A recipe joins a data set to its model and its usual settings."""
 
+from __future__ import annotations
+
 import inspect
 import os
 from collections.abc import Callable, Mapping
@@ -12,6 +14,7 @@ import numpy as np
 import torch
 
 from fairsel_fast.common.errors import ArgumentError
+from fairsel_fast.common.signatures import keywords_of
 from fairsel_fast.data import (
     adult,
     adult_race_sex,
@@ -115,6 +118,12 @@ def with_every_option(settings: Settings) -> Settings:
     return replace(settings, data_options=defaults | settings.data_options)
 
 
+@keywords_of(
+    _UNLISTED[TABLE].load,
+    Settings,
+    without=["path", "earlier", "method_options", "data_options"],
+    varies=True,
+)
 def make_settings(dataset: str | Path, method: str = "sufficiency", **changes: Any) -> Settings:
     """The defaults of a data set and a method, with `changes` to settings or to their options.
 

@@ -1,5 +1,7 @@
 """From settings to a trained, measured and saved model."""
 
+from __future__ import annotations
+
 import copy
 import logging
 import time

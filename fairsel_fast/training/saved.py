@@ -1,5 +1,7 @@
 """Opening whatever a folder holds: a run of `train`, or a remedy of `mend`."""
 
+from __future__ import annotations
+
 from pathlib import Path
 from typing import Any
 

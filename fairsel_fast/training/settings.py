@@ -1,5 +1,7 @@
 """What a run is asked to do."""
 
+from __future__ import annotations
+
 import math
 import re
 from collections.abc import Mapping

@@ -1,5 +1,7 @@
 """The training methods as a scikit-learn classifier."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager

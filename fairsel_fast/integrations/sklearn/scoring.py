@@ -1,21 +1,36 @@
 """The coverage metrics of a fitted classifier, for an audit or a model search."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import column_or_1d
 from sklearn.utils.metadata_routing import MetadataRequest
 
+from fairsel_fast.common.signatures import keywords_of
 from fairsel_fast.common.wording import listed
 from fairsel_fast.inputs.doubts import warn_of_order
+from fairsel_fast.inputs.scores import ScoreArguments
 from fairsel_fast.integrations.figures import FIGURES, checked_figure
 from fairsel_fast.integrations.sklearn.columns import as_groups, positive_class
 from fairsel_fast.integrations.sklearn.responses import last_step, scores_of
 from fairsel_fast.metrics import RowError
 from fairsel_fast.report.audit import Audit
 
+_FROM_ESTIMATOR = {"labels", "groups", "positive_class", *ScoreArguments.__optional_keys__} - {
+    "cut"
+}
 
+
+class _DecisionArguments(TypedDict, total=False):
+    pos_label: Any
+    cut: float | None
+    response_method: str | None
+
+
+@keywords_of(_DecisionArguments, Audit, without=_FROM_ESTIMATOR)
 def audit(
     estimator: Any, X: ArrayLike, y: ArrayLike, sensitive_features: Any = None, **options: Any
 ) -> Audit:
@@ -54,6 +69,7 @@ class CoverageScorer:
     It gets `sensitive_features` through metadata routing.
     """
 
+    @keywords_of(audit, without=["sensitive_features"])
     def __init__(self, figure: str = "accuracy_area", **options: Any) -> None:
         self.figure, self.options = checked_figure(figure), options
 

@@ -1,5 +1,7 @@
 """Training several methods over several seeds, on one data set and in one folder."""
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
