@@ -186,8 +186,8 @@ class Ranked:
     def group_rows(self) -> Tensor:
         return self.tally(self.ends_reaching([1]), power=0)[0, :-1].sum(1).long().cpu()
 
-    def count_units(self) -> tuple[int, Tensor]:
-        """The number of independent units, clusters or else rows, in all and in each group."""
+    def count_units(self) -> tuple[Any, Any]:
+        """Counts the clusters, or else the rows: an int for all rows, and a tensor by group."""
         if self.clusters is None:
             return len(self), self.group_rows
         if self.groups.dim() == 2:

@@ -155,15 +155,13 @@ class ImageSource(DatasetSource):
         super().__init__(self.files)
 
     @classmethod
-    def of_column(
-        cls, table: Table, description: dict[str, Any], folder: Path | None = None
-    ) -> "ImageSource":
-        """Paths start at `folder`, or else at the table's own."""
+    def of_column(cls, table: Table, description: dict[str, Any]) -> "ImageSource":
+        """Relative paths start at the table's folder, or for a data frame at the working one."""
         column = image_column(description)
         names = table.texts(column)
         if "" in names:
             raise table.cell_error(column, names.index(""), "the path of an image")
-        return cls(folder or table.path.parent, names, description, table)
+        return cls(table.path.parent, names, description, table)
 
     def prepare(self, rows: Tensor, resources: Resources) -> None:
         super().prepare(rows, resources)

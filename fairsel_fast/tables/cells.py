@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from fairsel_fast.tables.formats import open_table_file
 from fairsel_fast.tables.formats.base import Database, database_errors, query_name, query_names
+from fairsel_fast.tables.formats.frame import Frame, Source
 from fairsel_fast.tables.header import ColumnNames
 
 log = logging.getLogger(__name__)
@@ -31,7 +32,7 @@ MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "null", "none")  # In place of a
 
 
 class Cells:
-    """The columns of one file, in file order. Only wholly blank CSV rows are left out.
+    """The columns of one file or data frame, in order. Only wholly blank CSV rows are left out.
 
     The file must have `columns`. The `optional` ones are read along with them if it has them, as
     are all with `every_column`; any other costs another pass over the file when it is first used.
@@ -44,7 +45,7 @@ class Cells:
 
     def __init__(
         self,
-        path: Path,
+        path: Source,
         columns: Sequence[str],
         *,
         optional: Sequence[str] = (),
@@ -53,7 +54,7 @@ class Cells:
     ) -> None:
         import duckdb  # Here, so that the bundled data sets train without it.
 
-        self.path = path
+        self.path: Path = path.path if isinstance(path, Frame) else path
         self._db = duckdb.connect(config=_SETTINGS | {"threads": torch.get_num_threads()})
         self._db.execute("SET enable_progress_bar = false")
         with self._reading():

@@ -23,6 +23,7 @@ from fairsel_fast import __version__
 from fairsel_fast.common.atomic import PARTIAL, atomic
 from fairsel_fast.data.splits import Names, Splits
 from fairsel_fast.tables.files import open_text
+from fairsel_fast.tables.formats.frame import Source
 from fairsel_fast.tables.names import UNKNOWN
 from fairsel_fast.tables.spreadsheets import escape_formula
 from fairsel_fast.tables.table import Table
@@ -140,7 +141,7 @@ class SavedRun(Predictor):
                 "new one with the saved weights"
             )
 
-    def scored(self, path: Path, how: Scoring) -> tuple[Table, Tensor]:
+    def scored(self, path: Source, how: Scoring) -> tuple[Table, Tensor]:
         self._check_can_rebuild()
         preprocessing = copy.deepcopy(self.preprocessing)
         for kind in ("text", "image"):

@@ -29,10 +29,10 @@ from fairsel_fast.decisions.rule import ThresholdRule, name_decisions, tally_dec
 from fairsel_fast.decisions.runs import check_classes, doubts_about_run
 from fairsel_fast.metrics.decisions import DECISIONS
 from fairsel_fast.ops.class_confidence import class_confidence
+from fairsel_fast.tables.formats.frame import Source, as_source, frame_like
 from fairsel_fast.tables.table import Table
 from fairsel_fast.training.distributed import choose_device, default_device
 from fairsel_fast.training.engine import Engine
-from fairsel_fast.training.frames import as_file, frame_like
 from fairsel_fast.training.loop import predict
 from fairsel_fast.training.model import Classifier
 
@@ -45,7 +45,6 @@ class Scoring(NamedTuple):
     encoder: str | None = None
     device: str | None = None
     on_progress: Progress = no_progress
-    images: Path | None = None  # Where their paths start, if not at the table.
 
 
 class Predictor(ABC):
@@ -65,7 +64,7 @@ class Predictor(ABC):
         return True
 
     @abstractmethod
-    def scored(self, path: Path, how: Scoring) -> tuple[Table, Tensor]:
+    def scored(self, path: Source, how: Scoring) -> tuple[Table, Tensor]:
         """The whole table, and each row's logits."""
 
     def predict(
@@ -82,17 +81,16 @@ class Predictor(ABC):
         They come in a frame of the same library, or in a dict for a dict or a path. The options
         are those of :func:`predict_file`. Images are found from the working folder.
         """
-        with as_file(table, self.columns) as path:
-            how = Scoring(encoder, device, images=None if isinstance(table, Path | str) else Path())
-            opened, columns, _ = self.decide(path, threshold, rule, how)
-            opened.close()
+        source, how = as_source(table, self.columns), Scoring(encoder, device)
+        opened, columns, _ = self.decide(source, threshold, rule, how)
+        opened.close()
         names = {str(name): name for name in self.class_names}
         columns["prediction"] = [names[text] for text in columns["prediction"].tolist()]
         return frame_like(table, columns)
 
     def decide(
         self,
-        path: Path,
+        path: Source,
         threshold: float | None,
         rule: ThresholdRule | Path | str | None,
         how: Scoring,
@@ -110,13 +108,13 @@ class Predictor(ABC):
 
 
 def network_logits(
-    model: Classifier, path: Path, preprocessing: Mapping[str, Any], batch_size: int, how: Scoring
+    model: Classifier, path: Source, preprocessing: Mapping[str, Any], batch_size: int, how: Scoring
 ) -> tuple[Table, Tensor]:
     table = open_table(path, preprocessing)
     resources = Resources(choose_device(how.device or default_device()), 0, how.on_progress)
     # New rows are seldom seen twice, so their vectors are not kept.
     with TemporaryDirectory() as cache:
-        inputs, notes = encode_rows(table, preprocessing, Path(cache), how.images)
+        inputs, notes = encode_rows(table, preprocessing, Path(cache))
         for note in notes:
             log.info(note)
         if isinstance(inputs, LazyInputs):
@@ -204,7 +202,7 @@ def _encoding(preprocessing: Mapping[str, Any]) -> Encoding:
     return Encoding({}, {}) if only_images else Encoding.described(preprocessing)
 
 
-def open_table(path: Path, preprocessing: Mapping[str, Any]) -> Table:
+def open_table(path: Source, preprocessing: Mapping[str, Any]) -> Table:
     """The whole file, which must have every column that the run reads."""
     # A row with every input missing is predicted too, or later ones would move up a place.
     keep_empty = "image" not in preprocessing
@@ -212,7 +210,7 @@ def open_table(path: Path, preprocessing: Mapping[str, Any]) -> Table:
 
 
 def encode_rows(
-    table: Table, preprocessing: Mapping[str, Any], cache: Path, images: Path | None = None
+    table: Table, preprocessing: Mapping[str, Any], cache: Path
 ) -> tuple[Tensor | LazyInputs, list[str]]:
     """Every row's inputs, prepared as in training, and notes on the cells that were filled in."""
     encoding, text = _encoding(preprocessing), preprocessing.get("text")
@@ -230,7 +228,7 @@ def encode_rows(
     source: InputSource
     if image := preprocessing.get("image"):
         # A row's score must not depend on how bright the other new images are.
-        source = ImageSource.of_column(table, {"bits": EACH_ITS_OWN, **image}, images)
+        source = ImageSource.of_column(table, {"bits": EACH_ITS_OWN, **image})
         source = source if dense is None else WithFeatures(source, dense)
     elif text:
         encoder = TextEncoder(text["encoder"])

@@ -6,6 +6,7 @@ from pathlib import Path
 from fairsel_fast.tables.files import content_suffix
 from fairsel_fast.tables.formats.base import Database, TableFile
 from fairsel_fast.tables.formats.delimited import Delimited
+from fairsel_fast.tables.formats.frame import Frame, Source
 from fairsel_fast.tables.formats.json_lines import JsonLines
 from fairsel_fast.tables.formats.npz import Npz
 from fairsel_fast.tables.formats.parquet import Parquet, is_parquet, parquet_parts
@@ -24,8 +25,12 @@ def is_table(path: Path) -> bool:
     return path.is_file() or bool(parquet_parts(path))
 
 
-def open_table_file(db: Database, path: Path, wanted: Sequence[str], keep_empty: bool) -> TableFile:
+def open_table_file(
+    db: Database, path: Source, wanted: Sequence[str], keep_empty: bool
+) -> TableFile:
     """The file's columns, with no row read yet. `wanted` names some that it should have."""
+    if isinstance(path, Frame):
+        return path
     if not path.is_file():
         return Parquet(db, path, parquet_parts(path))
     if is_parquet(path):

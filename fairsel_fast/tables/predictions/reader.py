@@ -18,6 +18,7 @@ from fairsel_fast.inputs.identities import Members
 from fairsel_fast.inputs.scores import KINDS, GivenScores
 from fairsel_fast.metrics import CoverageAreas, NamedGroups, coverage_areas
 from fairsel_fast.tables.bands import parse_bins
+from fairsel_fast.tables.formats.frame import Source
 from fairsel_fast.tables.header import name_key
 from fairsel_fast.tables.names import missing_names, names_differ
 from fairsel_fast.tables.predictions.grouping import (
@@ -39,7 +40,7 @@ _ROUNDED_SUM = 0.1  # How far from 1 probabilities that were saved with few digi
 
 
 class Predictions:
-    """Scores from a file, and whichever of labels, groups and weights are named.
+    """Scores from a file or a frame, and whichever of labels, groups and weights are named.
 
     `scores` maps a keyword of the metrics, such as `"logits"`, to its column, or to one column for
     each class. Several `group` columns are intersected. Rows whose group is among `unknown_groups`
@@ -59,7 +60,7 @@ class Predictions:
 
     def __init__(
         self,
-        path: Path,
+        path: Source,
         *,
         scores: Scores,
         label: str | None = None,
@@ -89,7 +90,7 @@ class Predictions:
             raise ValueError("--by-label needs labels, and --group or --identity")
         if join is not None and id is None:
             raise ValueError("--join needs --id COL, the column that matches the files' rows")
-        self.path, self.cut, self._id, self._outcome = path, cut, id, outcome
+        self.cut, self._id, self._outcome = cut, id, outcome
         self._given_classes, self._named_scores = classes or Classes(), scores
         self._unknown, self._identity_cut, self._by_label = unknown_groups, identity_cut, by_label
         self._weight, self._cluster, self._drop_missing = weight, cluster, drop_missing
@@ -101,7 +102,7 @@ class Predictions:
         hints = [name for names in scores.values() for name in names]
         hints += [*facts, *groups, *each, *identities, *self._where, *filter(None, [label])]
         self._sources = sources = Sources(path, id, join, hints)
-        self._table, header = sources.first, sources.header
+        self.path, self._table, header = sources.first.path, sources.first, sources.header
         self._tasks = tasks_of(label, scores, header, self._table.header)
         self._shared_groups = list(dict.fromkeys(header.matching(groups)))
         self._attributes: list[str | None] = [*dict.fromkeys(header.matching(each))] or [None]

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fairsel_fast.tables.formats.frame import Source
 from fairsel_fast.tables.header import ColumnNames
 from fairsel_fast.tables.predictions.ids import Ids
 from fairsel_fast.tables.predictions.joins import ONLY_EVENTS, Join, join_rows
@@ -19,7 +19,9 @@ Rows = list[NDArray[np.intp] | None]  # Those in use, of each table in `Sources.
 class Sources:
     """No row is read until all the wanted columns are known. `hints` name some of them."""
 
-    def __init__(self, path: Path, id: str | None, join: Join | None, hints: Sequence[str]) -> None:
+    def __init__(
+        self, path: Source, id: str | None, join: Join | None, hints: Sequence[str]
+    ) -> None:
         self._id, self._join = id, join
         hints = [*hints, *(part for each in hints for part in re.split("[,&.]", each))]
         self.first = Table(path, [], optional=hints + ([] if id is None else [id]))

@@ -18,9 +18,9 @@ from fairsel_fast.common.wording import listed
 from fairsel_fast.data.sources import Progress, no_progress
 from fairsel_fast.inputs.scores import KINDS
 from fairsel_fast.ops.checks import whole_number
+from fairsel_fast.tables.formats.frame import as_source
 from fairsel_fast.tables.predictions import Classes, Predictions
 from fairsel_fast.training.folder import claim_empty_folder
-from fairsel_fast.training.frames import as_file
 from fairsel_fast.training.frontier import (
     COVERAGE,
     MAX_COST,
@@ -170,14 +170,11 @@ def mend(
     lists = [[x] if isinstance(x, str) else x for x in (features, ignore, categories, texts)]
     for name in reading.keys() & {"unknown_groups", "identities", "bins", "where"}:
         reading[name] = [reading[name]] if isinstance(reading[name], str) else reading[name]
-    with as_file(table) as path:
-        classes = Classes(label_cut, positive)
-        rows = Predictions(
-            path, scores=scores, label=label, group=group, classes=classes, **reading
-        )
-        for note in rows.notes:
-            log.info(note)
-        return mend_rows(rows, lists, goal, use_group=use_group, seed=seed)
+    source, classes = as_source(table), Classes(label_cut, positive)
+    rows = Predictions(source, scores=scores, label=label, group=group, classes=classes, **reading)
+    for note in rows.notes:
+        log.info(note)
+    return mend_rows(rows, lists, goal, use_group=use_group, seed=seed)
 
 
 def mend_rows(

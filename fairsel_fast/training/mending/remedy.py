@@ -16,6 +16,7 @@ from fairsel_fast.data.splits import Names
 from fairsel_fast.decisions.storage import load_json, save_json
 from fairsel_fast.inputs.columns import CPU
 from fairsel_fast.inputs.scores import kind_named, one_value_a_row
+from fairsel_fast.tables.formats.frame import Source
 from fairsel_fast.tables.predictions import Predictions
 from fairsel_fast.tables.selection import DROP_MISSING
 from fairsel_fast.tables.table import Table
@@ -104,7 +105,7 @@ class Remedy(Predictor):
         scale = self.score.to_calibrated
         return logits + self.correction.predict(logits * scale, rows) / scale
 
-    def scored(self, path: Path, how: Scoring) -> tuple[Table, Tensor]:
+    def scored(self, path: Source, how: Scoring) -> tuple[Table, Tensor]:
         if how.encoder is not None or how.device not in (None, "cpu"):
             log.info("A remedy has no encoder, and runs on the CPU.")
         scores = {self.score.kind: self.score.columns}
