@@ -31,11 +31,11 @@ def checked_rows(rows: int, device: str) -> int:
 
 
 def generate(rows: int, device: str, mean: float = -3.0) -> Columns:
-    """Calibrated uint8 labels, two uint8 groups, and float32 logits from N(mean, 2.5²)."""
+    """Generates calibrated uint8 labels, two uint8 groups, and logits from N(mean, 2.5²)."""
     torch.manual_seed(0)
     logits = torch.empty(rows, device=device).normal_(mean, 2.5)
     labels = torch.empty(rows, dtype=torch.uint8, device=device)
-    for begin in range(0, rows, 2**17):  # In parts, to keep the peak memory at that of the input.
+    for begin in range(0, rows, 2**17):  # Small parts keep the peak memory at that of the input.
         labels[begin : begin + 2**17].bernoulli_(logits[begin : begin + 2**17].sigmoid())
     return labels, torch.randint(2, (rows,), dtype=torch.uint8, device=device), logits
 
@@ -71,10 +71,10 @@ def ours(labels: Tensor, groups: Tensor, logits: Tensor) -> list[float]:
 def with_numpy(labels: NDArray[Any], groups: NDArray[Any], logits: NDArray[Any]) -> list[float]:
     positive = logits > 0
     tags = groups * np.uint8(4) + positive * np.uint8(2) + (positive == labels)
-    doubt = -np.abs(logits)
-    order = doubt.argsort()
-    doubt, tags = doubt[order], tags[order]
-    ends = np.flatnonzero(np.append(doubt[1:] != doubt[:-1], True))
+    sort_key = -np.abs(logits)
+    order = sort_key.argsort()
+    sort_key, tags = sort_key[order], tags[order]
+    ends = np.flatnonzero(np.append(sort_key[1:] != sort_key[:-1], True))
 
     def count(chosen: NDArray[np.bool_]) -> NDArray[np.int32]:
         return chosen.cumsum(dtype=np.int32)[ends]
@@ -141,9 +141,9 @@ def with_torch(labels: Tensor, groups: Tensor, logits: Tensor) -> list[float]:
     tags = groups * 4 + positive.byte() * 2 + (positive == labels)
     # On the CPU torch sorts integers by radix, and the bits of a magnitude sort as it does.
     bits = {2: torch.int16, 4: torch.int32, 8: torch.int64}[logits.element_size()]
-    doubt, order = (~logits.abs().view(bits)).sort(stable=True)
+    sort_key, order = (~logits.abs().view(bits)).sort(stable=True)
     tags = tags[order]
-    weights = doubt.unique_consecutive(return_counts=True)[1]
+    weights = sort_key.unique_consecutive(return_counts=True)[1]
     seen = weights.cumsum(0)
     ends = seen - 1
 

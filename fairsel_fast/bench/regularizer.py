@@ -39,7 +39,7 @@ class Case:
         check_memory(10 * compute_dtype(self.dtype).itemsize * numbers * self.logits, self.device)
 
     def generate(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Features, labels and groups."""
+        """Generates features, labels and groups."""
         torch.manual_seed(0)
         rows, device = (self.rows,), self.device
         features = torch.randn(*rows, self.width, dtype=self.dtype, device=device)
@@ -51,7 +51,7 @@ class Case:
 
 
 def _log_likelihoods(logits: Tensor, y: Tensor) -> Tensor:
-    """From logits [n, heads, C] to [n, heads]."""
+    """Turns logits [n, heads, C] into log-likelihoods [n, heads]."""
     logits = logits.to(compute_dtype(logits.dtype))
     if logits.shape[2] == 1:
         return logsigmoid(logits.squeeze(2) * (2 * y - 1)[:, None])
@@ -134,17 +134,17 @@ def _race(
     task: str, case: Case, steps: Mapping[str, Step], beside: Mapping[str, Step], graph: bool
 ) -> Timing:
     tolerance = 3e-2 if case.dtype.itemsize == 2 else 1e-3
-    found, notes = {}, []
+    results, notes = {}, []
     for name, step in steps.items():
         torch.manual_seed(1)
         try:
-            found[name] = [each.detach().double() for each in step()]
+            results[name] = [each.detach().double() for each in step()]
         except RuntimeError as error:  # torch.compile needs a compiler, which may be missing.
             if not name.endswith("compiled"):
                 raise
             notes.append(f"the rival {name!r} is left out: {str(error).strip().splitlines()[0]}")
-    for name, (value, *gradients) in found.items():
-        our_value, *ours = found["ours"]
+    for name, (value, *gradients) in results.items():
+        our_value, *ours = results["ours"]
         # Float16 loses the small gradients of a mean over many rows.
         floor = 2**-24 * case.rows**0.5 if case.dtype is torch.float16 else 1e-9
         agrees = abs(value - our_value) <= tolerance * (1 + abs(value)) and all(
@@ -153,14 +153,14 @@ def _race(
         )
         check_agreement(name, bool(agrees))
     facts: dict[str, Any] = asdict(case) | {"dtype": str(case.dtype).removeprefix("torch.")}
-    timing = race(task, facts, {name: steps[name] for name in found}, beside, graph=graph)
+    timing = race(task, facts, {name: steps[name] for name in results}, beside, graph=graph)
     return replace(timing, notes=tuple(notes))
 
 
 def time_regularizer(
     case: Case, *, heads: bool = False, compiled: bool = True, graph: bool = False
 ) -> Timing:
-    """`sufficiency_loss`, with the features' gradient and, with `heads`, the parameters' too."""
+    """Times `sufficiency_loss` with the features' gradient and, with `heads`, the heads' too."""
     x, y, d = case.generate()
     like: dict[str, Any] = {"dtype": compute_dtype(case.dtype), "device": case.device}
     weight = torch.randn(case.groups, case.logits, case.width, **like) / case.width**0.5
@@ -180,7 +180,7 @@ def time_regularizer(
 
 
 def time_head(case: Case, *, compiled: bool = True, graph: bool = False) -> Timing:
-    """`SufficiencyHead` with every gradient, also beside a plain linear layer and its loss."""
+    """Times `SufficiencyHead` with every gradient, and a plain linear layer with its loss."""
     x, y, d = case.generate()
     real = compute_dtype(case.dtype)
     head = SufficiencyHead(case.width, case.groups, max(case.logits, 2), exact=case.exact)

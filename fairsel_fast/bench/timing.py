@@ -1,4 +1,4 @@
-"""Timing contenders against each other, and weighing their memory."""
+"""Measures the time and peak memory of competing implementations."""
 
 import ctypes
 import json
@@ -26,7 +26,7 @@ Contenders = Mapping[str, Callable[[], object]]
 
 @dataclass(frozen=True)
 class Timing:
-    """One case. The contenders are "ours", the rivals, and others that only give a scale."""
+    """This holds one case's times: "ours", the rivals', and some that only give a scale."""
 
     task: str
     case: dict[str, Any]
@@ -109,7 +109,7 @@ def _captured(run: Callable[[], object]) -> Callable[[], object]:
 
 
 def _peak_bytes(run: Callable[[], object], device: str) -> int:
-    """The most that one call holds, from torch's allocator, or else from NumPy's."""
+    """Measures one call's peak memory with torch's allocator, or else with NumPy's."""
     if device != "cpu":
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
@@ -119,7 +119,7 @@ def _peak_bytes(run: Callable[[], object], device: str) -> int:
     run()
     in_numpy = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or it logs each start and stop.
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # The profiler would log each start and stop.
     activities = [torch.profiler.ProfilerActivity.CPU]
     with torch.profiler.profile(
         activities=activities, profile_memory=True, acc_events=True
@@ -140,7 +140,7 @@ def time_together(
     warm_up: bool = True,
     pause: float = 0.0,
 ) -> dict[str, dict[str, float]]:
-    """Milliseconds for a call of each contender: the quartiles, and the best, over the rounds.
+    """Returns the quartiles and the best of each contender's milliseconds a call.
 
     Contenders take turns, so that a change in the machine's load reaches them all. A turn repeats
     a quick call for about `seconds`. Slow calls can do without `warm_up`, which finds how often.
@@ -166,9 +166,9 @@ def time_together(
         for name, run in contenders.items():
             times[name].append(turn(run, calls[name]) * 1e3)
     return {
-        name: dict(zip(("q1", "median", "q3"), statistics.quantiles(found), strict=True))
-        | {"best": min(found)}
-        for name, found in times.items()
+        name: dict(zip(("q1", "median", "q3"), statistics.quantiles(samples), strict=True))
+        | {"best": min(samples)}
+        for name, samples in times.items()
     }
 
 
@@ -195,7 +195,7 @@ def _processor() -> str:
 
 
 def hardware(device: str) -> dict[str, Any]:
-    """What the figures are measured on. It refuses a device that our kernels cannot use."""
+    """Describes the hardware, and refuses a device that our kernels cannot use."""
     on_cpu = choose_device(device).type == "cpu"
     with nullcontext() if on_cpu else torch.cuda.device(device):
         info = backend_info()

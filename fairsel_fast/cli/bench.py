@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from fairsel_fast.bench.timing import Timing
 
 
-class Task(StrEnum):
+class Benchmark(StrEnum):
     regularizer = "regularizer"
     head = "head"
     areas = "areas"
@@ -32,7 +32,7 @@ def _flag(help: str, *names: str, **options: Any) -> Any:
 
 def bench(
     task: Annotated[
-        Task, typer.Argument(help="sufficiency_loss, SufficiencyHead or coverage_areas.")
+        Benchmark, typer.Argument(help="sufficiency_loss, SufficiencyHead or coverage_areas.")
     ],
     shape: Annotated[
         list[str] | None,
@@ -60,7 +60,7 @@ def bench(
     with exit_on_bad_input():
         of_steps = {"--shape": shape, "--classes": classes, "--exact": exact}
         of_steps |= {"--cuda-graph": cuda_graph, "--no-compile": no_compile}
-        for flag, value in (of_steps if task is Task.areas else {"--rows": rows}).items():
+        for flag, value in (of_steps if task is Benchmark.areas else {"--rows": rows}).items():
             if value:
                 raise ValueError(f"{flag} does not apply to `bench {task}`")
         shapes = list(map(_sizes, shape or ["4096,80,2"]))
@@ -74,13 +74,13 @@ def bench(
         if cuda_graph and device == "cpu":
             raise ValueError("--cuda-graph needs --device cuda")
         runs: list[Callable[[], Timing]]
-        if task is Task.areas:
+        if task is Benchmark.areas:
             sizes = [areas.checked_rows(count, device) for count in rows or [2_000_000]]
             runs = [partial(areas.time_areas, count, kind, device) for count in sizes]
         else:
             logits = classes if classes and classes > 2 else 1
             cases = [regularizer.Case(*each, logits, exact, kind, device) for each in shapes]
-            time = regularizer.time_head if task is Task.head else regularizer.time_regularizer
+            time = regularizer.time_head if task is Benchmark.head else regularizer.time_regularizer
             runs = [
                 partial(time, case, compiled=not no_compile, graph=cuda_graph) for case in cases
             ]

@@ -84,7 +84,11 @@ def calibrate(
         )
         return
     if fitted:
-        show(effect_report(f"{file}: the maps were fitted here, so these figures flatter", fitted))
+        show(
+            effect_report(
+                f"{file}: the maps were fitted here, so these results are optimistic", fitted
+            )
+        )
     if applied:
         show(effect_report(f"{target}, under {calibrator.method} maps", applied))
     if calibrator.groups:
@@ -136,7 +140,7 @@ def _fit(
 def _apply(
     calibrator: "GroupCalibrator", columns: Columns, file: Path, out: Path | None
 ) -> tuple["CalibrationEffect", list[str]]:
-    """The effect, with confusion counts if the file has labels, and the new columns' names."""
+    """Applies the calibrator, and returns its effect and the new columns' names."""
     rows = SavedCalibrator.of(calibrator).read(file, columns, labels=False)
     shown = effect = _effect(calibrator, rows)
     if columns.label is not None and rows.has_column(columns.label):

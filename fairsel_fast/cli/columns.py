@@ -116,7 +116,7 @@ class Columns:
 
     @property
     def outcome(self) -> str:
-        """The metrics' keyword for the labels, or for what takes their place."""
+        """Names the metrics' keyword for the labels, or for what takes their place."""
         return "correct" if self.correct else "loss" if self.loss else "labels"
 
     @property
@@ -124,7 +124,7 @@ class Columns:
         return bool(self.label or self.correct or self.loss or self.unmatched_negative)
 
     def read(self, file: Path, *, labels: bool | None = True, groups: bool = True) -> "Predictions":
-        """The file's scores, with its labels and weights, and its groups, where those are wanted.
+        """Reads the file's scores, and its labels, weights and groups if they are wanted.
 
         A file that is read without labels holds new rows: all of them are kept, and the joined
         file serves only for groups that they lack. With `labels` None, they are read if named, and
@@ -171,7 +171,7 @@ class Columns:
         return _with_notes_shown(predictions)
 
     def read_against(self, predictions: "Predictions", against: Sequence[str]) -> "Predictions":
-        """Another model on the same rows, in their order.
+        """Reads another model's scores for the same rows, in the same order.
 
         `against` holds a file, or columns in place of those that the score flags name, or both.
         """
@@ -202,13 +202,13 @@ class Columns:
         return _with_notes_shown(predictions.against(path, scores, label), "The other model: ")
 
     def score_kinds(self) -> list["ScoreKind"]:
-        """Those whose flags were given."""
+        """Lists the kinds of score whose flags were given."""
         from fairsel_fast.inputs.scores import KINDS
 
         return [kind for kind in KINDS.values() if getattr(self, kind.flag) not in (None, [], ())]
 
     def score_columns(self) -> dict[str, list[str]]:
-        """The columns behind each keyword of the metrics."""
+        """Maps each score keyword of the metrics to its columns."""
         kinds = self.score_kinds()
         named = {kind.keyword: getattr(self, kind.flag) for kind in kinds}
         named |= {"uncertainty": self.uncertainty} if self.uncertainty else {}
@@ -268,7 +268,7 @@ class Columns:
 
 @dataclass(frozen=True)
 class AuditColumns(Columns):
-    """The flags that only an audit takes. The other commands know them only to say so."""
+    """Only an audit takes these flags. Other commands parse them to give a clear error."""
 
     is_for_audit: ClassVar[bool] = True
 
@@ -284,7 +284,7 @@ class AuditColumns(Columns):
     ] = None
 
     def read_several(self, first: "Predictions") -> Iterator["Predictions"]:
-        """The readings of a file, of which `read` gave the first."""
+        """Gives the file's predictions for each label and attribute; `read` gave the first."""
         said = set(_notes(first))
         for each in first.several():
             for note in _notes(each):
@@ -296,7 +296,7 @@ class AuditColumns(Columns):
 
 @dataclass(frozen=True)
 class IndependentColumns(Columns):
-    """For a command that cannot allow for clusters. It knows the flag only to say so."""
+    """A command that needs independent rows parses --cluster only to give a clear error."""
 
     takes_clusters: ClassVar[bool] = False
 
@@ -305,7 +305,10 @@ class IndependentColumns(Columns):
 
 def _notes(predictions: "Predictions", whose: str = "") -> list[str]:
     whose = f"With {predictions.label!r}: " if predictions.has_several_labels else whose
-    return [*predictions.notes, *(whose + doubt.text(flag_of) for doubt in predictions.doubts())]
+    return [
+        *predictions.notes,
+        *(whose + problem.text(flag_of) for problem in predictions.score_problems()),
+    ]
 
 
 def _with_notes_shown(predictions: "Predictions", whose: str = "") -> "Predictions":

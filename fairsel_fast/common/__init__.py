@@ -1,1 +1,1 @@
-"""What every layer may use. It imports nothing else of the package."""
+"""Every layer may use these helpers, which import nothing else from the package."""

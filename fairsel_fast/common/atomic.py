@@ -29,7 +29,7 @@ def atomic(
 
 
 def new_file(path: Path) -> AbstractContextManager[Path]:
-    """As `atomic`, but it replaces nothing. Of several writers at once, exactly one succeeds."""
+    """Works like `atomic`, but never overwrites. Of concurrent writers, exactly one succeeds."""
     check_new_path(path)
     return atomic(path, _own_suffix(), _place_if_free)
 

@@ -17,7 +17,7 @@ _FLAGS = {
 
 
 class ArgumentError(ValueError):
-    """A bad setting. `problem` follows the keyword, as in "must be finite"."""
+    """A setting is invalid. `problem` follows the keyword, as in "must be finite"."""
 
     def __init__(self, argument: str, problem: str) -> None:
         super().__init__(argument, problem)
@@ -46,13 +46,13 @@ def flag_of(keyword: str) -> str:
 
 
 def with_keywords(text: str, spell: Callable[[str], str]) -> str:
-    """Each keyword in braces, as `spell` writes it."""
+    """Replaces each keyword in braces with what `spell` makes of it."""
     parts = Formatter().parse(text)
     return "".join(words + (spell(name) if name else "") for words, name, *_ in parts)
 
 
 class RowError(ValueError):
-    """A bad value, with the argument that holds it and its first row, counted from 0.
+    """A value is invalid. The error names its argument and first row, counted from 0.
 
     `advice` names keywords in braces, as in "logits go in {logits}".
     """
@@ -72,10 +72,10 @@ class RowError(ValueError):
         return self.expected_with(as_keyword)
 
     def expected_with(self, spell: Callable[[str], str]) -> str:
-        """What was expected, and any advice, with each keyword as `spell` writes it."""
+        """Returns what was expected and any advice, with keywords as `spell` writes them."""
         advice = with_keywords(self._advice, spell)
         return f"{self._expected}; {advice}" if advice else self._expected
 
     def __str__(self) -> str:
-        found = "a missing value" if self.value is None else repr(self.value)
-        return f"{self.argument} has {found} at row {self.row}; expected {self.expected}"
+        shown = "a missing value" if self.value is None else repr(self.value)
+        return f"{self.argument} has {shown} at row {self.row}; expected {self.expected}"

@@ -6,18 +6,18 @@ from decimal import Decimal
 
 
 def exact(number: float) -> str:
-    """The shortest text that reads back as the same float64."""
+    """Returns the shortest text that reads back as the same float64."""
     return repr(number).removesuffix(".0")
 
 
 def percent(setting: float, complement: bool = False) -> str:
-    """A share that the user set, with all its digits."""
+    """Formats a rate that the user set as a percentage, with all its digits."""
     fraction = Decimal(repr(setting))
     return f"{((1 - fraction if complement else fraction) * 100).normalize():f}%"
 
 
 def share(fraction: float, limit: float | None = None) -> str:
-    """A measured share, with the digits that it takes to tell it from 0, 1 and `limit`."""
+    """Formats a measured rate with enough digits to tell it from 0, 1 and `limit`."""
     if math.isnan(fraction):
         return "undefined"
     if fraction == limit:
@@ -40,18 +40,18 @@ def counted(count: int, noun: str) -> str:
 
 
 def listed(names: Sequence[object], most: int = 20) -> str:
-    """Quoted, so that control characters are spelled out."""
+    """Lists the names in quotes, so that control characters are escaped."""
     return first_few(names, most, repr)
 
 
 def printable(name: object) -> str:
-    """Control characters are spelled out, since a terminal would obey them."""
+    """Escapes control characters, since a terminal would obey them."""
     text = str(name)
     return text if text.isprintable() else repr(text)
 
 
 def shortened(name: object, longest: int) -> str:
-    """Cut in the middle, since long names often share their start."""
+    """Shortens a name in the middle, since long names often share their start."""
     text, half = printable(name), longest // 2
     return text if len(text) <= longest else f"{text[:half]}…{text[1 - half :]}"
 

@@ -19,7 +19,6 @@ from fairsel_fast.inputs.columns import (
     read_clusters,
     read_weights,
 )
-from fairsel_fast.inputs.doubts import QUICK_SAMPLE, SAMPLE, warn_of_order, warn_of_scores
 from fairsel_fast.inputs.groups import Groups, UnknownGroup, no_groups
 from fairsel_fast.inputs.identities import (
     AnyGroups,
@@ -27,6 +26,7 @@ from fairsel_fast.inputs.identities import (
     may_overlap,
     read_any_groups,
 )
+from fairsel_fast.inputs.input_warnings import QUICK_SAMPLE, SAMPLE, warn_of_order, warn_of_scores
 from fairsel_fast.inputs.scores import GivenScores, Ranking
 from fairsel_fast.ops.checks import MAX_CLASSES, MAX_ROWS, check_between, whole_number
 from fairsel_fast.ops.coverage import ScoredRows

@@ -1,4 +1,4 @@
-"""What a calibrator does to the decisions on some rows, and to their figures."""
+"""Measures how a calibrator changes the decisions and the metrics on some rows."""
 
 import math
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ class Changes:
 
     @classmethod
     def of(cls, counts: Any, labelled: bool) -> "Changes":
-        """From counts [label, prediction before, prediction after]."""
+        """Builds this from counts indexed by [label, old prediction, new prediction]."""
         before, after = (
             dict(zip(OUTCOMES, counts.sum(other).ravel().tolist(), strict=True))
             if labelled
@@ -45,12 +45,12 @@ class Changes:
 
 @dataclass(frozen=True)
 class CalibrationEffect:
-    logits: Tensor  # Calibrated, as are the predictions.
+    logits: Tensor  # The logits and the predictions are the calibrated ones.
     predictions: Tensor
-    overall: Changes  # With the rows of unknown group.
+    overall: Changes  # This includes the rows of unknown group.
     groups: dict[GroupName, Changes]
     maps: dict[GroupName, str]  # "own", "pooled" or "unseen", which takes the pooled map too.
-    figures: dict[str, tuple[float, float]]  # Before and after.
+    figures: dict[str, tuple[float, float]]  # Each metric has its value before and after.
 
     def to_dict(self) -> dict[str, Any]:
         figures = {
@@ -101,8 +101,8 @@ def calibration_effect(
     cells, figures = 2 * before + after, {}
     if labels is not None:
         old, new = (
-            _figures(labels, groups, given, cut),
-            _figures(labels, groups, {"logits": logits}, new_cut),
+            _metrics(labels, groups, given, cut),
+            _metrics(labels, groups, {"logits": logits}, new_cut),
         )
         figures = {name: (old[name], new[name]) for name in new}
         cells += 4 * class_ids("labels", labels, len(values), CPU)
@@ -132,7 +132,7 @@ def _places_among(fitted: Sequence[GroupName], names: Sequence[GroupName | None]
     return [-1 if name is None else places.get(str(name), -1) for name in names]
 
 
-def _figures(
+def _metrics(
     labels: Column, groups: NamedGroups, scores: dict[str, Any], cut: float | None
 ) -> dict[str, float]:
     areas = coverage_areas(labels, groups, **scores, cut=cut)

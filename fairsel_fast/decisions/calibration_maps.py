@@ -1,4 +1,4 @@
-"""Maps from a score to the logit of its share of positives. None of them ever falls."""
+"""Monotone maps from a score to the logit of the positive rate at that score."""
 
 import math
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ MAX_NEWTON_STEPS = 200
 
 
 class Tally(NamedTuple):
-    """Rows counted by distinct finite score, so that ties stay together and order is lost."""
+    """Counts rows by distinct finite score, so that a fit cannot depend on their order."""
 
     scores: Array
     rows: Array
@@ -27,10 +27,11 @@ class Tally(NamedTuple):
     def of(cls, scores: Array, labels: Array) -> Self:
         distinct, rows = np.unique(scores, return_counts=True)
         reached = np.searchsorted(np.sort(scores[labels]), distinct, side="right")
-        return cls(distinct + 0.0, rows, np.diff(reached, prepend=0))  # The sum makes -0.0 plain.
+        # Adding 0 turns -0.0 into 0.0.
+        return cls(distinct + 0.0, rows, np.diff(reached, prepend=0))
 
     def bounds(self) -> tuple[float, float]:
-        """Platt's stand-ins for the labels 0 and 1: no finite sample proves certainty."""
+        """Returns Platt's smoothed targets for labels 0 and 1, which keep a fit finite."""
         positives = int(self.positives.sum())
         negatives = int(self.rows.sum()) - positives
         return 1 / (negatives + 2), (positives + 1) / (positives + 2)
@@ -77,7 +78,7 @@ class Platt:
 
 
 def _logistic_fit(x: Array, targets: Array, weights: Array) -> Array:
-    """The slope and intercept of least cross-entropy, by Newton's method with halved steps."""
+    """Minimises cross-entropy in the slope and intercept, by damped Newton steps."""
 
     def loss(line: Array) -> float:
         logits = line[0] * x + line[1]

@@ -1,4 +1,4 @@
-"""Calibration by group: a map for each group from the model's score to an honest probability."""
+"""Calibration by group: a map for each group from the model's score to a probability."""
 
 from __future__ import annotations
 
@@ -25,8 +25,8 @@ from fairsel_fast.decisions.origin import (
 )
 from fairsel_fast.decisions.storage import load_json, number_from_json, number_to_json, save_json
 from fairsel_fast.inputs.columns import Column, class_ids, common_device, number
-from fairsel_fast.inputs.doubts import warn_of_order, warn_of_scores
 from fairsel_fast.inputs.groups import GroupName, NamedGroups, UnknownGroup, no_groups, read_groups
+from fairsel_fast.inputs.input_warnings import warn_of_order, warn_of_scores
 from fairsel_fast.inputs.scores import ScoreKind, given_kind, kind_named, one_value_a_row
 from fairsel_fast.ops.checks import MAX_ROWS, check_ids, whole_number
 
@@ -99,8 +99,8 @@ class GroupCalibrator:
         warn_of_scores(kind.rank(one_value_a_row(kind, column, CPU), cut, None), label_ids)
         positive = label_ids.numpy() == 1
         if not 0 < positive.sum() < len(positive):
-            found = f"every label is {int(positive[0])}" if len(positive) else "there are no rows"
-            raise ValueError(f"calibration needs rows of both labels, but {found}")
+            reason = f"every label is {int(positive[0])}" if len(positive) else "there are no rows"
+            raise ValueError(f"calibration needs rows of both labels, but {reason}")
 
         limits = _limits(values, AS_INFINITE[units])
         values, fit_map, fits = values.clip(*limits), MAPS[self.method].fit, {}
@@ -139,7 +139,7 @@ class GroupCalibrator:
             )
         warn_of_order(groups=groups, **{kind.keyword: column})
         if groups is None and self.groups:
-            raise TypeError("the calibrator was fitted by group, and needs each row's")
+            raise TypeError("the calibrator was fitted by group, and needs each row's group")
         check_column_order(self.columns, frame_columns({kind.keyword: column}), "calibrator")
         values = values.clip(*self.limits)
         mapped, rest = np.empty_like(values), np.ones(len(values), bool)

@@ -30,9 +30,9 @@ from fairsel_fast.decisions.sample import read_sample
 from fairsel_fast.decisions.scale import Scale, Scored, given_for_rule, read_scored
 from fairsel_fast.decisions.storage import load_json, number_from_json, number_to_json, save_json
 from fairsel_fast.inputs.columns import Column, as_array, common_device, number
-from fairsel_fast.inputs.doubts import warn_of_order
 from fairsel_fast.inputs.groups import UnknownGroup
 from fairsel_fast.inputs.identities import AnyGroups
+from fairsel_fast.inputs.input_warnings import warn_of_order
 from fairsel_fast.inputs.scores import KINDS, GivenScores, ScoreArguments, given_kind, kind_named
 from fairsel_fast.metrics.audit import Audit
 from fairsel_fast.metrics.decisions import DECISIONS, DecisionCounts

@@ -10,9 +10,9 @@ from fairsel_fast.counts.build import Deferring, count_decided
 from fairsel_fast.counts.inputs import Inputs, is_class
 from fairsel_fast.decisions.scale import Scored
 from fairsel_fast.inputs.columns import Column, extremes, read_clusters, read_weights
-from fairsel_fast.inputs.doubts import warn_of_order, warn_of_scores
 from fairsel_fast.inputs.groups import Groups, NamedGroups, UnknownGroup
 from fairsel_fast.inputs.identities import AnyGroups, Members, read_any_groups
+from fairsel_fast.inputs.input_warnings import warn_of_order, warn_of_scores
 from fairsel_fast.ops.checks import check_ids
 
 ALL_ROWS = "all rows"  # The one group there is, if the caller names none.

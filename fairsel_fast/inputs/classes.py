@@ -23,11 +23,11 @@ class NamedClasses:
     def of(
         cls, labels: Column, positive: int | str | None, names: Sequence[object] | None
     ) -> "NamedClasses":
-        """With no names, `positive` is class 1, and the commonest other word class 0."""
+        """Without names, `positive` is class 1 and the commonest other word is class 0."""
         if names is None:
-            found = Counter(_words("labels", labels) or ())
-            others = [x for x, _ in found.most_common() if _key(x) != _key(positive)]
-            if len(others) == len(found):
+            counts = Counter(_words("labels", labels) or ())
+            others = [x for x, _ in counts.most_common() if _key(x) != _key(positive)]
+            if len(others) == len(counts):
                 only = f", which hold {listed(others, 10)}" if others else ""
                 raise ArgumentError(
                     "positive_class", f"{positive!r} is no word of the labels{only}"
@@ -42,17 +42,17 @@ class NamedClasses:
         return cls(names, keys.index(_key(positive)))
 
     def ids(self, argument: str, column: Any) -> Any:
-        """A column of numbers stays as it is."""
+        """Turns words into class ids, and leaves a column of numbers as it is."""
         places = {_key(name): place for place, name in enumerate(self.names)}
         values = None if column is None else _words(argument, column)
-        found = {value: places.get(_key(value)) for value in dict.fromkeys(values or ())}
-        if values is None or all(place is None for place in found.values()):
+        class_of = {value: places.get(_key(value)) for value in dict.fromkeys(values or ())}
+        if values is None or all(place is None for place in class_of.values()):
             return column
-        for value in (value for value, place in found.items() if place is None):
+        for value in (value for value, place in class_of.items() if place is None):
             shown = None if is_missing(value) else value
             row = next(row for row, each in enumerate(values) if each is value)
             raise RowError(argument, row, shown, f"one of {listed(self.names)}")
-        return np.fromiter(map(found.__getitem__, values), np.int64, len(values))
+        return np.fromiter(map(class_of.__getitem__, values), np.int64, len(values))
 
 
 def _words(argument: str, column: Column) -> list[Any] | None:

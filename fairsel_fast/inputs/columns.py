@@ -19,7 +19,7 @@ from fairsel_fast.ops.core import FLOAT_DTYPES, INTEGER_DTYPES, limit_threads_af
 Column: TypeAlias = Tensor | ArrayLike
 
 CPU = torch.device("cpu")
-MAX_WEIGHT = 1e100  # So that products of two sums of weights stay within float64.
+MAX_WEIGHT = 1e100  # Products of two sums of weights then stay within float64.
 ROUNDING = 5e-5  # How far past 0 or 1 float32 sums may carry a probability.
 _TRUTHS = {"true": 1, "yes": 1, "false": 0, "no": 0}
 
@@ -34,7 +34,7 @@ class HoldsColumns:
 
 
 def common_device(*columns: object) -> torch.device:
-    """The first accelerator that holds a column. Apple's has no float64, so its rows are copied."""
+    """Finds the first accelerator that holds a column, but not MPS, which has no float64."""
     for column in columns:
         if isinstance(column, Tensor):
             if not (column.is_cpu or column.is_mps):
@@ -72,7 +72,7 @@ def is_missing(value: object) -> bool:
 
 
 def as_array(argument: str, column: Column) -> Tensor | NDArray[Any]:
-    """A vector or a matrix, with [n, 1] read as [n]. Missing values stay, as None or NaN."""
+    """Returns a vector or matrix, reading [n, 1] as [n]. Missing values stay None or NaN."""
     array: Tensor | NDArray[Any]
     if isinstance(column, Tensor):
         if column.layout != torch.strided or column.is_nested or column.is_meta:
@@ -90,8 +90,8 @@ def as_array(argument: str, column: Column) -> Tensor | NDArray[Any]:
         if array.dtype.kind in "US" and not isinstance(column, np.ndarray):
             array = np.asarray(column, dtype=object)  # NumPy would turn NaN and 1 into text.
     if array.ndim not in (1, 2):
-        found = f"shape {list(array.shape)}" if array.ndim else f"a single {type(column).__name__}"
-        raise ValueError(f"{argument} must hold one entry for each row, not {found}")
+        given = f"shape {list(array.shape)}" if array.ndim else f"a single {type(column).__name__}"
+        raise ValueError(f"{argument} must hold one entry for each row, not {given}")
     check_between(f"the number of rows in {argument}", array.shape[0], 0, MAX_ROWS)
     return array[:, 0] if array.ndim == 2 and array.shape[1] == 1 else array
 
@@ -106,7 +106,7 @@ def as_vector(argument: str, column: Column, rows: int) -> Tensor | NDArray[Any]
 
 
 def as_tensor(argument: str, array: Tensor | NDArray[Any], device: torch.device) -> Tensor:
-    """A tensor of a float or integer type that the kernels read."""
+    """Converts the column to a tensor of a float or integer type that the kernels read."""
     tensor = array if isinstance(array, Tensor) else _from_numpy(argument, array)
     if tensor.dtype is torch.bool:
         tensor = tensor.view(torch.uint8)
@@ -132,7 +132,7 @@ def as_integers(argument: str, tensor: Tensor) -> Tensor:
 
 
 def extremes(values: Tensor) -> list[Any]:
-    """The least and the greatest, for one wait on a GPU."""
+    """Returns the minimum and the maximum, with only one wait on a GPU."""
     return torch.stack(values.aminmax()).tolist()
 
 
@@ -159,14 +159,14 @@ def _without_words(argument: str, array: NDArray[Any]) -> NDArray[Any]:
             raise RowError(argument, values.index(word), word, expected, advice) from None
     if not ids:
         return array
-    found = np.fromiter((ids[x] if isinstance(x, str) else x for x in values), object, len(values))
-    return found.astype(np.int64) if all(isinstance(x, str) for x in values) else found
+    parsed = np.fromiter((ids[x] if isinstance(x, str) else x for x in values), object, len(values))
+    return parsed.astype(np.int64) if all(isinstance(x, str) for x in values) else parsed
 
 
 def read_labels(
     column: Column, rows: int, device: torch.device, cut: float | None, argument: str = "labels"
 ) -> Tensor:
-    """Class ids. With a cut, the class is 1 where the label is at least that."""
+    """Reads class ids. With a cut, the class is 1 where the label is at least the cut."""
     if cut is None:
         return class_ids(argument, column, rows, device)
     values = as_tensor(argument, as_vector(argument, column, rows), device)
@@ -195,7 +195,7 @@ def read_weights(column: Column | None, rows: int, device: torch.device) -> Tens
 
 
 def read_clusters(column: Column, rows: int, device: torch.device) -> Tensor:
-    """Ids of any kind, numbered from 0 with none left out."""
+    """Renumbers cluster ids of any type as consecutive integers from 0."""
     array = as_vector("clusters", column, rows)
     if isinstance(array, np.ndarray) and array.dtype.kind not in "biuf":
         values, seen = array.tolist(), dict[object, int]()
@@ -219,9 +219,9 @@ def number(argument: str, value: object) -> float:
 
 
 def finite_number(argument: str, value: object) -> float:
-    if not math.isfinite(found := number(argument, value)):
-        raise ArgumentError(argument, f"must be finite, not {found}")
-    return found
+    if not math.isfinite(converted := number(argument, value)):
+        raise ArgumentError(argument, f"must be finite, not {converted}")
+    return converted
 
 
 def score_values(argument: str, column: Column, device: torch.device) -> Tensor:

@@ -27,7 +27,7 @@ from fairsel_fast.inputs.columns import (
     has_names,
     is_missing,
 )
-from fairsel_fast.inputs.doubts import pandas_indexes, warn_of_order
+from fairsel_fast.inputs.input_warnings import pandas_indexes, warn_of_order
 from fairsel_fast.ops.checks import MAX_GROUPS, check_between, check_ids
 from fairsel_fast.ops.core import is_forked_child, limit_threads_after_fork
 
@@ -64,12 +64,12 @@ class Groups:
         return self.ids.long() - self.first
 
     def count(self, cells: Tensor, num_cells: int, weights: Tensor | None = None) -> Tensor:
-        """[names, num_cells]: the rows, or their weight, of each group in each cell."""
+        """Counts each group's rows, or their weight, in each cell: [names, num_cells]."""
         size = len(self.names) * num_cells
         return (self.indices() * num_cells + cells).bincount(weights, size).view(-1, num_cells)
 
     def known(self, rows_by_index: NDArray[np.int64]) -> NDArray[np.intp]:
-        """The indices of the groups to report: those with rows, but for the unknown one."""
+        """Returns the indices of the groups that have rows, except the unknown group."""
         is_known = np.arange(len(rows_by_index)) != self.unknown
         return np.flatnonzero(is_known & (rows_by_index > 0))
 
@@ -188,7 +188,7 @@ def _from_objects(array: NDArray[Any], device: torch.device, unknown: UnknownGro
         ) from None
 
     def refuse(value: object, shown: object, expected: str) -> RowError:
-        row = next(row for row, found in enumerate(values) if found is value)
+        row = next(row for row, each in enumerate(values) if each is value)
         return RowError("groups", row, shown, expected)
 
     name_of: dict[Any, Any] = {}
@@ -221,7 +221,7 @@ def _from_objects(array: NDArray[Any], device: torch.device, unknown: UnknownGro
 
 
 def _name(value: object) -> GroupName | None:
-    """The plain Python name of a group, or None for a value that cannot be one."""
+    """Returns a group's plain Python name, or None if the value cannot name a group."""
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, float) and value.is_integer():
         return int(value)
@@ -231,7 +231,7 @@ def _name(value: object) -> GroupName | None:
 
 
 def _is_band(value: object) -> bool:
-    """As `pandas.cut` makes."""
+    """Whether the value is an interval, such as `pandas.cut` makes."""
     return type(value).__name__ == "Interval"
 
 
@@ -241,7 +241,7 @@ _SAMPLE_ROWS = 2048
 
 
 def factorize(column: Any) -> Factors | None:
-    """A column of text as its distinct values and a code for each row, with no object for each.
+    """Returns a text column's distinct values and row codes, without a Python object a row.
 
     None for a column that its own library cannot code more quickly than Python would.
     """
@@ -280,7 +280,7 @@ JOINER = " × "
 def intersect(
     *columns: Column | NamedGroups, unknown_group: UnknownGroup = math.nan
 ) -> NamedGroups:
-    """One group for each combination that occurs, named like ``"Black × Female"``.
+    """Makes a group of each combination that occurs, named like ``"Black × Female"``.
 
     ``intersect(labels, groups)`` gives label × group cells, and a frame or dict stands for its
     columns. A row's group is unknown if any of its values is `unknown_group`, by default missing.
@@ -302,9 +302,9 @@ def intersect(
         indices, size = coded.indices(), len(coded.names)
         crossed = (ids * size + indices).masked_fill_((ids < 0) | (indices == coded.unknown), -1)
         distinct, ids = crossed.unique(return_inverse=True)
-        found = distinct[distinct >= 0].tolist()
-        ids -= len(distinct) - len(found)
-        combinations = [(*combinations[at // size], str(coded.names[at % size])) for at in found]
+        present = distinct[distinct >= 0].tolist()
+        ids -= len(distinct) - len(present)
+        combinations = [(*combinations[at // size], str(coded.names[at % size])) for at in present]
     names = [JOINER.join(map(_unambiguous, parts)) for parts in combinations]
     index = next((index for column in columns for index in pandas_indexes(column)), None)
     return NamedGroups(ids, names, index=index)

@@ -84,7 +84,7 @@ class Identities(HoldsColumns):
 
 @dataclass(frozen=True)
 class Members:
-    """Identities once read, in the order of their sorted names. The methods are those of Groups."""
+    """Holds checked identities, sorted by name. It has the same methods as `Groups`."""
 
     bits: Tensor  # [n, words] of int32. Identity j is bit j % 32 of word j // 32.
     names: Sequence[GroupName]
@@ -109,7 +109,7 @@ AnyGroups: TypeAlias = Column | NamedGroups | Identities | Members
 
 
 def rows_of_each(bits: Tensor, identities: int) -> Iterator[Tensor]:
-    """The indices of each identity's rows, rising."""
+    """Lists the indices of each identity's rows, in ascending order."""
     for first in range(0, identities, 8):
         plane = bits.view(torch.uint8)[:, first // 8]
         rows = plane.nonzero()[:, 0]  # Most rows have none of these eight.
@@ -183,7 +183,7 @@ def _moved(members: Members, rows: int, device: torch.device) -> Members:
 
 
 def _flags_by_row(groups: Identities, rows: int, device: torch.device) -> Tensor | None:
-    """The matrix as bytes of 0 and 1, if it is that and its columns are slow to read one by one."""
+    """Returns a 0/1 matrix as bytes, if reading it one column at a time would be slow."""
     matrix = groups.matrix
     if matrix is None or groups.cut is not None or groups.rated or not len(matrix) == rows > 0:
         return None
@@ -192,7 +192,7 @@ def _flags_by_row(groups: Identities, rows: int, device: torch.device) -> Tensor
 
 
 def _as_flags(array: Tensor | NDArray[Any], device: torch.device) -> Tensor | None:
-    """As uint8, if it holds booleans, or else bytes that are all 0 or 1."""
+    """Returns the array as uint8, if it holds booleans or bytes that are all 0 or 1."""
     kind = str(array.dtype).removeprefix("torch.")
     if kind not in ("bool", "uint8", "int8") or not len(array):
         return None
@@ -246,7 +246,7 @@ def _in_order(rated: Any, names: Sequence[GroupName]) -> list[Column]:
 
 
 def _split_columns(table: Any) -> tuple[Sequence[Any], list[Column], Tensor | NDArray[Any] | None]:
-    """The names, the columns, and the plain matrix that they are of, if any."""
+    """Returns the names, the columns, and the plain matrix that holds them, if there is one."""
     if has_names(table):
         names = list(getattr(table, "columns", table))
         return names, [table[name] for name in names], None
@@ -260,7 +260,7 @@ def _split_columns(table: Any) -> tuple[Sequence[Any], list[Column], Tensor | ND
 
 
 def _pack_columns(columns: Iterable[Tensor], count: int, rows: int, device: torch.device) -> Tensor:
-    """`count` vectors of booleans. They are taken one at a time, so they need not all exist."""
+    """Packs `count` boolean vectors into bits, holding only one of them at a time."""
     planes = torch.empty((count + 7) // 8, -(-rows // 4), dtype=torch.int32, device=device)
     for place, column in enumerate(columns):
         plane, flags = planes[place // 8].view(torch.uint8)[:rows], column.view(torch.uint8)
@@ -283,7 +283,7 @@ def _pack_columns(columns: Iterable[Tensor], count: int, rows: int, device: torc
 
 
 def _pack_rows(matrix: Tensor, order: Sequence[int]) -> Tensor:
-    """The columns of a row-major uint8 matrix of 0 and 1, in this order."""
+    """Packs the columns of a row-major uint8 0/1 matrix into bits, in the given order."""
     (rows, count), device = matrix.shape, matrix.device
     used = (count + 7) // 8
     packed = torch.zeros(rows, (count + 31) // 32 * 4, dtype=torch.uint8, device=device)
@@ -301,7 +301,7 @@ def _pack_rows(matrix: Tensor, order: Sequence[int]) -> Tensor:
 
 
 def _parts(rows: int, row_bytes: int, device: torch.device) -> list[slice]:
-    """On the CPU, few enough rows at a time that what is made of them stays in the cache."""
+    """Splits the rows so that, on the CPU, each part's temporaries stay in the cache."""
     cached = _CACHED_BYTES * torch.get_num_threads() // row_bytes
     step = max(cached if device.type == "cpu" else rows, 1)
     return [slice(start, start + step) for start in range(0, rows, step)]

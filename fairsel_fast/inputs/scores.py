@@ -1,4 +1,4 @@
-"""The kinds of score. All that depends on the kind is here, one class for each.
+"""Each kind of score has one class here, which holds all that depends on the kind.
 
 A new kind is a subclass in KINDS and its keywords in ScoreArguments. For the command line, it
 also needs a flag in cli/columns.py.
@@ -66,11 +66,11 @@ class Ranking:
 
     @property
     def has_one_score(self) -> bool:
-        """Whether one score a row, for a binary label, says all."""
+        """Whether the label is binary, and one score a row holds all the information."""
         return self.predictions is None or (self.by_class is not None and self.num_classes == 2)
 
     def by_one_score(self) -> Ranking:
-        """With two columns for two classes, that of the one score which they amount to."""
+        """Reduces two columns for two classes to the ranking of the equivalent one score."""
         if self.by_class is None or not self.has_one_score:
             return self
         return self.kind.rank(self.kind.one_score(self.by_class), None, None)
@@ -80,7 +80,7 @@ class ScoreKind:
     """By default, one number a row on any scale, which is surer the further it is from a cut."""
 
     keyword: ClassVar[str]
-    flag: ClassVar[str]  # Without its dashes.
+    flag: ClassVar[str]  # This is the command's flag, without its dashes.
     noun: ClassVar[str]
     confidence_noun: ClassVar[str] = ""  # What ranks the rows, where there is no cut.
     companion: ClassVar[str | None] = None  # The keyword of a second column that it needs.
@@ -92,7 +92,7 @@ class ScoreKind:
 
     @property
     def name(self) -> str:
-        """In saved files."""
+        """Saved files call the kind by this name."""
         return self.keyword if self.has_classes else str(self.companion)
 
     @property
@@ -103,7 +103,7 @@ class ScoreKind:
         return score_values(self.keyword, column, device)
 
     def one_score(self, two_columns: Tensor) -> Tensor:
-        """The score of class 1."""
+        """Reduces a column for each of two classes to the score of class 1."""
         return two_columns[:, 1].contiguous()
 
     def rank(self, values: Tensor, cut: float | None, companion: Column | None) -> Ranking:
@@ -141,19 +141,19 @@ class ScoreKind:
         return cut + sign * level
 
     def top_level(self, cut: float | None) -> float:
-        """That of a row which could not be surer."""
+        """This is the level of a row that has the highest possible confidence."""
         return math.inf
 
     def threshold(self, value: float, cut: float | None, classes: int | None) -> float:
-        """A value's confidence as the curves report it."""
+        """Converts a score to the confidence that the curves report."""
         return value if cut is None else float(self.level(value, cut))
 
     def linear(self, values: Any) -> Any:
-        """Values on the scale that a calibrator reads: logits, if the kind has odds."""
+        """Converts scores to a calibrator's scale, which is logits if the kind has odds."""
         return values
 
     def from_logits(self, logits: Tensor) -> Tensor:
-        """Logits as this kind, or as probabilities if it has no odds."""
+        """Converts logits to this kind, or to probabilities if it has no odds."""
         return logits.sigmoid() if logits.dim() == 1 else logits.softmax(1)
 
 
@@ -189,9 +189,9 @@ class Probabilities(ScoreKind):
     usual_cut, has_odds, is_probability = 0.5, True, True
 
     def read(self, column: Column, device: torch.device) -> Tensor:
-        """What rounding carried past 0 or 1 is brought back."""
+        """Reads probabilities, and clips those that rounding carried just past 0 or 1."""
         values = super().read(column, device)
-        if values.is_cpu and values.numel():  # On a GPU, looking would cost more than doing.
+        if values.is_cpu and values.numel():  # On a GPU, a check would cost more than clipping.
             low, high = values.aminmax()
             if low >= 0 and high <= 1:
                 return values
@@ -262,7 +262,7 @@ class Confidence(ScoreKind):
 
 
 class Correctness(Confidence):
-    """Answers that are right or wrong. To the ops each predicts 1, and its label is 1 if right."""
+    """Answers are right or wrong. The ops see each as predicting 1, with label 1 if right."""
 
     companion, has_classes = "correct", False
 
@@ -271,8 +271,8 @@ class Correctness(Confidence):
         return Ranking(self, values, "confidence", _unchanged, 0.0, ones)
 
 
-class Losses(Correctness):
-    """To the ops a row is right if its loss is 0, which is all there is to a loss of 0 or 1."""
+class AnswerLoss(Correctness):
+    """Answers have a loss. The ops see a row as right if its loss is 0."""
 
     companion, has_losses = "loss", True
 
@@ -280,7 +280,7 @@ class Losses(Correctness):
 KINDS = {kind.keyword: kind for kind in (Logits(), Probabilities(), Scores(), Confidence())}
 # A confidence is of one of these kinds, by the column that comes with it.
 BY_COMPANION = {
-    str(kind.companion): kind for kind in (KINDS["confidence"], Correctness(), Losses())
+    str(kind.companion): kind for kind in (KINDS["confidence"], Correctness(), AnswerLoss())
 }
 
 
@@ -292,18 +292,18 @@ def kind_named(name: str) -> ScoreKind:
 
 
 def given_kind(**columns: Column | None) -> tuple[ScoreKind, Column]:
-    """The one among these kinds that has a column."""
+    """Returns the one kind of score that was given a column, and that column."""
     given = [(name, column) for name, column in columns.items() if column is not None]
     if len(given) != 1:
-        found = " and ".join(f"{name}=" for name, _ in given) or "none"
+        named = " and ".join(f"{name}=" for name, _ in given) or "none"
         choices = ", ".join(f"{name}=" for name in columns)
-        raise TypeError(f"give exactly one kind of score out of {choices}; found {found}")
+        raise TypeError(f"give exactly one kind of score out of {choices}; found {named}")
     return KINDS[given[0][0]], given[0][1]
 
 
 @dataclass(frozen=True)
 class GivenScores:
-    """A caller's ScoreArguments, found to name one kind, with all that it needs."""
+    """Holds a caller's score arguments, which name one kind and all that it needs."""
 
     kind: ScoreKind
     column: Column | None  # None where there is no score, so that all rows tie.
@@ -367,7 +367,7 @@ class GivenScores:
     def outcomes(
         self, labels: Column | None, rows: int, device: torch.device, label_cut: float | None
     ) -> tuple[Tensor, Tensor | None]:
-        """The labels as the ops take them, and the losses if the kind has any."""
+        """Returns the labels as the ops take them, and the losses if the kind has any."""
         kind, name = self.kind, str(self.kind.companion)
         if kind.has_classes:
             if labels is None:
@@ -398,7 +398,7 @@ class GivenScores:
 
 
 def one_value_a_row(kind: ScoreKind, column: Column, device: torch.device) -> Tensor:
-    """The score of class 1, which a column for each of two classes also gives."""
+    """Reads the score of class 1, from one column or from one for each of two classes."""
     values = kind.read(column, device)
     if kind.has_odds and values.shape[1:] == (2,):
         with kind.in_errors():

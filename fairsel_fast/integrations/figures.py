@@ -1,4 +1,4 @@
-"""The single figures that a logger or a model search can follow."""
+"""A logger or a model search can follow any one of these scalar metrics."""
 
 # Whether higher is better.
 FIGURES = {

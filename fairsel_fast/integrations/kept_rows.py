@@ -33,7 +33,7 @@ class KeptRows:
 
     @classmethod
     def of(cls, inputs: Inputs, ids: Tensor | None, named: bool, **facts: Any) -> "KeptRows":
-        """`named` groups keep their order and their unused names."""
+        """Keeps what the metrics need. `named` groups keep their order and unused names."""
         ranking, groups = inputs.ranking, inputs.groups
         # The kernels would find these faults only at the end, far from the batch that holds them.
         ranking.kind.check_values(ranking.values)
@@ -71,7 +71,7 @@ class KeptRows:
         return cls({name: column.cpu() for name, column in columns.items()}, names, facts)
 
     def packed(self) -> Tensor:
-        """A copy as bytes, which no cast of a model's floats can round."""
+        """Packs a copy into bytes, so that casting a model to float16 cannot round it."""
         header = json.dumps({"version": VERSION, "names": self.names, "facts": self.facts})
         tensors = {name: column.clone().contiguous() for name, column in self.columns.items()}
         return _as_bytes(safetensors.torch.save(tensors | {"header": _as_bytes(header.encode())}))
@@ -96,7 +96,7 @@ class KeptRows:
         return Identities(dict(zip(self.names, flags("members"), strict=True)), rated=rated)
 
     def each_once(self) -> "KeptRows":
-        """With ids, the first row of each, in their order: sharding then leaves no trace."""
+        """Keeps each id's first row, sorted by id, so sharding cannot change the result."""
         if "ids" not in self.columns:
             return self
         ids, order = self.columns["ids"].sort(stable=True)
@@ -128,10 +128,10 @@ def joined(parts: Sequence[KeptRows]) -> KeptRows:
         check_same_facts(parts[0].facts, part.facts)
     names, tables = parts[0].names, [dict(part.columns) for part in parts]
     if any(part.names != names for part in parts):
-        found = {name for part in parts for name in part.names}
-        if len({isinstance(name, str) for name in found}) > 1:
+        distinct = {name for part in parts for name in part.names}
+        if len({isinstance(name, str) for name in distinct}) > 1:
             raise ValueError("the groups are text in some batches, and numbers in others")
-        names = sorted(found)
+        names = sorted(distinct)
         index = {name: at for at, name in enumerate(names)}
         for part, table in zip(parts, tables, strict=True):
             index_of = _narrowed(torch.tensor([*map(index.__getitem__, part.names), -1]))
@@ -155,7 +155,7 @@ def looks_padded(rows: KeptRows, sizes: Sequence[int]) -> bool:
 
 
 def _alike(name: str, ours: Tensor, theirs: Tensor, tolerance: float = 0.05) -> Tensor:
-    """For each row. A model's rounding depends on the batch, so scores need only be near."""
+    """Compares rows in pairs. Scores need only be close, as rounding depends on the batch."""
     same = ours.isclose(theirs, tolerance, tolerance) if name == "scores" else ours == theirs
     return same.all(1) if same.dim() == 2 else same
 

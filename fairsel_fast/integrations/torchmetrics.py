@@ -135,11 +135,11 @@ class CoverageMetric(Metric):
         return result
 
     def compute(self) -> Tensor | dict[str, Tensor]:
-        """Scalars in float64, and the number of `rows` behind them. Undefined values are NaN."""
+        """Returns float64 scalars and the number of `rows`. An undefined value is NaN."""
         return self._result(self._all_rows(), "local_" if self._is_local() else "")
 
     def audit(self) -> Audit:
-        """For the figures by group, curves, intervals and tests. It syncs as `compute` does."""
+        """Returns an audit, for results by group, curves and tests. It syncs like `compute`."""
         return Audit(**self._arguments(self._all_rows()))
 
     def reset(self) -> None:

@@ -1,9 +1,9 @@
 """What abstention does to each group, and how far a score is from fair."""
 
 from fairsel_fast.common.errors import RowError
-from fairsel_fast.inputs.doubts import InputWarning
 from fairsel_fast.inputs.groups import NamedGroups, intersect
 from fairsel_fast.inputs.identities import Identities
+from fairsel_fast.inputs.input_warnings import InputWarning
 from fairsel_fast.metrics.areas import CoverageAreas, coverage_areas
 from fairsel_fast.metrics.audit import Audit
 from fairsel_fast.metrics.bias_aucs import BiasAUCs

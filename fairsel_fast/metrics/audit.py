@@ -12,9 +12,9 @@ from fairsel_fast.counts.inputs import Inputs, RuleDecisions, checked_level, rea
 from fairsel_fast.counts.ranked import Ranked
 from fairsel_fast.counts.rates import ERROR, rates_named
 from fairsel_fast.inputs.columns import Column, finite_number, number
-from fairsel_fast.inputs.doubts import Doubt, doubts_about
 from fairsel_fast.inputs.groups import GroupName, UnknownGroup
 from fairsel_fast.inputs.identities import AnyGroups
+from fairsel_fast.inputs.input_warnings import ScoreProblem, score_problems
 from fairsel_fast.inputs.scores import ScoreArguments
 from fairsel_fast.metrics.areas import CoverageAreas, areas_of
 from fairsel_fast.metrics.bias_aucs import BiasAUCs, bias_aucs
@@ -174,9 +174,9 @@ class Audit:
         """The rows by group and outcome: at this coverage, and with nothing deferred."""
         return count_at(self._inputs, _checked_coverage(coverage))
 
-    def doubts(self) -> list[Doubt]:
+    def doubts(self) -> list[ScoreProblem]:
         """Whether the score seems reversed, or of another kind than it was named."""
-        return doubts_about(self._inputs.ranking, self._inputs.outcomes)
+        return score_problems(self._inputs.ranking, self._inputs.outcomes)
 
     @property
     def has_aucs(self) -> bool:

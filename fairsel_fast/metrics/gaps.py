@@ -14,8 +14,8 @@ from torch import Tensor
 
 from fairsel_fast.common.errors import ArgumentError
 from fairsel_fast.inputs.columns import Column, class_ids, common_device, read_clusters
-from fairsel_fast.inputs.doubts import QUICK_SAMPLE, warn_of_order, warn_of_scores
 from fairsel_fast.inputs.groups import GroupName, Groups, NamedGroups, UnknownGroup, read_groups
+from fairsel_fast.inputs.input_warnings import QUICK_SAMPLE, warn_of_order, warn_of_scores
 from fairsel_fast.inputs.scores import given_kind, one_value_a_row
 from fairsel_fast.metrics.gap_estimators import (
     Array,

@@ -1,4 +1,4 @@
-"""What must hold before a kernel gets an address."""
+"""These checks run before a kernel is given a tensor's address."""
 
 import operator
 from collections.abc import Callable, Collection
@@ -16,7 +16,7 @@ MAX_CLASSES = 2**31 - 1
 
 
 def check_rows(argument: str, values: Tensor, good: Tensor, expected: str) -> None:
-    """Raises for the first of the values, a vector or a matrix, that is not good."""
+    """Raises RowError for the first row of a vector or matrix that fails a check."""
     if not good.all():
         first = int(good.flatten().to(torch.uint8).argmin())
         row = first // (values.numel() // len(values))
@@ -49,7 +49,7 @@ def check_between(argument: str, value: int, lowest: int, highest: int) -> None:
 
 
 def whole_number(argument: str, value: Any, lowest: int, highest: int) -> int:
-    """A user's setting as an int, from a Python, NumPy or torch integer."""
+    """Converts a Python, NumPy or torch integer to an int, and checks its range."""
     try:
         number = operator.index(value)
     except TypeError:
@@ -65,7 +65,7 @@ def checked(
     dtypes: Collection[torch.dtype],
     device: torch.device,
 ) -> Tensor:
-    """The tensor, made contiguous."""
+    """Checks the tensor's shape, type and device, and returns it contiguous."""
     if tensor.shape != shape:
         raise ValueError(f"{argument} must have shape {list(shape)}, not {list(tensor.shape)}")
     if tensor.dtype not in dtypes:
@@ -76,7 +76,7 @@ def checked(
 
 
 def checked_columns(scores: Tensor, **ids: Tensor) -> list[Tensor]:
-    """A vector of floats and the integer vectors that go with it, made contiguous."""
+    """Checks a float vector and its integer vectors, and returns them contiguous."""
     check_between("the number of rows", scores.numel(), 0, MAX_ROWS)
     shape, device = (scores.numel(),), scores.device
     return [
@@ -91,6 +91,6 @@ def check_group_range(first_group: int, num_groups: int) -> None:
 
 
 def explain_refusal(check_values: Callable[[], None]) -> NoReturn:
-    """For when a kernel has met a bad value."""
+    """Raises a precise error after a kernel has reported a bad value."""
     check_values()
     raise RuntimeError("the input changed while a kernel was reading it")

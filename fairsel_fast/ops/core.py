@@ -73,7 +73,7 @@ def launch(kernel: str, like: Tensor, *arguments: object) -> Any:
     if like.is_cpu:
         return getattr(_core.cpu, kernel)((torch.get_num_threads(), 0, 0, allocate), *arguments)
     index = like.get_device()
-    if index != torch.cuda.current_device():  # The guard costs as much as a launch.
+    if index != torch.cuda.current_device():  # A device guard costs as much as a launch.
         with torch.cuda.device(index):
             return launch(kernel, like, *arguments)
     stream = stream_handle(index)
@@ -92,7 +92,7 @@ def limit_threads_after_fork() -> None:
 
 @functools.cache
 def cuda_problem(index: int) -> str | None:
-    """Why the CUDA kernels cannot run on a device, or None if they can."""
+    """Returns the reason why the CUDA kernels cannot run on a device, or None."""
     if _core.cuda is None:
         return "fairsel_fast was built without CUDA; reinstall it where nvcc is found"
     if torch.version.cuda is None:
@@ -104,7 +104,7 @@ def cuda_problem(index: int) -> str | None:
 
 
 def backend_info() -> dict[str, Any]:
-    """What was built, and what this machine runs."""
+    """Describes how the kernels were built, and which of them this machine runs."""
     built = _core.cuda is not None
     index = torch.cuda.current_device() if torch.cuda.is_available() else 0
     problem = cuda_problem(index)

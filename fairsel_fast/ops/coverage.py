@@ -57,7 +57,7 @@ class ScoredRows(NamedTuple):
     unknown_group: int  # The index, from 0, of the group left out of the gap; or -1.
 
     def checked(self) -> "ScoredRows":
-        """The same rows, contiguous, once their shapes, types and settings are found sound."""
+        """Checks the shapes, types and settings, and returns the rows contiguous."""
         if self.rule not in RULES:
             raise ValueError(f"rule must be one of {RULES}, not {self.rule!r}")
         if (self.predictions is None) == (self.rule == "confidence"):
@@ -79,7 +79,7 @@ class ScoredRows(NamedTuple):
         return ScoredRows._make((*columns, *self[len(columns) :]))
 
     def check_values(self) -> None:
-        """Names the bad value. Kernels only notice that there is one, which is much quicker."""
+        """Raises for the bad value. For speed, kernels only report that there is one."""
         checks.check_scores(self.scores, self.rule.startswith("probability"))
         checks.check_ids("labels", self.labels, self.num_classes)
         checks.check_ids("groups", self.groups, self.num_groups, self.first_group)
@@ -111,7 +111,7 @@ def check_curve_size(num_groups: int, points: int) -> None:
 
 
 def _decide(rows: ScoredRows) -> tuple[Tensor, Tensor]:
-    """Each row's confidence and prediction."""
+    """Computes each row's confidence and prediction."""
     if rows.predictions is not None:
         return rows.scores, rows.predictions
     if rows.rule == "margin":
@@ -126,7 +126,7 @@ def _decide(rows: ScoredRows) -> tuple[Tensor, Tensor]:
 
 
 def sorted_in_torch(rows: ScoredRows) -> tuple[Tensor, Tensor, Tensor]:
-    """Confidences from the highest down, the rows' tags, and the rows each threshold accepts."""
+    """Returns falling confidences, the rows' tags, and the count that each threshold accepts."""
     rows.check_values()
     confidence, predictions = _decide(rows)
     predictions = predictions.long()

@@ -86,7 +86,7 @@ def parity_step(
     smoothing: float,
     share: Callable[[Tensor], int],
 ) -> Outputs:
-    """Both ops. `share` adds other processes' tallies to this one, and says how many there are.
+    """Runs both ops. `share` adds in other processes' counts, and returns how many they are.
 
     On a small batch, Python costs more than the kernels. So an ordinary call skips the dispatcher.
     """

@@ -19,11 +19,11 @@ THRESHOLDS = 12  # At the logits 0, 0.5, 1 and so on.
 STEP = 0.5  # Also the width of the sigmoid that stands in for a threshold.
 BINS = 2 * THRESHOLDS
 ONE_ROW = 2**16  # Running counts are integers, which .half() cannot round, in these fractions.
-SOFTNESS = 0.01  # Precisions this close share the maximum.
-PRIOR_ROWS = 30  # Rows at the pooled precision, added to each group's.
-LEAST_SHARE = 0.004  # Bounds the gradient of a tiny group's rows,
-LEAST_COVERAGE = 0.02  # and that of a gap which is hardly ever defined.
-MARGIN_ROWS = 10  # Calibrated rows, added to those near a threshold.
+SOFTNESS = 0.01  # This is the temperature of the soft maximum over precisions.
+PRIOR_ROWS = 30  # Each group's precision is shrunk by this many pooled rows.
+LEAST_SHARE = 0.004  # This floor bounds the gradient of a tiny group's rows.
+LEAST_COVERAGE = 0.02  # This floor bounds the gradient of a gap that is rarely defined.
+MARGIN_ROWS = 10  # This many calibrated pseudo-rows are added near each threshold.
 PRIOR_HITS = 2  # Keeps a group with few positives from seeming unflagged by chance.
 LIFT = 0.1
 MAX_GROUPS = 2**16
@@ -54,7 +54,7 @@ class ParityRows(NamedTuple):
         checks.check_rows("groups", self.groups, self.good_groups(), expected)
 
     def labelled(self) -> Tensor:
-        """The rows that count. A label of 0 or 1 does, even if it equals `ignore_index`."""
+        """Marks the labelled rows. Labels 0 and 1 count even if they equal `ignore_index`."""
         return (self.labels == 0) | (self.labels == 1)
 
     def good_labels(self) -> Tensor:
@@ -67,14 +67,14 @@ class ParityRows(NamedTuple):
         return ((ids >= 0) & (ids < self.num_groups)) | (ids == self.ignore_index)
 
     def members(self) -> Tensor:
-        """[n, num_groups] of booleans."""
+        """Returns each row's membership of each group, as [n, num_groups] booleans."""
         if self.groups.dim() == 2:
             return self.groups == 1
         return self.groups[:, None] == torch.arange(self.num_groups, device=self.groups.device)
 
     @property
     def table(self) -> tuple[int, int, int]:
-        """The shape of the counts. Their last part is of all rows."""
+        """The counts have this shape. Their last group stands for all rows."""
         return self.num_groups + 1, BINS, 2
 
     @property
@@ -83,7 +83,7 @@ class ParityRows(NamedTuple):
 
 
 def tally(rows: ParityRows) -> Tensor:
-    """The batch's counts, flattened, and then the number of rows with a bad id or a NaN."""
+    """Returns the batch's flattened counts, then the number of rows with a bad id or NaN."""
     labels, labelled = rows.labels.long(), rows.labelled()
     good = rows.good_groups() & rows.good_labels() & ~(rows.logits.isnan() & labelled)
     steps = (rows.logits.double().nan_to_num() / STEP).ceil().clamp(1 - THRESHOLDS, THRESHOLDS)
@@ -96,7 +96,7 @@ def tally(rows: ParityRows) -> Tensor:
 def gradient(
     rows: ParityRows, batch: Tensor, counts: Tensor, window: float, smoothing: float, processes: int
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The penalty, its gradient, and the counts with this batch. A spoiled batch gives NaN."""
+    """Returns the penalty, its gradient and the new counts. A bad id or NaN gives NaN."""
     batch, spoiled = batch[:-1].view(rows.table), batch[-1] > 0
     size = batch[-1].sum().double()
     updated = (counts * (-size / window).exp().view(1, 1, 1)).long() + batch * ONE_ROW
@@ -108,13 +108,13 @@ def gradient(
     shapes = torch.cat([accepted * (1 - accepted) / STEP, (-logits).sigmoid()], 1)
     by_label = (rows.members().double() @ slopes.flatten(1)).unflatten(1, (2, -1))
     own = torch.where(rows.labels[:, None] == 1, by_label[:, 1], by_label[:, 0])
-    found = penalty, (own * shapes).sum(1).where(rows.labelled(), 0.0) * _share(processes, size)
-    penalty, for_logits = (x.masked_fill(spoiled, math.nan).to(rows.real) for x in found)
+    outputs = penalty, (own * shapes).sum(1).where(rows.labelled(), 0.0) * _share(processes, size)
+    penalty, for_logits = (x.masked_fill(spoiled, math.nan).to(rows.real) for x in outputs)
     return penalty, for_logits, counts
 
 
 def _slopes(counts: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
-    """The penalty, and [groups, 2 labels, thresholds + 1]: how hard to push each kind of row."""
+    """Returns the penalty, and its slope for each [group, label, threshold + 1]."""
     by_bin, positives_by_bin = counts.sum(2), counts[..., 1]
     above, right = (x[:, THRESHOLDS:].flip(1).cumsum(1).flip(1) for x in (by_bin, positives_by_bin))
     total, pooled = by_bin[-1].sum(), (right[-1] + 0.5) / (above[-1] + 1)

@@ -51,7 +51,7 @@ class RankedRows(NamedTuple):
         )
 
     def column(self, name: str, given: Tensor | None, dtype: torch.dtype, *shape: int) -> Any:
-        """A further argument, checked; by default it has a value for each row."""
+        """Checks another argument of the op, which by default has one value for each row."""
         if given is None:
             return None
         return checked(name, given, shape or (self.flags.numel(),), [dtype], self.flags.device)
@@ -64,7 +64,7 @@ class RankedRows(NamedTuple):
     # The rest serves the ops' plain PyTorch forms.
 
     def members(self) -> Iterator[Tensor]:
-        """Which rows are in each group, and last in the group of all rows."""
+        """Yields a mask of each group's rows, and finally one of all rows."""
         ids, everyone = self.groups, torch.ones_like(self.flags, dtype=torch.bool)
         for group in range(self.num_groups):
             if ids is None:
@@ -79,21 +79,21 @@ class RankedRows(NamedTuple):
         return torch.ones_like(self.flags).double() if self.weights is None else self.weights
 
     def run_bounds(self) -> Tensor:
-        """Where each run starts, and then the number of rows."""
+        """Returns where each run of tied rows starts, followed by the number of rows."""
         starts = torch.ones(len(self.flags) + 1, dtype=torch.bool, device=self.flags.device)
         starts[1:-1] = self.flags[:-1] & ENDS_RUN > 0
         return starts.nonzero()[:, 0]
 
 
 def _ungrouped(scores: Tensor, labels: Tensor, *rest: Any) -> ScoredRows:
-    """The rows, checked. The labels only stand in for groups."""
+    """Checks the rows. The labels are passed as groups only to fill that field."""
     check_between("the number of rows", scores.numel(), 0, MAX_RANKED_ROWS)
     rows = ScoredRows._make((scores, labels, labels, *rest, 0, 1, -1)).checked()
     return rows._replace(num_groups=max(scores.numel(), 1))
 
 
 def _indexed(rows: ScoredRows) -> ScoredRows:
-    """Each row in a group of its own, so that the sort carries its index."""
+    """Gives each row a group of its own, so that the sort carries the row's index."""
     return rows._replace(groups=torch.arange(len(rows.scores), device=rows.scores.device))
 
 

@@ -32,9 +32,9 @@ from fairsel_fast.ops.tally import tally_rows
 class RiskSums(NamedTuple):
     weight: float
     errors: float
-    steps: float  # The area under the risk, against accepted weight,
-    trapezoids: float  # the same by trapezoids,
-    error_trapezoids: float  # and that under the accepted errors.
+    steps: float  # This is the area under the risk against accepted weight, by steps.
+    trapezoids: float  # This is the same area by trapezoids.
+    error_trapezoids: float  # This is the area under the accepted errors, by trapezoids.
     within_risk: float  # The most accepted weight whose risk is at most `max_risk`.
 
 
@@ -43,7 +43,7 @@ def _doubles(rows: RankedRows, *shape: Any) -> Tensor:
 
 
 def _at_run_bounds(rows: RankedRows, values: Tensor) -> Tensor:
-    """Running sums along the last axis, from 0."""
+    """Returns running sums along the last axis, from 0, at the bounds of the runs."""
     return pad(values.cumsum(-1), (1, 0))[..., rows.run_bounds()]
 
 

@@ -18,7 +18,7 @@ Array = TypeVar("Array")
 
 
 class Totals(NamedTuple, Generic[Array]):
-    """The output's last axis. All are sums of weight, not yet divided by anything.
+    """These fields make up the output's last axis. They are sums, not yet rates.
 
     Of the rows' own axis, the last entry is for all rows and the others are for the groups.
     """
@@ -27,8 +27,8 @@ class Totals(NamedTuple, Generic[Array]):
     right: Array
     positives: Array
     true_positives: Array
-    positive_rows: Array  # Rows, not weight, for min_count.
-    accuracy_sum: Array  # Of each row's weight times the accuracy at its threshold.
+    positive_rows: Array  # This counts rows and not weight, since min_count does.
+    accuracy_sum: Array  # It sums each row's weight times the accuracy at its threshold.
     defined_from: Array  # Groups only: the coverage before the precision is defined, if it ever is.
     lead_sum: Array  # Groups only: over predicted positives, own minus pooled precision,
     lead_weight: Array  # where the former is defined.
@@ -65,15 +65,15 @@ class ScanInput(NamedTuple):
         drawn = (self.order is not None) + (self.sources is not None)
         if drawn > 1 or (self.draws > 1 and not drawn):
             raise ValueError("draws are either resamples, with order, or shuffles, with sources")
-        found = self._replace(
+        contiguous = self._replace(
             **rows._asdict(),
             levels=rows.column("levels", self.levels, torch.float64, size + 1),
             order=rows.column("order", self.order, torch.int32),
             sources=rows.column("sources", self.sources, torch.int32, self.draws, size),
         )
         if size:
-            found._check_values()
-        return found
+            contiguous._check_values()
+        return contiguous
 
     def _check_values(self) -> None:
         ranges = {
@@ -88,10 +88,10 @@ class ScanInput(NamedTuple):
             ranges["sources"] = self.sources, 0, len(self.flags) - 1
         # Fetched together, so that a GPU is waited for once.
         ends = torch.stack([end for values, *_ in ranges.values() for end in values.aminmax()])
-        for (name, (_, *bounds)), found in zip(
+        for (name, (_, *bounds)), observed in zip(
             ranges.items(), ends.view(-1, 2).tolist(), strict=True
         ):
-            for end in found:
+            for end in observed:
                 checks.check_between(name, end, *bounds)
 
 
@@ -129,7 +129,7 @@ _TAILS = [round(2**31 * sum(_POISSON[copies:])) for copies in range(1, 13)]
 
 
 def copies_of_rows(rows: Tensor, seed: int, draws: Tensor) -> Tensor:
-    """[draws, rows]: how often each resample holds each row, as in csrc/common/draws.h."""
+    """Says how often each resample holds each row, [draws, rows], as in csrc/common/draws.h."""
     key = random_words(seed, rows)
     word = (key + draws[:, None] * 0x9E3779B9) & _LOW
     word = (folded(word, 16) * 0x85EBCA6B) & _LOW
@@ -154,7 +154,7 @@ def scan_ranked_fallback(*arguments: Any) -> Tensor:
     bounds = rows.ranked.run_bounds()
 
     def running(chosen: Tensor) -> Tensor:
-        """[counts, draws, 1 + runs], from 0."""
+        """Returns running sums that start at 0, with shape [counts, draws, 1 + runs]."""
         return torch.nn.functional.pad(chosen.cumsum(-1), (1, 0))[..., bounds]
 
     def over(steps: Tensor, values: Tensor) -> Tensor:

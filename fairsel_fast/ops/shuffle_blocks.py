@@ -27,7 +27,7 @@ def folded(word: Tensor, shift: int) -> Tensor:
 
 
 def random_words(seed: int, indices: Tensor) -> Tensor:
-    """The hash of csrc/common/draws.h, in int64s that wrap."""
+    """Computes the hash of csrc/common/draws.h, with int64 arithmetic that wraps."""
     word = seed + (indices.long() + 1) * (0x9E3779B97F4A7C15 - 2**64)
     word = folded(word, 30) * (0xBF58476D1CE4E5B9 - 2**64)
     return folded(folded(word, 27) * (0x94D049BB133111EB - 2**64), 31)

@@ -30,7 +30,7 @@ CHUNK_RESIDUALS = 2**21
 
 
 def _addresses(tensors: Sequence[Tensor | None]) -> tuple[int, ...]:
-    """For the kernels' four losses or parameters, of which the last two are the classifier's."""
+    """Returns four addresses of losses or parameters. The last two are the classifier's."""
     return (*map(address, tensors), 0, 0, 0, 0)[:4]
 
 
@@ -109,7 +109,7 @@ def _backward_kernel(*arguments: Any) -> list[Tensor]:
 def _chunks(
     batch: SufficiencyBatch, residuals: Tensor
 ) -> Iterator[tuple[slice, SufficiencyBatch, Tensor]]:
-    """Rows with their residuals. With many groups, the exact form did not keep its [n, G, C]."""
+    """Yields rows with their residuals, which the exact form recomputes for many groups."""
     if residuals.numel():
         yield slice(None), batch, residuals
         return
@@ -145,7 +145,7 @@ def _define(name: str, schema: str, losses: Sequence[str]) -> tuple[Any, Any]:
 
 
 def reached(needs: Sequence[bool], separate: bool, upstream: Sequence[object]) -> list[bool]:
-    """Which of the features and the parameters get a gradient, of those that need one.
+    """Says which of the inputs that need a gradient will get one.
 
     One that no given loss depends on gets None and not zeros, which would move it under momentum.
     """
@@ -159,13 +159,13 @@ def reached(needs: Sequence[bool], separate: bool, upstream: Sequence[object]) -
 def input_gradients(
     batch: SufficiencyBatch, needs: Sequence[bool], upstream: Gradients, *saved: Tensor
 ) -> Gradients:
-    """Those of the features and of each parameter, through the backward op."""
+    """Computes the gradients of the features and each parameter with the backward op."""
     wanted = reached(needs, batch.separate_gradients, upstream)
     run = sufficiency_head_backward if len(upstream) > 2 else sufficiency_backward
     if torch.is_grad_enabled():  # Only under create_graph, which needs a differentiable backward.
         run = sufficiency_fallback.sufficiency_backward
-    found = run(*batch.arguments(), *upstream, *saved, wanted[0], any(wanted[1:]))
-    return tuple(found[at - (not wanted[0])] if want else None for at, want in enumerate(wanted))
+    computed = run(*batch.arguments(), *upstream, *saved, wanted[0], any(wanted[1:]))
+    return tuple(computed[at - (not wanted[0])] if want else None for at, want in enumerate(wanted))
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
@@ -179,8 +179,8 @@ def _backward(ctx: Any, *upstream: Tensor | None) -> Gradients:
     *tensors, scale, residuals = ctx.saved_tensors
     batch = SufficiencyBatch(*tensors[:7], *ctx.settings, *tensors[7:])
     needs = ctx.needs_input_grad[:3] + ctx.needs_input_grad[10:12]
-    found = input_gradients(batch, needs, upstream[:2] + upstream[4:], scale, residuals)
-    return (*found[:3], *(None,) * 7, *found[3:], None)[: len(ctx.needs_input_grad)]
+    gradients = input_gradients(batch, needs, upstream[:2] + upstream[4:], scale, residuals)
+    return (*gradients[:3], *(None,) * 7, *gradients[3:], None)[: len(ctx.needs_input_grad)]
 
 
 sufficiency, sufficiency_backward = _define("sufficiency", SCHEMA, ["penalty", "head_loss"])

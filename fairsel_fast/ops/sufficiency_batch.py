@@ -32,7 +32,7 @@ _INT64 = (torch.int64,)
 
 
 def compute_dtype(dtype: torch.dtype) -> torch.dtype:
-    """The type of the heads, the arithmetic and the losses, for features of this type."""
+    """Returns the dtype of the heads, the arithmetic and the losses for such features."""
     return dtype if dtype is torch.float64 else torch.float32
 
 
@@ -59,17 +59,17 @@ class SufficiencyBatch(NamedTuple):
     labels: Tensor
     groups: Tensor
     other_groups: Tensor | None  # None selects the exact form.
-    group_probs: Tensor | None  # Divides the head loss in either form.
+    group_probs: Tensor | None  # Both forms divide the head loss by these.
     ignore_index: int
     reduction: str
     # Whether the penalty's gradient reaches only the features, and the head loss's only the heads.
     separate_gradients: bool
     classifier_weight: Tensor | None = None
     classifier_bias: Tensor | None = None
-    weights: Tensor | None = None  # Of the rows.
+    weights: Tensor | None = None  # Each row may have a weight.
 
     def arguments(self) -> tuple[Any, ...]:
-        """For the forward op that takes this batch."""
+        """Returns the arguments of the forward op for this batch."""
         return tuple(self)[: 10 if self.classifier_weight is None else 13]
 
     def parameters(self) -> tuple[Any, ...]:
@@ -78,7 +78,7 @@ class SufficiencyBatch(NamedTuple):
         return self.weight, self.bias, self.classifier_weight, self.classifier_bias
 
     def checked(self) -> "SufficiencyBatch":
-        """The same batch, contiguous, once its shapes and types are found valid."""
+        """Checks the shapes and types, and returns the batch contiguous."""
         features, weight, bias, labels, groups, others, probs, _, reduction, *_ = self
         if features.dim() != 2:
             raise ValueError(f"features must have shape [n, H], not {list(features.shape)}")
@@ -113,7 +113,7 @@ class SufficiencyBatch(NamedTuple):
         )
 
     def check_ids(self) -> None:
-        """Names the bad id. On CUDA this waits for the device."""
+        """Raises for the first bad id. On CUDA this waits for the device."""
         num_groups, classes, _ = self.weight.shape
         ignored = self.groups == self.ignore_index
         unlabelled = self.labels == self.ignore_index
@@ -125,7 +125,7 @@ class SufficiencyBatch(NamedTuple):
             checks.check_ids("other_groups", self.other_groups.masked_fill(ignored, 0), num_groups)
 
     def check_weights(self) -> None:
-        """Those of the rows and of the groups. On CUDA this waits for the device."""
+        """Checks the rows' weights and the groups' frequencies. On CUDA this waits."""
         if self.weights is not None:
             good = (self.weights >= 0) & self.weights.isfinite()
             checks.check_rows("weights", self.weights, good, "a finite number, 0 or more")
@@ -139,19 +139,19 @@ class SufficiencyBatch(NamedTuple):
             checks.check_rows("groups", self.groups, ~impossible, "a group of probability above 0")
 
     def loss_shapes(self) -> list[tuple[int, ...]]:
-        """Of the penalty and the head loss, and of any classifier's task loss and logits."""
+        """Returns the shapes of the penalty, the head loss, and any task loss and logits."""
         rows, classes = self.features.shape[0], self.bias.shape[1]
         loss = (rows,) if self.reduction == "none" else ()
         logits = (rows,) if classes == 1 else (rows, classes)
         return [loss, loss] if self.classifier_weight is None else [loss, loss, loss, logits]
 
     def slots(self) -> int:
-        """The number of heads that each row meets, a classifier among them."""
+        """Counts the heads that score each row, including any classifier."""
         groups = self.weight.shape[0] if self.other_groups is None else 2
         return groups + (self.classifier_weight is not None)
 
     def kept_slots(self) -> int:
-        """The slots whose residuals forward keeps: all, unless they outgrow the features."""
+        """Counts the heads whose residuals are saved: all, unless they outgrow the features."""
         slots, (num_groups, classes, width) = self.slots(), self.weight.shape
         few = self.other_groups is not None or num_groups <= 2
         return slots if few or slots * classes <= width else 0
@@ -178,7 +178,7 @@ class SufficiencyBatch(NamedTuple):
 
 
 class Backward(NamedTuple):
-    """What a backward op takes after the batch."""
+    """A backward op takes these arguments after the batch."""
 
     upstream: Gradients  # In the order of `loss_shapes`.
     scale: Tensor

@@ -25,7 +25,7 @@ TORCH = getattr(Tensor, "__dlpack_c_exchange_api__", None), Tensor, nn.Parameter
 _SCALAR_REDUCTIONS = {name: REDUCTIONS.index(name) for name in ("mean", "sum")}
 
 
-class Settings(NamedTuple):
+class EagerOptions(NamedTuple):
     ignore_index: int
     reduction: int
     separate_gradients: bool
@@ -35,7 +35,7 @@ class Settings(NamedTuple):
 
 
 class _Attach(torch.autograd.Function):
-    """Gives losses that are computed already their place in autograd's graph."""
+    """Attaches losses that are already computed to autograd's graph."""
 
     @staticmethod
     def forward(ctx: Any, call: tuple[Any, ...], *leaves: Tensor) -> Any:
@@ -46,19 +46,21 @@ class _Attach(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *upstream: Any) -> Gradients:
-        saved, needs, found = ctx.saved_tensors, ctx.needs_input_grad[1:], None
+        saved, needs, gradients = ctx.saved_tensors, ctx.needs_input_grad[1:], None
         if len(upstream) > 3 and upstream[3] is not None:
             upstream = *upstream[:3], upstream[3].contiguous(), upstream[4]
         if not (torch.is_grad_enabled() or needs_dispatcher()):
             call = TORCH, saved, ctx.settings, saved[-1], upstream, needs
-            found = launch("sufficiency_eager_backward", saved[0], *call)
-        return None, *(found or _through_op(saved, Settings(*ctx.settings), upstream, needs))
+            gradients = launch("sufficiency_eager_backward", saved[0], *call)
+        return None, *(
+            gradients or _through_op(saved, EagerOptions(*ctx.settings), upstream, needs)
+        )
 
 
 def _through_op(
-    saved: tuple[Any, ...], settings: Settings, upstream: Gradients, needs: tuple[bool, ...]
+    saved: tuple[Any, ...], settings: EagerOptions, upstream: Gradients, needs: tuple[bool, ...]
 ) -> Gradients:
-    """For a second derivative, a tool that watches ops, or tensors that a hook has changed."""
+    """Runs the backward op, as second derivatives, tracers and saved-tensor hooks need."""
     *tensors, kept = saved
     (num_groups, classes), rows, kept = tensors[2].shape, len(tensors[0]), kept.contiguous()
     size = settings.estimates * num_groups
@@ -84,7 +86,7 @@ def eager_losses(
     counts: Tensor | None = None,
     counting: bool = False,
 ) -> tuple[Tensor, ...] | None:
-    """As `op_losses`, or None if the call is not an ordinary one.
+    """Returns what `op_losses` does, or None if the call must go through the op.
 
     Args:
         tensors, options: those of a SufficiencyBatch, and its other fields.
@@ -100,7 +102,7 @@ def eager_losses(
         or (code := _SCALAR_REDUCTIONS.get(reduction)) is None
     ):
         return None
-    # A plain tuple of Settings, which is quicker to make.
+    # A plain tuple of EagerOptions, which is quicker to make.
     settings = ignore_index, code, separate, lam, counts is not None, CHUNK_RESIDUALS
     outputs = launch(
         "sufficiency_eager", features, TORCH, tensors, settings, uniforms, counts, counting
@@ -113,7 +115,7 @@ def eager_losses(
 
 
 def op_losses(batch: SufficiencyBatch, lam: float = 0.0) -> tuple[Tensor, ...]:
-    """The penalty and, with `separate_gradients`, the head loss.
+    """Returns the penalty and, with `separate_gradients`, the head loss.
 
     A classifier adds the task loss, the logits and the total.
     """

@@ -13,7 +13,7 @@ from fairsel_fast.ops.sufficiency_batch import Backward, SufficiencyBatch, full_
 
 
 class _Heads(NamedTuple):
-    """Some rows under K heads."""
+    """This holds what K heads compute for some rows."""
 
     features: Tensor  # [n, H]
     weight: Tensor  # [K, C, H]
@@ -43,12 +43,12 @@ class _Heads(NamedTuple):
 
 class _Rows(NamedTuple):
     bad: Tensor  # [n]
-    kept: Tensor  # [n]: it counts in the penalty and the head loss,
-    labelled: Tensor  # and in the task loss.
+    kept: Tensor  # [n] marks the rows that count in the penalty and the head loss.
+    labelled: Tensor  # [n] marks the rows that count in the task loss.
     groups: _Heads
     task: _Heads | None
-    penalty_mix: Tensor  # [n, G], the weight of each head's log-likelihood in the penalty,
-    head_mix: Tensor  # and in the head loss.
+    penalty_mix: Tensor  # [n, G] weighs each head's log-likelihood in the penalty.
+    head_mix: Tensor  # [n, G] weighs each head's log-likelihood in the head loss.
 
 
 def _row_weights(batch: SufficiencyBatch) -> Tensor:
@@ -122,13 +122,13 @@ def sufficiency(*arguments: Any) -> tuple[Tensor, ...]:
 
 
 def sufficiency_backward(*arguments: Any) -> list[Tensor]:
-    """Differentiable, as it computes the residuals again: second derivatives go through here."""
+    """This recomputes the residuals, so it is differentiable and gives second derivatives."""
     batch, call = Backward.read(arguments)
     penalty, head_loss, task_loss, logits = (*call.upstream, None, None)[:4]
     scales, separate = call.scale.reshape(-1), batch.separate_gradients
 
     def logit_gradients(fixed: str) -> tuple[Tensor, list[tuple[_Heads, Tensor]]]:
-        """The bad rows, and each set of heads with the derivatives in its logits."""
+        """Returns the bad rows, and each set of heads with its logits' gradients."""
         rows = _evaluate(batch, fixed if separate else "")
         mix = torch.zeros_like(rows.penalty_mix)
         if penalty is not None and not (separate and fixed == "features"):
@@ -136,19 +136,21 @@ def sufficiency_backward(*arguments: Any) -> list[Tensor]:
         if head_loss is not None and not (separate and fixed == "parameters"):
             # Where it is unused, its gradient of 0 may meet an infinite mix.
             mix = mix + head_loss.reshape(-1, 1) * rows.head_mix.nan_to_num()
-        found = [(rows.groups, rows.groups.residuals * (scales[0] * mix)[:, :, None])]
+        by_heads = [(rows.groups, rows.groups.residuals * (scales[0] * mix)[:, :, None])]
         if rows.task is not None:
             own = torch.zeros_like(rows.task.residuals)
             if task_loss is not None:
                 own = own - scales[1] * task_loss.reshape(-1, 1, 1) * rows.task.residuals
-            found.append((rows.task, own if logits is None else own + logits.reshape(own.shape)))
-        return rows.bad, found
+            by_heads.append((rows.task, own if logits is None else own + logits.reshape(own.shape)))
+        return rows.bad, by_heads
 
     gradients = []
     with full_precision(batch.features.device):
         if call.want_features:
-            bad, found = logit_gradients("parameters")
-            parts = [by_logit.flatten(1) @ heads.weight.flatten(0, 1) for heads, by_logit in found]
+            bad, by_heads = logit_gradients("parameters")
+            parts = [
+                by_logit.flatten(1) @ heads.weight.flatten(0, 1) for heads, by_logit in by_heads
+            ]
             features = sum(parts[1:], parts[0]).masked_fill(bad[:, None], math.nan)
             gradients.append(features.to(batch.features))
         if call.want_heads:

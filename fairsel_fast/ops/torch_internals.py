@@ -16,7 +16,7 @@ try:
 except ImportError:
 
     def needs_dispatcher() -> bool:
-        """Nothing public can tell, so every call goes through the op, in 1.6 times the time."""
+        """No public call can tell, so every call uses the op, which is 1.6 times slower."""
         return True
 
 else:

@@ -14,8 +14,8 @@ from fairsel_fast.tables.table import Table
 
 
 def parse_bins(bins: Sequence[str], groups: Sequence[str]) -> dict[str, list[float]]:
-    """From texts such as `age=25,60`, the edges for each of `groups` that has any."""
-    spelled, found = {name_key(group): group for group in groups}, dict[str, list[float]]()
+    """Parses texts such as `age=25,60` into the edges of each of `groups` that has any."""
+    spelled, edges_of = {name_key(group): group for group in groups}, dict[str, list[float]]()
     for text in bins:
         column, _, listed = text.rpartition("=")
         try:
@@ -28,15 +28,15 @@ def parse_bins(bins: Sequence[str], groups: Sequence[str]) -> dict[str, list[flo
             )
         if (group := spelled.get(name_key(column))) is None:
             raise ValueError(f"--bins cuts a column of groups; add --group {column}")
-        if found.setdefault(group, edges) != edges:
+        if edges_of.setdefault(group, edges) != edges:
             raise ValueError(f"--bins names {column!r} twice; give it one list of edges")
-    return found
+    return edges_of
 
 
 def read_bands(
     table: Table, column: str, edges: Sequence[float], unknown: Collection[str]
 ) -> tuple[list[str], NDArray[np.int32]]:
-    """The bands that have rows, rising, and each row's index. A band holds its lower edge."""
+    """Returns the non-empty bands in order, and each row's index. A band has its lower edge."""
     marks = set(map(parse_name, unknown))
     stored = table.as_stored(column, "FLOAT", ["FLOAT"])  # So that a float32 0.7 reaches 0.7.
     table.check_thousands_points([column])

@@ -28,7 +28,7 @@ _SETTINGS: dict[str, Any] = {
     "disabled_optimizers": "statistics_propagation, in_clause",
 }
 _FETCHED_ROWS = 16384
-MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "null", "none")  # In place of a number.
+MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "null", "none")  # These mark a missing number.
 
 
 class Cells:
@@ -61,7 +61,7 @@ class Cells:
             self._file = open_table_file(self._db, path, [*columns, *optional], keep_empty)
         self.names = self._file.names
         self.header = ColumnNames(self.names)
-        self.missing_advice = ""  # Added to the error about a missing cell.
+        self.missing_advice = ""  # This is added to the error about a missing cell.
         self._fields: dict[str, str | None] = {}  # The `cell` names of nested ones; None if absent.
         self._field_cells: list[str] = []
         self._twins: dict[int, list[int]] = {}  # Columns of one name, until they are compared.
@@ -70,8 +70,8 @@ class Cells:
         self._wanted = set(range(len(self.names)) if every_column else ())
         self._loaded: set[int] = set()
         self._file_rows: int | None = None
-        self._taken: NDArray[np.intp] | None = None  # The rows in use, as rows of the file,
-        self._order: NDArray[np.intp] | None = None  # and as rows of the view.
+        self._taken: NDArray[np.intp] | None = None  # The rows in use have these file positions.
+        self._order: NDArray[np.intp] | None = None  # They have these positions in the view.
         self.want([name for name in optional if name in self.header])
         self.want(columns)
         if columns or every_column:
@@ -97,7 +97,7 @@ class Cells:
 
     @property
     def taken(self) -> NDArray[np.intp] | None:
-        """The rows in use, as rows of the file. None for all, in order."""
+        """These are the file positions of the rows in use, or None if all are, in order."""
         return self._taken
 
     @taken.setter
@@ -115,17 +115,17 @@ class Cells:
         return column in self.header or self._field(column) is not None
 
     def spelling(self, column: str) -> str:
-        """The column's name as the file writes it."""
+        """Returns the column's name as the file spells it."""
         return column if self._field(column) else self.names[self._index(column)]
 
     def cell_error(self, column: str, row: int, expected: str) -> ValueError:
-        """An error that shows a cell as it is written, and where to find it."""
+        """Builds an error that shows a cell as it is written, and where to find it."""
         text = self.written(column, row)
-        found = f"holds {text[:60]!r}" if text else "is empty"
+        content = f"holds {text[:60]!r}" if text else "is empty"
         if self.missing_advice and text.lower() in MISSING:
             expected += f". {self.missing_advice}"
         return ValueError(
-            f"{self.path}, {self.locate(row)}: column {column!r} {found}; expected {expected}"
+            f"{self.path}, {self.locate(row)}: column {column!r} {content}; expected {expected}"
         )
 
     def written(self, column: str, row: int) -> str:
@@ -138,7 +138,7 @@ class Cells:
         return self._file.locate(int(row if self._taken is None else self._taken[row]))
 
     def cell(self, column: str) -> str:
-        """The name that a column has in queries."""
+        """Returns the name that a column has in queries."""
         if field := self._field(column):
             return field
         index = self._index(column)
@@ -150,11 +150,11 @@ class Cells:
         return [query_name(index) for index in range(len(self.names))]
 
     def text(self, column: str) -> str:
-        """The expression for a column's trimmed text."""
+        """Returns the SQL expression for a column's trimmed text."""
         return f"coalesce(trim({self.cell(column)}::VARCHAR), '')"
 
     def types(self) -> dict[str, str]:
-        """DuckDB's type for each `cell` name in use."""
+        """Returns DuckDB's type for each `cell` name in use."""
         self._load()
         if self._types is None:
             described = self.execute("DESCRIBE cells").fetchall()
@@ -165,11 +165,11 @@ class Cells:
         return self.arrays([expression])[0]
 
     def arrays(self, expressions: Sequence[str]) -> list[Any]:
-        """One array for each expression, masked where it is null."""
+        """Evaluates each SQL expression to an array, which is masked where it is null."""
         selected = ", ".join(f"{each} AS value{index}" for index, each in enumerate(expressions))
         with self._reading():
-            found = self.execute(f"SELECT {selected} FROM cells").fetchnumpy().values()
-        return list(map(self._in_order, found))
+            fetched = self.execute(f"SELECT {selected} FROM cells").fetchnumpy().values()
+        return list(map(self._in_order, fetched))
 
     def execute(self, query: str, **parameters: object) -> Database:
         self._load()
@@ -202,11 +202,11 @@ class Cells:
             name, (first, *others) = self.names[index], map(query_name, self._twins.pop(index))
             self._compared.add(index)
             differs = " OR ".join(f"{first}::VARCHAR IS DISTINCT FROM {x}::VARCHAR" for x in others)
-            found = f"{self.path} has {len(others) + 1} columns named {name!r}"
+            problem = f"{self.path} has {len(others) + 1} columns named {name!r}"
             with self._reading():
                 if self._db.execute(f"SELECT 1 FROM file WHERE {differs} LIMIT 1").fetchall():
-                    raise ValueError(f"{found}, whose values differ; rename all but one")
-            log.warning("Warning: %s. Their values are equal, so the first is read.", found)
+                    raise ValueError(f"{problem}, whose values differ; rename all but one")
+            log.warning("Warning: %s. Their values are equal, so the first is read.", problem)
 
     def _field(self, column: str) -> str | None:
         if "." not in column or column in self.header:

@@ -37,7 +37,7 @@ _UNPACKERS: dict[str, Callable[[Path], Any]] = {
 
 
 def content_suffix(path: Path) -> str:
-    """`.csv` for both `a.CSV` and `a.csv.gz`."""
+    """Returns the suffix without any compression: `.csv` for `a.CSV` and `a.csv.gz`."""
     packed = path.suffix.lower() in _UNPACKERS
     return (Path(path.stem) if packed else path).suffix.lower()
 
@@ -63,7 +63,7 @@ def open_text(path: Path) -> Iterator[TextIO]:
 
 @contextmanager
 def unpacked(path: Path, drop_mark: bool = False) -> Iterator[Path]:
-    """The file, or a temporary copy if it is packed or has a byte order mark to drop."""
+    """Yields the file, or a plain temporary copy if it is compressed or has a byte order mark."""
     with _open_bytes(path) as file:
         start = file.read(len(codecs.BOM_UTF8))
     marked = drop_mark and start == codecs.BOM_UTF8

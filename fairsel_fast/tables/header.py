@@ -11,7 +11,7 @@ LISTED_COLUMNS = 20
 
 
 class ColumnNames:
-    """A header, in which a name is found at once however wide it is."""
+    """Indexes a header, so that looking up a name takes constant time."""
 
     def __init__(self, names: Sequence[str]) -> None:
         self._names = names
@@ -23,7 +23,7 @@ class ColumnNames:
         return name_key(wanted) in self._by_key
 
     def places(self, wanted: str) -> list[int]:
-        """Where `wanted` is. Case and stray spaces count only to break a tie."""
+        """Returns the positions of `wanted`. Case and stray spaces only break ties."""
         alike = self._by_key.get(name_key(wanted), [])
         return [index for index in alike if self._names[index] == wanted] or alike
 
@@ -47,7 +47,7 @@ class ColumnNames:
         )
 
     def absent(self, path: Path, wanted: str) -> ValueError:
-        """The error for a name that is not here."""
+        """Builds the error for a column that the header lacks."""
         key, hint = name_key(wanted), ""
         if any(f" {key} " in f" {name} " for name in self._by_key) and len(self._names) <= 2:
             hint = " Its cells must be separated by commas, semicolons, tabs or |, not by spaces."
@@ -60,7 +60,7 @@ class ColumnNames:
 
 
 def pattern_of(wanted: str) -> re.Pattern[str]:
-    """For `name_key`s, with a group for each `*` and one for a matrix's index."""
+    """Compiles a pattern for `name_key`s, which captures each `*` and a matrix's index."""
     return re.compile("(.*)".join(map(re.escape, name_key(wanted).split("*"))) + r"(\[\d+\])?")
 
 

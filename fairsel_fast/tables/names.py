@@ -55,7 +55,7 @@ def _check_not_continuous(table: Table, column: str, names: list[Any]) -> None:
 def missing_names(
     table: Table, column: str, unknown: Collection[str] = (), are_numbers: bool = False
 ) -> NDArray[np.bool_]:
-    """The rows that have no name, unless `unknown` allows that."""
+    """Marks the rows that have no name, unless `unknown` allows that."""
     texts, codes = table.categories(column)
     marks = {parse_name(text) for text in unknown}
     missing = [
@@ -77,7 +77,7 @@ def _parsed(texts: list[str], marks: Collection[object]) -> list[Any]:
 def read_names(
     table: Table, column: str, expected: str, unknown: Collection[str] = ()
 ) -> tuple[list[Any], NDArray[np.int32]]:
-    """The sorted names, and each row's index into them, or UNKNOWN.
+    """Returns the sorted names, and each row's index into them or UNKNOWN.
 
     Only the distinct texts pass through Python, so millions of rows never become strings.
     """
@@ -108,18 +108,18 @@ def check_spellings(table: Table, column: str, names: list[Any], ids: NDArray[np
 
 
 def spelling_key(name: object) -> str:
-    """Equal for names that differ only in letter case, Unicode form or a final full stop."""
+    """Returns a key that ignores letter case, Unicode form and a final full stop."""
     return unicodedata.normalize("NFKC", str(name)).casefold().rstrip(".")
 
 
 def name_or_none(text: str) -> str | None:
-    """What is left of a name without its letter case and the form of a number."""
+    """Normalises a name's letter case, and the way in which a number is written."""
     name = parse_name(text)
     return None if name is None else spelling_key(name)
 
 
 def names_differ(first: Table, second: Table, column: str) -> NDArray[np.bool_]:
-    """The rows in which two tables of one length name different things."""
+    """Marks the rows in which two tables of one length name different things."""
     seen: dict[str | None, int] = {}
     ours, theirs = (
         np.array([seen.setdefault(name_or_none(text), len(seen)) for text in texts])[codes]
@@ -129,7 +129,7 @@ def names_differ(first: Table, second: Table, column: str) -> NDArray[np.bool_]:
 
 
 def parse_name(text: str) -> str | int | None:
-    """A name as its writer meant it: `1.0` is 1, and a missing value is None."""
+    """Parses a name, so that `1.0` is 1 and a missing value is None."""
     text = unicodedata.normalize("NFC", text.strip())
     if text.casefold() in _MISSING:
         return None

@@ -36,12 +36,12 @@ def rows_where(table: Table, conditions: Conditions) -> NDArray[np.bool_]:
         texts, codes = table.categories(column)
         chosen = np.zeros(len(texts), np.bool_)
         for value in values:
-            if (found := _equal(texts, value)) is None:
+            if (matches := _equal(texts, value)) is None:
                 raise ValueError(
                     f"{table.path}: column {column!r} never holds {value!r}, "
                     f"only {listed([text[:40] for text in texts], 10)}"
                 )
-            chosen |= found
+            chosen |= matches
         kept &= chosen[codes]
     if not kept.any():
         raise ValueError(f"{table.path}: no row meets every --where at once")
@@ -49,10 +49,10 @@ def rows_where(table: Table, conditions: Conditions) -> NDArray[np.bool_]:
 
 
 def _equal(texts: Sequence[str], value: str) -> NDArray[np.bool_] | None:
-    """Letter case is overlooked, and commas part values, only where nothing else matches."""
+    """Matches exactly if it can, and only then ignores case or splits at commas."""
     for key in parse_name, name_or_none:
-        if (found := np.array([key(text) == key(value) for text in texts])).any():
-            return found
+        if (equal := np.array([key(text) == key(value) for text in texts])).any():
+            return equal
     parts = [_equal(texts, part) for part in value.split(",")] if "," in value else [None]
     matched = [part for part in parts if part is not None]
     return np.any(matched, axis=0) if len(matched) == len(parts) else None
@@ -61,7 +61,7 @@ def _equal(texts: Sequence[str], value: str) -> NDArray[np.bool_] | None:
 def complete_rows(
     path: Path, missing: Mapping[str, NDArray[np.bool_]]
 ) -> tuple[NDArray[np.bool_], list[str]]:
-    """The rows in which no column is `missing`, and a note if there are others."""
+    """Returns the rows in which no column is `missing`, and a note if there are others."""
     kept: NDArray[np.bool_] = ~np.any(list(missing.values()), axis=0)
     counts = [f"{int(rows.sum()):,} in {name!r}" for name, rows in missing.items() if rows.any()]
     if not kept.any():

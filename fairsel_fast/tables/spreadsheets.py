@@ -15,7 +15,7 @@ _ADDED = ({"decision"}, {"calibrated_logit"}, {"prediction", "confidence", "logi
 
 
 def escape_formula(cell: object) -> str:
-    """A cell for a CSV file, after an apostrophe if a spreadsheet would run it as a formula."""
+    """Puts an apostrophe before a CSV cell that a spreadsheet would run as a formula."""
     text = str(cell)
     return (
         f"'{text}" if re.match(_FORMULA, text) and not re.fullmatch(_SIGNED_NUMBER, text) else text
@@ -23,7 +23,7 @@ def escape_formula(cell: object) -> str:
 
 
 def unescape_formula(text: str) -> str:
-    """Without the apostrophe that `escape_formula` added, if it has one."""
+    """Removes the apostrophe that `escape_formula` added, if there is one."""
     return text[1:] if text.startswith("'") and escape_formula(text[1:]) == text else text
 
 

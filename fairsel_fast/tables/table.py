@@ -52,7 +52,7 @@ class Table(Cells):
         also_missing: Sequence[str] = (),
         expected: str = _A_NUMBER,
     ) -> Iterator[NDArray[np.float64]]:
-        """Each column as float64. True and yes read as 1, false and no as 0, and missing as NaN."""
+        """Reads each column as float64: true and yes are 1, false and no 0, missing NaN."""
         self.want(columns)
         types = self.types()
 
@@ -66,13 +66,15 @@ class Table(Cells):
 
         missing = [*MISSING, *map(str.lower, also_missing)] if allow_missing else []
         for batch in self._batches(columns):
-            found = dict(zip(batch, self.arrays([quick(self.cell(x)) for x in batch]), strict=True))
+            parsed = dict(
+                zip(batch, self.arrays([quick(self.cell(x)) for x in batch]), strict=True)
+            )
             if slow := [
-                x for x, values in found.items() if also_missing or np.ma.is_masked(values)
+                x for x, values in parsed.items() if also_missing or np.ma.is_masked(values)
             ]:
-                found.update(zip(slow, self._numbers_from_text(slow, missing), strict=True))
+                parsed.update(zip(slow, self._numbers_from_text(slow, missing), strict=True))
             for column in batch:
-                if np.ma.is_masked(values := found[column]):
+                if np.ma.is_masked(values := parsed[column]):
                     row = int(values.mask.argmax())
                     if expected == _A_NUMBER and any(map(str.isdigit, self.written(column, row))):
                         expected += ", such as -1234.5, with no unit or thousands separator"
@@ -80,7 +82,7 @@ class Table(Cells):
                 yield np.ascontiguousarray(values)
 
     def missing_numbers(self, columns: Sequence[str]) -> list[NDArray[np.bool_]]:
-        """For each column, the cells that are empty, NaN, `NA` or the like."""
+        """Marks each column's cells that are empty, NaN, `NA` or the like."""
         cells = zip(map(self.cell, columns), map(self.text, columns), strict=True)
         tests = [
             f"coalesce(isnan(TRY_CAST({cell} AS DOUBLE)), lower({text}) IN {MISSING})"
@@ -89,7 +91,7 @@ class Table(Cells):
         return list(map(np.asarray, self.arrays(tests)))
 
     def as_stored(self, column: str, kind: str, stored: Collection[str]) -> NDArray[Any] | None:
-        """The column as DuckDB's type `kind`, if it has one of the `stored` types and all fits."""
+        """Casts the column to `kind`, if its type is among `stored` and every value fits."""
         cell = self.cell(column)
         if self.types()[cell] not in stored:
             return None
@@ -105,7 +107,7 @@ class Table(Cells):
             self._refuse(columns, f"bool_and({thousands}) FILTER ({point})", point, expected)
 
     def matrix(self, column: str) -> NDArray[np.float64] | None:
-        """[rows, width], if the column holds a list of numbers in each cell."""
+        """Reads a column of lists of numbers as [rows, width], or else returns None."""
         if not self.written(column, 0).startswith("["):
             return None
         cell = self.cell(column)
@@ -114,8 +116,8 @@ class Table(Cells):
             cell = f"CASE WHEN contains({cell}, ',') THEN {cell} ELSE '[' || {spaced} || ']' END"
         lists = f"TRY_CAST({cell} AS DOUBLE[])"
         # `list_count` leaves out the items that are no numbers.
-        found = self.arrays([f"len({lists})", f"list_count({lists})"])
-        widths, numbers = (np.ma.filled(each, 0) for each in found)
+        lengths = self.arrays([f"len({lists})", f"list_count({lists})"])
+        widths, numbers = (np.ma.filled(each, 0) for each in lengths)
         if (odd := (widths != widths[0]) | (numbers != widths) | (widths == 0)).any():
             expected = "a list of numbers, of one length in every row"
             raise self.cell_error(column, int(odd.argmax()), expected)
@@ -125,7 +127,7 @@ class Table(Cells):
     def codes(
         self, column: str, allowed: Sequence[int], missing: int | None = None
     ) -> NDArray[np.int64]:
-        """A column that holds only the `allowed` numbers. A missing cell reads as `missing`."""
+        """Reads a column of only the `allowed` numbers. A missing cell gives `missing`."""
         expected = " or ".join(map(str, allowed))
         values = self.numbers(column, allow_missing=missing is not None, expected=expected)
         values = values if missing is None else np.where(np.isnan(values), missing, values)
@@ -134,11 +136,11 @@ class Table(Cells):
         return values.astype(np.int64)
 
     def texts(self, column: str) -> list[str]:
-        """The column's cells, trimmed. A missing one is empty."""
+        """Returns the column's trimmed cells. A missing one is empty."""
         return [text for (text,) in self._fetch(self.text(column))]
 
     def rows(self) -> Iterator[tuple[str, ...]]:
-        """Every row as it is written."""
+        """Yields every row as it is written."""
         return self._fetch(
             ", ".join(f"coalesce({cell}::VARCHAR, '')" for cell in self.every_cell())
         )
@@ -146,7 +148,7 @@ class Table(Cells):
     def profiles(self, columns: Sequence[str]) -> dict[str, Profile]:
         # Loose on purpose: "$1,200" is meant as a number, and should be refused as one.
         digits = r"regexp_replace(text, '[\s\p{Zs}\p{Sc},.%''\x{2212}]', '', 'g')"
-        found = dict.fromkeys(columns, Profile())
+        profiles = dict.fromkeys(columns, Profile())
         self.want(columns)
         for batch in self._batches(columns):
             counts = self.execute(
@@ -158,13 +160,13 @@ class Table(Cells):
                           GROUP BY ALL)
                     WHERE lower(text) NOT IN {MISSING} GROUP BY place"""
             ).fetchall()
-            found.update((batch[place], Profile(*rest)) for place, *rest in counts)
-        return found
+            profiles.update((batch[place], Profile(*rest)) for place, *rest in counts)
+        return profiles
 
     def categories_of(
         self, columns: Sequence[str]
     ) -> Iterator[tuple[list[str], NDArray[np.int32]]]:
-        """As `categories`, for each column."""
+        """Yields what `categories` returns for each column."""
         self.want(columns)
         for batch in self._batches(columns):
             codes = self._numbered("text", self._stacked(batch))
@@ -174,7 +176,7 @@ class Table(Cells):
                 yield [texts[code][0] for code in used.tolist()], places.astype(np.int32)
 
     def categories(self, column: str) -> tuple[list[str], NDArray[np.int32]]:
-        """The column's distinct texts, trimmed, and each row's index into them."""
+        """Returns the column's distinct trimmed texts, and each row's index into them."""
         if (small := self.as_stored(column, "SMALLINT", INTEGER_TYPES)) is not None:
             numbers, codes = number_integers(small)  # Far quicker than printing each.
             return list(map(str, numbers.tolist())), codes
@@ -187,7 +189,7 @@ class Table(Cells):
         return list(places), merged[codes]
 
     def number_texts(self, column: str) -> NDArray[np.int32]:
-        """Each row's index into the enum `names`, made here of the sorted texts; -1 for null."""
+        """Makes the enum `names` of the sorted texts, and returns row indices; null is -1."""
         return np.asarray(self._in_order(self._numbered(f"{self.cell(column)}::VARCHAR", "cells")))
 
     def _numbered(self, written: str, source: str) -> NDArray[np.int32]:
@@ -201,7 +203,7 @@ class Table(Cells):
         return np.asarray(self._vector(f"SELECT {code} FROM {source}"))
 
     def _batches(self, columns: Sequence[str]) -> Iterator[Sequence[str]]:
-        """As many columns at a time as fit in a modest amount of memory."""
+        """Splits the columns into batches that each fit in a modest amount of memory."""
         size = max(_CELLS_AT_ONCE // max(len(self), 1), 1)
         return (columns[start : start + size] for start in range(0, len(columns), size))
 
@@ -219,7 +221,7 @@ class Table(Cells):
                     FROM (SELECT [{cells}] AS row FROM cells)))"""
 
     def _numbers_from_text(self, columns: Sequence[str], missing: list[str]) -> Any:
-        """[columns, rows], masked where a cell is no number."""
+        """Parses the text into [columns, rows], which is masked where a cell is no number."""
         comma = r"regexp_full_match(text, '[^.,]*\d,\d[^.,]*')"
         maybe_thousands = f"""bool_or({comma}) AND (bool_or(contains(text, '.')) OR
             bool_and(regexp_full_match(text, '{_MAYBE_THOUSANDS}')) FILTER ({comma}))"""
@@ -253,7 +255,7 @@ class Table(Cells):
 
 
 def number_integers(ids: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int32]]:
-    """The distinct ids, sorted, and each row's index into them."""
+    """Returns the sorted distinct ids, and each row's index into them."""
     low, high = (int(ids.min()), int(ids.max())) if len(ids) else (0, 0)
     if high - low >= max(4 * len(ids), 2**16):
         distinct, codes = np.unique(ids, return_inverse=True)

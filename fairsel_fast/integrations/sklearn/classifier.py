@@ -22,8 +22,8 @@ from fairsel_fast.decisions.budget import budget_threshold
 from fairsel_fast.decisions.certify import certify_threshold
 from fairsel_fast.decisions.rule import ThresholdRule
 from fairsel_fast.inputs.columns import number
-from fairsel_fast.inputs.doubts import warn_of_order
 from fairsel_fast.inputs.groups import UnknownGroup
+from fairsel_fast.inputs.input_warnings import warn_of_order
 from fairsel_fast.integrations.sklearn.columns import group_ids, positive_class
 from fairsel_fast.metrics import NamedGroups
 from fairsel_fast.ops.checks import MAX_ROWS, whole_number
@@ -142,7 +142,7 @@ class FairSelectiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[m
         return self
 
     def decision_function(self, X: ArrayLike) -> NDArray[np.float64]:
-        """Logits: that of ``classes_[1]`` for two classes, and otherwise one for each."""
+        """Returns the logit of ``classes_[1]`` for two classes, or else one for each class."""
         check_is_fitted(self, "model_")
         inputs = validate_data(self, X, dtype=np.float32, order="C", reset=False)
         return self._logits(torch.tensor(inputs)).numpy()
@@ -154,7 +154,7 @@ class FairSelectiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[m
         return _for_each_class(self.decision_function(X)).log_softmax(1).numpy()
 
     def predict(self, X: ArrayLike, *, abstain: bool = False) -> NDArray[Any]:
-        """Classes. With `abstain` a masked array, whose mask marks the rows that `rule_` defers."""
+        """Predicts classes. With `abstain`, a mask marks the rows that `rule_` defers."""
         logits = self.decision_function(X)
         classes: NDArray[Any] = self.classes_[_for_each_class(logits).argmax(1).numpy()]
         if not abstain:
@@ -189,7 +189,7 @@ class FairSelectiveClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[m
         return [whole_number("hidden_layer_sizes", size, 1, 2**16) for size in sizes]
 
     def _hold_out(self, rows: Split, random: np.random.RandomState) -> tuple[Split, Split]:
-        """Not stratified, since a certificate needs rows that are drawn as later ones will be."""
+        """The split is not stratified, since a certificate needs a plain random sample."""
         if not 0 < self.validation_fraction < 1:
             raise ValueError(
                 f"validation_fraction must lie between 0 and 1, not {self.validation_fraction}"

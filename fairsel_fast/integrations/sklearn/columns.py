@@ -22,7 +22,7 @@ def positive_class(classes: NDArray[Any], pos_label: Any) -> int:
 
 
 def as_groups(features: Any, unknown: UnknownGroup) -> tuple[Any, UnknownGroup]:
-    """`groups` and `unknown_group` for the metrics. Several columns become their intersection."""
+    """Returns the metrics' `groups` and `unknown_group`. Several columns are intersected."""
     if features is None or isinstance(features, NamedGroups | Identities):
         return features, unknown
     if has_names(features):
@@ -36,13 +36,13 @@ def as_groups(features: Any, unknown: UnknownGroup) -> tuple[Any, UnknownGroup]:
 
 
 def group_ids(features: Any, rows: int, unknown: UnknownGroup) -> tuple[Tensor, list[Any]]:
-    """Ids as the training loop takes them, and their names."""
+    """Returns the group ids that the training loop takes, and the groups' names."""
     if features is None:
         return torch.zeros(rows, dtype=torch.int64), ["all"]
     features, unknown = as_groups(features, unknown)
     ids = features.ids if isinstance(features, NamedGroups) else features
-    if (found := len(as_array("sensitive_features", ids))) != rows:
-        raise ValueError(f"sensitive_features has {found:,} rows, but X has {rows:,}")
+    if (length := len(as_array("sensitive_features", ids))) != rows:
+        raise ValueError(f"sensitive_features has {length:,} rows, but X has {rows:,}")
     groups = read_groups(features, rows, torch.device("cpu"), unknown)
     indices = groups.indices()
     known = groups.known(np.bincount(indices.numpy(), minlength=len(groups.names)))

@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.pipeline import Pipeline
 
-from fairsel_fast.inputs.doubts import InputWarning
+from fairsel_fast.inputs.input_warnings import InputWarning
 from fairsel_fast.inputs.scores import KINDS
 
 KEYWORDS = {"decision_function": "logits", "predict_proba": "probs"}
 
 
 def last_step(estimator: Any) -> Any:
-    """The classifier inside any searches and pipelines."""
+    """Finds the classifier inside any searches and pipelines."""
     inner = estimator[-1] if isinstance(estimator, Pipeline) else None
     inner = getattr(estimator, "best_estimator_", inner)
     return estimator if inner is None else last_step(inner)
@@ -24,7 +24,7 @@ def last_step(estimator: Any) -> Any:
 def scores_of(
     estimator: Any, X: ArrayLike, cut: float | None, method: str | None
 ) -> dict[str, Any]:
-    """The keywords of the scores for an audit."""
+    """Returns the classifier's scores as keyword arguments for an audit."""
     if method not in (None, *KEYWORDS):
         raise ValueError(f"response_method must be {' or '.join(KEYWORDS)}, not {method!r}")
     classes = estimator.classes_

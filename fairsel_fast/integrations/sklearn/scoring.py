@@ -11,7 +11,7 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from fairsel_fast.common.signatures import keywords_of
 from fairsel_fast.common.wording import listed
-from fairsel_fast.inputs.doubts import warn_of_order
+from fairsel_fast.inputs.input_warnings import warn_of_order
 from fairsel_fast.inputs.scores import ScoreArguments
 from fairsel_fast.integrations.figures import FIGURES, checked_figure
 from fairsel_fast.integrations.sklearn.columns import as_groups, positive_class
@@ -64,7 +64,7 @@ def audit(
 
 
 class CoverageScorer:
-    """One figure of :func:`audit`, for ``scoring=``. The gap is negated, so higher is better.
+    """Scores a model by one metric of :func:`audit`. The gap is negated, so higher is better.
 
     It gets `sensitive_features` through metadata routing.
     """

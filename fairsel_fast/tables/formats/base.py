@@ -1,4 +1,4 @@
-"""What each format of file gives the table."""
+"""Every format of table implements this interface."""
 
 import glob
 import signal
@@ -25,12 +25,12 @@ class TableFile(Protocol):
         """Make a table or view named `file`, with these columns under their `query_name`."""
 
     def locate(self, row: int) -> str:
-        """Where a person would look for this row, which is counted from 0."""
+        """Says where a person would look for this row, which is counted from 0."""
 
 
 @contextmanager
 def database_errors(db: Database, failure: str) -> Iterator[None]:
-    """DuckDB's errors as ValueErrors that start with `failure`, and Ctrl-C as itself."""
+    """Turns DuckDB's errors into ValueErrors that start with `failure`, and passes Ctrl-C on."""
     import duckdb
 
     try:

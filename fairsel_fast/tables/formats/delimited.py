@@ -1,4 +1,4 @@
-"""CSV and its kin, with any of the usual separators.
+"""Reads CSV and similar text, with any of the usual separators.
 
 DuckDB reads the cells. Python's slower reader finds the header, tidies the files that DuckDB would
 misread, and looks for rows that were lost.
@@ -28,7 +28,7 @@ from fairsel_fast.tables.spreadsheets import (
 log = logging.getLogger(__name__)
 
 SEPARATORS = ",;\t|"
-SEARCHED_ROWS = 50  # For the header.
+SEARCHED_ROWS = 50  # The header must be among this many rows.
 # Real texts of several lines soon show one that does not look like rows.
 SEARCHED_CELLS = 20
 MAX_ROW_BYTES = 2_000_000  # DuckDB's limit.
@@ -55,7 +55,7 @@ class Delimited:
 
     @cached_property
     def suggests_decimal_commas(self) -> bool:
-        """By its semicolons or, between tabs or bars, by the numbers in its first rows."""
+        """Judges by its semicolons or, with tabs or bars, by the numbers in its first rows."""
         if self.separator in ",;":
             return self.separator == ";"
         rows = islice(_records(self._path, self.separator), 2 * SEARCHED_ROWS)
@@ -124,7 +124,7 @@ class Header:
 
 
 def _find_header(path: Path, wanted: Sequence[str]) -> Header:
-    """The first row of a CSV file, under any separator, that names most of the wanted columns.
+    """Finds the first row, under any separator, that names most of the wanted columns.
 
     A sniffer judges by the shape of the rows, and so may take data for a title and skip it.
     The names leave no such choice.
@@ -140,14 +140,14 @@ def _find_header(path: Path, wanted: Sequence[str]) -> Header:
         raise ValueError(f"{path} is empty, or its first row never ends")
 
     def rank(header: Header) -> tuple[int, bool, int]:
-        found = keys.intersection(map(name_key, map(unescape_formula, header.names)))
-        return len(found), len(header.names) > 1, -header.rows_above
+        present = keys.intersection(map(name_key, map(unescape_formula, header.names)))
+        return len(present), len(header.names) > 1, -header.rows_above
 
     return max(candidates, key=rank)
 
 
 def _data_rows(path: Path, header: Header, keep_empty: bool) -> Iterator[tuple[int, list[str]]]:
-    """The rows under the header, each after its line number. Slow."""
+    """Yields the line number and the cells of each row under the header. This is slow."""
     width = len(header.names)
     every = _records(path, header.separator, must_close_quotes=True)
     for line, cells in islice(every, header.rows_above + 1, None):
@@ -168,7 +168,7 @@ def _data_rows(path: Path, header: Header, keep_empty: bool) -> Iterator[tuple[i
 
 
 def _bytes_of(cells: list[str]) -> int:
-    """At most, once written with quotes and separators."""
+    """Returns an upper bound on the row's bytes, with quotes and separators."""
     return sum(len(cell.encode()) + cell.count('"') + 3 for cell in cells)
 
 
@@ -198,7 +198,7 @@ def _records(
 
 
 def _holds_escapes(path: Path) -> bool:
-    """A quick look, which spares most files a test of every cell."""
+    """This quick search spares most files a test of every cell."""
     with suppress(UnicodeDecodeError), open_text(path) as file:
         blocks = iter(lambda: file.read(2**20) + file.readline(), "")
         return any(map(ESCAPED_FORMULA.search, blocks))
@@ -233,7 +233,7 @@ def _data_rows_in_title(path: Path, header: Header) -> int:
 
 
 def _line_of_stray_quote(path: Path, header: Header, rows: int) -> int | None:
-    """Where the first cell of several lines starts, if each such holds a row's separators."""
+    """Finds the first cell that spans lines, if every such cell holds a row's separators."""
     separator, first = header.separator, None
     with suppress(ValueError):  # Text that cannot be decoded, in a column that nobody wants.
         if not _may_hold_long_cells(path, header.rows_above + 1 + rows):
@@ -248,7 +248,7 @@ def _line_of_stray_quote(path: Path, header: Header, rows: int) -> int | None:
 
 
 def _may_hold_long_cells(path: Path, known_lines: int) -> bool:
-    """A quick count, which spares most files the slow search."""
+    """This quick count spares most files the slow search."""
     lines, has_quotes, block = 0, False, ""
     with open_text(path) as file:
         for block in iter(lambda: file.read(2**20), ""):

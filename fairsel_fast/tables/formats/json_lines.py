@@ -37,16 +37,16 @@ class JsonLines:
             raise ValueError(f"{path} is empty")
         for keys, row in shapes:
             if not keys or len(set(keys)) < len(keys):
-                found = "a key twice" if keys else "no keys"
-                raise ValueError(f"{path}, {self.locate(row)} has {found}; {_EXPECTED}")
+                problem = "a key twice" if keys else "no keys"
+                raise ValueError(f"{path}, {self.locate(row)} has {problem}; {_EXPECTED}")
         self.names = list(dict.fromkeys(key for keys, _ in shapes for key in keys))
 
     def load(self, db: Database, columns: Sequence[int]) -> None:
         keys = (self.names[column].replace("~", "~0").replace("/", "~1") for column in columns)
-        cells = (f"found[{place}] AS {query_name(each)}" for place, each in enumerate(columns, 1))
+        cells = (f"fields[{place}] AS {query_name(each)}" for place, each in enumerate(columns, 1))
         db.execute(
             f"""CREATE OR REPLACE TABLE file AS SELECT {", ".join(cells)}
-                FROM (SELECT json_extract_string(json, $pointers) AS found FROM objects)""",
+                FROM (SELECT json_extract_string(json, $pointers) AS fields FROM objects)""",
             {"pointers": [f"/{key}" for key in keys]},
         )
 

@@ -55,7 +55,7 @@ class Npz:
         return f"row {row + 1} (index {row})"
 
     def _read(self, name: str) -> NDArray[Any]:
-        """With one row for each column, in a type that DuckDB scans."""
+        """Reads an array transposed, and in a type that DuckDB can scan."""
         with self._archive() as archive, archive.open(f"{name}.npy") as file:
             array = npy.read_array(file, allow_pickle=False)
             if array.dtype.kind in "SU":

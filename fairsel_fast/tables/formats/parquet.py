@@ -15,12 +15,12 @@ def is_parquet(path: Path) -> bool:
 
 def parquet_parts(path: Path) -> list[Path]:
     """The files of a folder or a pattern, with `part-2` before `part-10`."""
-    found = path.rglob("*.parquet") if path.is_dir() else glob.glob(str(path), recursive=True)
+    candidates = path.rglob("*.parquet") if path.is_dir() else glob.glob(str(path), recursive=True)
     # Spark and its like keep their own records and unfinished parts under such names.
     root = len(path.parts) - (not path.is_dir())
     parts = [
         part
-        for part in map(Path, found)
+        for part in map(Path, candidates)
         if part.is_file() and not any(name.startswith(("_", ".")) for name in part.parts[root:])
     ]
     return sorted(parts, key=natural_order)

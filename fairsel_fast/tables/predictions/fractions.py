@@ -24,13 +24,13 @@ class Outcomes(NamedTuple):
         return (self.packed & (_YES << self.shift)).astype(np.bool_)
 
     def filled(self) -> NDArray[np.bool_] | None:
-        """None if every cell is."""
+        """Marks the cells that are filled, or returns None if all are."""
         empty = _EMPTY << self.shift
         return np.equal(self.packed & empty, 0) if _any_bits(self.packed) & empty else None
 
 
 def cut_columns(table: Table, columns: Sequence[str], cut: float | None) -> list[Outcomes]:
-    """For each column, where it reaches `cut` and where it is empty.
+    """Marks where each column reaches `cut`, and where it is empty.
 
     With no cut, the cells must be 0 or 1. A cut between 0 and 1 takes only shares, so that neither
     percentages nor a -1 for "not rated" pass for one.
@@ -45,9 +45,13 @@ def cut_columns(table: Table, columns: Sequence[str], cut: float | None) -> list
     shifts = [index % _CELLS_IN_A_BYTE * 2 for index in range(len(cells))]
     terms = [_outcome(x, types[x], cut, shift) for x, shift in zip(cells, shifts, strict=True)]
     starts = range(0, len(terms), _CELLS_IN_A_BYTE)
-    found = table.arrays([" | ".join(terms[start : start + _CELLS_IN_A_BYTE]) for start in starts])
-    read = [Outcomes(found[at // _CELLS_IN_A_BYTE], shift) for at, shift in enumerate(shifts)]
-    unread = [_any_bits(packed & (packed >> 1)) for packed in found]
+    packed_bytes = table.arrays(
+        [" | ".join(terms[start : start + _CELLS_IN_A_BYTE]) for start in starts]
+    )
+    read = [
+        Outcomes(packed_bytes[at // _CELLS_IN_A_BYTE], shift) for at, shift in enumerate(shifts)
+    ]
+    unread = [_any_bits(packed & (packed >> 1)) for packed in packed_bytes]
     slow = [at for at, shift in enumerate(shifts) if unread[at // _CELLS_IN_A_BYTE] >> shift & 1]
     expected = "0 or 1 (--group COL reads a column of names)" if cut is None else "a number"
     numbers = table.numbers_of([columns[at] for at in slow], allow_missing=True, expected=expected)
@@ -88,7 +92,7 @@ def _outcome(cell: str, kind: str, cut: float | None, shift: int) -> str:
 def _cell_by_cell(
     table: Table, column: str, values: NDArray[np.float64], cut: float | None
 ) -> NDArray[np.uint8]:
-    """For decimal commas, words such as `yes` and `NA`, and faults."""
+    """This slow path handles decimal commas, words such as `yes` and `NA`, and errors."""
     low, high = _bounds(cut)
     if cut is None:
         good, expected = np.isin(values, (0, 1)), "0 or 1 (--identity-cut X reads fractions)"

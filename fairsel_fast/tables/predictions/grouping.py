@@ -25,17 +25,17 @@ from fairsel_fast.tables.table import Table
 
 BOTH = "&"
 # The names of the classes, and each row's index into them.
-NamedClasses = tuple[list[str], NDArray[np.intp]]
+CodedLabels = tuple[list[str], NDArray[np.intp]]
 
 
 def read_intersection(
     columns: Sequence[tuple[Table, str]],
     unknown: Collection[str],
-    by: NamedClasses | None,
+    by: CodedLabels | None,
     bins: Mapping[str, Sequence[float]],
     one_spelling: bool = False,
 ) -> tuple[NamedGroups, list[str]]:
-    """The intersection of the columns and of `by`, and warnings. Unknown in any is unknown.
+    """Intersects the columns and `by`, with warnings. A row unknown in any is unknown.
 
     With `one_spelling`, names that differ only in letter case are refused.
     """
@@ -89,7 +89,7 @@ def _near_misses(names: Sequence[object], unknown: Collection[str]) -> Iterator[
 
 
 def identity_columns(wanted: Sequence[str], header: ColumnNames) -> list[list[str]]:
-    """The columns behind each identity: one, or several for an intersection such as `a&b`."""
+    """Lists each identity's columns: one, or several for an intersection such as `a&b`."""
     return [
         [name] if name in header else [part.strip() for part in name.split(BOTH)]
         for name in dict.fromkeys(header.matching(wanted))
@@ -99,9 +99,9 @@ def identity_columns(wanted: Sequence[str], header: ColumnNames) -> list[list[st
 def read_identity_columns(
     wanted: Sequence[Sequence[tuple[Table, str]]],
     cut: float | None,
-    by: NamedClasses | None,
+    by: CodedLabels | None,
 ) -> Members:
-    """One identity for each list of columns, or one for each list and class."""
+    """Reads one identity for each list of columns, or one for each list and class."""
     spelled = [[(table, table.spelling(name)) for table, name in parts] for parts in wanted]
     read: dict[tuple[Table, str], Outcomes] = {}
     places = list(dict.fromkeys(place for parts in spelled for place in parts))
@@ -128,6 +128,6 @@ def read_identity_columns(
 
 
 def _in_all(masks: Sequence[NDArray[np.bool_] | None]) -> torch.Tensor | None:
-    """None stands for every row."""
+    """Intersects the masks, where None stands for every row."""
     given = [mask for mask in masks if mask is not None]
     return torch.from_numpy(reduce(np.logical_and, given)) if given else None

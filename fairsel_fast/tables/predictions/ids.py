@@ -21,7 +21,7 @@ class Ids:
     column: str
 
     def read(self) -> NDArray[Any]:
-        """Integers, which sort fastest, or else text. `7.0` is `7`; `007` is not."""
+        """Reads integers, which sort fastest, or else text. `7.0` is `7`; `007` is not."""
         ids = self._integers()
         ids = self.table.array(_tidy(self.table.text(self.column))) if ids is None else ids
         if np.ma.is_masked(ids):
@@ -29,7 +29,7 @@ class Ids:
         return np.asarray(ids)
 
     def codes(self) -> NDArray[np.int32]:
-        """Codes from 0 in the order of the sorted ids, and -1 where there is none."""
+        """Numbers the sorted ids from 0, and gives -1 to a row that has none."""
         if (ids := self._integers()) is None:
             return self._codes_of_words()
         if not np.ma.is_masked(ids):
@@ -39,7 +39,7 @@ class Ids:
         return codes
 
     def repeated(self) -> str | None:
-        """A sentence on the rows that repeat an id, if any do. An empty cell repeats none."""
+        """Describes any rows that repeat an id. An empty cell does not count as a repeat."""
         codes = self.codes()
         later = codes >= 0
         if codes.max() + 1 == later.sum():
@@ -48,7 +48,7 @@ class Ids:
         return self.sentence(later, "that repeat an id")
 
     def sentence(self, chosen: NDArray[np.bool_], which: str) -> str | None:
-        """How many rows are chosen, with the first few; None if none is."""
+        """Counts the chosen rows and names the first few, or returns None if there are none."""
         rows = np.flatnonzero(chosen)
         if not rows.size:
             return None
@@ -59,7 +59,7 @@ class Ids:
         return f"Rows of {self.table.path} {which}: {count} ({', '.join(shown)}{more})"
 
     def _integers(self) -> Any:
-        """Masked where there is no id. None if any id is not an integer."""
+        """Returns the ids, masked where missing, or None if any id is not an integer."""
         table, cell = self.table, self.table.cell(self.column)
         if table.types()[cell] in INTEGER_TYPES:
             return table.array(f"{cell}::BIGINT")
@@ -95,7 +95,7 @@ def missing_ids(ids: Ids) -> NDArray[np.bool_]:
 
 
 def _marked_missing(ids: Ids) -> NDArray[np.bool_] | bool:
-    """The rows with `NA` or the like among numbers, which would otherwise pass for one cluster."""
+    """Marks `NA` and the like among numbers, which would otherwise pass for one cluster."""
     table, text = ids.table, ids.table.text(ids.column)
     if table.types()[table.cell(ids.column)] != "VARCHAR":
         return False
@@ -116,7 +116,7 @@ def repeats_note(repeated: str, id: str, suggest_cluster: bool) -> str:
 
 
 def repeats_earlier(codes: NDArray[Any]) -> NDArray[np.bool_]:
-    """The rows whose code an earlier row has."""
+    """Marks the rows whose code an earlier row has."""
     rows = np.arange(len(codes), dtype=np.min_scalar_type(len(codes)))
     first = np.full(int(codes.max()) + 1, len(codes), rows.dtype)
     np.minimum.at(first, codes, rows)
@@ -124,7 +124,7 @@ def repeats_earlier(codes: NDArray[Any]) -> NDArray[np.bool_]:
 
 
 def _tidy(text: str) -> str:
-    """The expression for the id in a trimmed text, or null."""
+    """Returns the SQL expression for the id in a trimmed text, which may be null."""
     return rf"""CASE WHEN lower({text}) IN ('', 'nan', '#n/a') THEN NULL
                 WHEN NOT contains({text}, '.0') AND NOT contains({text}, ',0') THEN {text}
                 ELSE regexp_replace({text}, '^(-?(?:0|[1-9]\d*))[.,]00?$', '\1') END"""

@@ -67,22 +67,22 @@ def _check_shared(first: Ids, second: Ids, matched: NDArray[np.bool_]) -> None:
 
 def join_rows(first: Ids, second: Ids, drop_unmatched: bool) -> tuple[list[str], str | None]:
     """Makes the two tables' rows match. Returns notes, and `repeated` as in Match."""
-    found, notes = match(first, second), []
-    if found.unmatched:
+    matched, notes = match(first, second), []
+    if matched.unmatched:
         if not drop_unmatched:
             raise ValueError(
-                f"{found.unmatched}. --drop-unmatched measures the others alone; {ONLY_EVENTS}"
+                f"{matched.unmatched}. --drop-unmatched measures the others alone; {ONLY_EVENTS}"
             )
-        notes.append(f"{found.unmatched}. They are left out.")
-        first.table.take(np.flatnonzero(found.rows != NO_MATCH))
-    if found.unused:
-        notes.append(f"{found.unused}. They have no score, and are not used.")
-    second.table.take(found.rows[found.rows != NO_MATCH])
-    return notes, found.repeated
+        notes.append(f"{matched.unmatched}. They are left out.")
+        first.table.take(np.flatnonzero(matched.rows != NO_MATCH))
+    if matched.unused:
+        notes.append(f"{matched.unused}. They have no score, and are not used.")
+    second.table.take(matched.rows[matched.rows != NO_MATCH])
+    return notes, matched.repeated
 
 
 def event_labels(first: Ids, events: Ids, labels: NDArray[Any]) -> tuple[NDArray[Any], list[str]]:
-    """For each row, the highest of its events' `labels`, or 0 if it has none. Also notes."""
+    """Returns the highest label of each row's events, or 0 if it has none, and notes."""
     ours, theirs = _numbered(first.read(), events.read())
     matched, used = np.isin(ours, theirs), np.isin(theirs, ours)
     _check_shared(first, events, matched)
@@ -102,11 +102,11 @@ def align(first: Table, second: Table, id: str | None, can_check: bool) -> list[
     `can_check` says whether the two share a column that will show a difference in order.
     """
     if id is not None:
-        found = match(Ids(first, id), Ids(second, id))
-        if fault := found.unmatched or found.repeated:
+        matched = match(Ids(first, id), Ids(second, id))
+        if fault := matched.unmatched or matched.repeated:
             raise ValueError(f"{fault}. Two models are compared on the same rows")
-        second.take(found.rows)
-        return [f"{found.unused}. They are not used."] if found.unused else []
+        second.take(matched.rows)
+        return [f"{matched.unused}. They are not used."] if matched.unused else []
     if (
         len(first) != len(second)
         and first.taken is not None

@@ -44,7 +44,7 @@ class Classes:
         return self._ids(table, column, needs_positive=False)
 
     def missing(self, table: Table, column: str) -> NDArray[np.bool_]:
-        """The rows with no class. A word such as `none` is one only if it is named or needed."""
+        """Marks rows with no class. A word such as `none` is a class if named or needed."""
         if self.positive is None and not self.names:
             return table.missing_numbers([column])[0]
         texts, codes = table.categories(column)
@@ -65,7 +65,7 @@ class Classes:
             )
 
     def words(self) -> list[str] | None:
-        """The classes' words in class order, as far as the flags and the cells read have told."""
+        """Lists the class names in order, as far as the flags and the cells have shown them."""
         if self.names:
             return list(self.names)
         return None if self.positive is None else [f"not {self.positive}", self.positive]
@@ -96,7 +96,7 @@ class Classes:
     def _two_names(
         self, table: Table, column: str, texts: list[str], codes: NDArray[Any], required: bool
     ) -> Sequence[str]:
-        """The commonest other value is class 0, so that a slip of the pen is not one too."""
+        """The commonest other value is class 0, so that a typing error is refused."""
         assert self.positive is not None
         counts = np.bincount(codes, minlength=len(texts))
         ordered = [text for _, text in sorted(zip(-counts, texts, strict=True))]

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from fairsel_fast.common.errors import RowError, as_keyword
 from fairsel_fast.inputs.columns import CPU, as_tensor
-from fairsel_fast.inputs.doubts import Doubt, doubts_about, sampled
 from fairsel_fast.inputs.identities import Members
+from fairsel_fast.inputs.input_warnings import ScoreProblem, sampled, score_problems
 from fairsel_fast.inputs.scores import KINDS, GivenScores
 from fairsel_fast.metrics import CoverageAreas, NamedGroups, coverage_areas
 from fairsel_fast.tables.bands import parse_bins
@@ -22,7 +22,7 @@ from fairsel_fast.tables.formats.frame import Source
 from fairsel_fast.tables.header import name_key
 from fairsel_fast.tables.names import missing_names, names_differ
 from fairsel_fast.tables.predictions.grouping import (
-    NamedClasses,
+    CodedLabels,
     identity_columns,
     read_identity_columns,
     read_intersection,
@@ -31,7 +31,13 @@ from fairsel_fast.tables.predictions.ids import Ids, missing_ids, read_cluster_c
 from fairsel_fast.tables.predictions.joins import ONLY_EVENTS, Join, align, event_labels
 from fairsel_fast.tables.predictions.labels import Classes
 from fairsel_fast.tables.predictions.sources import Sources
-from fairsel_fast.tables.predictions.tasks import Scores, Task, is_by_class, spelled_out, tasks_of
+from fairsel_fast.tables.predictions.tasks import (
+    ColumnsByKeyword,
+    TaskColumns,
+    expand_patterns,
+    is_by_class,
+    tasks_of,
+)
 from fairsel_fast.tables.selection import DROP_MISSING, complete_rows, parse_where
 from fairsel_fast.tables.table import Table
 from fairsel_fast.tables.writer import write_with_columns
@@ -62,7 +68,7 @@ class Predictions:
         self,
         path: Source,
         *,
-        scores: Scores,
+        scores: ColumnsByKeyword,
         label: str | None = None,
         group: str | Sequence[str] | None = None,
         unknown_groups: Collection[str] = (),
@@ -140,14 +146,14 @@ class Predictions:
         return len(self._tasks) > 1
 
     def several(self) -> Iterator["Predictions"]:
-        """A reading for each label and attribute, this one first. The file is not read again."""
+        """Yields the predictions for each label and attribute, without rereading the file."""
         yield self
         for task, attribute in list(product(self._tasks, self._attributes))[1:]:
             other = copy(self)
             other._read(task, attribute)
             yield other
 
-    def _read(self, task: Task, attribute: str | None) -> None:
+    def _read(self, task: TaskColumns, attribute: str | None) -> None:
         sources, self._task, self.label, self.attribute = self._sources, task, task.label, attribute
         self._classes = copy(self._given_classes)  # It learns the words of its own column.
         self.notes = []
@@ -184,21 +190,21 @@ class Predictions:
             yield f"No row that {second.path} holds has label 0; {ONLY_EVENTS}."
 
     def _missing_cells(self, groups: Sequence[str]) -> dict[str, NDArray[np.bool_]]:
-        sources, table, found = self._sources, self._table, {}
+        sources, table, missing = self._sources, self._table, {}
         if self.label is not None and sources[self.label] in sources.in_step:
-            found[self.label] = self._classes.missing(sources[self.label], self.label)
+            missing[self.label] = self._classes.missing(sources[self.label], self.label)
         for keyword, names in self._task.scores.items():
             if keyword == "predictions":
-                found[names[0]] = self._classes.missing(table, names[0])
+                missing[names[0]] = self._classes.missing(table, names[0])
             else:
-                found.update(zip(names, table.missing_numbers(names), strict=True))
+                missing.update(zip(names, table.missing_numbers(names), strict=True))
         for name in groups:
-            found[name] = missing_names(sources[name], name, self._unknown, name in self._bins)
+            missing[name] = missing_names(sources[name], name, self._unknown, name in self._bins)
         if self._weight is not None:
-            [found[self._weight]] = sources[self._weight].missing_numbers([self._weight])
+            [missing[self._weight]] = sources[self._weight].missing_numbers([self._weight])
         if self._cluster is not None:
-            found[self._cluster] = missing_ids(self._cluster_ids())
-        return found
+            missing[self._cluster] = missing_ids(self._cluster_ids())
+        return missing
 
     def _cluster_ids(self) -> Ids:
         assert self._cluster is not None
@@ -208,9 +214,9 @@ class Predictions:
         sources, cells = self._sources, self._label_cells() if self._by_label else None
         if groups:
             columns = [(sources[name], name) for name in groups]
-            found, notes = read_intersection(columns, self._unknown, cells, self._bins)
+            intersection, notes = read_intersection(columns, self._unknown, cells, self._bins)
             self.notes += notes
-            return found
+            return intersection
         wanted = [[(sources[name], name) for name in names] for names in self._identities]
         return read_identity_columns(wanted, self._identity_cut, cells) if wanted else None
 
@@ -236,15 +242,15 @@ class Predictions:
         table.check_thousands_points([column])
         return table.numbers(column)
 
-    def doubts(self) -> list[Doubt]:
-        """Whether the scores seem reversed, or of another kind than they were named."""
+    def score_problems(self) -> list[ScoreProblem]:
+        """Lists signs that the scores are reversed, or are not of the kind that was named."""
         sample = {name: sampled(values) for name, values in self.scores.items()}
         outcomes = None if self.labels is None else sampled(self.labels)
         if self._outcome != "labels":
             sample[self._outcome] = outcomes
         with suppress(ValueError, TypeError):  # A metric will name the fault, and its row.
             ranking = GivenScores.of(sample | {"cut": self.cut}, for_rule=False).ranking(CPU)
-            return doubts_about(ranking, None if outcomes is None else torch.tensor(outcomes))
+            return score_problems(ranking, None if outcomes is None else torch.tensor(outcomes))
         return []
 
     def __len__(self) -> int:
@@ -252,29 +258,29 @@ class Predictions:
 
     @property
     def arguments(self) -> dict[str, Any]:
-        """The keyword arguments of a metric. What was not named is left out."""
+        """Returns the keyword arguments of a metric, leaving out those that were not named."""
         named: dict[str, Any] = {self._outcome: self.labels, "groups": self.groups, **self.scores}
         named |= {"cut": self.cut, "weights": self.weights, "clusters": self.clusters}
         return {keyword: value for keyword, value in named.items() if value is not None}
 
     def arguments_on(self, device: torch.device) -> dict[str, Any]:
-        """`arguments`, with the scores on `device`, to which a metric then brings the rest."""
+        """Returns `arguments` with the scores on `device`. A metric moves the rest there."""
         scores = {name: as_tensor(name, values, device) for name, values in self.scores.items()}
         return self.arguments | scores
 
     @property
     def score_columns(self) -> dict[str, list[str]]:
-        """The columns behind each keyword of the scores, with patterns spelled out."""
+        """Maps each score keyword to its columns, with patterns expanded."""
         return {keyword: list(names) for keyword, names in self._task.scores.items()}
 
     @property
     def table(self) -> Table:
-        """The file of scores, with these rows."""
+        """This is the table of scores, narrowed to these rows."""
         return self._table
 
     @property
     def roles(self) -> dict[str, str]:
-        """What each column in use is, with the scores first."""
+        """Maps each column in use to its role, with the scores first."""
         named: dict[str, Sequence[str | None]] = {
             "the score": [name for names in self._task.scores.values() for name in names],
             "the label": [self.label],
@@ -285,7 +291,7 @@ class Predictions:
 
     @property
     def grouping(self) -> dict[str, Any]:
-        """The keywords that read other rows' groups as these were."""
+        """These keywords read the groups of other rows in the same way as these were read."""
         unknown = list(self._unknown)
         return {"group": self._shared_groups, "unknown_groups": unknown, "bins": self._given_bins}
 
@@ -327,9 +333,12 @@ class Predictions:
             raise table.cell_error(column, error.row, expected) from error
 
     def against(
-        self, path: Path | None = None, scores: Scores | None = None, label: str | None = None
+        self,
+        path: Path | None = None,
+        scores: ColumnsByKeyword | None = None,
+        label: str | None = None,
     ) -> "Predictions":
-        """The same rows, in this order, with another model's scores.
+        """Returns the same rows, in this order, with another model's scores.
 
         They are other columns of this file, or they are in `path`, whose rows are matched by id if
         one was named, and else by position. Labels and groups that both hold must agree. In
@@ -342,7 +351,7 @@ class Predictions:
             hints = [*(name for names in scores.values() for name in names), *self._where]
             theirs = Sources(path, self._id, None, [*hints, *self._own_facts])
             other.path, other._table = path, theirs.first
-            for names in spelled_out(scores, theirs.header).values():
+            for names in expand_patterns(scores, theirs.header).values():
                 other._table.want(names)
             theirs.select(self._where, strict=False)
             facts = list(filter(other._table.has, self._own_facts))
@@ -357,7 +366,7 @@ class Predictions:
             label = str(label or self.label)
             other._origins[self._outcome] = other._table, [label]
             other.labels = other._outcomes(other._table, label)
-        other._task = Task(self.label, spelled_out(scores, other._table.header))
+        other._task = TaskColumns(self.label, expand_patterns(scores, other._table.header))
         other.scores = other._read_scores(other._task.scores)
         return other
 
@@ -377,7 +386,7 @@ class Predictions:
             same = f"{self._table.written(column, row)!r}, as in {self.path}{advice}"
             raise other.cell_error(column, row, same)
 
-    def _read_scores(self, scores: Scores) -> dict[str, NDArray[Any]]:
+    def _read_scores(self, scores: ColumnsByKeyword) -> dict[str, NDArray[Any]]:
         table, read = self._table, {}
         for keyword, names in scores.items():
             self._origins[keyword] = table, names
@@ -402,7 +411,7 @@ class Predictions:
         return read
 
     def _score_titles(self) -> list[str] | None:
-        """The names of the score columns, where each class has one."""
+        """Returns the names of the score columns, if each class has one."""
         names = next(iter(self.score_columns.values()), [])
         return [self._table.spelling(x).strip() for x in names] if len(names) > 1 else None
 
@@ -434,7 +443,7 @@ class Predictions:
             raise ValueError(f"{table.path}: every weight in column {column!r} is 0")
         return weights
 
-    def _label_cells(self) -> NamedClasses:
+    def _label_cells(self) -> CodedLabels:
         assert self.labels is not None
         values, ids = np.unique(self.labels, return_inverse=True)
         title = (

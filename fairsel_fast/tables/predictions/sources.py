@@ -13,7 +13,8 @@ from fairsel_fast.tables.predictions.joins import ONLY_EVENTS, Join, join_rows
 from fairsel_fast.tables.selection import Conditions, keep_where, rows_where
 from fairsel_fast.tables.table import Table
 
-Rows = list[NDArray[np.intp] | None]  # Those in use, of each table in `Sources.in_step`.
+# This holds the rows in use of each table in `Sources.in_step`.
+Rows = list[NDArray[np.intp] | None]
 
 
 class Sources:
@@ -40,7 +41,7 @@ class Sources:
         return self._table_of[column]
 
     def want(self, labels: Iterable[str], facts: Iterable[str]) -> None:
-        """Each is read from the joined file if that has it. One of events gives only labels."""
+        """Prefers the joined file's columns, though a file of events gives only labels."""
         first, second = self.first, self.second
         for column, is_label in {**dict.fromkeys(facts), **dict.fromkeys(labels, True)}.items():
             table = first

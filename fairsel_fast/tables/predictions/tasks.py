@@ -7,20 +7,20 @@ from fairsel_fast.common.wording import listed
 from fairsel_fast.inputs.scores import KINDS
 from fairsel_fast.tables.header import ColumnNames, name_key, pattern_of
 
-Scores = Mapping[str, Sequence[str]]  # By a keyword of the metrics, its column or columns.
+ColumnsByKeyword = Mapping[str, Sequence[str]]  # This maps a score keyword to its columns.
 
 
-class Task(NamedTuple):
+class TaskColumns(NamedTuple):
     label: str | None
-    scores: Scores  # With patterns spelled out.
+    scores: ColumnsByKeyword  # With patterns spelled out.
 
 
 def is_by_class(keyword: str) -> bool:
     return keyword in KINDS and KINDS[keyword].has_odds
 
 
-def spelled_out(scores: Scores, header: ColumnNames) -> dict[str, list[str]]:
-    """For one task, in which only logits and probabilities may have several columns."""
+def expand_patterns(scores: ColumnsByKeyword, header: ColumnNames) -> dict[str, list[str]]:
+    """Expands one task's patterns. Only logits and probabilities may match several columns."""
     return {
         keyword: header.matching(wanted) if is_by_class(keyword) else list(wanted)
         for keyword, wanted in scores.items()
@@ -28,23 +28,26 @@ def spelled_out(scores: Scores, header: ColumnNames) -> dict[str, list[str]]:
 
 
 def tasks_of(
-    label: str | None, scores: Scores, label_header: ColumnNames, score_header: ColumnNames
-) -> list[Task]:
+    label: str | None,
+    scores: ColumnsByKeyword,
+    label_header: ColumnNames,
+    score_header: ColumnNames,
+) -> list[TaskColumns]:
     labels = [] if label is None else list(dict.fromkeys(label_header.matching([label])))
     if label is None or len(labels) == 1:
-        return [Task(labels[0] if labels else None, spelled_out(scores, score_header))]
+        return [TaskColumns(labels[0] if labels else None, expand_patterns(scores, score_header))]
     paired = {
         keyword: _partners(label, labels, wanted, score_header.matching(wanted))
         for keyword, wanted in scores.items()
     }
     return [
-        Task(name, {keyword: [names[at]] for keyword, names in paired.items()})
+        TaskColumns(name, {keyword: [names[at]] for keyword, names in paired.items()})
         for at, name in enumerate(labels)
     ]
 
 
 def _partners(label: str, labels: list[str], wanted: Sequence[str], names: list[str]) -> list[str]:
-    """One column for all; two lists, in order; or two patterns, by what their stars stand for."""
+    """Pairs each label with the only score, by list order, or by what `*` matched."""
     starred = ["*" in text for text in (label, *wanted)]
     if not any(starred[1:]) and len(names) == 1:
         return names * len(labels)
@@ -64,5 +67,5 @@ def _partners(label: str, labels: list[str], wanted: Sequence[str], names: list[
 
 
 def _stem(pattern: str, name: str) -> tuple[str, ...]:
-    found = pattern_of(pattern).fullmatch(name_key(name))
-    return found.groups() if found else ()
+    matched = pattern_of(pattern).fullmatch(name_key(name))
+    return matched.groups() if matched else ()

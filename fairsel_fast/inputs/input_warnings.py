@@ -1,4 +1,4 @@
-"""Input that is valid, but probably not what its author meant. It is read as given, with a word."""
+"""Warnings about input that is valid but probably a mistake. It is still read as given."""
 
 import math
 import sys
@@ -15,10 +15,10 @@ from fairsel_fast.common.errors import as_keyword, with_keywords
 from fairsel_fast.inputs.columns import ROUNDING, HoldsColumns
 from fairsel_fast.inputs.scores import Ranking
 
-# An even spread of rows is looked at: few where the whole call takes a millisecond.
+# The checks read evenly spaced rows, and fewer of them in calls that take a millisecond.
 SAMPLE, QUICK_SAMPLE = 32_768, 2048
 _FEWEST_ROWS = 20
-_BEYOND_CHANCE = -3.5  # Standard errors, which a score that says nothing passes once in 4,000.
+_BEYOND_CHANCE = -3.5  # A random score falls below this z-score once in 4,000.
 _READ_USERS_COLUMNS = ("inputs", "counts", "metrics", "decisions", "integrations", "report.audit")
 _MAKE_OWN_SCORES = ("decisions.calibration_effect",)
 
@@ -27,19 +27,21 @@ class InputWarning(UserWarning):
     """The columns are valid, but seem reversed, misnamed or out of order."""
 
 
-class Doubt(NamedTuple):
+class ScoreProblem(NamedTuple):
     headline: str
-    advice: str  # With keywords in braces.
+    advice: str  # It names keywords in braces, which a command turns into flags.
 
     def text(self, spell: Callable[[str], str] = as_keyword) -> str:
         return f"{self.headline} {with_keywords(self.advice, spell)}"
 
 
 def sampled(column: Any, size: int = SAMPLE) -> Any:
-    return column[:: len(column) // size | 1]  # An odd step, lest labels alternate.
+    return column[:: len(column) // size | 1]  # The step is odd, in case the labels alternate.
 
 
-def doubts_about(ranking: Ranking, outcomes: Tensor | None, size: int = SAMPLE) -> list[Doubt]:
+def score_problems(
+    ranking: Ranking, outcomes: Tensor | None, size: int = SAMPLE
+) -> list[ScoreProblem]:
     """`outcomes` are the labels, or the losses of a kind that has them."""
 
     def sample(column: Tensor) -> NDArray[np.float64]:
@@ -59,13 +61,13 @@ def doubts_about(ranking: Ranking, outcomes: Tensor | None, size: int = SAMPLE) 
 
 def _of_scores(
     ranking: Ranking, values: NDArray[Any], truth: NDArray[Any] | None
-) -> Iterator[Doubt]:
+) -> Iterator[ScoreProblem]:
     kind, low, high = ranking.kind, values.min(), values.max()
     are_shares = -ROUNDING <= low < high <= 1 + ROUNDING
     if values.ndim == 2:
         are_shares = are_shares and abs(values.sum(1) - 1).max() < 0.1
     if kind.has_odds and not kind.is_probability and are_shares:
-        yield Doubt(
+        yield ScoreProblem(
             "The logits look like probabilities.",
             "All lie from 0 to 1. They are read as logits, as named; probabilities go in {probs}.",
         )
@@ -75,19 +77,19 @@ def _of_scores(
         values = values[:, 1] - values[:, 0]
     if values.ndim == 2:
         if _lift(values.argmax(1), truth) < _BEYOND_CHANCE:
-            yield Doubt(
+            yield ScoreProblem(
                 "The score seems reversed, or its columns out of order.",
                 "It is right less often than a guess. Give the columns in class order.",
             )
         return
     if _association(_side(values), truth) < _BEYOND_CHANCE:
-        yield Doubt(
+        yield ScoreProblem(
             "The score seems reversed.",
-            "It is higher for label 0 than for label 1, so the figures may mislead. Give the score "
+            "It is higher for label 0 than for label 1, so the results may mislead. Give the score "
             "of class 1, or check which class the labels call 1.",
         )
     if ranking.rule == "probability" and 0.5 <= low < high and truth.mean() < values.mean() - 0.15:
-        yield Doubt(
+        yield ScoreProblem(
             "The probabilities look like confidences.",
             "None is below 0.5. They are read as those of class 1, as named; that of the "
             "predicted class goes in {confidence}, with {predictions}.",
@@ -96,11 +98,11 @@ def _of_scores(
 
 def _of_confidence(
     ranking: Ranking, values: NDArray[Any], predicted: NDArray[Any], truth: NDArray[Any] | None
-) -> Iterator[Doubt]:
+) -> Iterator[ScoreProblem]:
     kind, (zeros, ones) = ranking.kind, (values[predicted == side] for side in (0, 1))
     is_binary = min(len(zeros), len(ones)) >= 5 and len(zeros) + len(ones) == len(values)
     if is_binary and (zeros.max() < ones.min() or ones.max() < zeros.min()):
-        yield Doubt(
+        yield ScoreProblem(
             "The confidence looks like the score of one class.",
             "One cut in it gives the predictions. It is read as a confidence, as named; a "
             "probability goes in {probs}, and other scores in {logits}, or {scores} with {cut}.",
@@ -111,26 +113,26 @@ def _of_confidence(
     if _association(_side(values), fares_well) < _BEYOND_CHANCE:
         advice = "A variance or an entropy goes in {uncertainty}."
         if ranking.source == "uncertainty":
-            advice = "What is higher for surer rows goes in {confidence}."
-        yield Doubt(
+            advice = "A score that rises with confidence goes in {confidence}."
+        yield ScoreProblem(
             "The score seems reversed.",
-            f"The rows that it calls surer fare worse, so the figures may mislead. {advice}",
+            f"The more confident rows do worse, so the results may mislead. {advice}",
         )
     if kind.has_losses and truth.min() < 0 and abs(truth.mean()) < truth.std() / 4:
-        yield Doubt(
+        yield ScoreProblem(
             "The losses look like signed errors.",
             "They cancel in a mean, so give their absolute values or squares as {loss}.",
         )
 
 
 def _side(values: NDArray[Any]) -> NDArray[Any]:
-    """Of the median: -1, 0 or 1."""
+    """Returns -1, 0 or 1 for each value below, at or above the median."""
     middle = np.partition(values, len(values) // 2)[len(values) // 2]
     return np.asarray((values > middle) * 1.0 - (values < middle))
 
 
 def _association(first: NDArray[Any], second: NDArray[Any]) -> float:
-    """Their correlation, in standard errors."""
+    """Returns the z-score of the two columns' correlation."""
     first, second = first - first.mean(), second - second.mean()
     # No dot products, whose BLAS threads would then spin beside the kernels' own.
     spread = math.sqrt((first**2).sum() * (second**2).mean())
@@ -138,7 +140,7 @@ def _association(first: NDArray[Any], second: NDArray[Any]) -> float:
 
 
 def _lift(predicted: NDArray[Any], truth: NDArray[Any]) -> float:
-    """How far the accuracy is above that of shuffled predictions, in standard errors."""
+    """Returns the z-score of the accuracy against that of shuffled predictions."""
     counts = np.bincount(predicted)
     chance = counts[truth[(truth >= 0) & (truth < len(counts))].astype(int)].sum() / len(truth) ** 2
     spread = math.sqrt(chance * (1 - chance) / len(truth))
@@ -147,8 +149,8 @@ def _lift(predicted: NDArray[Any], truth: NDArray[Any]) -> float:
 
 def warn_of_scores(ranking: Ranking, outcomes: Tensor | None, size: int = SAMPLE) -> None:
     if level := _level_of_user():
-        for doubt in doubts_about(ranking, outcomes, size):
-            warnings.warn(doubt.text(), InputWarning, stacklevel=level)
+        for problem in score_problems(ranking, outcomes, size):
+            warnings.warn(problem.text(), InputWarning, stacklevel=level)
 
 
 def warn_of_order(**columns: object) -> None:
@@ -182,7 +184,7 @@ def pandas_indexes(column: object) -> Iterator[Any]:
 
 
 def _level_of_user() -> int | None:
-    """The stack level, from our caller, of the user's call.
+    """Returns the `stacklevel` that points a warning from our caller at the user's line.
 
     None if another part of the package made it: a model in training is no user's mistake, and the
     commands word their own warnings.
