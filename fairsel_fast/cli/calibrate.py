@@ -144,7 +144,7 @@ def _apply(
     rows = SavedCalibrator.of(calibrator).read(file, columns, labels=False)
     shown = effect = _effect(calibrator, rows)
     if columns.label is not None and rows.has_column(columns.label):
-        # The file's own labels, since the joined file may use the same ids for other rows.
+        # The file's own labels are used, as the joined file may give the same ids to other rows.
         alone = replace(columns, join=None, join_id=None, id=None)
         alone = replace(alone, drop_unmatched=False, unmatched_negative=False)
         try:

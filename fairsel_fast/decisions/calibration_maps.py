@@ -92,7 +92,7 @@ def _logistic_fit(x: Array, targets: Array, weights: Array) -> Array:
         gradient, mixed = np.array([residual @ x, residual.sum()]), curvature @ x
         hessian = np.array([[curvature @ x**2, mixed], [mixed, curvature.sum()]])
         step = np.linalg.lstsq(hessian, gradient, rcond=None)[0]
-        # This near, the loss is too coarse to judge a step, and a whole one is safe.
+        # Near the optimum, rounding hides changes in the loss, and a full Newton step is safe.
         if gradient @ step <= 1e-12 * current:
             return np.asarray(line - step)
         while (lower := loss(line - step)) > current:
@@ -112,7 +112,7 @@ class Isotonic:
     def fit(cls, tally: Tally) -> Self:
         blocks = isotonic_regression(tally.positives / tally.rows, weights=tally.rows).blocks
         starts, ends = blocks[:-1], blocks[1:] - 1
-        # From the counts, so that a block of exactly one half is not rounded over the cut.
+        # Rates come from the counts, so that a block at exactly one half is not rounded past it.
         rates = np.add.reduceat(tally.positives, starts) / np.add.reduceat(tally.rows, starts)
         corners = np.union1d(starts, ends)
         probs = np.maximum.accumulate(rates).clip(*tally.bounds())[np.searchsorted(ends, corners)]

@@ -182,7 +182,7 @@ class GroupCalibrator:
         return [name for name, fit in self.groups.items() if fit.map is None]
 
     def to_dict(self) -> dict[str, Any]:
-        # A list, since the keys of a JSON object would all come back as text.
+        # The groups go in a list, since the keys of a JSON object would all come back as text.
         groups = [{"name": name, **asdict(fit)} for name, fit in self.groups.items()]
         return {
             "method": self.method,

@@ -295,7 +295,7 @@ def intersect(
     ids = torch.zeros(rows, dtype=torch.int64, device=device)
     combinations: list[tuple[str, ...]] = [()]
     for column, array in zip(columns, values, strict=True):
-        # Text can mark no row in a column of numbers.
+        # A text value cannot match any row in a column of numbers.
         by_text = isinstance(unknown_group, str) and not isinstance(column, NamedGroups)
         unmarked = by_text and _holds_numbers(array)
         coded = read_groups(column, rows, device, None if unmarked else unknown_group)

@@ -34,7 +34,7 @@ from fairsel_fast.inputs.groups import (
 from fairsel_fast.ops.checks import check_between, check_rows
 
 MAX_IDENTITIES = 4096
-# Times eight bytes of 0 or 1, this gathers them as the bits of the top byte, with no carry.
+# Multiplying eight bytes of 0 or 1 by this gathers them as the bits of the top byte.
 _GATHER = 0x0102040810204080
 _CACHED_BYTES = 2**19
 
@@ -267,7 +267,7 @@ def _pack_columns(columns: Iterable[Tensor], count: int, rows: int, device: torc
         if place % 8 == 0:
             plane.copy_(flags)
         elif rows and rows % 4 == 0 and flags.storage_offset() % 4 == 0 and flags.is_contiguous():
-            # Four rows at once, since processors cannot multiply vectors of bytes.
+            # This takes four rows at once, since processors cannot multiply vectors of bytes.
             plane.view(torch.int32).add_(flags.view(torch.int32), alpha=1 << place % 8)
         else:
             plane.add_(flags, alpha=1 << place % 8)

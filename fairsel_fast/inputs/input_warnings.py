@@ -134,7 +134,7 @@ def _side(values: NDArray[Any]) -> NDArray[Any]:
 def _association(first: NDArray[Any], second: NDArray[Any]) -> float:
     """Returns the z-score of the two columns' correlation."""
     first, second = first - first.mean(), second - second.mean()
-    # No dot products, whose BLAS threads would then spin beside the kernels' own.
+    # Dot products are avoided, since their BLAS threads would spin beside the kernels' own.
     spread = math.sqrt((first**2).sum() * (second**2).mean())
     return float((first * second).sum()) / spread if spread else 0.0
 

@@ -278,7 +278,7 @@ class AnswerLoss(Correctness):
 
 
 KINDS = {kind.keyword: kind for kind in (Logits(), Probabilities(), Scores(), Confidence())}
-# A confidence is of one of these kinds, by the column that comes with it.
+# The column that comes with a confidence decides which of these kinds it is.
 BY_COMPANION = {
     str(kind.companion): kind for kind in (KINDS["confidence"], Correctness(), AnswerLoss())
 }

@@ -1,6 +1,6 @@
 """A logger or a model search can follow any one of these scalar metrics."""
 
-# Whether higher is better.
+# Each metric's entry says whether higher is better.
 FIGURES = {
     "accuracy_area": True,
     "precision_gap_area": False,

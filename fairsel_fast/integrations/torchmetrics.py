@@ -214,7 +214,7 @@ class CoverageMetric(Metric):
 
     def _sync_dist(self, dist_sync_fn: Any = None, process_group: Any = None) -> None:
         rows = self._gathered(_rows_of(self.chunks), dist_sync_fn, process_group)
-        # Also held apart, since a MetricCollection may put another metric's rows in `chunks`.
+        # The rows are kept apart too, as a MetricCollection may put another's rows in `chunks`.
         self.chunks = self._synced = [rows.packed()]
 
     def _wrap_compute(self, compute: Callable[..., Any]) -> Callable[..., Any]:

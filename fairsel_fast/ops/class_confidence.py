@@ -33,7 +33,7 @@ def class_confidence_fallback(logits: Tensor) -> tuple[Tensor, Tensor]:
     def lead(ahead: Tensor, behind: Tensor) -> Tensor:
         return (ahead - behind).masked_fill(ahead == behind, 0.0)  # Equal infinities tie.
 
-    # Sorted first, so that the sum does not depend on the order of the classes.
+    # The logits are sorted first, so that the sum does not depend on the order of the classes.
     ordered = logits.double().sort(dim=1, descending=True).values
     others = lead(ordered[:, 1:], ordered[:, 1:2]).exp().mean(1)
     confidence = (lead(ordered[:, 0], ordered[:, 1]) - others.log()) / 2

@@ -16,9 +16,9 @@ from fairsel_fast.ops import checks
 from fairsel_fast.ops.core import INTEGER_DTYPES
 
 THRESHOLDS = 12  # At the logits 0, 0.5, 1 and so on.
-STEP = 0.5  # Also the width of the sigmoid that stands in for a threshold.
+STEP = 0.5  # This is also the width of the sigmoid that stands in for a threshold.
 BINS = 2 * THRESHOLDS
-ONE_ROW = 2**16  # Running counts are integers, which .half() cannot round, in these fractions.
+ONE_ROW = 2**16  # Running counts are fixed-point integers, which .half() cannot round.
 SOFTNESS = 0.01  # This is the temperature of the soft maximum over precisions.
 PRIOR_ROWS = 30  # Each group's precision is shrunk by this many pooled rows.
 LEAST_SHARE = 0.004  # This floor bounds the gradient of a tiny group's rows.
@@ -123,7 +123,7 @@ def _slopes(counts: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
     high, low = (trust * (sign * precision / SOFTNESS).exp() for sign in (1, -1))
     lead = _share(high, high.sum(0)) - _share(low, low.sum(0))
 
-    # A threshold weighs as the coverage that it stands for, if two groups have a precision there.
+    # A threshold's weight is the coverage that it stands for, if two groups have a precision.
     pairs = ((trust.sum(0).square() - trust.square().sum(0)) / 2).clamp(0, 1)
     weights = (by_bin[-1, THRESHOLDS:] + by_bin[-1, :THRESHOLDS].flip(0)) * pairs
     weights = _share(weights, weights.sum() + LEAST_COVERAGE * total)

@@ -47,7 +47,7 @@ class ScanInput(NamedTuple):
     order: Tensor | None = None
     seed: int = 0
     first_draw: int = 0
-    # [draws, n] int32, for shuffles: whose rightness each row takes.
+    # [draws, n] int32, for shuffles: each row takes the outcome of the row with this index.
     sources: Tensor | None = None
     wrong_factor: float = 1.0  # Scales the weight of each row that a shuffle makes wrong.
     draws: int = 1
@@ -86,7 +86,7 @@ class ScanInput(NamedTuple):
             ranges["groups"] = self.groups[:, -1], 0, 2**bits - 1
         if self.sources is not None:
             ranges["sources"] = self.sources, 0, len(self.flags) - 1
-        # Fetched together, so that a GPU is waited for once.
+        # The values are fetched together, so that there is only one wait for a GPU.
         ends = torch.stack([end for values, *_ in ranges.values() for end in values.aminmax()])
         for (name, (_, *bounds)), observed in zip(
             ranges.items(), ends.view(-1, 2).tolist(), strict=True

@@ -102,7 +102,7 @@ def eager_losses(
         or (code := _SCALAR_REDUCTIONS.get(reduction)) is None
     ):
         return None
-    # A plain tuple of EagerOptions, which is quicker to make.
+    # A plain tuple is quicker to make than EagerOptions.
     settings = ignore_index, code, separate, lam, counts is not None, CHUNK_RESIDUALS
     outputs = launch(
         "sufficiency_eager", features, TORCH, tensors, settings, uniforms, counts, counting

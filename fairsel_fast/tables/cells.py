@@ -263,7 +263,7 @@ class Cells:
         return places[0]
 
     def _fetch(self, expressions: str) -> Iterator[tuple[str, ...]]:
-        # In pieces, or two million comments would be held once more while they are converted.
+        # Rows are fetched in pieces, or all the text would be held twice during conversion.
         result = self.execute(f"SELECT {expressions} FROM cells")
         with self._reading():
             if self._order is not None:

@@ -11,7 +11,7 @@ from fairsel_fast.tables.names import name_or_none, parse_name
 from fairsel_fast.tables.table import Table
 
 DROP_MISSING = "--drop-missing leaves such rows out, and counts them"
-# By column, the values of which a row must hold one.
+# This maps each column to its allowed values.
 Conditions = Mapping[str, Sequence[str]]
 
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 _FORMULA = r"^'*[-=+@\t\r]"
 _SIGNED_NUMBER = r"(?i)'*[+-]([0-9.,]*(e[+-]?[0-9]+)?|inf(inity)?)"
 ESCAPED_FORMULA = re.compile(r"'[-=+@\t\r]")
-# The columns that each command adds to a file, by which its files are known.
+# Each command adds these columns, which is how its output files are recognised.
 _ADDED = ({"decision"}, {"calibrated_logit"}, {"prediction", "confidence", "logit"})
 
 

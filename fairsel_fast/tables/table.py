@@ -146,7 +146,7 @@ class Table(Cells):
         )
 
     def profiles(self, columns: Sequence[str]) -> dict[str, Profile]:
-        # Loose on purpose: "$1,200" is meant as a number, and should be refused as one.
+        # This test is loose, since "$1,200" is meant as a number and should be refused as one.
         digits = r"regexp_replace(text, '[\s\p{Zs}\p{Sc},.%''\x{2212}]', '', 'g')"
         profiles = dict.fromkeys(columns, Profile())
         self.want(columns)
@@ -215,7 +215,7 @@ class Table(Cells):
         if len(columns) == 1:
             return f"(SELECT 0 AS place, {self.text(columns[0])} AS text FROM cells)"
         cells = ", ".join(f"{self.cell(column)}::VARCHAR" for column in columns)
-        # Unnested in the query that makes it, a list takes the square of its length.
+        # Unnesting a list in the query that makes it takes time quadratic in its length.
         return f"""(SELECT place, coalesce(trim(cell), '') AS text FROM (
                     SELECT unnest(range({len(columns)})) AS place, unnest(row) AS cell
                     FROM (SELECT [{cells}] AS row FROM cells)))"""

@@ -103,7 +103,7 @@ class Delimited:
             db.execute(query, {**layout, "path": escaped_path(tidy), "parallel": False})
 
     def locate(self, row: int) -> str:
-        # Blank rows and quoted line breaks part rows from lines, so count again. Only errors pay.
+        # Blank rows and quoted line breaks shift line numbers, so an error counts the lines again.
         with suppress(ValueError, StopIteration):  # then the row number alone must do
             rows = _data_rows(self._path, self._header, self._keep_empty)
             line, _ = next(islice(rows, row, None))

@@ -17,7 +17,7 @@ class JsonLines:
         from duckdb import InvalidInputException
 
         self._path = path
-        # Whole objects, since types guessed from the first rows could round or refuse later ones.
+        # Objects are read whole, since types guessed from the first rows could spoil later ones.
         query = "CREATE TABLE objects AS SELECT json FROM read_json_objects($path, format = $form)"
         with unpacked(path, drop_mark=True) as plain:
             with plain.open("rb") as file:

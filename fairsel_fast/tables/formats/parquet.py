@@ -43,7 +43,7 @@ class Parquet:
                 raise ValueError(f"only one of {parts[0]} and {part} has the column {min(odd)!r}")
 
     def load(self, db: Database, columns: Sequence[int]) -> None:
-        # A view, since decoding a column again costs less than keeping a copy of it. By name, or
+        # A view is used, as decoding a column again is cheaper than a copy. Parts match by name, or
         # later parts would be cast to the first one's types, and their fractions rounded.
         db.execute("SET VARIABLE parts = $parts", {"parts": list(map(escaped_path, self._parts))})
         db.execute(

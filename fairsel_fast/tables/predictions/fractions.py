@@ -41,7 +41,7 @@ def cut_columns(table: Table, columns: Sequence[str], cut: float | None) -> list
     if math.isinf(_bounds(cut)[1]):
         table.check_thousands_points(columns)
     types = table.types()
-    # In the query, so that a cell reaches NumPy as two bits instead of nine bytes.
+    # The query applies the cut, so that a cell reaches NumPy as two bits and not nine bytes.
     shifts = [index % _CELLS_IN_A_BYTE * 2 for index in range(len(cells))]
     terms = [_outcome(x, types[x], cut, shift) for x, shift in zip(cells, shifts, strict=True)]
     starts = range(0, len(terms), _CELLS_IN_A_BYTE)
@@ -78,7 +78,7 @@ def _outcome(cell: str, kind: str, cut: float | None, shift: int) -> str:
             return f"{start} WHEN {cell} THEN {yes} ELSE {no} END"
         if kind in INTEGER_TYPES:
             return f"{start} WHEN {cell} = 0 THEN {no} WHEN {cell} = 1 THEN {yes} ELSE {unread} END"
-    # In the column's own type: 0.7 in float32 is less than 0.7, and should reach that cut.
+    # The cut takes the column's type, since 0.7 in float32 is below 0.7 but should reach it.
     kind = "FLOAT" if kind == "FLOAT" else "DOUBLE"
     value = f"TRY_CAST({cell} AS {kind})"
     low, high, least = (f"'{float(x)}'::{kind}" for x in (*_bounds(cut), 1 if cut is None else cut))
