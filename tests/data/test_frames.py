@@ -34,6 +34,7 @@ def test_a_frame_is_read_as_its_file_is(library, tmp_path):
         ({}, " needs columns of one length"),
         ({"z": [1], "y": [1, 2]}, " needs columns of one length"),
         ({"z": np.ones((2, 2))}, " needs columns of one length"),
+        (pl.DataFrame({"z": np.ones((2, 2))}), " needs one value in each cell"),
         (pd.DataFrame([[1, 2]], columns=["z", "z"]), " needs a name of its own"),
     ],
 )

@@ -67,6 +67,8 @@ def frame_like(table: Any, columns: Mapping[str, Any]) -> Any:
 
 def _cells(column: Any) -> NDArray[Any]:
     values = np.asarray(column)
+    if values.ndim != 1:  # A polars column of arrays reports the shape of a vector.
+        raise ValueError(f"{Frame.path} needs one value in each cell")
     if values.dtype.kind in "biuf":
         return np.ascontiguousarray(values)
     values = np.asarray(column if isinstance(column, list) else values, object)  # NaN stays NaN.
