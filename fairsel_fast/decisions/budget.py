@@ -40,7 +40,7 @@ Mask = NDArray[np.bool_]
 Cutoffs = tuple[float | None, ...]
 
 
-@keywords_of(ScoreArguments, without=["loss"])
+@keywords_of(ScoreArguments, without=["uncertainty", "loss"])
 def budget_threshold(
     labels: Column | None = None,
     groups: AnyGroups | None = None,

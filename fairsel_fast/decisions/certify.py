@@ -44,7 +44,7 @@ NO_WEIGHTS = (
 )
 
 
-@keywords_of(ScoreArguments, without=["loss"])
+@keywords_of(ScoreArguments, without=["uncertainty", "loss"])
 def certify_threshold(
     labels: Column | None,
     groups: AnyGroups | None = None,

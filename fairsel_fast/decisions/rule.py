@@ -120,7 +120,7 @@ class ThresholdRule:
         """The accepted share of the rows that the rule was chosen on."""
         return None if (decided := self.decided) is None else decided.coverage
 
-    @keywords_of(ScoreArguments, without=["loss"])
+    @keywords_of(ScoreArguments, without=["uncertainty", "loss"])
     def accept(self, **scores: Any) -> Tensor:
         """For each row, whether it is flagged or cleared rather than deferred.
 
@@ -137,12 +137,12 @@ class ThresholdRule:
             scores["predictions"] = torch.zeros(rows, dtype=torch.uint8)  # They make no difference.
         return self.accept_on(self.read(**scores))
 
-    @keywords_of(ScoreArguments, without=["loss"])
+    @keywords_of(ScoreArguments, without=["uncertainty", "loss"])
     def decide(self, **scores: Any) -> Tensor:
         """For each row, 0 if it is flagged, 1 if it is cleared and 2 if it is deferred."""
         return self.decide_on(self.read(**scores))
 
-    @keywords_of(ScoreArguments, without=["loss"])
+    @keywords_of(ScoreArguments, without=["uncertainty", "loss"])
     def count(
         self,
         labels: Column | None,
@@ -160,7 +160,7 @@ class ThresholdRule:
         )
         return DecisionCounts.of(sample.count(self.accept_on(rows)).decided)
 
-    @keywords_of(ScoreArguments, without=["loss"])
+    @keywords_of(ScoreArguments, without=["uncertainty", "loss"])
     def check(
         self,
         labels: Column | None = None,
@@ -209,7 +209,7 @@ class ThresholdRule:
         promise = Promise(limits, self.decided, tests, is_spent and self.review is not None)
         return check_rule(sample, (self.clear, self.flag), promise, probability("delta", delta))
 
-    @keywords_of(Audit, ScoreArguments, without=["loss"])
+    @keywords_of(Audit, ScoreArguments, without=["uncertainty", "loss"])
     def harms(
         self,
         labels: Column | None,
@@ -248,7 +248,7 @@ class ThresholdRule:
         flagged = rows.flagged
         return (flagged & reach(self.flag, True)) | (~flagged & reach(self.clear, False))
 
-    @keywords_of(ScoreArguments, without=["loss"])
+    @keywords_of(ScoreArguments, without=["uncertainty", "loss"])
     def read(
         self, *, positive_class: int | None = None, **scores: Unpack[ScoreArguments]
     ) -> Scored:

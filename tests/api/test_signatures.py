@@ -5,8 +5,11 @@ import pydoc
 from importlib import import_module
 
 import pytest
+import torch
 
 import fairsel_fast as fs
+from fairsel_fast.common.signatures import keywords_of
+from fairsel_fast.inputs.scores import ScoreArguments
 
 NOT_YET = ("Audit", "Audits", "Mending", "mend")
 # These pass keywords on to another library or to their class, or depend on the data set.
@@ -58,3 +61,12 @@ def test_help_shows_logits_with_a_short_type(name):
     function = dict(public_callables(fs))[name]
     assert "logits: 'Column | None' = None" in pydoc.render_doc(function)
     assert len(str(inspect.signature(function))) < 900
+
+
+def test_a_function_with_listed_keywords_still_compiles():
+    @keywords_of(ScoreArguments)
+    def doubled(**scores):
+        return 2 * scores["logits"]
+
+    compiled = torch.compile(doubled, fullgraph=True, backend="eager")
+    assert compiled(logits=torch.ones(1)).item() == 2

@@ -81,7 +81,7 @@ def test_it_prints_the_counts_and_its_conditions():
     assert (
         f"b before {line.format(**counts['before'])} after {line.format(**counts['after'])}" in text
     )
-    for part in ("group at prediction time", "rows like", "flatter", "Nothing was written"):
+    for part in ("group at prediction time", "rows like", "optimistic", "Nothing was written"):
         assert part in text
 
 
