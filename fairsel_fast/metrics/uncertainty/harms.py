@@ -121,6 +121,17 @@ class Disparities(Result):
             harms = [harm for harm in harms if harm.coverage == reached]
         return sorted(harms, key=lambda harm: -abs(harm.difference))
 
+    def distinct_harms(self) -> list[Harm]:
+        """Each group, rate and class once, at the coverage where its difference is larger.
+
+        They are ordered by what is shown beyond chance, or the smallest groups would lead by their
+        noise. Wrong decisions come before deferrals, since a deferred row can still end rightly.
+        """
+        first: dict[object, Harm] = {}
+        for harm in self.harms():
+            first.setdefault((harm.group, harm.figure, harm.positive_class), harm)
+        return sorted(first.values(), key=lambda harm: (harm.rate.counts_deferrals, -harm.least))
+
     def to_dict(self) -> dict[str, Any]:
         parts = super().to_dict() | {"rates": json_value([rate._asdict() for rate in self.rates])}
         del parts["base_rates"], parts["is_of_rule"]

@@ -54,6 +54,7 @@ class Predictions:
     the other options, under their flags. `suggest_cluster` lets the note on repeated ids advise
     `--cluster`. `outcome` is the metrics' keyword for the column `label`: "labels", "correct" or
     "loss". With several labels, or attributes in `each`, this is the first of :meth:`several`.
+    With `drop_missing=None`, an error does not offer that option.
 
     Attributes:
         label, attribute: the columns of this reading's labels and, out of `each`, its groups.
@@ -86,7 +87,7 @@ class Predictions:
         each: Sequence[str] = (),
         bins: Sequence[str] = (),
         where: Sequence[str] = (),
-        drop_missing: bool = False,
+        drop_missing: bool | None = False,
     ) -> None:
         groups = [group] if isinstance(group, str) else list(group or ())
         has_labels = label is not None or (join is not None and join.lists_events)
@@ -124,7 +125,7 @@ class Predictions:
         # New rows need not have the columns by which the labelled ones were chosen.
         sources.select(self._where, strict=has_labels)
         for table in sources.in_step:
-            table.missing_advice = "" if drop_missing else DROP_MISSING
+            table.missing_advice = DROP_MISSING if drop_missing is False else ""
         self._all_rows, self._read_groups = sources.rows, dict[str | None, Any]()
 
         self.notes: list[str]
@@ -292,8 +293,13 @@ class Predictions:
     @property
     def grouping(self) -> dict[str, Any]:
         """These keywords read the groups of other rows in the same way as these were read."""
-        unknown = list(self._unknown)
-        return {"group": self._shared_groups, "unknown_groups": unknown, "bins": self._given_bins}
+        return {
+            "group": self._shared_groups,
+            "unknown_groups": list(self._unknown),
+            "bins": self._given_bins,
+            "identities": ["&".join(names) for names in self._identities],
+            "identity_cut": self._identity_cut,
+        }
 
     def has_column(self, name: str) -> bool:
         return all(map(self._table.has, self._table.header.matching([name])))
