@@ -7,8 +7,9 @@ from fairsel_fast.training.comparison.results import Comparison
 from fairsel_fast.training.comparison.runner import compare
 from fairsel_fast.training.folder import SavedRun, is_finished, read_run
 from fairsel_fast.training.frontier import Frontier
-from fairsel_fast.training.mending.fitting import Mending, mend
+from fairsel_fast.training.mending.fitting import mend
 from fairsel_fast.training.mending.remedy import Remedy
+from fairsel_fast.training.mending.result import Mending
 from fairsel_fast.training.recipes import load_data, make_settings
 from fairsel_fast.training.run import Run, train
 from fairsel_fast.training.saved import load, predict_file

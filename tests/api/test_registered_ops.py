@@ -129,6 +129,7 @@ def test_autocast_keeps_the_heads_and_losses_in_float32(device, dtype):
     inputs, _, _, labels, groups, _, _ = on(device, batch(64, 8, 2, 1)).values()
     body = torch.nn.Linear(8, 16).to(device)
     module = fs.SufficiencyRegularizer(16, 2, group_probs=[0.5, 0.5], exact=True).to(device)
+    torch.nn.init.normal_(module.weight, std=0.2)  # Equal heads would give a penalty of 0.
     results = []
     for enabled in (False, True):
         with torch.autocast(device.type, dtype, enabled):

@@ -1,21 +1,27 @@
 """A table's features as a correction reads them: a few numbers, and codes to look up."""
 
+from __future__ import annotations
+
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fairsel_fast.data.features import ColumnArrays, Encoding
+from fairsel_fast.data.features import ColumnArrays, Encoding, cell_notes, read_columns
+from fairsel_fast.tables.table import Table
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 Prose = Mapping[str, Sequence[str]]
 NOTHING = 0  # The code of a missing number, an unseen category, or the room after a text's words.
-MOST_BANDS, BAND_ROWS = 255, 100
+MOST_BANDS, FRACTION_BANDS, BAND_ROWS = 255, 10, 100
 MOST_WORDS, WORD_ROWS, WORDS_A_CELL = 2000, 10, 40
 MOST_DEVIATIONS = 5.0
 
@@ -24,31 +30,28 @@ class Encoded(NamedTuple):
     numbers: Tensor  # [rows, width] of float32
     codes: Tensor  # [rows, 1 or more] of int32
 
-    def take(self, rows: Tensor | slice) -> "Encoded":
-        return Encoded(self.numbers[rows], self.codes[rows])
-
 
 @dataclass(frozen=True)
 class Features:
-    """Whole numbers are also cut into bands, as a tree would, since they are often codes."""
+    """Numbers are also cut into bands. Whole ones get many bands, since they are often codes."""
 
     encoding: Encoding
     edges: dict[str, list[float]]
     words: dict[str, list[str]]
 
     @classmethod
-    def fit(cls, columns: ColumnArrays, prose: Prose) -> "Features":
+    def fit(cls, columns: ColumnArrays, prose: Prose) -> Features:
         encoding, edges = Encoding.fit(columns), {}
         for name in encoding.numbers:
             known = columns[name][~np.isnan(columns[name])]
-            if (known == known.round()).all():
-                bands = min(max(len(known) // BAND_ROWS, 2), MOST_BANDS)
-                found = np.quantile(known, np.arange(1, bands) / bands, method="lower")
-                edges[name] = np.unique(found).tolist()
+            most = MOST_BANDS if (known == known.round()).all() else FRACTION_BANDS
+            bands = min(max(len(known) // BAND_ROWS, 2), most)
+            quantiles = np.quantile(known, np.arange(1, bands) / bands, method="lower")
+            edges[name] = np.unique(quantiles).tolist()
         return cls(encoding, edges, {name: _vocabulary(cells) for name, cells in prose.items()})
 
     @classmethod
-    def from_dict(cls, saved: Mapping[str, Any]) -> "Features":
+    def from_dict(cls, saved: Mapping[str, Any]) -> Features:
         return cls(Encoding.described(saved["encoding"]), saved["edges"], saved["words"])
 
     def to_dict(self) -> dict[str, Any]:
@@ -64,6 +67,31 @@ class Features:
         named = *self.encoding.categories.values(), *self.words.values()
         codes = 1 + sum(len(edges) + 1 for edges in self.edges.values()) + sum(map(len, named))
         return len(self.encoding.numbers) + len(self.encoding.missing), codes
+
+    def read(self, table: Table) -> tuple[Encoded, list[str]]:
+        """A table's rows, and notes on the cells that were missing or never seen."""
+        table.want(self.columns)
+        columns = read_columns(table, self.encoding.numbers, self.encoding.categories)
+        prose = {name: table.texts(name) for name in self.words}
+        return self.apply(columns, prose, len(table)), cell_notes(columns, self.encoding, prose)
+
+    def matrix(self, rows: Encoded) -> csr_array:
+        """A sparse matrix with the numbers first, and then a column of 0 or 1 for each code."""
+        from scipy.sparse import csr_array, hstack
+
+        codes = rows.codes.numpy()
+        present = codes != NOTHING
+        starts = np.append(0, present.sum(1).cumsum())
+        ones = (np.ones(starts[-1]), codes[present], starts)
+        looked_up = csr_array(ones, shape=(len(codes), self.sizes[1]))
+        return csr_array(hstack([csr_array(rows.numbers.double().numpy()), looked_up], "csr"))
+
+    def owners(self) -> NDArray[np.object_]:
+        """For each column of `matrix`, the name of the feature that it comes from."""
+        widths = [(name, len(edges) + 1) for name, edges in self.edges.items()]
+        widths += [(x, len(seen)) for x, seen in (self.encoding.categories | self.words).items()]
+        by_code = (name for name, width in widths for _ in range(width))
+        return np.array([*self.encoding.numbers, *self.encoding.missing, None, *by_code], object)
 
     def apply(self, columns: ColumnArrays, prose: Prose, rows: int) -> Encoded:
         numbers = torch.empty(rows, 0)

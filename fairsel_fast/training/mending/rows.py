@@ -1,5 +1,7 @@
 """The rows that remedies are fitted on and tested on: read, checked and divided."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,20 +11,20 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fairsel_fast.common.wording import counted, listed
+from fairsel_fast.common.wording import listed
+from fairsel_fast.counts.inputs import Inputs, read_inputs
 from fairsel_fast.data.features import ColumnArrays, feature_kinds, kind_notes, read_columns
 from fairsel_fast.data.sampling import places_within
 from fairsel_fast.inputs.columns import CPU, read_labels
-from fairsel_fast.inputs.groups import JOINER, GroupName, NamedGroups
-from fairsel_fast.inputs.identities import Identities, Members, rows_of_each
+from fairsel_fast.inputs.groups import JOINER, NamedGroups
+from fairsel_fast.inputs.identities import Members, rows_of_each
 from fairsel_fast.ops.checks import check_ids
-from fairsel_fast.tables.names import UNKNOWN
 from fairsel_fast.tables.predictions import Predictions
 from fairsel_fast.training.mending.features import Prose
 
 FOLDS, TEST_SHARE = 3, 0.3
 TEST = FOLDS  # The part of the rows that comes after the folds.
-LEAST_ROWS, LEAST_OF_TWO = 10, 100  # In every group, and in the two largest.
+LEAST_OF_TWO = 100  # The two largest groups need this many rows.
 ROWS_A_VALUE = 10  # With fewer, a column could tell the group or the label by chance.
 
 
@@ -51,48 +53,51 @@ class Secret:
 
 
 @dataclass(frozen=True)
-class Truth:
+class Labelled:
     """All that is known of the rows but their scores and features."""
 
     labels: Tensor
-    groups: Tensor  # Ids, with UNKNOWN; or [rows, names] of booleans where they overlap.
-    names: list[GroupName]
+    groups: NamedGroups | Members
     weights: Tensor | None
     clusters: Tensor | None
 
     @classmethod
-    def of(cls, rows: Predictions) -> "Truth":
+    def of(cls, rows: Predictions) -> Labelled:
         if rows.labels is None or rows.groups is None:
             raise ValueError("mending needs the labels, and the groups whose gap is to be closed")
         with rows.errors_in_file_terms():
             labels = read_labels(rows.labels, len(rows), CPU, None).long()
             check_ids("labels", labels, 2)
-        if isinstance(rows.groups, Members):
-            groups = torch.zeros(len(rows), len(rows.groups.names), dtype=torch.bool)
-            for index, own in enumerate(rows_of_each(rows.groups.bits, groups.shape[1])):
-                groups[own, index] = True
-        else:
-            groups = torch.as_tensor(np.asarray(rows.groups.ids)).long()
-            groups = groups.masked_fill(groups < 0, UNKNOWN)
         weights, clusters = (
             x if x is None else torch.tensor(x) for x in (rows.weights, rows.clusters)
         )
-        truth = cls(labels, groups, list(rows.groups.names), weights, clusters)
-        truth._check()
-        return truth
+        labelled = cls(labels, rows.groups, weights, clusters)
+        labelled._check()
+        return labelled
 
-    def take(self, rows: Tensor) -> "Truth":
+    def take(self, rows: Tensor) -> Labelled:
+        groups = self.groups
+        if isinstance(groups, Members):
+            rated = {x: x if x is None else x[rows] for x in groups.rated}
+            groups = Members(groups.bits[rows], groups.names, [rated[x] for x in groups.rated])
+        else:
+            groups = NamedGroups(np.asarray(groups.ids)[rows.numpy()], groups.names)
         weights, clusters = (x if x is None else x[rows] for x in (self.weights, self.clusters))
-        return Truth(self.labels[rows], self.groups[rows], self.names, weights, clusters)
+        return Labelled(self.labels[rows], groups, weights, clusters)
 
-    @property
-    def overlap(self) -> bool:
-        return self.groups.dim() == 2
-
-    def for_metrics(self) -> Any:
-        if self.overlap:
-            return Identities(self.groups, names=self.names)
-        return NamedGroups(self.groups.masked_fill(self.groups == UNKNOWN, -1), self.names)
+    def inputs(self, logits: Tensor) -> Inputs:
+        return read_inputs(
+            self.labels,
+            self.groups,
+            {"logits": logits},
+            positive_class=1,
+            unknown_group=None,
+            weights=self.weights,
+            label_cut=None,
+            clusters=self.clusters,
+            will_rank=True,
+            is_batch=True,  # The caller has checked the scores of all the rows.
+        )
 
     def parts(self, seed: int) -> Tensor:
         """Each row's fold, or TEST. They are alike in labels and groups, and split no cluster."""
@@ -102,47 +107,43 @@ class Truth:
             places = ((random.permutation(len(distinct)) + 0.5) / len(distinct))[ids.numpy()]
         else:
             order, places = random.permutation(len(self.labels)), np.empty(len(self.labels))
-            strata = self.groups.any(1) if self.overlap else self.groups
-            places[order] = places_within(self.labels.numpy()[order], strata.numpy()[order])
+            groups = self.groups
+            strata = groups.bits.any(1).long() if isinstance(groups, Members) else groups.ids
+            places[order] = places_within(self.labels.numpy()[order], np.asarray(strata)[order])
         return torch.from_numpy(places * FOLDS / (1 - TEST_SHARE)).long().clamp(max=TEST)
 
     def secrets(self, columns: Sequence[str], in_bands: bool) -> Iterator[Secret]:
         """`columns` are those whose intersection the groups are."""
-        every_row, groups = np.ones(len(self.labels), bool), self.groups.numpy()
+        every_row, names = np.ones(len(self.labels), bool), self.groups.names
         yield Secret("the label", self.labels.numpy(), every_row)
-        if self.overlap:
-            for name, members in zip(self.names, groups.T, strict=True):
+        if isinstance(self.groups, Members):
+            for name, rows in zip(names, rows_of_each(self.groups.bits, len(names)), strict=True):
+                members = np.zeros_like(every_row)
+                members[rows.numpy()] = True
                 yield Secret(f"the identity {name!r}", members, every_row)
             return
-        known = groups != UNKNOWN
-        yield Secret("the group", groups, known, in_bands)
-        parts = [str(name).split(JOINER) for name in self.names]
+        groups = np.asarray(self.groups.ids)
+        yield Secret("the group", groups, groups >= 0, in_bands)
+        parts = [str(name).split(JOINER) for name in names]
         if len(columns) > 1 and all(len(each) == len(columns) for each in parts):
-            for column, names in zip(columns, zip(*parts, strict=True), strict=True):
-                ids = np.unique(names, return_inverse=True)[1][groups.clip(0)]
-                yield Secret(f"the group's {column!r}", ids, known, in_bands)
+            for column, values in zip(columns, zip(*parts, strict=True), strict=True):
+                ids = np.unique(values, return_inverse=True)[1][groups.clip(0)]
+                yield Secret(f"the group's {column!r}", ids, groups >= 0, in_bands)
 
     def _check(self) -> None:
         if self.labels.all() or not self.labels.any():
             raise ValueError(f"every row has the label {int(self.labels[0])}")
-        sizes = self.groups.sum(0) if self.overlap else self.groups[self.groups >= 0].bincount()
-        for name, size in zip(self.names, sizes.tolist(), strict=False):
-            if size < LEAST_ROWS:
-                advice = "" if self.overlap else "; --unknown-group keeps its rows in no group"
-                raise ValueError(
-                    f"group {name!r} has {counted(size, 'row')}, too few to fit and test on: "
-                    f"each needs {LEAST_ROWS}{advice}"
-                )
-        if (sizes >= LEAST_OF_TWO).sum() < 2:
-            found = listed([f"{n}: {x:,}" for n, x in zip(self.names, sizes, strict=False)], 5)
+        ranked = self.inputs(torch.zeros(len(self.labels))).ranked
+        if (ranked.group_rows >= LEAST_OF_TWO).sum() < 2:
+            sizes = sorted(zip(ranked.group_rows.tolist(), ranked.names, strict=True))[::-1]
             raise ValueError(
                 f"too few rows: a gap needs two groups of {LEAST_OF_TWO} rows or more, and the "
-                f"groups have {found}"
+                f"largest have {listed([f'{name}: {size:,}' for size, name in sizes], 5)}"
             )
 
 
 def read_features(
-    rows: Predictions, truth: Truth, *named: Sequence[str]
+    rows: Predictions, labelled: Labelled, *named: Sequence[str]
 ) -> tuple[ColumnArrays, Prose, list[str]]:
     """The columns, the texts, and notes. `named` is features, ignore, categories and texts."""
     table = rows.table
@@ -158,7 +159,7 @@ def read_features(
     prose = {name: table.texts(name) for name in kinds["text"]}
 
     notes = []
-    secrets = list(truth.secrets(rows.grouping["group"], bool(rows.grouping["bins"])))
+    secrets = list(labelled.secrets(rows.grouping["group"], bool(rows.grouping["bins"])))
     for name, values in (columns | {x: np.array(prose[x], object) for x in prose}).items():
         if secret := _spelled_out(values, secrets):
             if name in asked:
@@ -168,8 +169,6 @@ def read_features(
             columns.pop(name, None)
             prose.pop(name, None)
     notes += kind_notes(kinds)
-    if not (columns or kinds["text"]):
-        notes.append("There is no feature, so a correction can only bend the score for all alike.")
     return columns, prose, notes
 
 
