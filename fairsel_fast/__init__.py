@@ -96,7 +96,7 @@ _LATE = {
 def _load() -> None:
     for layer in ("ops", "metrics", "nn"):
         module = import_module(f"{__name__}.{layer}")
-        names = set(module.__all__).intersection(__all__).difference(_LATE)
+        names = set(module.__all__).intersection(__all__)
         globals().update({name: getattr(module, name) for name in names})
 
 

@@ -19,7 +19,7 @@ from fairsel_fast.common.wording import listed
 from fairsel_fast.counts.rates import RATES, rates_named
 
 if TYPE_CHECKING:
-    from fairsel_fast.metrics import Audit
+    from fairsel_fast.report.audit import Audit
     from fairsel_fast.report.audit.joint import Part
     from fairsel_fast.report.audit.summary import Summary
     from fairsel_fast.tables.predictions import Predictions
@@ -53,7 +53,7 @@ def audit(
     ] = None,
     tables: Annotated[
         bool,
-        typer.Option("--tables", help="Print every figure too.", rich_help_panel=_RESULTS),
+        typer.Option("--tables", help="Print every table too.", rich_help_panel=_RESULTS),
     ] = False,
     rate: Annotated[
         list[str] | None,
@@ -138,7 +138,6 @@ def audit(
         )
         from fairsel_fast.report.audit.joint import JointSummary, shuffles_to_gate
         from fairsel_fast.report.audit.page import check_page_name
-        from fairsel_fast.report.audit.summary import summarize
         from fairsel_fast.report.audit.terminal import Screen, tables_report
 
         checked_limits(limits, columns.outcome == "loss")
@@ -178,7 +177,7 @@ def audit(
                 options["against"] = _audit_of(other, positive_class, settings)
                 names = _model_names(predictions, other, columns, against)
                 options["name"], options["against_name"] = names
-            summary = summarize(ours, **options)
+            summary = ours.summary(**options)
             if deployed is not None:
                 summary = deployed.applied_to(summary, predictions)
         is_gated = fail_above is not None or bool(limits)
@@ -217,11 +216,11 @@ def _look_like_counts(weights: Any) -> bool:
 def _limits(fail_on: list[str]) -> dict[str, float]:
     limits: dict[str, float] = {}
     for text in fail_on:
-        figure, _, limit = (part.strip() for part in text.partition("="))
-        if figure in limits:
-            raise ValueError(f"--fail-on names {figure!r} twice; give each rate one limit")
+        rate, _, limit = (part.strip() for part in text.partition("="))
+        if rate in limits:
+            raise ValueError(f"--fail-on names {rate!r} twice; give each rate one limit")
         try:
-            limits[figure] = float(limit)
+            limits[rate] = float(limit)
         except ValueError:
             raise ValueError(
                 f"--fail-on takes RATE=X, such as fpr=0.05, once for each rate, not {text!r}"
@@ -232,7 +231,7 @@ def _limits(fail_on: list[str]) -> dict[str, float]:
 def _audit_of(
     predictions: "Predictions", positive_class: str | None, settings: dict[str, Any]
 ) -> "Audit":
-    from fairsel_fast.metrics import Audit
+    from fairsel_fast.report.audit import Audit
 
     names = predictions.class_names if "labels" in predictions.arguments else None
     index = _class_index(positive_class, names or [])
@@ -287,25 +286,25 @@ def _model_names(
 
 def _next_step(context: typer.Context, summary: "Summary", columns: Columns) -> list[str]:
     """What to do next, and the command for it, made of the user's own flags."""
-    from fairsel_fast.report.audit.remedy import remedy_for
+    from fairsel_fast.report.audit.suggestion import suggested_limit
 
     given = context.params
     can_certify = given["rule"] is None and not (columns.uncertainty or columns.each)
-    if can_certify and (remedy := remedy_for(summary)) is not None:
-        purpose = str(remedy)
+    if can_certify and (limit := suggested_limit(summary)) is not None:
+        purpose = str(limit)
         words = ["threshold", *_typed(context, [field.name for field in fields(columns)])]
-        words += ["--risk", remedy.risk, "--max-risk", f"{remedy.max_risk:g}"]
-        if remedy.separate:
+        words += ["--risk", limit.risk, "--max-risk", f"{limit.max_risk:g}"]
+        if limit.separate:
             words.append("--separate")
-        if remedy.min_group_size:
-            words += ["--min-group-size", str(remedy.min_group_size)]
-        if remedy.positive_class != 1:
-            words += ["--positive-class", str(remedy.positive_class)]
+        if limit.min_group_size:
+            words += ["--min-group-size", str(limit.min_group_size)]
+        if limit.positive_class != 1:
+            words += ["--positive-class", str(limit.positive_class)]
     elif given["report"] is None and not Path("audit.html").exists():
         purpose = "see each group's intervals and curves"
         words = ["audit", *_typed(context, given.keys() - {"tables"}), "--report", "audit.html"]
     elif not given["tables"]:
-        purpose = "see every figure"
+        purpose = "see every table"
         words = ["audit", *_typed(context, given.keys() - {"report"}), "--tables"]
     else:
         return []

@@ -263,11 +263,11 @@ class AuditedRule:
 
         rule = self.saved.rule
         check_column_order(rule.columns, predictions.score_columns, "rule")
-        if summary.audit.tested_classes != [rule.positive_class]:
-            flagged = summary.audit.class_name(rule.positive_class)
+        if summary.inputs.tested_classes != [rule.positive_class]:
+            flagged = summary.class_name(rule.positive_class)
             raise ValueError(f"the rule flags class {flagged}; leave out --positive-class")
         with errors_in_flags(predictions):
-            audit = summary.audit.under(rule.decisions_for(predictions.arguments))
+            decisions = rule.decisions_for(predictions.arguments)
         assert rule.threshold is not None
-        summary = summary.decided_by(audit, rule.threshold)
+        summary = summary.under_rule(decisions, rule.threshold)
         return replace(summary, name=f"{summary.name} under {self.saved.path.name}")

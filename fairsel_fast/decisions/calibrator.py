@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fairsel_fast.common.display import Paragraph, notebook_html
 from fairsel_fast.common.errors import ArgumentError
 from fairsel_fast.common.signatures import keywords_of
 from fairsel_fast.decisions import views
@@ -167,14 +168,14 @@ class GroupCalibrator:
 
     def _repr_html_(self) -> str:
         if self.pooled is None:
-            return views.view(views.paragraphs([f"A {self.method} calibrator, not yet fitted."]))
+            return notebook_html([Paragraph(f"A {self.method} calibrator, not yet fitted.")])
         rows = [
             (name, f"{fit.rows:,}", f"{fit.positives:,}", _described(fit.map))
             for name, fit in self.groups.items()
         ]
         heading = f"A {self.method} calibrator of {self.units}. Pooled: {_described(self.pooled)}."
-        by_group = views.table(["Group", "Rows", "Positives", "Map"], rows) if rows else ""
-        return views.view(views.paragraphs([heading]), by_group)
+        by_group = [views.table(["Group", "Rows", "Positives", "Map"], rows)] if rows else []
+        return notebook_html([Paragraph(heading), *by_group])
 
     @property
     def pooled_groups(self) -> list[GroupName]:

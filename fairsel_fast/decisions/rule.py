@@ -34,10 +34,10 @@ from fairsel_fast.inputs.groups import UnknownGroup
 from fairsel_fast.inputs.identities import AnyGroups
 from fairsel_fast.inputs.input_warnings import warn_of_order
 from fairsel_fast.inputs.scores import KINDS, GivenScores, ScoreArguments, given_kind, kind_named
-from fairsel_fast.metrics.audit import Audit
 from fairsel_fast.metrics.decisions import DECISIONS, DecisionCounts
+from fairsel_fast.metrics.measurements import read_and_rank
 from fairsel_fast.metrics.result import json_value
-from fairsel_fast.metrics.uncertainty.harms import Harm
+from fairsel_fast.metrics.uncertainty.harms import Harm, disparities
 
 if TYPE_CHECKING:
     from fairsel_fast.decisions.check import RuleCheck
@@ -223,9 +223,8 @@ class ThresholdRule:
         self.check_positive_class(arguments.get("positive_class"))
         decisions = self.decisions_for(arguments)
         own: dict[str, Any] = {"cut": self.cut, "positive_class": self.positive_class}
-        return (
-            Audit(labels, groups, **arguments | own).under(decisions).harms(1, level, rates=rates)
-        )
+        inputs = read_and_rank(labels, groups, **arguments | own).under(decisions)
+        return disparities(inputs, 1, level, rates).harms()
 
     def decisions_for(self, arguments: Mapping[str, Any]) -> RuleDecisions:
         """What an audit with these arguments needs in order to judge the rule."""

@@ -5,7 +5,6 @@ from fairsel_fast.inputs.groups import NamedGroups, intersect
 from fairsel_fast.inputs.identities import Identities
 from fairsel_fast.inputs.input_warnings import InputWarning
 from fairsel_fast.metrics.areas import CoverageAreas, coverage_areas
-from fairsel_fast.metrics.audit import Audit
 from fairsel_fast.metrics.bias_aucs import BiasAUCs
 from fairsel_fast.metrics.curves import CoverageCurves, coverage_curves
 from fairsel_fast.metrics.decisions import DecisionCounts
@@ -18,7 +17,6 @@ from fairsel_fast.metrics.uncertainty.difference import ModelDifference
 from fairsel_fast.metrics.uncertainty.harms import Disparities, Harm
 
 __all__ = [
-    "Audit",
     "BiasAUCs",
     "CoverageAreas",
     "CoverageCurves",

@@ -16,12 +16,11 @@ from fairsel_fast.inputs.groups import GroupName, UnknownGroup
 from fairsel_fast.inputs.identities import AnyGroups
 from fairsel_fast.inputs.scores import ScoreArguments
 from fairsel_fast.metrics.curve_counts import count_at_points
-from fairsel_fast.metrics.layout import Layout
-from fairsel_fast.metrics.result import Result, json_value
-from fairsel_fast.metrics.totals import figures_of, fused_figures, reported
+from fairsel_fast.metrics.result import Result
+from fairsel_fast.metrics.totals import estimates_of, fused_estimates, reported
 from fairsel_fast.metrics.uncertainty.bootstrap import (
     AREAS,
-    Figure,
+    Estimate,
     Intervals,
     intervals_of,
     resample,
@@ -53,11 +52,11 @@ class CoverageAreas(Result):
     group_precision: Tensor
     group_predicted_positives: Tensor
 
-    # With resamples=: (low, high) by the name of a figure, and how many resamples lacked it.
+    # With resamples=: (low, high) by the name of an estimate, and how many resamples lacked it.
     resamples: int = 0
     level: float | None = None
     intervals: Intervals = field(default_factory=dict)
-    undefined_resamples: dict[str, Figure] = field(default_factory=dict)
+    undefined_resamples: dict[str, Estimate] = field(default_factory=dict)
 
     # With permutations=:
     permutations: int = 0
@@ -67,6 +66,8 @@ class CoverageAreas(Result):
     group_p_value: Tensor | None = None  # Against trailing, corrected for the number of groups.
     # Those whose predicted positives have almost no others of like confidence to be shuffled with.
     unmixed_groups: list[GroupName] | None = None
+
+    _derived = ("aurc", "worst_group_accuracy", "excess_gap", "undefined_groups")
 
     @property
     def aurc(self) -> float:
@@ -96,24 +97,6 @@ class CoverageAreas(Result):
         coverages = self.group_precision_coverage.tolist()
         return [name for name, share in zip(self.groups, coverages, strict=True) if share == 0]
 
-    def to_dict(self) -> dict[str, Any]:
-        derived = "undefined_groups", "aurc", "worst_group_accuracy", "excess_gap"
-        return super().to_dict() | {name: json_value(getattr(self, name)) for name in derived}
-
-    def _lay_out(self, layout: Layout) -> None:
-        layout.groups = self.groups
-        add = layout.add_attributes
-        add("overall", "accuracy_area", "precision_gap_area", "precision_gap_coverage")
-        add("overall", "rows", "unknown_rows", "accuracy", "resamples", "level")
-        add("group", "group_accuracy_area", "group_precision_coverage", "group_rows")
-        add("group", "group_accuracy", "group_precision", "group_predicted_positives")
-        layout.add_figures(self.intervals)
-        layout.add_figures(self.undefined_resamples, "_undefined_resamples", hide_zeros=True)
-        add("overall", "permutations", "null_gap", "p_value", "unmixed_groups")
-        add("group", "group_precision_lead", "group_p_value")
-        add("overall", "aurc", "worst_group_accuracy", "excess_gap")
-        layout.add("overall", "undefined_groups", self.undefined_groups, hide_zeros=True)
-
 
 @keywords_of(ScoreArguments, without=["loss"])
 def coverage_areas(
@@ -140,25 +123,25 @@ def coverage_areas(
     Args:
         labels: [n] class ids, yes and no, or two words of which `positive_class` names one.
         groups: [n] integers, booleans, strings or bands; an :func:`intersect` of columns;
-            overlapping :class:`Identities`; or None, for the overall figures alone.
+            overlapping :class:`Identities`; or None, for the overall estimates alone.
         logits: [n] for a binary label, or [n, classes].
         probs: [n] probabilities of class 1, or [n, classes].
         scores: [n] on any scale, with `cut`.
         confidence: [n], higher for surer rows, with `predictions` or `correct`.
         uncertainty: [n], in its place: lower for surer rows, as a variance is.
-        predictions: [n] class ids. Alone, they give the figures at full coverage.
+        predictions: [n] class ids. Alone, they give the estimates at full coverage.
         correct: [n], whether each answer is right, in place of labels and predictions. Every
             answer then counts as a flag, so precision is accuracy.
         cut: a row is predicted 1 above this logit, probability or score.
         min_count: a group's precision is defined once it has this many accepted positives.
         positive_class: the class whose precision is compared.
         unknown_group: the value that marks rows of no known group, or NaN for missing values.
-            Such rows count in the overall figures and in no group's.
+            Such rows count in the overall estimates and in no group's.
         weights: [n], 0 or more. A row of weight 2 counts as two tied rows, except in counts of
             rows and for `min_count`. A row of weight 0 is left out.
         label_cut: for fractional labels: the class is 1 where the label is at least this.
         clusters: [n] ids, shared by rows that are not independent, such as one patient's. The
-            figures stay the same; their intervals and tests allow for it.
+            estimates stay the same; their intervals and tests allow for it.
         resamples: the number of bootstrap resamples behind `intervals`.
         level: of those intervals.
         permutations: the number of shuffles behind `null_gap` and the p-values.
@@ -185,34 +168,34 @@ def areas_of(
     resamples = checked_draws("resamples", resamples, len(inputs.groups.names))
     permutations = checked_draws("permutations", permutations, len(inputs.groups.names))
     level, seed = checked_level(level), whole_number("seed", seed, 0, MAX_SEED)
-    found = _point_figures(inputs, min_count)
+    fields = _point_estimates(inputs, min_count)
     if resamples:
         resampled = resample(
-            inputs.ranked, min_count, resamples, seed, {x: found[x] for x in AREAS}
+            inputs.ranked, min_count, resamples, seed, {x: fields[x] for x in AREAS}
         )
-        intervals, found["undefined_resamples"] = intervals_of(resampled, found, level)
+        intervals, fields["undefined_resamples"] = intervals_of(resampled, fields, level)
         for of, units in zip(("", "group_"), inputs.ranked.count_units(), strict=True):
             name = f"{of}accuracy_area"
-            evidence = found[name], resampled[name], units
+            evidence = fields[name], resampled[name], units
             intervals[name] = widened_for_few_errors(intervals[name], *evidence, level)
         shares = share_intervals(count_at_points(inputs, 1, for_intervals=True), min_count, level)
-        found["intervals"] = intervals | shares
-        found |= {"resamples": resamples, "level": level}
+        fields["intervals"] = intervals | shares
+        fields |= {"resamples": resamples, "level": level}
     if permutations:
-        found |= permutation_test(inputs.ranked, min_count, permutations, seed)
-    return CoverageAreas(**found)
+        fields |= permutation_test(inputs.ranked, min_count, permutations, seed)
+    return CoverageAreas(**fields)
 
 
-def _point_figures(inputs: Inputs, min_count: int) -> dict[str, Any]:
+def _point_estimates(inputs: Inputs, min_count: int) -> dict[str, Any]:
     """Plain groups with no weights are summed exactly, whether or not they are ranked already."""
     if fused := inputs.fused():
         with inputs.ranking.kind.in_errors():
             areas, counts = coverage.coverage_areas(*fused, min_count)
         by_id = counts.cpu().numpy()
         known = inputs.groups.known(by_id.sum(1))
-        figures = fused_figures(areas.cpu().numpy(), by_id, known, min_count)
+        estimates = fused_estimates(areas.cpu().numpy(), by_id, known, min_count)
         names, rows = inputs.groups.names_of(known), len(fused.scores)
-        known_rows = int(figures["group_rows"].sum())
+        known_rows = int(estimates["group_rows"].sum())
     else:
         ranked = inputs.ranked
         names, rows = ranked.names, len(ranked)
@@ -220,13 +203,13 @@ def _point_figures(inputs: Inputs, min_count: int) -> dict[str, Any]:
         if ranked.weights is None and ranked.groups.dim() == 1:
             outputs = ranked_areas(*ranked.rows[:3], ranked.confidence, min_count)
             areas, counts = (output.cpu().numpy() for output in outputs)
-            figures = fused_figures(areas, counts, np.arange(len(names)), min_count)
+            estimates = fused_estimates(areas, counts, np.arange(len(names)), min_count)
         else:
-            figures = {
-                x: draws[0] for x, draws in figures_of(ranked.scan(min_count), min_count).items()
+            estimates = {
+                x: draws[0] for x, draws in estimates_of(ranked.scan(min_count), min_count).items()
             }
-            del figures["worst_group_accuracy"], figures["group_precision_lead"]
-            sizes = figures["group_rows"] if ranked.weights is None else ranked.group_rows.numpy()
-            figures["group_rows"] = sizes.astype(np.int64)
-    found = {name: reported(value) for name, value in figures.items()}
-    return found | {"rows": rows, "unknown_rows": rows - known_rows, "groups": names}
+            del estimates["worst_group_accuracy"], estimates["group_precision_lead"]
+            sizes = estimates["group_rows"] if ranked.weights is None else ranked.group_rows.numpy()
+            estimates["group_rows"] = sizes.astype(np.int64)
+    fields = {name: reported(value) for name, value in estimates.items()}
+    return fields | {"rows": rows, "unknown_rows": rows - known_rows, "groups": names}

@@ -1,7 +1,9 @@
 """Jigsaw's bias AUCs (Borkan et al., 2019), all from one order of the rows."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,7 +11,6 @@ from torch import Tensor
 from fairsel_fast.counts.inputs import Inputs
 from fairsel_fast.counts.rates import FALSE_NEGATIVE, FALSE_POSITIVE, TRUE_NEGATIVE, TRUE_POSITIVE
 from fairsel_fast.inputs.groups import GroupName
-from fairsel_fast.metrics.layout import Layout
 from fairsel_fast.metrics.result import Result
 from fairsel_fast.ops.ranked_sums import ranked_pairs
 
@@ -27,10 +28,9 @@ class BiasAUCs(Result):
     bpsn_auc: Tensor  # The other rated rows' positives against its negatives.
     bnsp_auc: Tensor  # Its positives against the other rated rows' negatives.
 
-    def _lay_out(self, layout: Layout) -> None:
-        layout.groups = self.groups
-        layout.add_attributes("overall", "auc", "score")
-        layout.add_attributes("group", "subgroup_auc", "bpsn_auc", "bnsp_auc")
+    def _columns(self) -> Iterator[tuple[str, Any]]:
+        for name, values in super()._columns():
+            yield f"group_{name}" if isinstance(values, Tensor) else name, values
 
 
 def bias_aucs(inputs: Inputs) -> BiasAUCs:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 import torch
@@ -19,16 +19,15 @@ from fairsel_fast.inputs.groups import GroupName, UnknownGroup
 from fairsel_fast.inputs.identities import AnyGroups
 from fairsel_fast.inputs.scores import ScoreArguments
 from fairsel_fast.metrics.curve_counts import checked_points, count_at_points
-from fairsel_fast.metrics.layout import Layout
 from fairsel_fast.metrics.plots import plot_against_coverage
-from fairsel_fast.metrics.result import Result, json_value
+from fairsel_fast.metrics.result import Result
 from fairsel_fast.metrics.uncertainty.shares import share_bands
 from fairsel_fast.ops.checks import MAX_ROWS, whole_number
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-PLOTTED = ("accuracy", "precision", "recall", "coverage")
+PLOTTED: tuple[str, ...] = ("accuracy", "precision", "recall", "coverage")
 
 
 def _nothing() -> Tensor:
@@ -57,6 +56,8 @@ class CoverageCurves(Result):
     # With level=: (low, high) at each point, for accuracy and precision, overall and by group.
     bands: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)
 
+    _derived = ("worst_group_accuracy",)
+
     @property
     def worst_group_accuracy(self) -> Tensor:
         """[points]: the lowest among the groups that have accepted rows."""
@@ -67,19 +68,6 @@ class CoverageCurves(Result):
     def plot(self, figure: str = "accuracy", *, ax: Axes | None = None) -> Axes:
         """Each group's "accuracy", "precision", "recall" or "coverage", with any bands."""
         return plot_against_coverage(self, figure, PLOTTED, ax)
-
-    def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"worst_group_accuracy": json_value(self.worst_group_accuracy)}
-
-    def _lay_out(self, layout: Layout) -> None:
-        layout.groups = self.groups
-        add = layout.add_attributes
-        add("point", "threshold", "coverage", "accuracy", "accepted", "precision", "recall")
-        add("group_point", "group_coverage", "group_accuracy", "group_precision", "group_accepted")
-        add("group_point", "group_predicted_positives", "group_recall", "group_agnostic_accuracy")
-        for name, (low, high) in self.bands.items():
-            layout.add("point" if low.dim() == 1 else "group_point", name, (low, high))
-        add("point", "worst_group_accuracy")
 
 
 @keywords_of(ScoreArguments, without=["loss"])
@@ -163,41 +151,41 @@ def _agnostic_accuracy(right: Tensor, wrong: Tensor) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class OperatingPoint(Result):
-    """One point of CoverageCurves, under its names. The tensors are on the CPU."""
+    """One point of CoverageCurves and RiskCurves, under their names. The tensors are on the CPU."""
 
     threshold: float
     coverage: float
+    risk: float
     accuracy: float
     precision: float
     recall: float
     worst_group_accuracy: float
     groups: list[GroupName]
+    group_coverage: Tensor
+    group_risk: Tensor
     group_accuracy: Tensor
     group_agnostic_accuracy: Tensor
     group_precision: Tensor
     group_recall: Tensor
 
-    def _lay_out(self, layout: Layout) -> None:
-        layout.groups = self.groups
-        add = layout.add_attributes
-        add("overall", "threshold", "coverage", "accuracy", "precision", "recall")
-        add("overall", "worst_group_accuracy")
-        add("group", "group_accuracy", "group_agnostic_accuracy", "group_precision", "group_recall")
-
 
 def operating_point(counts: Deferring, threshold: float, min_count: int) -> OperatingPoint:
     decided = counts.decided
     accuracy, precision, recall = (decided.rate(x.complement()) for x in (ERROR, FDR, FNR))
+    risk, coverage = decided.rate(ERROR), decided.rate(DEFERRAL.complement())
     precision[:-1][decided.rows_in(FDR)[:-1] < min_count] = math.nan
     wrong, right = torch.from_numpy(np.stack([ERROR.split(x.amounts) for x in counts], -1))
     return OperatingPoint(
         threshold=threshold,
-        coverage=float(decided.rate(DEFERRAL.complement())[-1]),
+        coverage=float(coverage[-1]),
+        risk=float(risk[-1]),
         accuracy=float(accuracy[-1]),
         precision=float(precision[-1]),
         recall=float(recall[-1]),
         worst_group_accuracy=float(np.fmin.reduce(accuracy[:-1], initial=math.nan)),
         groups=decided.groups,
+        group_coverage=torch.from_numpy(coverage[:-1]),
+        group_risk=torch.from_numpy(risk[:-1]),
         group_accuracy=torch.from_numpy(accuracy[:-1]),
         group_agnostic_accuracy=_agnostic_accuracy(right, wrong)[:, 0],
         group_precision=torch.from_numpy(precision[:-1]),

@@ -1,5 +1,6 @@
 """What becomes of the rows: how many are flagged, cleared and deferred."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +11,7 @@ from torch import Tensor
 from fairsel_fast.counts import rates
 from fairsel_fast.counts.table import Counts
 from fairsel_fast.inputs.groups import GroupName
-from fairsel_fast.metrics.layout import Layout
-from fairsel_fast.metrics.result import Result, json_value
+from fairsel_fast.metrics.result import Result
 
 DECISIONS = ("flagged", "cleared", "deferred")
 FLAGGED, CLEARED, DEFERRED = range(3)
@@ -28,6 +28,8 @@ class DecisionCounts(Result):
     counts: Tensor  # [2 labels, 3 decisions]
     groups: list[GroupName]
     group_counts: Tensor  # [groups, 2, 3]
+
+    _derived = ("deferred", "group_deferred")
 
     @classmethod
     def of(cls, counts: Counts) -> "DecisionCounts":
@@ -50,14 +52,11 @@ class DecisionCounts(Result):
         return self.group_counts[:, :, 2].sum(1).double() / self.group_counts.sum((1, 2))
 
     def to_dict(self) -> dict[str, Any]:
-        shares = {"deferred": self.deferred, "group_deferred": self.group_deferred}
-        return {"decisions": list(DECISIONS), **super().to_dict(), **json_value(shares)}
+        return {"decisions": list(DECISIONS), **super().to_dict()}
 
-    def _lay_out(self, layout: Layout) -> None:
-        layout.groups = self.groups
-        layout.add_attributes("overall", "deferred")
-        layout.add_attributes("group", "group_deferred")
+    def _columns(self) -> Iterator[tuple[str, Any]]:
+        yield from ((name, getattr(self, name)) for name in self._derived)
         for label, kind in enumerate(("negatives", "positives")):
             for index, decision in enumerate(DECISIONS):
-                layout.add("overall", f"{kind}_{decision}", self.counts[label, index])
-                layout.add("group", f"{kind}_{decision}", self.group_counts[:, label, index])
+                yield f"{kind}_{decision}", self.counts[label, index]
+                yield f"group_{kind}_{decision}", self.group_counts[:, label, index]

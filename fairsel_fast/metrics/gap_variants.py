@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fairsel_fast.counts.ranked import Ranked, gathered
 from fairsel_fast.metrics.result import Result
-from fairsel_fast.metrics.totals import figures_of
+from fairsel_fast.metrics.totals import estimates_of
 from fairsel_fast.ops.coverage import RIGHT
 from fairsel_fast.ops.rank_rows import rank_rows
 
@@ -48,5 +48,5 @@ def steady_gap(ranked: Ranked, min_count: int) -> SteadyGap:
 
 
 def _gap(positives: Ranked, levels: Tensor, min_count: int) -> tuple[float, float]:
-    figures = figures_of(positives.scan(min_count, levels=levels), min_count, 1.0)
-    return figures["precision_gap_area"].item(), figures["precision_gap_coverage"].item()
+    estimates = estimates_of(positives.scan(min_count, levels=levels), min_count, 1.0)
+    return estimates["precision_gap_area"].item(), estimates["precision_gap_coverage"].item()

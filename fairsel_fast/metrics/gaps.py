@@ -27,7 +27,6 @@ from fairsel_fast.metrics.gap_estimators import (
     interpolated,
     shuffled,
 )
-from fairsel_fast.metrics.layout import Layout
 from fairsel_fast.metrics.result import Result
 from fairsel_fast.ops.checks import MAX_GROUPS, check_between, whole_number
 from fairsel_fast.ops.score_bins import MAX_BIN_CELLS, score_bins
@@ -121,17 +120,6 @@ class ScoreGaps(Result):
     p_value: float | None = None
     group_null_gap: Tensor | None = None
     group_p_value: Tensor | None = None  # Corrected for the number of groups.
-
-    def _lay_out(self, layout: Layout) -> None:
-        layout.groups = self.groups
-        add = layout.add_attributes
-        add("overall", "sufficiency", "independence", "separation", "calibration_error")
-        add("group", "group_sufficiency", "group_rows", "group_calibration_error")
-        layout.add("point", "bin", (self.bin_edges[:-1], self.bin_edges[1:]))
-        add("point", "bin_rows", "bin_score", "bin_rate")
-        add("group_point", "group_bin_rows", "group_bin_score", "group_bin_rate")
-        add("overall", "null_gap", "p_value")
-        add("group", "group_null_gap", "group_p_value")
 
 
 def score_gaps(

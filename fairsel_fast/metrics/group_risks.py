@@ -17,17 +17,16 @@ from fairsel_fast.counts.ranked import gathered, with_run_ends
 from fairsel_fast.inputs.groups import GroupName
 from fairsel_fast.metrics.curve_counts import checked_points, ends_of_points
 from fairsel_fast.metrics.curves import curves_of
-from fairsel_fast.metrics.layout import Layout
 from fairsel_fast.metrics.plots import plot_against_coverage
 from fairsel_fast.metrics.result import Result
-from fairsel_fast.metrics.totals import Figures, figures_of, reported
+from fairsel_fast.metrics.totals import Estimates, estimates_of, reported
 from fairsel_fast.metrics.uncertainty.bootstrap import (
     Intervals,
     intervals_of,
     resample,
     widened_for_few_errors,
 )
-from fairsel_fast.metrics.uncertainty.means import Losses, LossSums
+from fairsel_fast.metrics.uncertainty.means import LossSums, ScaledLosses
 from fairsel_fast.ops.checks import whole_number
 from fairsel_fast.ops.coverage import RIGHT
 from fairsel_fast.ops.shuffle_blocks import MAX_SEED
@@ -35,7 +34,8 @@ from fairsel_fast.ops.shuffle_blocks import MAX_SEED
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# What the kernels' figures are, once the rows that they call right carry the loss.
+PLOTTED_RISKS: tuple[str, ...] = ("risk", "coverage")
+# What the kernels' statistics are, once the rows that they call right carry the loss.
 NAMES = {
     "aurc": "accuracy_area",
     "risk": "accuracy",
@@ -60,13 +60,6 @@ class GroupRisks(Result):
     level: float | None = None
     intervals: Intervals = field(default_factory=dict)
 
-    def _lay_out(self, layout: Layout) -> None:
-        layout.groups = self.groups
-        add = layout.add_attributes
-        add("overall", "aurc", "risk", "rows", "unknown_rows", "resamples", "level")
-        add("group", "group_aurc", "group_risk", "group_rows")
-        layout.add_figures(self.intervals)
-
 
 @dataclass(frozen=True, eq=False)
 class RiskCurves(Result):
@@ -84,31 +77,24 @@ class RiskCurves(Result):
 
     def plot(self, figure: str = "risk", *, ax: "Axes | None" = None) -> "Axes":
         """Each group's "risk" or "coverage" against the coverage of all rows."""
-        return plot_against_coverage(self, figure, ("risk", "coverage"), ax)
-
-    def _lay_out(self, layout: Layout) -> None:
-        layout.groups = self.groups
-        layout.add_attributes("point", "threshold", "coverage", "risk", "accepted")
-        layout.add_attributes("group_point", "group_coverage", "group_risk", "group_accepted")
-        for name, (low, high) in self.bands.items():
-            layout.add("point" if low.dim() == 1 else "group_point", name, (low, high))
+        return plot_against_coverage(self, figure, PLOTTED_RISKS, ax)
 
 
 def risk_curves(inputs: Inputs, points: int | None, level: float | None) -> RiskCurves:
     if (losses := inputs.ranked_losses) is None:
         curves = curves_of(inputs, points, 1, level)
         shared = "threshold", "coverage", "accepted", "group_coverage", "group_accepted"
-        found: dict[str, Any] = {name: getattr(curves, name).cpu() for name in shared}
+        fields: dict[str, Any] = {name: getattr(curves, name).cpu() for name in shared}
         for of in "", "group_":
-            found[f"{of}risk"] = 1 - getattr(curves, f"{of}accuracy").cpu()
+            fields[f"{of}risk"] = 1 - getattr(curves, f"{of}accuracy").cpu()
         ends = {f"{of}risk": curves.bands.get(f"{of}accuracy") for of in ("", "group_")}
         bands = {name: (1 - x[1].cpu(), 1 - x[0].cpu()) for name, x in ends.items() if x}
-        return RiskCurves(curves.groups, **found, bands=bands)
-    return _loss_curves(inputs, Losses.of(losses), checked_points(points), level)
+        return RiskCurves(curves.groups, **fields, bands=bands)
+    return _loss_curves(inputs, ScaledLosses.of(losses), checked_points(points), level)
 
 
 def _loss_curves(
-    inputs: Inputs, losses: Losses, points: int | None, level: float | None
+    inputs: Inputs, losses: ScaledLosses, points: int | None, level: float | None
 ) -> RiskCurves:
     ranked = inputs.ranked
     ends = ends_of_points(ranked, points)
@@ -130,20 +116,20 @@ def _loss_curves(
     return RiskCurves(ranked.names, threshold, coverage[-1], risk[-1], rows[-1], *by_group, bands)
 
 
-class Carried:
+class LossRows:
     """Ranked rows, of which the right ones carry the loss. See Note [A loss on the kernels]."""
 
     def __init__(self, inputs: Inputs) -> None:
         ranked, losses = inputs.ranked, inputs.ranked_losses
         if losses is None:
-            self.losses = Losses((~ranked.right).double(), 0.0, 1.0)
+            self.losses = ScaledLosses((~ranked.right).double(), 0.0, 1.0)
             self.rows = replace(
                 ranked,
                 flags=with_run_ends((~ranked.right).byte() * RIGHT, ranked.confidence),
                 kinds=None,
             )
             return
-        self.losses = Losses.of(losses)
+        self.losses = ScaledLosses.of(losses)
         shares = self.losses.shares
         weights = torch.stack([ranked.weighted(shares), ranked.weighted(1 - shares)], 1).flatten()
         halves = weights.nonzero()[:, 0].int()
@@ -153,30 +139,30 @@ class Carried:
 
     def observed(self) -> dict[str, Any]:
         """As shares of the losses' span, by the keys of NAMES."""
-        figures = figures_of(self.rows.scan(1), 1)
-        return {ours: reported(figures[theirs][0]) for ours, theirs in NAMES.items()}
+        estimates = estimates_of(self.rows.scan(1), 1)
+        return {ours: reported(estimates[theirs][0]) for ours, theirs in NAMES.items()}
 
-    def resampled(self, observed: dict[str, Any], resamples: int, seed: int) -> Figures:
+    def resampled(self, observed: dict[str, Any], resamples: int, seed: int) -> Estimates:
         seed = whole_number("seed", seed, 0, MAX_SEED)
         drawn = resample(self.rows, 1, resamples, seed, {NAMES[x]: observed[x] for x in NAMES})
         return {ours: drawn[theirs] for ours, theirs in NAMES.items()}
 
 
 def group_risks(inputs: Inputs, resamples: int, level: float, seed: int) -> GroupRisks:
-    ranked, carried = inputs.ranked, Carried(inputs)
+    ranked, loss_rows = inputs.ranked, LossRows(inputs)
     resamples, level = (
         checked_draws("resamples", resamples, len(ranked.names)),
         checked_level(level),
     )
-    observed, in_units = carried.observed(), carried.losses.in_units
+    observed, in_units = loss_rows.observed(), loss_rows.losses.in_units
     known = len(ranked) if ranked.known is None else int(ranked.known.count_nonzero())
-    found: dict[str, Any] = {name: in_units(share) for name, share in observed.items()}
-    found |= {"rows": len(ranked), "unknown_rows": len(ranked) - known}
-    found |= {"groups": ranked.names, "group_rows": ranked.group_rows}
+    fields: dict[str, Any] = {name: in_units(share) for name, share in observed.items()}
+    fields |= {"rows": len(ranked), "unknown_rows": len(ranked) - known}
+    fields |= {"groups": ranked.names, "group_rows": ranked.group_rows}
     if not (resamples and len(ranked)):
-        return GroupRisks(**found)
+        return GroupRisks(**fields)
 
-    drawn, shares = carried.resampled(observed, resamples, seed), carried.losses.shares
+    drawn, shares = loss_rows.resampled(observed, resamples, seed), loss_rows.losses.shares
     percentiles, bands = (
         intervals_of(drawn, observed, level)[0],
         risk_curves(inputs, 1, level).bands,
@@ -191,4 +177,4 @@ def group_risks(inputs: Inputs, resamples: int, level: float, seed: int) -> Grou
         intervals[name] = in_units(low), in_units(high)
         low, high = (reported(end[..., -1].numpy()) for end in bands[f"{of}risk"])
         intervals[f"{of}risk"] = low, high
-    return GroupRisks(**found, resamples=resamples, level=level, intervals=intervals)
+    return GroupRisks(**fields, resamples=resamples, level=level, intervals=intervals)

@@ -1,73 +1,53 @@
-"""A result's tables, as a data frame, as text and as HTML. Users' text stays text in each."""
+"""A result's columns, sorted into tables: whole in a data frame, or in excerpts for printing."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import fields
-from html import escape
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 from torch import Tensor
 
+from fairsel_fast.common.display import TextTable
 from fairsel_fast.common.wording import first_few, printable
 
 # What a table has a row for. "overall" has one row.
 By: TypeAlias = Literal["overall", "group", "point", "group_point", "group_rate"]
 
 PRINTED_GROUPS, PRINTED_POINTS, PRINTED_RATES, PRINTED_ITEMS = 30, 10, 90, 10
-LINE_WIDTH = 100
 
 
 class TableColumn(NamedTuple):
     by: By
     name: str
     parts: list[Any]  # The values, or an interval's low and high ends. Arrays, except overall.
-    hide_zeros: bool  # Whether printing leaves it out where it would only say "none".
-
-
-class PrintedTable(NamedTuple):
-    columns: list[list[str]]  # Each starts with its heading.
-    note: str = ""
-    labels: int = 1  # How many of the columns name the rows.
 
 
 class Layout:
-    """The columns of a result's tables, which its `_lay_out` method adds in their order."""
+    """Sorts columns into tables by their names and shapes. A pair of values is an interval.
 
-    def __init__(self, result: Any) -> None:
-        self._result, self._title = result, type(result).__name__
-        self.groups: Sequence[Any] = []
-        self.rates: Sequence[Any] = []  # Named tuples, which label the rows of "group_rate".
-        self.columns: list[TableColumn] = []
+    A number is overall, and a vector is by point. With `group_` in front of its name, a vector is
+    by group and a matrix by group and point. A result with `rates`, which are named tuples, has a
+    value for each group and rate in its vectors.
+    """
 
-    def add(self, by: By, name: str, values: Any, hide_zeros: bool = False) -> None:
-        """A column, or an interval if `values` is a pair. None adds nothing.
-
-        A table by group needs no `group_` in front of its columns' names, so that is dropped.
-        """
-        if values is not None:
-            parts = list(values) if isinstance(values, tuple) else [values]
-            parts = [_off_torch(part) for part in parts]
-            self.columns.append(TableColumn(by, name.removeprefix("group_"), parts, hide_zeros))
-
-    def add_attributes(self, by: By, *names: str) -> None:
-        """The result's fields and properties. A field at its default was not asked for."""
-        defaults = {field.name: field.default for field in fields(self._result)}
-        for name in names:
-            if (values := getattr(self._result, name)) is not defaults.get(name):
-                self.add(by, name, values)
-
-    def add_figures(
-        self, figures: Mapping[str, Any], suffix: str = "", hide_zeros: bool = False
+    def __init__(
+        self,
+        title: str,
+        columns: Iterable[tuple[str, Any]],
+        groups: Sequence[Any],
+        rates: Sequence[Any],
     ) -> None:
-        """Numbers go in the overall table, and tensors in that of the groups; so do intervals."""
-        for name, values in figures.items():
-            first = values[0] if isinstance(values, tuple) else values
-            by: By = "group" if isinstance(first, Tensor) else "overall"
-            self.add(by, name + suffix, values, hide_zeros)
+        self._title, self.groups, self.rates = title, groups, rates
+        self.columns = [self._column(*column) for column in columns if column[1] is not None]
 
-    def add_layout(self, prefix: str, other: "Layout") -> None:
-        self.columns += (column._replace(name=prefix + column.name) for column in other.columns)
+    def _column(self, name: str, values: Any) -> TableColumn:
+        parts = list(map(_off_torch, values if isinstance(values, tuple) else [values]))
+        by: By = "overall"
+        if isinstance(parts[0], np.ndarray):
+            by = "group_rate" if self.rates else "point"
+            if name.startswith("group_"):
+                by = "group" if parts[0].ndim == 1 else "group_point"
+        return TableColumn(by, name.removeprefix("group_"), parts)
 
     def frame(self, by: By | None) -> Any:
         import pandas
@@ -99,28 +79,12 @@ class Layout:
         own = {name: values.flatten() for name, values in columns.items()}
         return pandas.DataFrame(own | shared, pandas.MultiIndex.from_product([groups, points]))
 
-    def text(self) -> str:
-        return "\n\n".join(
-            f"{_text_table(columns, labels)}\n{note}".rstrip()
-            for columns, note, labels in self._printed()
-        )
-
-    def html(self) -> str:
-        parts = []
-        for columns, note, _ in self._printed():
-            titles, *rows = zip(*columns, strict=True)
-            head, body = _html_row("th", titles), "".join(_html_row("td", row) for row in rows)
-            parts.append(f"<table><thead>{head}</thead><tbody>{body}</tbody></table>")
-            parts.append(note and f"<p>{note}</p>")
-        # Without these classes a notebook would typeset a name such as "$10k to $20k" as a formula.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
-
     def _table(self, by: By) -> list[TableColumn]:
         return [column for column in self.columns if column.by == by]
 
     def _frame_columns(self, by: By) -> dict[str, Any]:
         columns: dict[str, Any] = {}
-        for _, name, parts, _ in self._table(by):
+        for _, name, parts in self._table(by):
             names = [name] if len(parts) == 1 else [f"{name}_low", f"{name}_high"]
             columns.update(zip(names, parts, strict=True))
         return columns
@@ -130,10 +94,8 @@ class Layout:
         rows = [(group, *rate) for group in self.groups for rate in self.rates]
         return {name: [row[place] for row in rows] for place, name in enumerate(names)}
 
-    def _printed(self) -> list[PrintedTable]:
-        overall = _cells(self._table("overall"), None)
-        names, values = ([column[place] for column in overall] for place in (0, 1))
-        printed = [PrintedTable([[self._title, *names], ["", *values]])]
+    def tables(self) -> list[TextTable]:
+        printed = [TextTable([self._title, ""], _cells(self._table("overall"), None))]
         for by in "group", "point", "group_rate":
             if columns := self._table(by):
                 printed.append(self._excerpt(by, columns))
@@ -142,7 +104,7 @@ class Layout:
             printed[-1] = printed[-1]._replace(note=note.lstrip())
         return printed
 
-    def _excerpt(self, by: By, columns: list[TableColumn]) -> PrintedTable:
+    def _excerpt(self, by: By, columns: list[TableColumn]) -> TextTable:
         """The first rows of a long table, or for points an even spread."""
         size, noun = len(columns[0].parts[0]), f"{by}s"
         if by == "group":
@@ -159,8 +121,8 @@ class Layout:
                 for name, values in self._rate_labels().items()
             ]
         note = f'{len(shown)} of {size:,} {noun}; to_frame("{by}") has them all.'
-        cells = _cells(columns, shown)
-        return PrintedTable([*labels, *cells], note if len(shown) < size else "", len(labels))
+        titles, *rows = zip(*labels, *_cells(columns, shown), strict=True)
+        return TextTable(titles, rows, note if len(shown) < size else "", len(labels))
 
 
 def _off_torch(values: Any) -> Any:
@@ -170,15 +132,15 @@ def _off_torch(values: Any) -> Any:
 
 
 def _cells(columns: list[TableColumn], rows: np.ndarray | None) -> list[list[str]]:
-    """These rows of each column, under its heading. An interval goes beside its figure."""
+    """These rows of each column, under its heading. An interval goes beside its estimate."""
     cells: dict[str, list[str]] = {}
-    for _, name, parts, hide_zeros in sorted(columns, key=lambda column: len(column.parts)):
+    for _, name, parts in sorted(columns, key=lambda column: len(column.parts)):
         values = [[part] if rows is None else part[rows].tolist() for part in parts]
         texts = [list(map(_cell, part)) for part in values]
         if len(parts) == 2:
             ends = zip(cells.get(name, [""] * len(texts[0])), *texts, strict=True)
             cells[name] = [f"{value} [{low}, {high}]".lstrip() for value, low, high in ends]
-        elif not hide_zeros or any(values[0]):
+        elif "undefined_" not in name or any(values[0]):  # Print what is undefined only if any is.
             cells[name] = texts[0]
     return [[name, *values] for name, values in cells.items()]
 
@@ -191,26 +153,3 @@ def _cell(value: Any) -> str:
             return "undefined"
         return f"{value:,.4f}" if value == 0 or 1e-4 <= abs(value) < 1e12 else f"{value:.1e}"
     return f"{value:,}" if type(value) is int else printable(value)
-
-
-def _text_table(columns: list[list[str]], labels: int) -> str:
-    """Columns that do not fit go on below, beside the rows' names again."""
-    from rich.cells import cell_len  # Wide characters take two cells.
-
-    def padding(column: list[str]) -> list[tuple[str, str]]:
-        width = max(map(cell_len, column))
-        return [(cell, " " * (width - cell_len(cell))) for cell in column]
-
-    padded = ([cell + space for cell, space in padding(column)] for column in columns[:labels])
-    names = ["  ".join(row) for row in zip(*padded, strict=True)]
-    blocks = [names]
-    for column in columns[labels:]:
-        cells = [f"  {space}{cell}" for cell, space in padding(column)]
-        if blocks[-1] is not names and cell_len(blocks[-1][0] + cells[0]) > LINE_WIDTH:
-            blocks.append(names)
-        blocks[-1] = [line + cell for line, cell in zip(blocks[-1], cells, strict=True)]
-    return "\n\n".join("\n".join(map(str.rstrip, block)) for block in blocks)
-
-
-def _html_row(tag: str, cells: tuple[str, ...]) -> str:
-    return f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"

@@ -9,7 +9,6 @@ from fairsel_fast.common.errors import ArgumentError
 from fairsel_fast.counts.inputs import Inputs
 from fairsel_fast.counts.rates import ERROR
 from fairsel_fast.inputs.groups import GroupName
-from fairsel_fast.metrics.layout import Layout
 from fairsel_fast.metrics.result import Result
 from fairsel_fast.ops.checks import whole_number
 from fairsel_fast.ops.coverage import MAX_CURVE_CELLS
@@ -26,12 +25,6 @@ class Margins(Result):
     counts: Tensor  # [bins]: rows, or their weight.
     groups: list[GroupName]
     group_counts: Tensor
-
-    def _lay_out(self, layout: Layout) -> None:
-        layout.groups = self.groups
-        layout.add("point", "bin", (self.edges[:-1], self.edges[1:]))
-        layout.add_attributes("point", "counts")
-        layout.add_attributes("group_point", "group_counts")
 
 
 def margins(inputs: Inputs, bins: int) -> Margins:

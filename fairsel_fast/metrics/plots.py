@@ -19,15 +19,15 @@ _TITLES = {
 def plot_against_coverage(
     curves: Any,
     figure: str,
-    figures: Collection[str],
+    choices: Collection[str],
     ax: "Axes | None",
     first: Sequence[object] = (),
 ) -> "Axes":
     """The groups in `first` get a colour and a name, and then the largest, while colours last."""
-    if figure not in figures:
-        raise ArgumentError("figure", f"must be one of {', '.join(figures)}, not {figure!r}")
+    if figure not in choices:
+        raise ArgumentError("figure", f"must be one of {', '.join(choices)}, not {figure!r}")
     if ax is None:
-        from matplotlib import pyplot  # Its figures are the ones that a notebook shows.
+        from matplotlib import pyplot  # Its choices are the ones that a notebook shows.
 
         _, ax = pyplot.subplots(layout="constrained")
     x, lines = curves.coverage.cpu(), getattr(curves, f"group_{figure}").cpu()

@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 from fairsel_fast.common.errors import ArgumentError
 from fairsel_fast.counts.inputs import Inputs
 from fairsel_fast.counts.ranked import Ranked
-from fairsel_fast.metrics.group_risks import Carried
+from fairsel_fast.metrics.group_risks import LossRows
 from fairsel_fast.metrics.result import Result
 from fairsel_fast.ops.coverage import RIGHT
 from fairsel_fast.ops.ranked_sums import RiskSums, ranked_risk
@@ -33,7 +33,10 @@ def risk_sums(ranked: Ranked, max_risk: float = 0.0) -> RiskSums:
     return RiskSums(*ranked_risk(ranked.flags, ranked.weights, max_risk).tolist())
 
 
-def risk_areas(ranked: Ranked, convention: str) -> RiskAreas:
+def risk_areas(inputs: Inputs, convention: str) -> RiskAreas:
+    if inputs.ranked_losses is not None:
+        return _loss_areas(inputs, convention)
+    ranked = inputs.ranked
     if convention not in CONVENTIONS:
         raise ArgumentError(
             "convention", f"must be one of {', '.join(CONVENTIONS)}, not {convention!r}"
@@ -58,12 +61,12 @@ def risk_areas(ranked: Ranked, convention: str) -> RiskAreas:
     return RiskAreas(aurc, augrc, aurc - best[0], augrc - best[1], convention)
 
 
-def loss_areas(inputs: Inputs, convention: str) -> RiskAreas:
+def _loss_areas(inputs: Inputs, convention: str) -> RiskAreas:
     """The best ranking is by loss."""
     if convention != "fairsel":
         raise ArgumentError("convention", f"must be fairsel for a loss, not {convention!r}")
-    carried = Carried(inputs)
-    (shares, lowest, span), sums = carried.losses, _loss_sums(carried)
+    loss_rows = LossRows(inputs)
+    (shares, lowest, span), sums = loss_rows.losses, _loss_sums(loss_rows)
     aurc, augrc = sums.steps / sums.weight, sums.error_trapezoids / sums.weight**2
     shares, order = shares.sort()
     weights = inputs.ranked.weighted(torch.ones_like(shares))[order] / sums.weight
@@ -77,14 +80,14 @@ def coverage_at(inputs: Inputs, risk: float) -> float:
     if inputs.ranked_losses is None:
         sums = risk_sums(inputs.ranked, risk * (1 + inputs.ranked.slack))
     else:
-        carried = Carried(inputs)
-        share = (risk - carried.losses.lowest) / carried.losses.span
-        sums = _loss_sums(carried, share * (1 + carried.rows.slack))
+        loss_rows = LossRows(inputs)
+        share = (risk - loss_rows.losses.lowest) / loss_rows.losses.span
+        sums = _loss_sums(loss_rows, share * (1 + loss_rows.rows.slack))
     return min(sums.within_risk / (sums.weight or 1), 1.0)
 
 
-def _loss_sums(carried: Carried, max_risk: float = 0.0) -> RiskSums:
-    return risk_sums(replace(carried.rows, flags=carried.rows.flags ^ RIGHT), max_risk)
+def _loss_sums(loss_rows: LossRows, max_risk: float = 0.0) -> RiskSums:
+    return risk_sums(replace(loss_rows.rows, flags=loss_rows.rows.flags ^ RIGHT), max_risk)
 
 
 def _best_steps(ranked: Ranked, sums: RiskSums) -> float:

@@ -1,4 +1,4 @@
-"""From a scan's totals to the figures that are reported, whichever op gave them."""
+"""From a scan's totals to the estimates that are reported, whichever op gave them."""
 
 from typing import Any, TypeAlias
 
@@ -11,7 +11,7 @@ from fairsel_fast.counts.table import Array, ratio
 from fairsel_fast.ops.coverage import OUTCOMES, POSITIVE, RIGHT
 from fairsel_fast.ops.scan_ranked import Totals
 
-Figures: TypeAlias = dict[str, Array]
+Estimates: TypeAlias = dict[str, Array]
 
 # Whether each outcome counts in each of the first five Totals.
 _OUTCOMES_IN_TOTALS = np.array(
@@ -23,9 +23,9 @@ _OUTCOMES_IN_TOTALS = np.array(
 )
 
 
-def figures_of(
+def estimates_of(
     totals: Totals[Array], min_count: int, full_coverage: float | None = None
-) -> Figures:
+) -> Estimates:
     """Arrays [draws] and [draws, groups], under the names of CoverageAreas's fields.
 
     `full_coverage` is the last of the scan's levels, if it had any.
@@ -33,23 +33,23 @@ def figures_of(
     full = totals.seen[:, -1:] if full_coverage is None else np.array([[full_coverage]])
     covered = np.where(totals.positive_rows >= min_count, full - totals.defined_from, 0)[:, :-1]
     areas, gap = ratio(totals.accuracy_sum, totals.seen), ratio(totals.gap_sum[:, -1], full[:, 0])
-    figures = _figures(totals[:5], areas, np.nan_to_num(ratio(covered, full)), gap, min_count)
-    return figures | {
-        "worst_group_accuracy": np.fmin.reduce(figures["group_accuracy"], 1, initial=np.nan),
+    estimates = _estimates(totals[:5], areas, np.nan_to_num(ratio(covered, full)), gap, min_count)
+    return estimates | {
+        "worst_group_accuracy": np.fmin.reduce(estimates["group_accuracy"], 1, initial=np.nan),
         "group_precision_lead": ratio(totals.lead_sum, totals.lead_weight)[:, :-1],
     }
 
 
-def fused_figures(
+def fused_estimates(
     areas: Array, counts: NDArray[np.int64], groups: NDArray[np.intp], min_count: int
-) -> Figures:
+) -> Estimates:
     """The same for some groups of the fused op's output, with no axis of draws."""
     tallies = np.concatenate([counts[groups], counts.sum(0)[None]]) @ _OUTCOMES_IN_TOTALS
     covered, own = areas[groups, 1], np.concatenate([areas[groups, 0], areas[-1:, 0]])
-    return _figures(tallies.T, own, covered, areas[-1, 1], min_count)
+    return _estimates(tallies.T, own, covered, areas[-1, 1], min_count)
 
 
-def _figures(counts: Any, areas: Array, covered: Array, gap: Array, min_count: int) -> Figures:
+def _estimates(counts: Any, areas: Array, covered: Array, gap: Array, min_count: int) -> Estimates:
     """The last axis holds the groups and, except in `covered`, then all rows."""
     seen, right, positives, true_positives, positive_rows = counts
     # Once defined, a precision stays so; the gap is defined from where the second one is.

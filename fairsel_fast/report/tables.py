@@ -16,15 +16,15 @@ EVERYONE = Text("All rows", style="bold")
 
 
 def areas_report(areas: CoverageAreas, extra: Mapping[str, float] | None = None) -> Group:
-    """The overall figures and any `extra` ones, a table by group, and what they leave out."""
-    figures = {
+    """The overall numbers and any `extra` ones, a table by group, and what they leave out."""
+    numbers = {
         "Accuracy": areas.accuracy,
         "Accuracy area": areas.accuracy_area,
         "Precision gap area": areas.precision_gap_area,
         "Precision gap coverage": areas.precision_gap_coverage,
         **(extra or {}),
     }
-    overall = {"Rows": f"{areas.rows:,}"} | {name: figure(x) for name, x in figures.items()}
+    overall = {"Rows": f"{areas.rows:,}"} | {name: figure(x) for name, x in numbers.items()}
     parts: list[RenderableType] = [pairs(overall), areas_table(areas)]
     return Group(*parts, *(Text(note, style="yellow") for note in _notes(areas)))
 
@@ -80,7 +80,7 @@ def grouping_notes(areas: CoverageAreas | GroupRisks) -> list[str]:
     notes = []
     if areas.unknown_rows:
         notes.append(
-            f"Rows of unknown group: {areas.unknown_rows:,}. They count in no group's figures."
+            f"Rows of unknown group: {areas.unknown_rows:,}. They count in no group's rates."
         )
     for names_alike in _alike(areas):
         notes.append(f"Counted as separate groups, though they differ only in case: {names_alike}.")

@@ -10,8 +10,8 @@ from generated import on, predictions
 from scipy.stats import binomtest
 
 import fairsel_fast as fs
-from fairsel_fast.metrics.summary import measure
 from fairsel_fast.metrics.uncertainty import bootstrap, permutation
+from fairsel_fast.report.audit import summarize
 
 
 def by_definition(labels, predicted, accepted, chosen, figure, positive, weights):
@@ -243,7 +243,9 @@ def test_one_confident_mistake_does_not_move_the_steady_gap():
     logits[groups == 1] = logits[groups == 1].clamp(max=2.5)
     logits[0], groups[0], found = 20, 1, []
     for labels[0] in 1, 0:
-        found.append(measure(fs.Audit(labels, groups, logits=logits), resamples=0, permutations=0))
+        found.append(
+            summarize(fs.Audit(labels, groups, logits=logits), resamples=0, permutations=0)
+        )
     assert found[1].areas.precision_gap_area > found[0].areas.precision_gap_area + 0.2
     steady = [each.steady_gap.precision_gap_area for each in found]
     assert abs(steady[1] - steady[0]) < 0.005 and found[1].gap_is_fragile
@@ -279,6 +281,6 @@ def test_clustered_audits_of_any_size_give_strict_json(rows, shape):
     groups, ones = None if shape is None else torch.ones(rows, *shape), torch.ones(rows)
     audit = fs.Audit(ones, groups, logits=ones, clusters=torch.arange(rows) // 2)
     found = json.loads(
-        json.dumps(measure(audit, resamples=3, permutations=3).to_dict(), allow_nan=False)
+        json.dumps(summarize(audit, resamples=3, permutations=3).to_dict(), allow_nan=False)
     )
     assert found["harms"] == [] and found["clusters"] == (rows + 1) // 2

@@ -49,7 +49,7 @@ def test_a_task_has_its_areas_harms_gate_and_page(flag, column, noun, limits):
     assert (failed.exit_code, fairsel(f"{command} --fail-on error={limits[1]}").exit_code) == (1, 0)
     page = Path("page.html").read_text("utf-8")
     for text in " ".join(failed.stdout.split()), page:
-        assert f"The {noun} of" in text and "rises as the model abstains" in text
+        assert f"the {noun} goes from" in text and "gets worse as coverage falls" in text
         assert not any(word in text for word in ("recision", "fdr", "fpr", "flagged"))
     assert "&lt;b&gt;\u2069" in page and "The gate failed" in page
 

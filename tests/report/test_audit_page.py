@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 
 from fairsel_fast import Audit, Identities
+from fairsel_fast.report.audit import summarize
 from fairsel_fast.report.audit.charts import Charts, axis_for
 from fairsel_fast.report.audit.grid import Grid
-from fairsel_fast.report.audit.summary import summarize
 
 ROWS = 4000
 ODD = [

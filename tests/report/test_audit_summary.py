@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 from fairsel_fast import Audit, intersect
-from fairsel_fast.metrics.summary import default_draws
-from fairsel_fast.metrics.uncertainty.declines import clearest_declines
-from fairsel_fast.report.audit.summary import summarize
+from fairsel_fast.metrics.uncertainty.draws import default_draws
+from fairsel_fast.report.audit import summarize
 
 
 def generated(rows=3000, groups=3, seed=0, backfires=False):
@@ -47,15 +46,13 @@ def test_the_figures_at_a_coverage_are_those_of_the_surest_rows(coverage, kept):
 def test_a_decline_has_the_hypergeometric_p_value_times_the_comparisons():
     # The surer 10 of 20 rows hold 8 of the 9 errors. Nothing is predicted positive.
     y = [1] * 8 + [0] * 11 + [1]
-    (decline,) = clearest_declines(Audit(y, ["a"] * 20, logits=np.arange(-20.0, 0)).curves(2))
+    (decline,) = Audit(y, ["a"] * 20, logits=np.arange(-20.0, 0)).declines(2)
     tail = sum(math.comb(9, k) * math.comb(11, 10 - k) for k in (8, 9)) / math.comb(20, 10)
     assert (decline.figure, decline.coverage, decline.rows) == ("accuracy", 0.5, 10)
     assert (decline.full, decline.value, decline.p_value) == pytest.approx((0.55, 0.2, tail))
 
     twice = Audit(y * 2, ["a"] * 20 + ["b"] * 20, logits=np.tile(np.arange(-20.0, 0), 2))
-    assert [each.p_value for each in clearest_declines(twice.curves(2))] == pytest.approx(
-        [2 * tail] * 2
-    )
+    assert [each.p_value for each in twice.declines(2)] == pytest.approx([2 * tail] * 2)
 
 
 def test_confidence_that_is_noise_seldom_gives_a_decline_beyond_chance():
@@ -63,7 +60,7 @@ def test_confidence_that_is_noise_seldom_gives_a_decline_beyond_chance():
     for _ in range(200):
         z = rng.normal(size=1000)
         y = (z > 0) == (rng.random(1000) < 0.7)
-        declines = clearest_declines(Audit(y, rng.integers(5, size=1000), logits=z).curves(10))
+        declines = Audit(y, rng.integers(5, size=1000), logits=z).declines(10)
         alarms += any(decline.p_value <= 0.05 for decline in declines)
     assert alarms <= 10
 

@@ -15,7 +15,7 @@ from fairsel_fast.counts.rates import (
     TRUE_POSITIVE,
 )
 from fairsel_fast.counts.table import Array, ratio
-from fairsel_fast.metrics.totals import Figures, figures_of, reported
+from fairsel_fast.metrics.totals import Estimates, estimates_of, reported
 from fairsel_fast.metrics.uncertainty.draws import (
     TABLE_CHUNK,
     TABLE_FROM_ROWS,
@@ -25,8 +25,8 @@ from fairsel_fast.metrics.uncertainty.draws import (
     scan_steps,
 )
 
-Figure: TypeAlias = Any  # A float, or a tensor with one value for each group.
-Intervals: TypeAlias = dict[str, tuple[Figure, Figure]]
+Estimate: TypeAlias = Any  # A float, or a tensor with one value for each group.
+Intervals: TypeAlias = dict[str, tuple[Estimate, Estimate]]
 
 AREAS = ("accuracy_area", "precision_gap_area", "group_accuracy_area")
 RESAMPLED = (*AREAS, "accuracy", "worst_group_accuracy", "group_accuracy", "group_precision")
@@ -44,23 +44,23 @@ _COPIES = np.repeat(np.arange(6.0), [94, 94, 47, 16, 4, 1])
 
 
 def resample(
-    ranked: Ranked, min_count: int, resamples: int, seed: int, observed: Mapping[str, Figure]
-) -> Figures:
-    """The figures that `observed` names. How often a row is drawn does not depend on its score."""
+    ranked: Ranked, min_count: int, resamples: int, seed: int, observed: Mapping[str, Estimate]
+) -> Estimates:
+    """The estimates that `observed` names. A row's score has no say in how often it is drawn."""
     cells = len(_COVERAGES) * _BUCKETS * (len(ranked.names) + 1)
     if len(ranked) > TABLE_FROM_ROWS and cells <= min(4 * len(ranked), 2**24):
         return _resample_buckets(ranked, min_count, resamples, seed, observed)
 
-    def run(first: int, draws: int) -> Figures:
+    def run(first: int, draws: int) -> Estimates:
         drawn = {"order": ranked.units, "seed": seed, "first_draw": first, "draws": draws}
-        return figures_of(ranked.scan(min_count, **drawn), min_count)
+        return estimates_of(ranked.scan(min_count, **drawn), min_count)
 
     return in_chunks(resamples, chunk_for_scans(ranked), observed, run)
 
 
 def _resample_buckets(
-    ranked: Ranked, min_count: int, resamples: int, seed: int, observed: Mapping[str, Figure]
-) -> Figures:
+    ranked: Ranked, min_count: int, resamples: int, seed: int, observed: Mapping[str, Estimate]
+) -> Estimates:
     """Deals the units into buckets at random, and resamples those: a product of two matrices."""
     ends, buckets = (
         ranked.ends_reaching(_COVERAGES).unique(),
@@ -70,7 +70,7 @@ def _resample_buckets(
     powers = [1] if ranked.weights is None else [1, 0]
     tables = [running_sums(ranked.tally_by_flags(ends, x, buckets, seed)) for x in powers]
 
-    def figures(copies: Array) -> Figures:
+    def estimates(copies: Array) -> Estimates:
         drawn = torch.from_numpy(copies.T).to(ends.device)
         weight, *rows = (
             (table.flatten(2).mT @ drawn).unflatten(1, table.shape[2:]).unbind(2)
@@ -86,23 +86,27 @@ def _resample_buckets(
             positives, weight[TRUE_POSITIVE], counted, min_count, accuracy=(seen, right)
         )
 
-    random, coarse = np.random.default_rng(seed), figures(np.ones((1, buckets)))
+    random, coarse = np.random.default_rng(seed), estimates(np.ones((1, buckets)))
     chunk = max(TABLE_CHUNK // tables[0][:, 0].numel(), 64)
-    found = in_chunks(
+    resampled = in_chunks(
         resamples,
         chunk,
         observed,
-        lambda _, draws: figures(_COPIES[random.integers(256, size=(draws, buckets))]),
+        lambda _, draws: estimates(_COPIES[random.integers(256, size=(draws, buckets))]),
     )
     return {
         name: (values + np.nan_to_num(np.asarray(observed[name]) - coarse[name])).clip(0, 1)
-        for name, values in found.items()
+        for name, values in resampled.items()
     }
 
 
 def widened_for_few_errors(
-    interval: tuple[Figure, Figure], area: Figure, resampled: Array, units: Figure, level: float
-) -> tuple[Figure, Figure]:
+    interval: tuple[Estimate, Estimate],
+    area: Estimate,
+    resampled: Array,
+    units: Estimate,
+    level: float,
+) -> tuple[Estimate, Estimate]:
     """An accuracy area's interval. Resamples of a few errors lack those that were merely missed.
 
     So the risk is taken as a gamma variable that gets one more error, as in Fay and Feuer's
@@ -124,9 +128,9 @@ def widened_for_few_errors(
 
 
 def intervals_of(
-    resampled: Figures, observed: Mapping[str, Figure], level: float, lowest: float = 0.0
-) -> tuple[Intervals, dict[str, Figure]]:
-    """Each figure's interval, and the number of resamples in which the figure is undefined.
+    resampled: Estimates, observed: Mapping[str, Estimate], level: float, lowest: float = 0.0
+) -> tuple[Intervals, dict[str, Estimate]]:
+    """Each estimate's interval, and the number of resamples in which it is undefined.
 
     With more of those than an interval may leave out, the others say too little, and it is NaN.
     """
@@ -135,8 +139,10 @@ def intervals_of(
         missing = np.isnan(values).sum(0)
         usable = missing <= (1 - level) * len(values)
         quantile = np.nanquantile if missing.any() else np.quantile  # The first is far slower.
-        found = quantile(np.where(usable, values, 0), [(1 - level) / 2, (1 + level) / 2, 0.5], 0)
-        *ends, median = np.where(usable, found.reshape(3, *values.shape[1:]), np.nan)
+        quantiles = quantile(
+            np.where(usable, values, 0), [(1 - level) / 2, (1 + level) / 2, 0.5], 0
+        )
+        *ends, median = np.where(usable, quantiles.reshape(3, *values.shape[1:]), np.nan)
         if name in _EXTREMES:
             ends = [np.clip(end - median + observed[name], lowest, 1) for end in ends]
         intervals[name], undefined[name] = (reported(ends[0]), reported(ends[1])), reported(missing)

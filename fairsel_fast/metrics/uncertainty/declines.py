@@ -2,60 +2,100 @@
 
 A group's accepted rows are less often right than all its rows exactly when they are less often
 right than its deferred ones. Those two sets share no row, so Fisher's exact test applies.
+The same holds for a mean loss, with Welch's test.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import NormalDist
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from fairsel_fast.counts.inputs import Inputs
 from fairsel_fast.counts.ranked import Ranked
-from fairsel_fast.counts.table import Array
+from fairsel_fast.counts.rates import ERROR
+from fairsel_fast.counts.table import Array, ratio
 from fairsel_fast.inputs.groups import GroupName
-from fairsel_fast.metrics.curve_counts import ends_of_points
-from fairsel_fast.metrics.curves import CoverageCurves
+from fairsel_fast.metrics.curve_counts import checked_points, count_at_points, ends_of_points
 from fairsel_fast.metrics.result import Result
-from fairsel_fast.metrics.uncertainty.means import Losses, LossSums
+from fairsel_fast.metrics.uncertainty.means import LossSums, ScaledLosses
 from fairsel_fast.metrics.uncertainty.shares import COMPLEMENT_OF
+from fairsel_fast.ops.checks import whole_number
 
-FIGURES = tuple(COMPLEMENT_OF)
 _ROUNDING = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
 class Decline(Result):
+    """A group's rate is `full` with nothing deferred, and a worse `value` at a lower `coverage`."""
+
     group: GroupName
     figure: str  # "accuracy" or "precision"; with no classes "error", which rises instead.
-    full: float  # The figure at full coverage,
-    value: float  # and at this
-    coverage: float  # coverage of all rows,
-    rows: int  # where it rests on this many of the group's.
-    p_value: float  # Corrected for every group, figure and threshold. NaN if not tested.
+    full: float
+    value: float
+    coverage: float  # It is the share of all rows that is accepted.
+    rows: int  # The value rests on this many of the group's rows.
+    p_value: float  # Corrected for every group, rate and threshold. NaN if not tested.
 
 
-def clearest_declines(
-    curves: CoverageCurves,
-    *,
-    tested: bool = True,
-    by_cluster: Tensor | None = None,
-    has_classes: bool = True,
-) -> list[Decline]:
-    """One for each group that is anywhere below its figure at full coverage, the clearest first.
+class _Tests(NamedTuple):
+    """The arrays after `coverages` are [groups, rates, points]. Full coverage is the last point."""
 
-    The test counts rows, so `tested` must be False for curves of weighted rows. With clusters,
-    `by_cluster` is that of the curves' PointCounts, and the design effect discounts the rows.
-    """
-    distinct = np.unique(curves.accepted.cpu().numpy(), return_index=True)[1]
-    shares, rows = (
-        np.stack([each.cpu().numpy()[:, distinct] for each in pair], 1).astype(float)
-        for pair in (
-            (curves.group_accuracy, curves.group_precision),
-            (curves.group_accepted, curves.group_predicted_positives),
-        )
-    )
+    rates: list[str]
+    coverages: Array
+    values: Array
+    rows: Array
+    is_worse: NDArray[np.bool_]
+    p_values: Array
+    evidence: Array  # Higher is clearer. It breaks ties between the corrected p-values.
+
+
+def clearest_declines(inputs: Inputs, min_count: int, points: int) -> list[Decline]:
+    """One for each group that is anywhere worse off than at full coverage, the clearest first."""
+    if (losses := inputs.ranked_losses) is None:
+        tests = _test_shares(inputs, min_count, points)
+    else:
+        tests = _test_means(inputs.ranked, ScaledLosses.of(losses), points)
+    order = np.lexsort((-tests.evidence[tests.is_worse], tests.p_values[tests.is_worse]))
+    declines: dict[int, Decline] = {}
+    for group, rate, point in np.argwhere(tests.is_worse)[order].tolist():
+        if group not in declines:
+            declines[group] = Decline(
+                group=inputs.ranked.names[group],
+                figure=tests.rates[rate],
+                full=float(tests.values[group, rate, -1]),
+                value=float(tests.values[group, rate, point]),
+                coverage=float(tests.coverages[point]),
+                rows=int(tests.rows[group, rate, point]),
+                p_value=float(tests.p_values[group, rate, point]),
+            )
+    return list(declines.values())
+
+
+def can_test_declines(inputs: Inputs) -> bool:
+    """Fisher's test counts rows, so it cannot take weights. Welch's test of mean losses can."""
+    return inputs.weights is None or inputs.ranked_losses is not None
+
+
+def _test_shares(inputs: Inputs, min_count: int, points: int) -> _Tests:
+    """Fisher's test of accuracy and precision. With clusters, the design effect discounts rows."""
+    tested, has_classes = can_test_declines(inputs), inputs.ranking.kind.has_classes
+    counted = count_at_points(inputs, checked_points(points), for_intervals=tested)
+    distinct = np.unique(counted.rows[:, -1].sum(1).cpu().numpy(), return_index=True)[1]
+    weights, counts = (table.cpu().numpy()[distinct] for table in (counted.weight, counted.rows))
+
+    def by_rate(table: Array) -> Array:
+        """[wrong and right, groups, rates, points]."""
+        split = [rate.split(table[:, :-1]) for rate in COMPLEMENT_OF.values()]
+        return np.array(split).transpose(1, 3, 0, 2)
+
+    (wrong, right), rows = by_rate(weights), by_rate(counts).sum(0)
+    shares = ratio(right, wrong + right)
+    shares[:, 1][rows[:, 1] < min_count] = np.nan
     full, all_rows = (np.broadcast_to(each[..., -1:], each.shape) for each in (shares, rows))
     compared = ~np.isnan(shares) & (rows < all_rows)
     compared[:, 1] &= has_classes  # Or else precision is only accuracy again.
@@ -64,11 +104,11 @@ def clearest_declines(
     with np.errstate(all="ignore"):
         error = np.sqrt(full * (1 - full) / rows * (all_rows - rows) / (all_rows - 1))
         standard = np.where(declined, (full - shares) / error, -np.inf)
-    effects = (
-        np.ones_like(shares) if by_cluster is None else _design_effects(by_cluster)[..., distinct]
-    )
+    effects = np.ones_like(shares)
+    if counted.by_cluster is not None:
+        effects = _design_effects(counted.by_cluster)[..., distinct]
     standard /= np.sqrt(effects)
-    p_values = np.ones_like(shares)
+    p_values = np.full_like(shares, 1 if tested else math.nan)
     # Where the normal approximation gives a corrected p of 1, that stands: SciPy is slow to load.
     comparisons = int(compared.sum())
     chosen = standard > NormalDist().inv_cdf(1 - 1 / max(comparisons, 2))
@@ -77,55 +117,27 @@ def clearest_declines(
         exact = _fisher(shares[chosen], fewer, full[chosen], all_fewer)
         p_values[chosen] = np.minimum(exact * comparisons, 1)
 
-    found: dict[int, Decline] = {}
-    cells, coverages = np.argwhere(declined), curves.coverage.cpu().numpy()[distinct]
-    for group, figure, point in cells[
-        np.lexsort((-standard[declined], p_values[declined]))
-    ].tolist():
-        if group not in found:
-            at = group, figure, point
-            found[group] = Decline(
-                curves.groups[group],
-                FIGURES[figure],
-                float(full[at]),
-                float(shares[at]),
-                float(coverages[point]),
-                int(rows[at]),
-                float(p_values[at]) if tested else math.nan,
-            )
-    if has_classes:
-        return list(found.values())
-    return [replace(x, figure="error", full=1 - x.full, value=1 - x.value) for x in found.values()]
+    accepted = weights[:, -1].sum(1)
+    rates, values = (list(COMPLEMENT_OF), shares) if has_classes else ([ERROR.name], 1 - shares)
+    return _Tests(rates, ratio(accepted, accepted[-1:]), values, rows, declined, p_values, standard)
 
 
-def clearest_rises(ranked: Ranked, losses: Losses, points: int) -> list[Decline]:
-    """The same for a mean loss: Welch's test of the accepted rows against the deferred ones."""
-    sums = LossSums.of(ranked, losses, ends_of_points(ranked, points).unique())
+def _test_means(ranked: Ranked, losses: ScaledLosses, points: int) -> _Tests:
+    """Welch's test of the accepted rows' mean loss against that of the deferred rows."""
+    ends = ends_of_points(ranked, whole_number("points", points, 1, 1000)).unique()
+    sums = LossSums.of(ranked, losses, ends)
     kept = sums.accepted()
-    accepted, deferred = kept.mean(), sums.deferred().mean()
-    full = kept.map(lambda table: table[:, -1:]).mean()
-    chances = accepted.chance_of_lead(deferred, full)[:, :-1]
-    p_values = np.fmin(chances * np.isfinite(chances).sum(), 1)
-    rises = (accepted.value > full.value * (1 + _ROUNDING))[:, :-1]
-    coverages = (kept.by_row[1, :, -1] / kept.by_row[1, -1, -1]).tolist()
-    evidence = np.where(rises, np.nan_to_num(chances, nan=1), np.inf)
-    return [
-        Decline(
-            ranked.names[group],
-            "error",
-            float(losses.in_units(full.value[0, group])),
-            float(losses.in_units(accepted.value[point, group])),
-            coverages[point],
-            int(accepted.rows[point, group]),
-            float(p_values[point, group]),
-        )
-        for group in evidence.min(0).argsort(kind="stable").tolist()
-        if rises[point := evidence[:, group].argmin(), group]
-    ]
+    accepted, full = kept.mean(), kept.map(lambda table: table[:, -1:]).mean()
+    chances = accepted.chance_of_lead(sums.deferred().mean(), full)
+    p_values = np.fmin(chances * np.isfinite(chances[:, :-1]).sum(), 1)
+    rises = accepted.value > full.value * (1 + _ROUNDING)
+    weights, evidence = kept.by_row[1, :, -1].cpu().numpy(), -np.nan_to_num(chances, nan=1)
+    tables: list[Any] = [losses.in_units(accepted.value), accepted.rows, rises, p_values, evidence]
+    return _Tests([ERROR.name], weights / weights[-1], *(x.T[:-1, None] for x in tables))
 
 
 def _design_effects(by_cluster: Tensor) -> Array:
-    """[groups, figures, points]: a decline's variance over clusters, against that over rows."""
+    """[groups, rates, points]: a decline's variance over clusters, against that over rows."""
     effects = []
     for complement in COMPLEMENT_OF.values():
         wrong, right = complement.split(by_cluster[:, :, :-1])

@@ -1,6 +1,8 @@
 """Two models on the same rows, compared on shared resamples."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -8,13 +10,12 @@ from torch import Tensor
 from fairsel_fast.counts.inputs import Inputs, checked_draws, checked_level
 from fairsel_fast.inputs.groups import GroupName
 from fairsel_fast.metrics.areas import CoverageAreas, areas_of
-from fairsel_fast.metrics.group_risks import Carried, GroupRisks, group_risks
-from fairsel_fast.metrics.layout import Layout
+from fairsel_fast.metrics.group_risks import GroupRisks, LossRows, group_risks
 from fairsel_fast.metrics.result import Result
-from fairsel_fast.metrics.totals import Figures
+from fairsel_fast.metrics.totals import Estimates
 from fairsel_fast.metrics.uncertainty.bootstrap import (
     RESAMPLED,
-    Figure,
+    Estimate,
     Intervals,
     intervals_of,
     resample,
@@ -25,28 +26,29 @@ from fairsel_fast.ops.shuffle_blocks import MAX_SEED
 
 @dataclass(frozen=True, eq=False)
 class ModelDifference(Result):
-    """The first model's figures minus the second's, under the names that CoverageAreas uses.
+    """The first model's estimates minus the second's, under the names that CoverageAreas uses.
 
     For a task with no classes, they are those of GroupRisks.
     """
 
     groups: list[GroupName]
-    differences: dict[str, Figure]
+    differences: dict[str, Estimate]
     intervals: Intervals  # A difference is beyond chance where its interval leaves out 0.
-    undefined_resamples: dict[str, Figure]
+    undefined_resamples: dict[str, Estimate]
     resamples: int
     level: float
     first: CoverageAreas | GroupRisks
     second: CoverageAreas | GroupRisks
 
-    def _lay_out(self, layout: Layout) -> None:
-        layout.groups = self.groups
-        layout.add_figures(self.differences, "_difference")
-        layout.add_figures(self.intervals, "_difference")
-        layout.add_figures(self.undefined_resamples, "_undefined_resamples", hide_zeros=True)
-        layout.add_attributes("overall", "resamples", "level")
-        layout.add_layout("first_", self.first._layout())
-        layout.add_layout("second_", self.second._layout())
+    def _columns(self) -> Iterator[tuple[str, Any]]:
+        for name, values in *self.differences.items(), *self.intervals.items():
+            yield f"{name}_difference", values
+        yield from ((f"{x}_undefined_resamples", n) for x, n in self.undefined_resamples.items())
+        yield from {"resamples": self.resamples, "level": self.level}.items()
+        for model, areas in ("first", self.first), ("second", self.second):
+            for name, values in areas._columns():
+                scope = "group_" if name.startswith("group_") else ""
+                yield f"{scope}{model}_{name.removeprefix(scope)}", values
 
 
 def difference(
@@ -56,35 +58,21 @@ def difference(
     resamples = checked_draws("resamples", resamples, len(first.groups.names), least=1)
     level, seed = checked_level(level), whole_number("seed", seed, 0, MAX_SEED)
     _check_same_rows(first, second)
-    if not first.ranking.kind.has_classes:
-        return _difference_in_risk(first, second, resamples, level, seed)
-    one, other = (areas_of(each, min_count, 0, level, 0, seed) for each in (first, second))
-    ours, theirs = (
-        resample(
-            inputs.ranked, min_count, resamples, seed, {x: getattr(areas, x) for x in RESAMPLED}
-        )
-        for inputs, areas in ((first, one), (second, other))
-    )
-    differences = {name: getattr(one, name) - getattr(other, name) for name in RESAMPLED}
-    resampled = {name: ours[name] - theirs[name] for name in RESAMPLED}
-    intervals, undefined = intervals_of(resampled, differences, level, lowest=-1)
-    return ModelDifference(
-        one.groups, differences, intervals, undefined, resamples, level, one, other
-    )
 
+    def measured(inputs: Inputs) -> tuple[CoverageAreas | GroupRisks, Estimates]:
+        if inputs.ranking.kind.has_classes:
+            areas = areas_of(inputs, min_count, 0, level, 0, seed)
+            observed = {name: getattr(areas, name) for name in RESAMPLED}
+            return areas, resample(inputs.ranked, min_count, resamples, seed, observed)
+        rows = LossRows(inputs)
+        shares = rows.resampled(rows.observed(), resamples, seed)
+        risks = {name: rows.losses.in_units(values) for name, values in shares.items()}
+        return group_risks(inputs, 0, level, seed), risks
 
-def _difference_in_risk(
-    first: Inputs, second: Inputs, resamples: int, level: float, seed: int
-) -> ModelDifference:
-    def drawn(carried: Carried) -> Figures:
-        shares = carried.resampled(carried.observed(), resamples, seed)
-        return {name: carried.losses.in_units(values) for name, values in shares.items()}
-
-    one, other = (group_risks(each, 0, level, seed) for each in (first, second))
-    ours, theirs = (drawn(Carried(each)) for each in (first, second))
+    (one, ours), (other, theirs) = measured(first), measured(second)
     differences = {name: getattr(one, name) - getattr(other, name) for name in ours}
     resampled = {name: ours[name] - theirs[name] for name in ours}
-    intervals, undefined = intervals_of(resampled, differences, level)
+    intervals, undefined = intervals_of(resampled, differences, level, lowest=-1)
     return ModelDifference(
         one.groups, differences, intervals, undefined, resamples, level, one, other
     )

@@ -3,7 +3,7 @@
 Note [Draws on a table]
 A draw that passes over the rows costs as much as the figure itself. With many rows, draws work on
 a table of counts at under a hundred steps of coverage, and their cost no longer grows with the
-rows. The figures that are reported stay exact: only their spread comes from the table.
+rows. The estimates that are reported stay exact: only their spread comes from the table.
 """
 
 from collections.abc import Callable, Iterable
@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from fairsel_fast.counts.ranked import Ranked
-from fairsel_fast.metrics.totals import Figures, figures_of
+from fairsel_fast.metrics.totals import Estimates, estimates_of
 from fairsel_fast.ops.scan_ranked import Totals
 from fairsel_fast.ops.shuffle_blocks import MAX_DRAWS
 
@@ -28,7 +28,7 @@ _LANES = 8  # The most draws that a thread runs at once.
 
 
 def default_draws(rows: int, groups: int) -> int:
-    """A resample or shuffle keeps figures for every group."""
+    """A resample or shuffle keeps estimates for every group."""
     if groups > 100_000:
         return 0
     return 1000 if rows <= 250_000 and groups <= 2500 else 200
@@ -44,14 +44,14 @@ def chunk_for_scans(ranked: Ranked) -> int:
 
 
 def in_chunks(
-    draws: int, chunk: int, names: Iterable[str], run: Callable[[int, int], Figures]
-) -> Figures:
+    draws: int, chunk: int, names: Iterable[str], run: Callable[[int, int], Estimates]
+) -> Estimates:
     """Joins the named results of run(first draw, number of draws)."""
     parts: dict[str, list[np.ndarray]] = {name: [] for name in names}
     for first in range(0, draws, chunk):
-        figures = run(first, min(chunk, draws - first))
+        estimates = run(first, min(chunk, draws - first))
         for name, found in parts.items():
-            found.append(figures[name])
+            found.append(estimates[name])
     return {name: np.concatenate(found) for name, found in parts.items()}
 
 
@@ -72,8 +72,8 @@ def scan_steps(
     *,
     accuracy: tuple[Tensor, Tensor] | None = None,
     spans: Tensor | None = None,
-) -> Figures:
-    """A scan's figures if each step were a run, from running sums [steps, groups + 1, draws].
+) -> Estimates:
+    """A scan's estimates if each step were a run, from running sums [steps, groups + 1, draws].
 
     Either `accuracy` holds the sums of all rows and of the right ones, or there are only predicted
     positives, and `spans` [steps] holds the share of coverage for which each step stands.
@@ -102,4 +102,4 @@ def scan_steps(
     counts = seen, right, positives[-1], true_positives[-1], positive_rows[-1]
     sums = accuracy_sum, (widths * undefined).sum(0), lead_sum, lead_weight, gap_sum
     totals = torch.stack(torch.broadcast_tensors(*counts, *sums)).cpu().numpy().swapaxes(1, 2)
-    return figures_of(Totals(*totals), min_count, None if spans is None else float(spans.sum()))
+    return estimates_of(Totals(*totals), min_count, None if spans is None else float(spans.sum()))

@@ -3,7 +3,7 @@
 The intervals hold together. They need only counts at two thresholds, so nothing is resampled.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -13,14 +13,22 @@ from torch import Tensor
 
 from fairsel_fast.counts.bounds import differences
 from fairsel_fast.counts.build import cluster_buckets, count_with_others
-from fairsel_fast.counts.inputs import Inputs
+from fairsel_fast.counts.inputs import Inputs, checked_level
 from fairsel_fast.counts.ranked import Ranked
-from fairsel_fast.counts.rates import DEFERRAL, ERROR, FDR, OUTCOMES, POSITIVE, RATES, Rate
+from fairsel_fast.counts.rates import (
+    DEFERRAL,
+    ERROR,
+    FDR,
+    OUTCOMES,
+    POSITIVE,
+    RATES,
+    Rate,
+    rates_named,
+)
 from fairsel_fast.counts.table import Array, Counts, ratio
 from fairsel_fast.inputs.groups import GroupName
-from fairsel_fast.metrics.layout import Layout
 from fairsel_fast.metrics.result import Result, json_value
-from fairsel_fast.metrics.uncertainty.means import Losses, LossSums
+from fairsel_fast.metrics.uncertainty.means import LossSums, ScaledLosses
 
 
 class RateAt(NamedTuple):
@@ -41,11 +49,13 @@ class Harm(Result):
     value: float
     others: float
     interval: tuple[float, float]  # Of the difference.
-    count: int  # The rate is this many of
-    rows: int  # this many rows, unless they have weights or losses.
+    count: int  # The rate is `count` over `rows`, unless the rows have weights or losses.
+    rows: int
     others_count: int
     others_rows: int
     positive_class: int | None
+
+    _derived = ("difference",)
 
     @property
     def difference(self) -> float:
@@ -60,13 +70,6 @@ class Harm(Result):
         """How large the harm is at least, beyond chance. A two-sided rate may also be too low."""
         low, high = self.interval
         return max(low, -high) if self.rate.two_sided else low
-
-    def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"difference": json_value(self.difference)}
-
-    def _lay_out(self, layout: Layout) -> None:
-        super()._lay_out(layout)
-        layout.add_attributes("overall", "difference")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -92,7 +95,7 @@ class Disparities(Result):
 
     @property
     def names(self) -> list[str]:
-        """Those of the rates that were compared."""
+        """The names of the rates that were compared."""
         return [name for name in RATES if any(rate.figure == name for rate in self.rates)]
 
     @property
@@ -110,8 +113,8 @@ class Disparities(Result):
         value, others, low, high = (float(each[rate, group]) for each in shares)
         counts = self.count, self.rows, self.others_count, self.others_rows
         count, rows, others_count, others_rows = (int(each[rate, group]) for each in counts)
-        found = self.groups[group], figure, coverage, value, others, (low, high)
-        return Harm(*found, count, rows, others_count, others_rows, positive_class)
+        compared = self.groups[group], figure, coverage, value, others, (low, high)
+        return Harm(*compared, count, rows, others_count, others_rows, positive_class)
 
     def harms(self, above: float = 0.0) -> list[Harm]:
         """The differences that exceed `above` beyond chance, the largest first."""
@@ -137,24 +140,27 @@ class Disparities(Result):
         del parts["base_rates"], parts["is_of_rule"]
         return parts
 
-    def _lay_out(self, layout: Layout) -> None:
-        layout.groups, layout.rates = self.groups, self.rates
-        layout.add_attributes("overall", "level")
-
-        def add(name: str, *tables: Tensor) -> None:
-            layout.add("group_rate", name, tuple(table.T.flatten() for table in tables))
-
-        add("value", self.value)
-        add("others", self.others)
-        add("difference", self.value - self.others)
-        add("difference", self.low, self.high)
+    def _columns(self) -> Iterator[tuple[str, Any]]:
+        yield "level", self.level
+        tables = {
+            "value": self.value,
+            "others": self.others,
+            "difference": self.value - self.others,
+        }
+        yield from ((name, table.T.flatten()) for name, table in tables.items())
+        yield "difference", (self.low.T.flatten(), self.high.T.flatten())
         for name in "count", "rows", "others_count", "others_rows", "testable":
-            add(name, getattr(self, name))
+            yield name, getattr(self, name).T.flatten()
 
 
 def disparities(
-    inputs: Inputs, coverage: float, level: float, rates: Sequence[Rate]
+    inputs: Inputs, coverage: float, level: float, names: Sequence[str] | None
 ) -> Disparities:
+    """Compares the rates with these names, or with None the usual ones."""
+    rates, level = (
+        rates_named(names, inputs.ranking.kind.has_classes, "rates"),
+        checked_level(level),
+    )
     places, compared = list[RateAt](), list[tuple[Rate, Counts, Counts]]()
     base_rates: dict[int, Array] = {}
     for positive_class in inputs.tested_classes:
@@ -193,7 +199,7 @@ def disparities(
     if inputs.ranked_losses is not None:
         at = [at for at, (rate, *_) in enumerate(compared) if rate is ERROR]
         ends = inputs.ranked.ends_reaching([coverage, 1])
-        means = _mean_losses(inputs.ranked, Losses.of(inputs.ranked_losses), ends, tail)
+        means = _mean_losses(inputs.ranked, ScaledLosses.of(inputs.ranked_losses), ends, tail)
         for table, by_step in zip((*values, low, high, could_be_higher), means, strict=True):
             table[at] = by_step[::-1][: len(at)]  # Full coverage comes first.
     two_sided = np.array([[rate.two_sided] for rate, *_ in compared])
@@ -231,7 +237,7 @@ def _of_own_label(own: Counts, others: Counts) -> Counts:
     return replace(others, **tables)
 
 
-def _mean_losses(ranked: Ranked, losses: Losses, ends: Tensor, tail: float) -> list[Any]:
+def _mean_losses(ranked: Ranked, losses: ScaledLosses, ends: Tensor, tail: float) -> list[Any]:
     """[steps, groups]: each side's mean, and what `differences` gives for shares."""
     sides = [side.accepted() for side in LossSums.with_others(ranked, losses, ends)]
     own, others, pooled = (sums.mean() for sums in (*sides, sides[0] + sides[1]))

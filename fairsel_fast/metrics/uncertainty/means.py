@@ -16,7 +16,7 @@ from fairsel_fast.counts.ranked import Ranked
 from fairsel_fast.counts.table import Array, ratio
 
 
-class Losses(NamedTuple):
+class ScaledLosses(NamedTuple):
     """Each ranked row's loss, as a share of the way from the lowest to the highest."""
 
     shares: Tensor
@@ -24,7 +24,7 @@ class Losses(NamedTuple):
     span: float
 
     @classmethod
-    def of(cls, losses: Tensor) -> "Losses":
+    def of(cls, losses: Tensor) -> "ScaledLosses":
         lowest, highest = map(float, losses.aminmax()) if len(losses) else (0.0, 0.0)
         span = highest - lowest or 1.0
         return cls((losses - lowest) / span, lowest, span)
@@ -41,13 +41,13 @@ class LossSums:
     by_cluster: Tensor | None  # [2, steps, buckets, ...]: of w and ws.
 
     @classmethod
-    def of(cls, ranked: Ranked, losses: Losses, ends: Tensor) -> "LossSums":
+    def of(cls, ranked: Ranked, losses: ScaledLosses, ends: Tensor) -> "LossSums":
         """For each group, and last for all rows."""
         tables = _tables(ranked, losses, ends, lambda rows, **how: (rows.tally(ends, **how),))
         return cls(*(each and each[0] for each in tables))
 
     @classmethod
-    def with_others(cls, ranked: Ranked, losses: Losses, ends: Tensor) -> list["LossSums"]:
+    def with_others(cls, ranked: Ranked, losses: ScaledLosses, ends: Tensor) -> list["LossSums"]:
         """For each group, and for its other rows."""
         by_row, by_cluster = _tables(
             ranked, losses, ends, lambda rows, **how: rows.tally_with_others(ends, **how)
@@ -91,7 +91,7 @@ class LossSums:
         return Mean(value, spread, units, rows)
 
 
-def _tables(ranked: Ranked, losses: Losses, ends: Tensor, tally: Any) -> tuple[Any, Any]:
+def _tables(ranked: Ranked, losses: ScaledLosses, ends: Tensor, tally: Any) -> tuple[Any, Any]:
     """The kernels sum a weight by step and group, so each term takes a turn as the weight."""
 
     def summed(terms: list[Tensor | None], buckets: int = 0) -> list[Tensor]:

@@ -18,7 +18,7 @@ from torch.nn.functional import pad
 from fairsel_fast.counts.ranked import Ranked, gathered
 from fairsel_fast.counts.rates import FDR
 from fairsel_fast.counts.table import Array
-from fairsel_fast.metrics.totals import Figures, figures_of
+from fairsel_fast.metrics.totals import Estimates, estimates_of
 from fairsel_fast.metrics.uncertainty.draws import (
     TABLE_CHUNK,
     TABLE_FROM_ROWS,
@@ -30,7 +30,7 @@ from fairsel_fast.metrics.uncertainty.draws import (
 from fairsel_fast.ops.shuffle_blocks import shuffle_blocks
 from fairsel_fast.ops.tally import tally_windows
 
-_ROUNDING = 1e-9  # Figures this close are equal, however their sums were rounded.
+_ROUNDING = 1e-9  # Estimates this close are equal, however their sums were rounded.
 _TESTED = ("precision_gap_area", "group_precision_lead")
 _STEPS = 48  # By coverage, and as many again by predicted positives.
 _LEAST_MIXING = 0.05  # Of what a shuffle that ignored confidence would give a group.
@@ -42,10 +42,10 @@ def permutation_test(ranked: Ranked, min_count: int, shuffles: int, seed: int) -
     starts = _blocks(positives)
     as_if_right, factor = split_weights(positives, starts)
 
-    def scan(rows: Ranked, **drawn: Any) -> Figures:
-        return figures_of(rows.scan(min_count, levels=levels, **drawn), min_count, 1.0)
+    def scan(rows: Ranked, **drawn: Any) -> Estimates:
+        return estimates_of(rows.scan(min_count, levels=levels, **drawn), min_count, 1.0)
 
-    def run(first: int, draws: int) -> Figures:
+    def run(first: int, draws: int) -> Estimates:
         sources = shuffle_blocks(starts, len(positives), seed, first, draws)
         return scan(as_if_right, sources=sources, wrong_factor=factor, draws=draws)
 
@@ -104,13 +104,13 @@ class _Table:
         """[2, steps, groups + 1, 1]: the wrong rows so far, and the right ones."""
         return torch.stack(FDR.split(rows.tally(self.ends, power))).cumsum(1)[..., None]
 
-    def _figures(self, wrong: Tensor, right: Tensor) -> Figures:
+    def _estimates(self, wrong: Tensor, right: Tensor) -> Estimates:
         return scan_steps(wrong + right, right, self.rows, self.min_count, spans=self.spans)
 
-    def observed(self) -> Figures:
-        return self._figures(*self._running(self.positives))
+    def observed(self) -> Estimates:
+        return self._estimates(*self._running(self.positives))
 
-    def shuffled(self, shuffles: int, seed: int) -> Figures:
+    def shuffled(self, shuffles: int, seed: int) -> Estimates:
         rows, starts, sizes = self.as_if_right, self.starts, self.starts.diff()
         # No more turns than a usual block has rows, or they would repeat.
         width = max(min(math.isqrt(len(rows)), TABLE_CHUNK // self.rows.numel(), 256, shuffles), 2)
@@ -124,7 +124,7 @@ class _Table:
             expected = self._running(replace(rows, weights=rows.weighted(rates))).sum(0)
             widening = _design_effects(rows, wrong, rates).sqrt()[:, None]
 
-        def run(first: int, draws: int) -> Figures:
+        def run(first: int, draws: int) -> Estimates:
             places, sources = shuffle_blocks(starts, len(rows), seed, first // width * 2, 2)
             windows = (
                 places.add(self.block_of, alpha=width),
@@ -133,7 +133,7 @@ class _Table:
             errors = running_sums(tally_windows(*rows.rows, self.ends, *windows, draws))
             if rows.clusters is not None:
                 errors = (expected + widening * (errors - expected)).clamp(min=0).minimum(whole)
-            return self._figures(errors * self.wrong_factor, whole - errors)
+            return self._estimates(errors * self.wrong_factor, whole - errors)
 
         return in_chunks(shuffles, width, _TESTED, run)
 

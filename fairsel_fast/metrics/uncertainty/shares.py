@@ -39,7 +39,7 @@ def share_bands(counted: PointCounts, min_count: int, level: float) -> Intervals
 def share_intervals(counted: PointCounts, min_count: int, level: float) -> Intervals:
     """From the counts at full coverage, under the names of CoverageAreas."""
     bands = share_bands(counted, min_count, level)
-    found: Intervals = {
+    by_group: Intervals = {
         name: (bands[name][0][:, -1].cpu(), bands[name][1][:, -1].cpu())
         for name in ("group_accuracy", "group_precision")
     }
@@ -47,8 +47,12 @@ def share_intervals(counted: PointCounts, min_count: int, level: float) -> Inter
     # The worst group's own interval bounds it from below. From above, any group's might, by chance.
     strict = 1 - (1 - level) / max(len(counted.names), 1)
     highs = share_bands(counted, min_count, strict)["group_accuracy"][1]
-    worst = _least(found["group_accuracy"][0]), _least(highs)
-    return {"accuracy": (float(low[-1]), float(high[-1])), "worst_group_accuracy": worst, **found}
+    worst = _least(by_group["group_accuracy"][0]), _least(highs)
+    return {
+        "accuracy": (float(low[-1]), float(high[-1])),
+        "worst_group_accuracy": worst,
+        **by_group,
+    }
 
 
 def _least(values: Tensor) -> float:

@@ -1,29 +1,21 @@
-"""The audits that users make: those of the metrics, which can also be put into words."""
+"""Several audits of the same rows: one for each label and attribute."""
+
+from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import product
 from os.path import commonprefix
 from typing import Any
 
+import torch
+
 from fairsel_fast.counts.inputs import checked_level
-from fairsel_fast.inputs.columns import as_array, has_names
-from fairsel_fast.inputs.scores import ScoreArguments
-from fairsel_fast.metrics import Identities
-from fairsel_fast.metrics import audit as measuring
+from fairsel_fast.inputs.columns import Column, as_array, has_names
+from fairsel_fast.inputs.groups import UnknownGroup
+from fairsel_fast.inputs.identities import AnyGroups, Identities
+from fairsel_fast.report.audit.audit import Audit
 from fairsel_fast.report.audit.joint import JointHarm, JointSummary, Part, joint_harms
-from fairsel_fast.report.audit.summary import AuditSummary, TaskSummary, summarize
-
-
-class Audit(measuring.Audit):
-    __doc__ = measuring.Audit.__doc__
-
-    def summary(self, **options: Any) -> AuditSummary | TaskSummary:
-        """What `fairsel audit` shows, with its gate and page. The keywords are its flags.
-
-        They are `against`, `rates`, `at_coverage`, `at_risk`, `convention`, `resamples`,
-        `permutations`, `level`, `seed`, `name` and `against_name`.
-        """
-        return summarize(self, **options)
 
 
 class Audits(Mapping[Part, Audit]):
@@ -33,18 +25,64 @@ class Audits(Mapping[Part, Audit]):
         labels: a column, or a frame, dict or matrix with one for each task. `correct` and `loss`
             may have several in the same way.
         groups: as for :class:`Audit`; but the columns of a frame or dict are taken each in turn.
-        options: the other keywords of :class:`Audit`. With several tasks, a score may have a column
-            for each. They are paired by name, as `y_a` with `a` or `p_a`, and otherwise in order.
+
+    The keywords are those of :class:`Audit`. With several tasks, a score may have a column for
+    each. They are paired by name, as `y_a` with `a` or `p_a`, and otherwise in order.
     """
 
-    def __init__(self, labels: Any = None, groups: Any = None, **options: Any) -> None:
-        options["labels"] = labels
-        outcome = next((x for x in ("correct", "loss") if options.get(x) is not None), "labels")
-        tasks = [] if options[outcome] is None else list(_columns(outcome, options[outcome]))
-        by_task: dict[str | None, dict[str, Any]] = {None: {}}
-        if tasks:
-            keywords = ({*ScoreArguments.__optional_keys__, outcome} - {"cut"}) & options.keys()
-            paired = {x: _paired(x, options[x], tasks) for x in keywords if options[x] is not None}
+    def __init__(
+        self,
+        labels: Column | None = None,
+        groups: AnyGroups | None = None,
+        *,
+        logits: Column | None = None,
+        probs: Column | None = None,
+        scores: Column | None = None,
+        confidence: Column | None = None,
+        uncertainty: Column | None = None,
+        predictions: Column | None = None,
+        correct: Column | None = None,
+        loss: Column | None = None,
+        cut: float | None = None,
+        min_count: int = 1,
+        positive_class: int | str | None = None,
+        unknown_group: UnknownGroup = None,
+        weights: Column | None = None,
+        label_cut: float | None = None,
+        clusters: Column | None = None,
+        min_group_size: int = 0,
+        class_names: Sequence[object] | None = None,
+        device: str | torch.device | None = None,
+    ) -> None:
+        audit = partial(
+            Audit,
+            cut=cut,
+            min_count=min_count,
+            positive_class=positive_class,
+            unknown_group=unknown_group,
+            weights=weights,
+            label_cut=label_cut,
+            clusters=clusters,
+            min_group_size=min_group_size,
+            class_names=class_names,
+            device=device,
+        )
+        columns: dict[str, Any] = {
+            "logits": logits,
+            "probs": probs,
+            "scores": scores,
+            "confidence": confidence,
+            "uncertainty": uncertainty,
+            "predictions": predictions,
+            "correct": correct,
+            "loss": loss,
+            "labels": labels,
+        }
+        columns = {name: table for name, table in columns.items() if table is not None}
+        outcome = next((x for x in ("correct", "loss", "labels") if x in columns), None)
+        by_task: dict[str | None, dict[str, Any]] = {None: columns}
+        if outcome and (tasks := list(_columns(outcome, columns[outcome]))):
+            paired = {name: _paired(name, table, tasks) for name, table in columns.items()}
             by_task = {task: {x: own[task] for x, own in paired.items()} for task in tasks}
         attributes: Mapping[Any, Any] = (
             _columns("groups", groups)
@@ -52,7 +90,7 @@ class Audits(Mapping[Part, Audit]):
             else {None: groups}
         )
         self._audits = {
-            Part(task, attribute): Audit(groups=attributes[attribute], **options | by_task[task])
+            Part(task, attribute): audit(groups=attributes[attribute], **by_task[task])
             for task, attribute in product(by_task, attributes)
         }
         if not self._audits:
@@ -79,11 +117,32 @@ class Audits(Mapping[Part, Audit]):
             {part: audit.harms(coverage, each, rates=rates) for part, audit in self.items()}
         )
 
-    def summary(self, **options: Any) -> JointSummary:
-        """As :meth:`Audit.summary`, but for `against`; by default with no resamples or shuffles."""
-        if "against" in options:
-            raise TypeError("compare two models in one audit at a time")
-        return JointSummary.of(self, **options)
+    def summary(
+        self,
+        *,
+        rates: Sequence[str] | None = None,
+        at_coverage: float = 0.8,
+        at_risk: float | None = None,
+        convention: str = "fairsel",
+        resamples: int | None = None,
+        permutations: int | None = None,
+        level: float = 0.95,
+        seed: int = 0,
+        name: str = "this model",
+    ) -> JointSummary:
+        """As :meth:`Audit.summary`, but by default with no resamples or shuffles."""
+        return JointSummary.of(
+            self,
+            rates=rates,
+            at_coverage=at_coverage,
+            at_risk=at_risk,
+            convention=convention,
+            resamples=resamples,
+            permutations=permutations,
+            level=level,
+            seed=seed,
+            name=name,
+        )
 
 
 def _columns(argument: str, table: Any) -> dict[str, Any]:

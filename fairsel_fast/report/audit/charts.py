@@ -10,13 +10,13 @@ import numpy as np
 from torch import Tensor
 
 from fairsel_fast.counts.table import Array, ratio
-from fairsel_fast.metrics import CoverageCurves
-from fairsel_fast.metrics.summary import Figures
-from fairsel_fast.report.audit.verdict import named_groups
+from fairsel_fast.metrics.curves import PLOTTED, CoverageCurves, curves_of
+from fairsel_fast.metrics.group_risks import PLOTTED_RISKS, RiskCurves, risk_curves
+from fairsel_fast.metrics.margins import margins
+from fairsel_fast.metrics.measurements import Measurements
 
 SIDE = 1000
 MOST_COLOURED, MOST_DRAWN = 5, 240
-FIGURES = ("precision", "accuracy", "recall", "coverage")
 
 
 class Axis(NamedTuple):
@@ -58,15 +58,17 @@ def axis_for_losses(values: Array) -> Axis:
 
 
 class Charts:
-    """Methods take a figure of the curves and a group's index, where -1 stands for all rows."""
+    """Methods take the name of a curve and a group's index, where -1 stands for all rows."""
 
-    def __init__(self, summary: Figures) -> None:
-        audit, order = summary.audit, summary.worst_first
-        measure = audit.curves if audit.has_classes else audit.risk_curves
-        figures = FIGURES if audit.has_classes else ("risk", "coverage")
-        curves = measure(100 if len(order) <= 30 else 50, level=summary.level)
-        self.drawn = order[:MOST_DRAWN]
-        named = len(named_groups(summary))
+    def __init__(self, summary: Measurements) -> None:
+        inputs, order = summary.inputs, summary.worst_first
+        points = 100 if len(order) <= 30 else 50
+        curves: CoverageCurves | RiskCurves
+        if summary.has_classes:
+            curves, drawn = curves_of(inputs, points, summary.min_count, summary.level), PLOTTED
+        else:
+            curves, drawn = risk_curves(inputs, points, summary.level), PLOTTED_RISKS
+        self.drawn, named = order[:MOST_DRAWN], len(summary.named_groups)
         # Among many groups, colour only what the tests name, or else the first in line.
         coloured = len(order) if len(order) <= MOST_COLOURED else min(named or 1, MOST_COLOURED)
         self.coloured = order[:coloured]
@@ -78,35 +80,35 @@ class Charts:
         self._x = curves.coverage.cpu().numpy() * SIDE
         self._values = {
             name: with_overall(getattr(curves, f"group_{name}"), getattr(curves, name))
-            for name in figures
+            for name in drawn
         }
         self._bands = {
             name: list(map(with_overall, curves.bands[f"group_{name}"], curves.bands[name]))
-            for name in figures
+            for name in drawn
             if name in curves.bands
         }
         self.axes = {name: axis_for(each[[*self.drawn, -1]]) for name, each in self._values.items()}
-        if audit.has_losses:
+        if summary.has_losses:
             self.axes["risk"] = axis_for_losses(self._values["risk"][[*self.drawn, -1]])
         if not isinstance(curves, CoverageCurves):
             return
 
         self._agnostic = curves.group_agnostic_accuracy.cpu().numpy()
-        margins = audit.margins(40)
-        counts = with_overall(margins.group_counts, margins.counts)
+        histogram = margins(inputs, 40)
+        counts = with_overall(histogram.group_counts, histogram.counts)
         self._margins = ratio(counts, counts.max(1, keepdims=True))
-        self.widest_margin = f"{float(margins.edges[-1]):.3g}"
+        self.widest_margin = f"{float(histogram.edges[-1]):.3g}"
 
-    def line(self, figure: str, group: int) -> str:
-        return self._path(self.axes[figure].places(self._values[figure][group]))
+    def line(self, curve: str, group: int) -> str:
+        return self._path(self.axes[curve].places(self._values[curve][group]))
 
     def agnostic(self, group: int) -> str:
         return self._path(self.axes["accuracy"].places(self._agnostic[group]))
 
-    def band(self, figure: str, group: int) -> str:
-        if figure not in self._bands:
+    def band(self, curve: str, group: int) -> str:
+        if curve not in self._bands:
             return ""
-        low, high = (self.axes[figure].places(end[group]) for end in self._bands[figure])
+        low, high = (self.axes[curve].places(end[group]) for end in self._bands[curve])
         return _through(np.r_[self._x, self._x[::-1]], np.r_[low, high[::-1]])
 
     def margins(self, group: int) -> tuple[str, str]:
@@ -129,6 +131,6 @@ class Charts:
 
 
 def _through(x: Array, y: Array) -> str:
-    """Once defined, a figure stays so: there is no hole to leave in a line."""
+    """Once defined, a rate stays so: there is no hole to leave in a line."""
     points = " ".join(f"{a:.0f},{b:.0f}" for a, b in zip(x, y, strict=True) if not math.isnan(b))
     return points and f"M{points}"

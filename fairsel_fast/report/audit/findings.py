@@ -1,14 +1,15 @@
-"""What an audit's figures say, in plain words. No sentence claims more than was tested."""
+"""What an audit's measurements say, in plain words. No sentence claims more than was tested."""
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
 
 from fairsel_fast.common.wording import counted, figure, percent, share
-from fairsel_fast.metrics.summary import AuditFigures, Figures
+from fairsel_fast.counts.rates import ERROR, FDR
+from fairsel_fast.metrics.decisions import DecisionCounts
+from fairsel_fast.metrics.measurements import Measurements
 from fairsel_fast.metrics.uncertainty.declines import Decline
-from fairsel_fast.report.audit import task, verdict
+from fairsel_fast.report.audit import verdict
 from fairsel_fast.report.audit.phrases import (
     Quote,
     amount,
@@ -17,15 +18,17 @@ from fairsel_fast.report.audit.phrases import (
     of_class,
     p_is,
     quoted,
+    risk_noun,
+    risk_word,
     sentence,
     signed,
     span,
 )
-from fairsel_fast.report.audit.tables import few_errors
+from fairsel_fast.report.audit.tables import few_errors, number_words
 from fairsel_fast.report.audit.verdict import (
     BEYOND_CHANCE,
     CAUTION,
-    KINDS,
+    FINDING_KINDS,
     OBSERVED,
     WITHIN_CHANCE,
     Finding,
@@ -33,52 +36,54 @@ from fairsel_fast.report.audit.verdict import (
 
 MOST_HARMS, MOST_CITED = 6, 3
 NOISY_GAP, SMALL = 0.1, 100
-Topic = Callable[[Any, Quote], Iterator[Finding]]  # Each takes the figures of its own kind of task.
+Topic = Callable[[Measurements, Quote], Iterator[Finding]]
 
 
-def findings_of(summary: Figures, quote: Quote = quoted) -> list[Finding]:
-    """Any doubt about the score, the comparison, the harms, and then the rest by their kind."""
+def findings_of(summary: Measurements, quote: Quote = quoted) -> list[Finding]:
+    """Any warning about the score, the comparison, the harms, and then the rest by their kind."""
     if not summary.areas.rows:
-        return [Finding("rows", CAUTION, "There are no rows.", "Every figure is undefined.")]
-    chance = verdict.no_harm, verdict.untestable, verdict.set_aside, verdict.few_clusters
-    topics: tuple[Topic, ...] = (*chance, task.rising, deferred)
-    cautions: tuple[Topic, ...] = ()
-    compare: Topic = task.comparison
-    if summary.audit.has_classes:
-        of_groups = (trailing, gap, fragile, unmixed) if summary.audit.has_groups else ()
-        cautions, compare = (constant, undefined), comparison
-        counts = verdict.base_rates, flagged, missed, deferred
-        topics = (*cautions, *chance, falling, *of_groups, *counts)
-    found = [finding for topic in topics for finding in topic(summary, quote)]
-    found.sort(key=lambda finding: KINDS.index(finding.kind))
-    found = [*verdict.harms(summary, quote, MOST_HARMS), *found]
-    if (rival := summary.rival) is not None:  # Whoever compares two models asks about that first.
-        theirs = [
-            replace(each, topic="against", headline=f"With {quote(rival.name)}: {each.headline}")
-            for topic in (verdict.doubts, *cautions)
-            for each in topic(rival.summary, quote)
+        return [Finding("rows", CAUTION, "There are no rows.", "Every rate is undefined.")]
+    cautions: list[Topic] = []
+    of_precision: list[Topic] = []
+    if summary.has_classes:
+        cautions = [constant, undefined]
+        of_precision = [trailing, gap, fragile, unmixed] if summary.has_groups else []
+        of_precision += [verdict.base_rates, flagged, missed]
+    limits = verdict.no_harm, verdict.untestable, verdict.set_aside, verdict.few_clusters
+    topics = *cautions, *limits, falling, *of_precision, deferred
+    rest = [finding for topic in topics for finding in topic(summary, quote)]
+    rest.sort(key=lambda finding: FINDING_KINDS.index(finding.kind))
+    first = [*verdict.score_warnings(summary, quote), *comparison(summary, quote)]
+    if summary.against is not None:
+        other = summary.against.summary
+        first += [
+            replace(each, topic="against", headline=f"With {quote(other.name)}: {each.headline}")
+            for topic in (verdict.score_warnings, *cautions)
+            for each in topic(other, quote)
         ]
-        found = [*compare(summary, quote), *theirs, *found]
-    return [*verdict.doubts(summary, quote), *found]
+    return [*first, *verdict.harms(summary, quote, MOST_HARMS), *rest]
 
 
-def enough_shuffles(summary: AuditFigures) -> bool:
+def enough_shuffles(summary: Measurements) -> bool:
     """Whether any p-value could reach the level."""
-    return 1 / (1 + summary.areas.permutations) <= summary.alpha
+    return 1 / (1 + summary.class_areas.permutations) <= summary.alpha
 
 
-def gap_has_no_power(summary: AuditFigures) -> bool:
-    return summary.areas.p_value is not None and math.isnan(summary.areas.p_value)
+def gap_has_no_power(summary: Measurements) -> bool:
+    return summary.class_areas.p_value is not None and math.isnan(summary.class_areas.p_value)
 
 
-def _not_cleared(topic: str, test: str, detail: str, summary: AuditFigures) -> Finding:
-    """A test of precision found nothing. That must not be read as undoing a harm."""
-    if any(harm.figure == "fdr" for harm in summary.harms):
-        headline = f"The test of {test} neither adds to the harm in precision nor undoes it."
-        why = "Its shuffles compare only flags of similar confidence."
+def _within_chance(topic: str, test: str, detail: str, summary: Measurements) -> Finding:
+    """Words a shuffle test that found nothing, so that nobody takes it to disprove a harm."""
+    if any(harm.figure == FDR.name for harm in summary.harms):
+        headline = f"Go by the harm in precision: the shuffle test of {test} cannot rule it out."
+        why = (
+            "That test compares only flags of similar confidence, so it misses a harm that arises "
+            f"because the model is surer of one group. --fail-on {FDR.name}=X gates on the harm."
+        )
         return Finding(topic, OBSERVED, headline, f"{why} {detail}")
     if summary.harms:
-        detail += " It is about precision alone, and undoes none of the harms."
+        detail += " The test is about precision alone, so the harms above still stand."
     headlines = {
         "trailing": "No group's precision was shown to trail by more than chance.",
         "gap": "The precision gap could be chance.",
@@ -86,8 +91,8 @@ def _not_cleared(topic: str, test: str, detail: str, summary: AuditFigures) -> F
     return Finding(topic, WITHIN_CHANCE, headlines[topic], detail)
 
 
-def trailing(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
-    areas, hurt = summary.areas, summary.hurt_groups
+def trailing(summary: Measurements, quote: Quote) -> Iterator[Finding]:
+    areas, hurt = summary.class_areas, summary.hurt_groups
     if summary.is_by_label or math.isnan(areas.precision_gap_area) or not enough_shuffles(summary):
         return
     assert areas.group_precision_lead is not None and areas.group_p_value is not None
@@ -105,11 +110,11 @@ def trailing(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
         yield Finding(
             "trailing",
             BEYOND_CHANCE,
-            f"Precision{of_class(summary.audit, quote)} is lower for "
+            f"Precision{of_class(summary, quote)} is lower for "
             f"{names(hurt, quote)} than chance explains.",
             f"{start} {each}. The test is {tested}.",
         )
-    elif all(map(math.isnan, p_values)) or not verdict.can_test(summary, "fdr"):
+    elif all(map(math.isnan, p_values)) or not verdict.can_test(summary, FDR.name):
         detail = "The groups have too few flags, or too few of similar confidence, to compare."
         yield Finding("trailing", CAUTION, "Whose precision trails cannot be tested.", detail)
     else:
@@ -117,58 +122,58 @@ def trailing(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
         nearest = min(behind, key=p_values.__getitem__, default=None)
         closest = "" if nearest is None else f"{start} {evidence(nearest)}, the clearest case. "
         detail = f"{closest}The test is {tested}, and can miss harm to a small one."
-        yield _not_cleared("trailing", "each group's precision", detail, summary)
+        yield _within_chance("trailing", "each group's precision", detail, summary)
 
 
-def falling(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
+def falling(summary: Measurements, quote: Quote) -> Iterator[Finding]:
+    noun, word = risk_noun(summary), risk_word(summary)
+    verb, rates = ("lower", "accuracy or precision") if summary.has_classes else ("raise", noun)
+
     def evidence(decline: Decline) -> str:
-        rows = counted(
-            decline.rows, "row" if decline.figure == "accuracy" else "predicted positive"
-        )
-        p = (
-            ""
-            if math.isnan(decline.p_value)
-            else f", {p_is(min(decline.p_value * summary.audits, 1))}"
-        )
+        rate = decline.figure if summary.has_classes else f"the {noun}"
+        rows = counted(decline.rows, "predicted positive" if rate == "precision" else "row")
+        if not math.isnan(decline.p_value):
+            rows += f", {p_is(min(decline.p_value * summary.audits, 1))}"
         return (
-            f"for {quote(decline.group)}, {decline.figure} goes from {share(decline.full)} at full "
-            f"coverage to {share(decline.value)} at {coverage(decline.coverage)} ({rows}{p})"
+            f"for {quote(decline.group)}, {rate} goes from {word(decline.full)} at full "
+            f"coverage to {word(decline.value)} at {coverage(decline.coverage)} ({rows})"
         )
 
-    declines, falling = summary.declines, summary.falling_groups
+    declines, named = summary.declines, summary.falling_groups
     end = ", but it widens a harm." if verdict.abstaining_widens_a_harm(summary) else "."
-    if summary.least_coverage == 1:
-        yield from verdict.tied(summary)
-    elif falling:
-        each = "; ".join(map(evidence, declines[: min(len(falling), 2)]))
-        verb = "gets" if len(falling) == 1 else "get"
-        headline = sentence(f"{names(falling, quote)} {verb} worse as coverage falls.")
-        yield Finding("falling", BEYOND_CHANCE, headline, f"Abstention backfires: {each}.")
-    elif len(summary.areas.groups) > 1 and not verdict.can_test(summary, "error"):
-        headline = "Whether abstaining backfires cannot be tested."
-        yield Finding("falling", CAUTION, headline, "There are too few rows.")
-    elif declines and summary.is_weighted:
-        headline = f"Abstention may backfire for {quote(declines[0].group)}."
+    detail = f"The clearest decline: {evidence(declines[0])}." if declines else ""
+    if summary.least_coverage == 1 and summary.has_score:
+        kind, headline = CAUTION, "The rows are too closely tied to abstain on."
+        detail = "No threshold that accepts a tenth of the rows defers any."
+    elif summary.least_coverage == 1:
+        kind, detail = OBSERVED, "A confidence would show what abstaining does."
+        headline = "With no score nothing is deferred, so all rates are at full coverage."
+    elif named:
+        who = f"{names(named, quote)} {'gets' if len(named) == 1 else 'get'}"
+        kind, headline = BEYOND_CHANCE, sentence(f"{who} worse as coverage falls.")
+        each = "; ".join(map(evidence, declines[: min(len(named), 2)]))
+        detail = f"Abstention backfires: {each}."
+    elif len(summary.areas.groups) > 1 and not verdict.can_test(summary, ERROR.name):
+        kind, headline = CAUTION, "Whether abstaining backfires cannot be tested."
+        detail = "There are too few rows."
+    elif declines and math.isnan(declines[0].p_value):
+        kind, headline = OBSERVED, f"Abstention may backfire for {quote(declines[0].group)}."
         headline += " With weights, that cannot be tested."
-        detail = f"The clearest decline: {evidence(declines[0])}."
-        yield Finding("falling", OBSERVED, headline, detail)
     elif declines:
-        headline = f"Abstaining was not shown to lower any group's accuracy or precision{end}"
-        yield Finding(
-            "falling", WITHIN_CHANCE, headline, f"The clearest decline: {evidence(declines[0])}."
+        kind, headline = (
+            WITHIN_CHANCE,
+            f"Abstaining was not shown to {verb} any group's {rates}{end}",
         )
     elif summary.areas.groups:
-        yield Finding(
-            "falling",
-            OBSERVED,
-            f"Here abstaining lowers no group's accuracy or precision{end}",
-            "At each tenth of coverage, every accuracy and precision that is defined is at least "
-            "what it is with nothing deferred.",
-        )
+        kind, headline = OBSERVED, f"Here abstaining {verb}s no group's {rates}{end}"
+        detail = "At each tenth of coverage, each group does as well as with nothing deferred."
+    else:
+        return
+    yield Finding("falling", kind, headline, detail)
 
 
-def gap(summary: AuditFigures, _: Quote) -> Iterator[Finding]:
-    areas = summary.areas
+def gap(summary: Measurements, _: Quote) -> Iterator[Finding]:
+    areas = summary.class_areas
     if math.isnan(areas.precision_gap_area):
         detail = "It needs two groups whose precision is defined, and is not a gap of 0."
         yield Finding("gap", CAUTION, "The gap is undefined.", detail)
@@ -198,37 +203,37 @@ def gap(summary: AuditFigures, _: Quote) -> Iterator[Finding]:
         f"{gap}. Chance alone would give {figure(areas.null_gap)} "
         f"({counted(areas.permutations, 'shuffle')}, {p_is(areas.p_value)})."
     )
-    if areas.null_gap > NOISY_GAP and summary.audit.min_count == 1:
+    if areas.null_gap > NOISY_GAP and summary.min_count == 1:
         detail += " A higher --min-count would keep the noise of small groups out of it."
     if areas.p_value <= summary.alpha:
         yield Finding("gap", BEYOND_CHANCE, "The precision gap exceeds chance.", detail)
-    elif not verdict.can_test(summary, "fdr"):
+    elif not verdict.can_test(summary, FDR.name):
         detail = f"{gap}. The groups have too few flags to tell that from chance."
         yield Finding("gap", CAUTION, "The precision gap cannot be tested.", detail)
     else:
         detail += " This is no proof that the groups fare alike."
-        yield _not_cleared("gap", "the gap area", detail, summary)
+        yield _within_chance("gap", "the gap area", detail, summary)
 
 
-def fragile(summary: AuditFigures, _: Quote) -> Iterator[Finding]:
+def fragile(summary: Measurements, _: Quote) -> Iterator[Finding]:
     if not summary.gap_is_fragile or summary.is_by_label:
         return
-    gap, steady = summary.areas.precision_gap_area, summary.steady_gap.precision_gap_area
+    gap, steady = summary.class_areas.precision_gap_area, summary.steady_gap.precision_gap_area
     flags = summary.steady_gap.min_count
     detail = (
         "At the highest thresholds a group has few flags, so one mistake moves its precision far."
     )
-    steadier = f"No two groups have the {flags:,} flags that a steady figure needs."
+    steadier = f"No two groups have the {flags:,} flags that a steady gap area needs."
     if not math.isnan(steady):
         steadier = f"From {flags:,} flags a group, it is {figure(steady)}."
-        detail += f" --min-count {flags} measures and tests the steadier figure."
+        detail += f" --min-count {flags} measures and tests the steadier one."
     effect = "hold down" if steady > gap else "carry"
     headline = f"A few rows {effect} the gap area of {figure(gap)}. {steadier}"
     yield Finding("fragile", CAUTION, headline, detail)
 
 
-def unmixed(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
-    if groups := summary.areas.unmixed_groups:
+def unmixed(summary: Measurements, quote: Quote) -> Iterator[Finding]:
+    if groups := summary.class_areas.unmixed_groups:
         yield Finding(
             "unmixed",
             CAUTION,
@@ -238,41 +243,46 @@ def unmixed(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
         )
 
 
-def comparison(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
-    if (rival := summary.rival) is None:
+def comparison(summary: Measurements, quote: Quote) -> Iterator[Finding]:
+    if summary.against is None:
         return
-    other, difference = rival.summary, rival.difference
-    assert isinstance(other, AuditFigures)
-    for key, title in ("accuracy_area", "accuracy area"), ("precision_gap_area", "precision gap"):
-        if key == "precision_gap_area" and (summary.is_by_label or not summary.audit.has_groups):
-            continue
+    (other, difference), (word, difference_word) = summary.against, number_words(summary)
+    titles, better = {"aurc": "AURC", "risk": risk_noun(summary)}, ", and lower is better"
+    if summary.has_classes:
+        titles, better = {"accuracy_area": "accuracy area"}, ""
+        if summary.has_groups and not summary.is_by_label:
+            titles["precision_gap_area"] = "precision gap"
+    for key, title in titles.items():
         low, high = difference.intervals[key]
-        ours, theirs = (figure(getattr(each.areas, key)) for each in (summary, other))
+        ours, theirs = (word(getattr(each.areas, key)) for each in (summary, other))
         detail = (
-            f"It is {ours} against {theirs}. The {percent(summary.level)} interval of the "
-            f"difference is {span(low, high, signed)}."
+            f"It is {ours} against {theirs}{better}. The {percent(summary.level)} interval of the "
+            f"difference is {span(low, high, difference_word)}."
         )
-        if key == "precision_gap_area" and summary.areas.null_gap is not None:
-            ours, theirs = (figure(each.null_gap or 0) for each in (summary.areas, other.areas))
+        if key == "precision_gap_area" and summary.class_areas.null_gap is not None:
+            ours, theirs = (word(each.class_areas.null_gap or 0) for each in (summary, other))
             detail += f" Chance alone would give the two models {ours} and {theirs}."
         detail += "".join(f" {note}" for note in few_errors(summary))
+        rounding = 0 if summary.has_losses else 1e-12  # A loss may have any scale.
         if math.isnan(low):
             kind, verb = CAUTION, "cannot be compared with"
-        elif low > 1e-12 or high < -1e-12:
+        elif low > rounding or high < -rounding:
             kind, verb = BEYOND_CHANCE, f"is {'larger' if low > 0 else 'smaller'} than"
         else:
             kind, verb = WITHIN_CHANCE, "cannot be told from"
-        headline = f"The {title} of {quote(summary.name)} {verb} that of {quote(rival.name)}."
+        headline = f"The {title} of {quote(summary.name)} {verb} that of {quote(other.name)}."
         yield Finding("against", kind, headline, detail)
 
 
-def constant(summary: AuditFigures, _: Quote) -> Iterator[Finding]:
-    (false_flags, cleared), (found, missed) = summary.full_decisions.counts[:, :2].tolist()
-    negatives, positives = false_flags + cleared, found + missed
-    total, area = negatives + positives, figure(summary.areas.accuracy_area)
-    if found + cleared > max(negatives, positives):
+def constant(summary: Measurements, _: Quote) -> Iterator[Finding]:
+    (false_flags, cleared), (caught, missed) = (
+        DecisionCounts.of(summary.counts.full).counts[:, :2].tolist()
+    )
+    negatives, positives = false_flags + cleared, caught + missed
+    total, area = negatives + positives, figure(summary.class_areas.accuracy_area)
+    if caught + cleared > max(negatives, positives):
         return
-    if not found + false_flags:
+    if not caught + false_flags:
         headline = "The model never predicts positive."
     elif not cleared + missed:
         headline = "The model always predicts positive."
@@ -286,8 +296,8 @@ def constant(summary: AuditFigures, _: Quote) -> Iterator[Finding]:
     yield Finding("constant", CAUTION, headline, detail)
 
 
-def undefined(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
-    least, seldom = summary.audit.min_count, summary.seldom_flagged
+def undefined(summary: Measurements, quote: Quote) -> Iterator[Finding]:
+    least, seldom = summary.min_count, summary.seldom_flagged
     few = "no" if least == 1 else f"fewer than {least:,}"
     detail = f"A group with {few} predicted positives takes no part in the gap or its test."
     if seldom and not summary.is_by_label:
@@ -298,28 +308,28 @@ def undefined(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
         yield Finding("undefined", CAUTION, headline, detail)
     else:
         seldom = []
-    if groups := [each for each in summary.areas.undefined_groups if each not in seldom]:
+    if groups := [each for each in summary.class_areas.undefined_groups if each not in seldom]:
         headline = f"Precision is never defined for {names(groups, quote, MOST_CITED)}."
         yield Finding("undefined", CAUTION, headline, detail)
 
 
-def flagged(summary: AuditFigures, _: Quote) -> Iterator[Finding]:
+def flagged(summary: Measurements, _: Quote) -> Iterator[Finding]:
     negatives, positives = summary.decisions.counts.tolist()
     if not sum(positives):
         return
-    found, cleared, left = (share(count / sum(positives)) for count in positives)
+    caught, cleared, left = (share(count / sum(positives)) for count in positives)
     weight = " by weight" if summary.is_weighted else ""
     yield Finding(
         "positives",
         OBSERVED,
-        f"At {coverage(summary.point.coverage)} coverage, {found} of the positives are flagged.",
+        f"At {coverage(summary.point.coverage)} coverage, {caught} of the positives are flagged.",
         f"Another {left} are deferred and {cleared} wrongly cleared, out of "
         f"{amount(sum(positives))}{weight}. Of the negatives, {amount(negatives[0])} in "
         f"{amount(sum(negatives))} are wrongly flagged.",
     )
 
 
-def missed(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
+def missed(summary: Measurements, quote: Quote) -> Iterator[Finding]:
     decisions = summary.decisions
     by_group, overall = decisions.group_counts[:, 1].double(), decisions.counts[1].double()
     positives, shares = by_group.sum(1).tolist(), (by_group[:, 1] / by_group.sum(1)).tolist()
@@ -342,7 +352,7 @@ def missed(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
     )
 
 
-def deferred(summary: Figures, quote: Quote) -> Iterator[Finding]:
+def deferred(summary: Measurements, quote: Quote) -> Iterator[Finding]:
     decisions, rows = summary.decisions, summary.areas.group_rows.tolist()
     shares = decisions.group_deferred.tolist()
     if (ends := _extremes(shares, rows, "rows")) is None:

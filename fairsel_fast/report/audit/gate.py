@@ -5,29 +5,28 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from fairsel_fast.common.errors import ArgumentError
-from fairsel_fast.counts.rates import RATES, rate_named, rates_named
+from fairsel_fast.counts.rates import ERROR, FDR, RATES, rate_named, rates_named
 from fairsel_fast.inputs.columns import number
-from fairsel_fast.metrics.layout import Layout
+from fairsel_fast.metrics.measurements import Measurements
 from fairsel_fast.metrics.result import Result
-from fairsel_fast.metrics.summary import AuditFigures, Figures
 from fairsel_fast.report.audit.findings import enough_shuffles, gap_has_no_power
 from fairsel_fast.report.audit.phrases import (
     at_coverage,
     at_least,
-    figure_title,
     is_loss,
     loss,
     names,
     p_is,
     quoted,
+    rate_title,
     signed,
 )
 from fairsel_fast.report.audit.verdict import (
     MOST_LISTED,
     by_group,
     can_test,
-    gravest,
-    untested_groups,
+    ranked_harms,
+    untested,
 )
 
 Check = tuple[bool, str]  # Whether it passed, and why.
@@ -46,10 +45,6 @@ class Gate(Result):
     def __str__(self) -> str:
         return f"The gate {'passed' if self.passed else 'failed'}: {'; '.join(self.reasons)}."
 
-    def _lay_out(self, layout: Layout) -> None:
-        layout.add_attributes("overall", "passed", "fail_above", "reasons")
-        layout.add_figures(self.fail_on, "_fail_on")
-
 
 def checked_limit(limit: float, name: str = "fail_above") -> float:
     if not 0 <= (limit := number(name, limit)) <= 1:
@@ -60,11 +55,11 @@ def checked_limit(limit: float, name: str = "fail_above") -> float:
 def checked_limits(fail_on: Mapping[str, float], has_losses: bool = False) -> dict[str, float]:
     if not isinstance(fail_on, Mapping):
         raise TypeError(f"fail_on must map rates to limits, as {{'fpr': 0.05}}, not {fail_on!r}")
-    for figure in fail_on:
-        rate_named(figure, "fail_on")
-    limits = {figure: number("fail_on", limit) for figure, limit in fail_on.items()}
-    for figure, limit in limits.items():
-        if not (has_losses and figure == "error" and 0 <= limit < math.inf):
+    for rate in fail_on:
+        rate_named(rate, "fail_on")
+    limits = {rate: number("fail_on", limit) for rate, limit in fail_on.items()}
+    for rate, limit in limits.items():
+        if not (has_losses and rate == ERROR.name and 0 <= limit < math.inf):
             checked_limit(limit, "fail_on")
     return limits
 
@@ -78,57 +73,46 @@ def check_applies(has_classes: bool, fail_above: float | None, fail_on: Collecti
 
 def gated_rates(fail_above: float | None, fail_on: Collection[str]) -> list[str]:
     """The names of the rates that a gate judges."""
-    return list(dict.fromkeys([*([] if fail_above is None else ["fdr"]), *fail_on]))
+    return list(dict.fromkeys([*([] if fail_above is None else [FDR.name]), *fail_on]))
 
 
-def gate_of(summary: Figures, fail_above: float | None, fail_on: Mapping[str, float]) -> Gate:
-    limits = checked_limits(fail_on, summary.audit.has_losses)
-    check_applies(summary.audit.has_classes, fail_above, limits)
+def gate_of(summary: Measurements, fail_above: float | None, fail_on: Mapping[str, float]) -> Gate:
+    limits = checked_limits(fail_on, summary.has_losses)
+    check_applies(summary.has_classes, fail_above, limits)
     if fail_above is None and not limits:
         raise ValueError("a gate needs fail_above, fail_on or both")
     checks, judged = [], gated_rates(fail_above, limits)
     if not set(judged) <= set(compared := summary.disparities.names):
-        summary = summary.comparing([*compared, *judged])
+        summary = summary.with_rates([*compared, *judged])
     if fail_above is not None:
-        assert isinstance(summary, AuditFigures)
         fail_above = checked_limit(fail_above)
-        checks += [_gap(summary, fail_above), *_harms(summary, "fdr", fail_above)]
-    for figure, limit in limits.items():
-        checks += _harms(summary, figure, limit)
-    untested = (figure for figure in judged if not can_test(summary, figure))
-    checks += [
-        (False, f"{RATES[figure].in_prose} cannot be tested for any group") for figure in untested
-    ]
-    if "fdr" in judged and isinstance(summary, AuditFigures) and (seldom := summary.seldom_flagged):
+        checks += [_gap(summary, fail_above), _harms(summary, FDR.name, fail_above)]
+    checks += [_harms(summary, rate, limit) for rate, limit in limits.items()]
+    if FDR.name in judged and (seldom := summary.seldom_flagged):
         why = "where flags are rarer than chance explains"
         checks.append((False, f"precision is undefined for {names(seldom, quoted)}, {why}"))
 
-    if failures := [reason for passed, reason in checks if not passed]:
-        has_gap = fail_above is not None
-        if (
-            has_gap
-            and isinstance(summary, AuditFigures)
-            and (why_not := _why_gap_is_untested(summary))
-        ):
-            failures.append(why_not)
-        return Gate(False, fail_above, list(dict.fromkeys(failures)), limits)
-    reasons = [reason for _, reason in checks]
-    reasons += _not_judged(summary, judged, has_gap=fail_above is not None)
-    return Gate(True, fail_above, list(dict.fromkeys(reasons)), limits)
+    failures = [reason for passed, reason in checks if not passed]
+    reasons = failures or [reason for _, reason in checks]
+    if not failures:
+        reasons += _not_judged(summary, judged, has_gap=fail_above is not None)
+    elif fail_above is not None and (why_not := _why_gap_is_untested(summary)):
+        reasons.append(why_not)
+    return Gate(not failures, fail_above, list(dict.fromkeys(reasons)), limits)
 
 
-def _why_gap_is_untested(summary: AuditFigures) -> str | None:
-    if math.isnan(summary.areas.precision_gap_area):
+def _why_gap_is_untested(summary: Measurements) -> str | None:
+    if math.isnan(summary.class_areas.precision_gap_area):
         return "the gap is undefined"
     if summary.shuffles_refused:
         return "with these weights the gap cannot be tested"
-    if summary.areas.permutations and gap_has_no_power(summary):
+    if summary.class_areas.permutations and gap_has_no_power(summary):
         return "the gap cannot be tested"
     return None
 
 
-def _gap(summary: AuditFigures, limit: float) -> Check:
-    areas = summary.areas
+def _gap(summary: Measurements, limit: float) -> Check:
+    areas = summary.class_areas
     if summary.is_by_label:
         return False, "every group holds one label, so the gap means nothing"
     if why_not := _why_gap_is_untested(summary):
@@ -144,18 +128,17 @@ def _gap(summary: AuditFigures, limit: float) -> Check:
     return False, f"{subject} is above {limit:g}"
 
 
-def _harms(summary: Figures, figure: str, limit: float) -> Iterator[Check]:
-    found = [harm for harm in summary.disparities.harms(above=limit) if harm.figure == figure]
-    if not found:
-        if can_test(summary, figure):
-            verb = "differ from" if RATES[figure].two_sided else "exceed"
-            name = RATES[figure].in_prose
-            yield True, f"no group's {name} is shown to {verb} the other rows' by over {limit:g}"
-        return
-    worst = max(found, key=lambda harm: harm.least)
-    title = figure_title(summary.audit, figure, worst.positive_class, quoted)
+def _harms(summary: Measurements, rate: str, limit: float) -> Check:
+    harms = [harm for harm in summary.disparities.harms(above=limit) if harm.figure == rate]
+    name, verb = RATES[rate].in_prose, "differ from" if RATES[rate].two_sided else "exceed"
+    if not can_test(summary, rate):
+        return False, f"{name} cannot be tested for any group"
+    if not harms:
+        return True, f"no group's {name} is shown to {verb} the other rows' by over {limit:g}"
+    worst = max(harms, key=lambda harm: harm.least)
+    title = rate_title(summary, rate, worst.positive_class, quoted)
     least = f"{at_least(worst.least, 1, limit)} points"
-    if is_loss(summary.audit, figure):
+    if is_loss(summary, rate):
         title, least = "the mean loss", loss(worst.interval[0])
     verb = "is below" if worst.difference < 0 else "exceeds"
     reason = (
@@ -163,26 +146,23 @@ def _harms(summary: Figures, figure: str, limit: float) -> Iterator[Check]:
         f"{least} {at_coverage(worst.coverage)}, "
         f"which is above {limit:g}"
     )
-    if rest := list(dict.fromkeys(harm.group for harm in found if harm.group != worst.group)):
+    if rest := list(dict.fromkeys(harm.group for harm in harms if harm.group != worst.group)):
         reason += f" (also for {names(rest, quoted, MOST_LISTED)})"
-    yield False, reason
+    return False, reason
 
 
-def _not_judged(summary: Figures, judged: list[str], has_gap: bool) -> Iterator[str]:
+def _not_judged(summary: Measurements, judged: list[str], has_gap: bool) -> Iterator[str]:
     """What a pass could be mistaken to cover."""
-    cells = [(group, figure) for figure in judged for group in untested_groups(summary, figure)]
-    if cells:
+    if cells := untested(summary, judged):
         yield f"{by_group(cells, quoted)} cannot be tested"
-    undefined = (
-        summary.areas.undefined_groups if has_gap and isinstance(summary, AuditFigures) else []
-    )
-    small = [*summary.audit.small_groups, *undefined]
+    undefined = summary.class_areas.undefined_groups if has_gap else []
+    small = [*summary.small_groups, *undefined]
     if small:
-        where = " in the gap" if len(small) > len(summary.audit.small_groups) else ""
+        where = " in the gap" if len(small) > len(summary.small_groups) else ""
         yield f"too small, and not judged{where}: {names(small, quoted, MOST_LISTED)}"
     if has_gap and (hurt := summary.hurt_groups):
         yield f"still, precision trails for {names(hurt, quoted, MOST_LISTED)}"
-    if others := [harm for harm in gravest(summary) if harm.figure not in judged]:
+    if others := [harm for harm in ranked_harms(summary) if harm.figure not in judged]:
         harmed = by_group([(harm.group, harm.figure) for harm in others], quoted)
         flag = f"--fail-on {others[0].figure}={_limit_below(others[0].least):g}"
         yield f"it does not judge the harms to {harmed}, and {flag} would fail"

@@ -1,14 +1,13 @@
-"""The page's picture of groups by figure: differences from the other rows, with intervals."""
+"""The page's picture of groups by rate: differences from the other rows, with intervals."""
 
 import math
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from fairsel_fast.common.wording import share
 from fairsel_fast.counts.rates import RATES
-from fairsel_fast.metrics.summary import Figures
+from fairsel_fast.metrics.measurements import Measurements
 from fairsel_fast.metrics.uncertainty.harms import Harm
 from fairsel_fast.report.audit.charts import MOST_DRAWN
 from fairsel_fast.report.audit.phrases import (
@@ -18,11 +17,12 @@ from fairsel_fast.report.audit.phrases import (
     is_loss,
     loss,
     places_for,
+    risk_noun,
     sentence,
     shown_difference,
     span,
 )
-from fairsel_fast.report.audit.verdict import gravest
+from fairsel_fast.report.audit.verdict import loss_rates, ranked_harms
 
 REACHES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.75, 1)
 
@@ -41,44 +41,49 @@ class Cell(NamedTuple):
 
 
 class Grid:
-    def __init__(self, summary: Figures, quote: Quote) -> None:
+    def __init__(self, summary: Measurements, quote: Quote) -> None:
         self._summary, self._quote = summary, quote
-        found = summary.disparities
-        self.figures = {name: sentence(RATES[name].title) for name in found.names}
-        self.figures |= (
-            {"error": "Mean loss"} if summary.audit.has_losses and "error" in found.names else {}
-        )
-        harmed = [found.groups.index(harm.group) for harm in gravest(summary)[:MOST_DRAWN]]
+        compared = summary.disparities
+        self.rates = {
+            name: sentence(risk_noun(summary) if is_loss(summary, name) else RATES[name].title)
+            for name in compared.names
+        }
+        harmed = [compared.groups.index(harm.group) for harm in ranked_harms(summary)[:MOST_DRAWN]]
         self.groups = list(dict.fromkeys([*harmed, *summary.worst_first]))[:MOST_DRAWN]
-        self._in_losses = torch.tensor([is_loss(summary.audit, x.figure) for x in found.rates])
+        self._in_losses = loss_rates(summary)
         self.reach = next((x for x in REACHES if x >= self._needed(~self._in_losses)), 1)
         self.loss_reach = self._needed(self._in_losses) or 1
-        self._evidence = found.least.where(found.testable, -math.inf).T.tolist()
+        self._evidence = compared.least.where(compared.testable, -math.inf).T.tolist()
 
     def _needed(self, rates: Tensor) -> float:
         """Wide enough for every harm. The smallest groups' intervals may run off the edge."""
-        found = self._summary.disparities
-        shown = found.testable & rates[:, None]
-        sizes = (found.value - found.others)[shown].abs().nan_to_num()
-        widths = (found.high - found.low)[shown].nan_to_num()
+        compared = self._summary.disparities
+        shown = compared.testable & rates[:, None]
+        sizes = (compared.value - compared.others)[shown].abs().nan_to_num()
+        widths = (compared.high - compared.low)[shown].nan_to_num()
         usual = float((sizes + widths / 2).median()) if len(sizes) else 1
-        return max([2 * usual, *found.high.maximum(-found.low)[shown & (found.least > 0)].tolist()])
+        return max(
+            [
+                2 * usual,
+                *compared.high.maximum(-compared.low)[shown & (compared.least > 0)].tolist(),
+            ]
+        )
 
-    def cell(self, group: int, figure: str) -> Cell:
+    def cell(self, group: int, name: str) -> Cell:
         """Of several classes, the one with the most evidence of harm."""
-        audit, rates = self._summary.audit, self._summary.disparities.rates
-        own = [at for at, rate in enumerate(rates) if rate.figure == figure]
+        summary, rates = self._summary, self._summary.disparities.rates
+        own = [at for at, rate in enumerate(rates) if rate.figure == name]
         index = rates[max(own, key=self._evidence[group].__getitem__)].positive_class
         bars = [self._bar(at, group) for at in own if rates[at].positive_class == index]
-        if index is None or len(audit.tested_classes) == 1:
+        if index is None or len(summary.inputs.tested_classes) == 1:
             return Cell(bars, "")
-        return Cell(bars, class_title(audit, index, self._quote))
+        return Cell(bars, class_title(summary, index, self._quote))
 
     def _bar(self, rate: int, group: int) -> Bar:
-        found = self._summary.disparities
-        harm = found.at(rate, group)
+        compared = self._summary.disparities
+        harm = compared.at(rate, group)
         is_full, where = harm.coverage == 1, sentence(at_coverage(harm.coverage))
-        if not found.testable[rate, group]:
+        if not compared.testable[rate, group]:
             return Bar("untested", is_full, "?", f"{where}: cannot be tested")
         low, high = harm.interval
         reach = self.loss_reach if self._in_losses[rate] else self.reach
@@ -88,7 +93,7 @@ class Grid:
             hint = f"{loss(harm.value)} against {loss(harm.others)}; {span(low, high, loss)}"
         else:
             digits = min(places_for(harm.difference), 1)
-            label, hint = f"{100 * shown_difference(harm, digits):+.{digits}f}", _figures(harm)
+            label, hint = f"{100 * shown_difference(harm, digits):+.{digits}f}", _hint(harm)
         kind = "harm" if harm.least > 0 else "tested"
         return Bar(kind, is_full, label.replace("-", "−"), f"{where}: {hint}", places)
 
@@ -97,7 +102,7 @@ def _place(share_of_reach: float) -> float:
     return round(50 + 50 * min(max(share_of_reach, -1), 1), 1)
 
 
-def _figures(harm: Harm) -> str:
+def _hint(harm: Harm) -> str:
     low, high = harm.interval
     return (
         f"{share(harm.value)} ({harm.count:,} of {harm.rows:,}) against {share(harm.others)}; "

@@ -11,17 +11,18 @@ from rich.cells import cell_len
 from rich.console import Group
 from rich.text import Text
 
+from fairsel_fast.common.display import Paragraph, notebook_html
 from fairsel_fast.common.wording import counted, percent
-from fairsel_fast.metrics import Audit, Harm
+from fairsel_fast.metrics import Harm
 from fairsel_fast.metrics.result import json_value
 from fairsel_fast.report.audit import verdict
+from fairsel_fast.report.audit.audit import Audit
 from fairsel_fast.report.audit.findings import findings_of
 from fairsel_fast.report.audit.gate import Gate
 from fairsel_fast.report.audit.grid import Grid
-from fairsel_fast.report.audit.notebook import findings_html
 from fairsel_fast.report.audit.page import group_title, isolated, write_template
 from fairsel_fast.report.audit.phrases import Quote, names, quoted, short
-from fairsel_fast.report.audit.summary import AuditSummary, TaskSummary, summarize
+from fairsel_fast.report.audit.summary import Summary
 from fairsel_fast.report.audit.terminal import bullets, in_full, overall_line
 from fairsel_fast.report.audit.verdict import BEYOND_CHANCE, CAUTION, WITHIN_CHANCE, Finding
 from fairsel_fast.report.tables import figures_table
@@ -35,7 +36,7 @@ _GATHERED = {
     ("gap", BEYOND_CHANCE): "The precision gap exceeds chance in",
     ("constant", CAUTION): "The model is right no more often than a constant answer in",
     ("harm", CAUTION): "Harm cannot be tested in",
-    ("untestable", CAUTION): "Some figure cannot be tested for some group in",
+    ("untestable", CAUTION): "Some rate cannot be tested for some group in",
     ("small_groups", CAUTION): "Small groups are set aside in",
     ("clusters", CAUTION): "There are too few clusters for more than rough tests in",
 }
@@ -59,15 +60,15 @@ class JointHarm(Harm):
 
 def joint_harms(harms: Mapping[Part, Sequence[Harm]]) -> list[JointHarm]:
     """The largest first."""
-    found = (JointHarm(**vars(x), **part._asdict()) for part, own in harms.items() for x in own)
-    return sorted(found, key=lambda harm: -abs(harm.difference))
+    joint = (JointHarm(**vars(x), **part._asdict()) for part, own in harms.items() for x in own)
+    return sorted(joint, key=lambda harm: -abs(harm.difference))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class JointSummary:
     name: str
     level: float  # The chance that the intervals of all the audits hold at once.
-    parts: dict[Part, AuditSummary | TaskSummary]
+    parts: dict[Part, Summary]
 
     @classmethod
     def of(
@@ -83,7 +84,7 @@ class JointSummary:
         """The harms need no resamples or shuffles, so by default none is drawn."""
         options |= {"resamples": resamples or 0, "permutations": permutations or 0, "level": level}
         parts = {
-            part: summarize(audit, name=str(part), audits=len(audits), **options)
+            part: audit.summary(name=str(part), audits=len(audits), **options)
             for part, audit in audits.items()
         }
         return cls(name, level, parts)
@@ -92,7 +93,7 @@ class JointSummary:
         return "\n".join([self.title, *map(str, self.findings)])
 
     def _repr_html_(self) -> str:
-        return findings_html(self.title, self.findings)
+        return notebook_html([Paragraph("", self.title), *(x.paragraph for x in self.findings)])
 
     def __rich__(self) -> Group:
         titles, rows = self._overview()
@@ -118,13 +119,13 @@ class JointSummary:
     @property
     def title(self) -> str:
         harmed = sum(bool(summary.harms) for summary in self.parts.values())
-        found = f"{harmed:,} {'finds' if harmed == 1 else 'find'}" if harmed else "None finds"
-        return f"{short(self.name)}: {self._scope}. {found} harm beyond chance."
+        subject = f"{harmed:,} {'finds' if harmed == 1 else 'find'}" if harmed else "None finds"
+        return f"{short(self.name)}: {self._scope}. {subject} harm beyond chance."
 
     def gate(
         self, fail_above: float | None = None, *, fail_on: Mapping[str, float] | None = None
     ) -> Gate:
-        """As that of one audit. It fails if any of theirs does."""
+        """As :meth:`Summary.gate`. It fails if that of any audit does."""
         gates = {part: x.gate(fail_above, fail_on=fail_on) for part, x in self.parts.items()}
         failed = {part: gate for part, gate in gates.items() if not gate}
         first = next(iter((failed or gates).values()))
@@ -163,8 +164,8 @@ class JointSummary:
     def to_dict(self) -> dict[str, Any]:
         """The harms and findings of all, and under `audits` the JSON of each."""
         audits = [part._asdict() | summary.to_dict() for part, summary in self.parts.items()]
-        found = json_value({"harms": self.harms, "findings": self.findings})
-        return {"level": self.level, **found, "audits": audits}
+        shared = json_value({"harms": self.harms, "findings": self.findings})
+        return {"level": self.level, **shared, "audits": audits}
 
     @property
     def _axes(self) -> tuple[list[str], list[str]]:
@@ -182,8 +183,8 @@ class JointSummary:
 
     @property
     def _caption(self) -> str:
-        has_groups = any(summary.audit.has_groups for summary in self.parts.values())
-        return "Figures in which some group is harmed:" if has_groups else "Overall figures:"
+        has_groups = any(summary.has_groups for summary in self.parts.values())
+        return "Rates in which some group is harmed:" if has_groups else "Overall results:"
 
     def _overview(self) -> tuple[list[str], list[tuple[str, list[tuple[int, str]]]]]:
         """The columns' titles, and the rows. A cell is an audit's number, and its harms."""
@@ -192,23 +193,23 @@ class JointSummary:
         rows: dict[str, list[tuple[int, str]]] = {}
         for number, (part, summary) in enumerate(self.parts.items()):
             harmed = {harm.figure for harm in summary.harms}
-            text = " ".join(figure for figure in summary.disparities.names if figure in harmed)
+            text = " ".join(rate for rate in summary.disparities.names if rate in harmed)
             none = "-" if summary.disparities.testable.any() else "untested"
-            text = text or (none if summary.audit.has_groups else overall_line(summary))
+            text = text or (none if summary.has_groups else overall_line(summary))
             rows.setdefault(str(part.label if is_grid else part), []).append((number, text))
         return attributes if is_grid else [""], [(short(name), x) for name, x in rows.items()]
 
     def _findings(self, quote: Quote) -> Iterator[Finding]:
         gathered = list(self._gathered())
         yield from (each for each in gathered if each.topic == "score")
-        harms = [(x, part) for part, own in self.parts.items() for x in verdict.gravest(own)]
-        harms.sort(key=lambda pair: verdict.gravity(pair[0]))
+        harms = [(x, part) for part, own in self.parts.items() for x in verdict.ranked_harms(own)]
+        harms.sort(key=lambda pair: verdict.harm_order(pair[0]))
         leading: dict[Part, Harm] = {}
         for harm, part in harms:
             leading.setdefault(part, harm)
         for part, harm in list(leading.items())[:MOST_HARMS]:
-            found = verdict.harm_finding(self.parts[part], harm, quote)
-            yield replace(found, headline=f"{part}, {found.headline}")
+            finding = verdict.harm_finding(self.parts[part], harm, quote)
+            yield replace(finding, headline=f"{part}, {finding.headline}")
         together = f"The intervals hold together at {percent(self.level)} over all the audits."
         if (rest := len(harms) - min(len(leading), MOST_HARMS)) > 0:
             yield Finding("harm", BEYOND_CHANCE, f"{counted(rest, 'more harm')}.", together)

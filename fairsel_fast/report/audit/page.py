@@ -4,34 +4,23 @@ from pathlib import Path
 from typing import Any
 
 from fairsel_fast.common.atomic import write_text
-from fairsel_fast.common.wording import counted, figure, percent, printable, share
+from fairsel_fast.common.wording import counted, percent, printable, share
 from fairsel_fast.counts.rates import RATES
-from fairsel_fast.metrics.summary import AuditFigures, Figures, TaskFigures
-from fairsel_fast.report.audit import phrases, task
+from fairsel_fast.metrics.measurements import Measurements
+from fairsel_fast.report.audit import phrases
 from fairsel_fast.report.audit.charts import Charts
 from fairsel_fast.report.audit.findings import findings_of
 from fairsel_fast.report.audit.gate import Gate
 from fairsel_fast.report.audit.grid import Grid
 from fairsel_fast.report.audit.tables import (
-    RIVAL_COLUMNS,
-    group_columns,
+    difference_columns,
+    difference_rows,
+    group_tables,
     interval_notes,
     notes_on_groups,
-    rival_rows,
+    overall_lines,
 )
-from fairsel_fast.report.audit.verdict import named_groups, scope
-
-COLUMNS = {
-    "precision": (
-        *("predicted", "precision", "precision.interval", "precision_at"),
-        *("precision_coverage", "lead", "p"),
-    ),
-    "accuracy": (
-        *("rows", "accuracy", "accuracy.interval", "accuracy_area", "accuracy_area.interval"),
-        *("accuracy_at", "agnostic_at"),
-    ),
-    "recall": ("positives", "recall", "recall_at", "subgroup", "bpsn", "bnsp"),
-}
+from fairsel_fast.report.audit.verdict import scope
 
 
 def check_page_name(path: Path) -> None:
@@ -44,9 +33,8 @@ def check_page_name(path: Path) -> None:
         raise ValueError(f"cannot write {path}: there is no folder {path.parent}")
 
 
-def write_page(summary: Figures, path: Path, gate: Gate | None) -> None:
-    template = "audit.html" if summary.audit.has_classes else "task.html"
-    write_template(template, path, **_content(summary), gate=gate)
+def write_page(summary: Measurements, path: Path, gate: Gate | None) -> None:
+    write_template("audit.html", path, **_content(summary), gate=gate)
 
 
 def write_template(template: str, path: Path, **content: Any) -> None:
@@ -60,16 +48,7 @@ def write_template(template: str, path: Path, **content: Any) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    words = (
-        counted,
-        percent,
-        share,
-        figure,
-        printable,
-        phrases.amount,
-        phrases.coverage,
-        phrases.loss,
-    )
+    words = counted, percent, share, printable, phrases.amount, phrases.coverage, phrases.loss
     templates.globals["RATES"] = RATES
     templates.filters |= {word.__name__: word for word in words}
     write_text(path, templates.get_template(template).render(content))
@@ -84,32 +63,27 @@ def group_title(group: object) -> str:
     return printable(group) if isinstance(group, str) else f"Group {group}"
 
 
-def _content(summary: Figures) -> dict[str, Any]:
-    rival = summary.rival
-    own: dict[str, Any] = {}
-    if isinstance(summary, TaskFigures):
-        own = {"noun": task.risk_noun(summary), "tables": task.group_columns(summary)}
-    elif isinstance(summary, AuditFigures):
-        columns = COLUMNS | ({} if rival is None else {"rival": RIVAL_COLUMNS})
-        own = {
-            "positive": phrases.class_title(summary.audit, summary.audit.positive_class, isolated),
-            "interval_notes": interval_notes(summary),
-            "tables": {name: group_columns(summary, keys) for name, keys in columns.items()},
-        }
+def _content(summary: Measurements) -> dict[str, Any]:
+    against = summary.against
     findings = findings_of(summary, isolated)
     # The picture follows the last finding about harm.
     leading = max((at + 1 for at, each in enumerate(findings) if each.topic == "harm"), default=0)
-    return own | {
+    return {
+        "noun": phrases.risk_noun(summary),
+        "positive": phrases.class_title(summary, summary.inputs.positive_class, isolated),
+        "interval_notes": interval_notes(summary),
+        "tables": group_tables(summary),
         "summary": summary,
         "areas": summary.areas,
         "names": [group_title(group) for group in summary.areas.groups],
-        "marked": named_groups(summary),
+        "marked": set(summary.named_groups),
         "scope": scope(summary),
         "leading": findings[:leading],
         "following": findings[leading:],
         "grid": Grid(summary, isolated) if len(summary.areas.groups) else None,
         "notes": notes_on_groups(summary),
-        "lines": task.lines_of(summary),
-        "rival_rows": rival and rival_rows(summary, rival, task.lines_of),
+        "lines": overall_lines(summary),
+        "difference_rows": against and difference_rows(summary, against),
+        "difference_columns": against and difference_columns(summary, against),
         "charts": Charts(summary) if summary.areas.rows else None,
     }

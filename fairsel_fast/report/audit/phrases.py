@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from fairsel_fast.common.wording import share, shortened
-from fairsel_fast.counts.rates import RATES
-from fairsel_fast.metrics import Audit
+from fairsel_fast.counts.rates import ERROR, RATES
+from fairsel_fast.metrics.measurements import Measurements
 from fairsel_fast.metrics.uncertainty.harms import Harm
 
 Quote: TypeAlias = Callable[[object], str]
@@ -49,9 +49,17 @@ def loss(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:#.4g}"
 
 
-def is_loss(audit: Audit, figure: str) -> bool:
-    """Whether the figure is in the units of a loss, and not a share."""
-    return audit.has_losses and figure == "error"
+def is_loss(summary: Measurements, rate: str) -> bool:
+    """Whether the rate is in the units of a loss, and not a share."""
+    return summary.has_losses and rate == ERROR.name
+
+
+def risk_noun(summary: Measurements) -> str:
+    return "mean loss" if summary.has_losses else ERROR.title
+
+
+def risk_word(summary: Measurements) -> Word:
+    return loss if summary.has_losses else share
 
 
 def span(low: float, high: float, word: Word) -> str:
@@ -86,14 +94,14 @@ def places_for(difference: float) -> int:
     return max(0, math.ceil(math.log10(0.05 / abs(difference)))) if abs(difference) > 1e-9 else 0
 
 
-def rate(fraction: float, places: int) -> str:
+def percentage(fraction: float, places: int) -> str:
     """Never 0% or 100% unless it is."""
     shown = round(100 * fraction, places)
     return share(fraction) if shown in (0, 100) and 0 < fraction < 1 else f"{shown:.{places}f}%"
 
 
 def shown_difference(harm: Harm, places: int) -> float:
-    """That of the two rounded figures, so that a sentence with all three adds up."""
+    """The difference of the two rounded rates, so that a sentence with all three adds up."""
     return (round(100 * harm.value, places) - round(100 * harm.others, places)) / 100
 
 
@@ -110,18 +118,24 @@ def at_least(bound: float, places: int, above: float = 0) -> str:
     return f"{rounded:.{shown}f}"
 
 
-def class_title(audit: Audit, index: int, quote: Quote) -> str:
-    return f"class {index}" if audit.class_names is None else quote(audit.class_name(index))
+def class_title(summary: Measurements, index: int, quote: Quote) -> str:
+    return (
+        f"class {index}" if summary.inputs.class_names is None else quote(summary.class_name(index))
+    )
 
 
-def figure_title(audit: Audit, figure: str, positive_class: int | None, quote: Quote) -> str:
+def rate_title(summary: Measurements, rate: str, positive_class: int | None, quote: Quote) -> str:
     """With its class, where the harms cover several."""
-    name = RATES[figure].in_prose
-    if positive_class is None or len(audit.tested_classes) == 1:
+    name = RATES[rate].in_prose
+    if positive_class is None or len(summary.inputs.tested_classes) == 1:
         return name
-    return f"{name} of {class_title(audit, positive_class, quote)}"
+    return f"{name} of {class_title(summary, positive_class, quote)}"
 
 
-def of_class(audit: Audit, quote: Quote) -> str:
+def of_class(summary: Measurements, quote: Quote) -> str:
     """What follows "precision" where there are more than two classes."""
-    return f" of {class_title(audit, audit.positive_class, quote)}" if audit.num_classes > 2 else ""
+    return (
+        f" of {class_title(summary, summary.inputs.positive_class, quote)}"
+        if summary.inputs.num_classes > 2
+        else ""
+    )

@@ -1,17 +1,24 @@
-"""An audit's figures, with their findings, gate and page."""
+"""An audit's measurements, with their findings, gate, page and JSON."""
+
+from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fairsel_fast.metrics import Audit
+from fairsel_fast.common.display import Paragraph, notebook_html
+from fairsel_fast.counts.inputs import Inputs
+from fairsel_fast.metrics.curves import PLOTTED, curves_of
+from fairsel_fast.metrics.decisions import DecisionCounts
+from fairsel_fast.metrics.group_risks import PLOTTED_RISKS, GroupRisks, risk_curves
+from fairsel_fast.metrics.measurements import Measurements
+from fairsel_fast.metrics.plots import plot_against_coverage
 from fairsel_fast.metrics.result import json_value
-from fairsel_fast.metrics.summary import AuditFigures, Figures, TaskFigures, measure
+from fairsel_fast.metrics.uncertainty.declines import can_test_declines
+from fairsel_fast.metrics.uncertainty.harms import disparities
 from fairsel_fast.report.audit.findings import findings_of
 from fairsel_fast.report.audit.gate import Gate, gate_of
-from fairsel_fast.report.audit.notebook import findings_html
 from fairsel_fast.report.audit.page import write_page
 from fairsel_fast.report.audit.terminal import overall_line, title_of
 from fairsel_fast.report.audit.verdict import Finding
@@ -20,22 +27,24 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Summary(Figures):
+class Summary(Measurements):
+    """What `fairsel audit` shows, for any kind of task. :meth:`Audit.summary` makes one."""
+
     def __repr__(self) -> str:
-        plain = [] if self.audit.has_groups and self.audit.has_classes else [overall_line(self)]
+        plain = [] if self.has_groups and self.has_classes else [overall_line(self)]
         return "\n".join([*map(str, self.findings), *plain])
 
     def _repr_html_(self) -> str:
-        return findings_html(title_of(self), self.findings, overall_line(self))
+        title, last_line = Paragraph("", title_of(self)), Paragraph(overall_line(self))
+        return notebook_html([title, *(each.paragraph for each in self.findings), last_line])
 
-    def plot(self, figure: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, figure: str | None = None, *, ax: Axes | None = None) -> Axes:
         """As :meth:`Audit.plot`."""
-        return self.audit.plot(figure, ax=ax)
+        return plot_groups(self.inputs, self.min_count, figure, ax)
 
     @cached_property
     def findings(self) -> list[Finding]:
-        """What the figures say, in plain words, with the harms first."""
+        """What the measurements say, in plain words, with the harms first."""
         return findings_of(self)
 
     def gate(
@@ -46,7 +55,7 @@ class Summary(Figures):
         Args:
             fail_above: fails if the precision gap, or one group's precision, is worse than chance
                 explains by more than this.
-            fail_on: limits by figure, such as {"fpr": 0.05}. Fails if some group's figure exceeds
+            fail_on: limits by rate, such as {"fpr": 0.05}. Fails if some group's rate exceeds
                 the other rows' by more than its limit, beyond chance.
         """
         return gate_of(self, fail_above, fail_on or {})
@@ -57,26 +66,65 @@ class Summary(Figures):
 
     def to_dict(self) -> dict[str, Any]:
         """The keys of the areas, an object for each further part, and the findings."""
-        return super().to_dict() | {"findings": json_value(self.findings)}
+        compared, against = self.disparities, None
+        if self.against is not None:
+            other, difference = self.against
+            assert isinstance(other, Summary)
+            shared = "differences", "intervals", "undefined_resamples"
+            against = {name: getattr(difference, name) for name in shared}
+            against |= {"name": other.name, "other": other.to_dict()}
+        parts = {
+            "seed": self.seed,
+            "clusters": self.num_clusters,
+            "small_groups": self.small_groups,
+            "harms": self.harms,
+            "untestable": [
+                {"group": compared.groups[group], **compared.rates[rate]._asdict()}
+                for rate, group in (~compared.testable).nonzero().tolist()
+            ],
+            "disparities": compared,
+            "falling_groups": self.falling_groups if can_test_declines(self.inputs) else None,
+            "falls": self.declines,
+            "risk_areas": self.risk,
+            "at_risk": {"risk": self.at_risk, "coverage": self.coverage_at_risk},
+            "against": against,
+            "findings": self.findings,
+        }
+        return {**self.areas.to_dict(), **json_value(self._task_parts() | parts)}
+
+    def _task_parts(self) -> dict[str, Any]:
+        """The keys that depend on the kind of task. With no classes, none is about precision."""
+        areas, point = self.areas, self.point.to_dict()
+        if isinstance(areas, GroupRisks):
+            keys = "threshold", "coverage", "risk", "groups", "group_risk", "group_coverage"
+            accuracies = {
+                "accuracy": 1 - areas.risk,
+                "accuracy_area": 1 - areas.aurc,
+                "group_accuracy": 1 - areas.group_risk,
+                "group_accuracy_area": 1 - areas.group_aurc,
+            }
+            at_coverage = {key: point[key] for key in keys}
+            return {"at_coverage": at_coverage} | ({} if self.has_losses else accuracies)
+        full_decisions = DecisionCounts.of(self.counts.full)
+        return {
+            "positive_class": self.inputs.positive_class,
+            "class_names": self.inputs.class_names,
+            "steady_gap": self.steady_gap.to_dict() | {"gap_is_fragile": self.gap_is_fragile},
+            "hurt_groups": self.hurt_groups if areas.permutations else None,
+            "own_coverage": self.own_coverage,
+            "bias_aucs": self.bias_aucs,
+            "full_coverage": self.full.to_dict() | {"decisions": full_decisions},
+            "at_coverage": point | {"decisions": self.decisions},
+        }
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class AuditSummary(AuditFigures, Summary):
-    """Of a classifier."""
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class TaskSummary(TaskFigures, Summary):
-    """Of a task with no classes."""
-
-
-def summarize(audit: Audit, **options: Any) -> AuditSummary | TaskSummary:
-    """What `fairsel audit` shows. The keywords are its flags, as :func:`measure` lists them."""
-    return _worded(measure(audit, **options))
-
-
-def _worded(figures: Figures) -> AuditSummary | TaskSummary:
-    parts = {field.name: getattr(figures, field.name) for field in fields(figures)}
-    if (rival := figures.rival) is not None:
-        parts["rival"] = replace(rival, summary=_worded(rival.summary))
-    return AuditSummary(**parts) if isinstance(figures, AuditFigures) else TaskSummary(**parts)
+def plot_groups(inputs: Inputs, min_count: int, figure: str | None, ax: Axes | None) -> Axes:
+    """Draws what `Audit.plot` describes."""
+    choices = (*PLOTTED, "risk") if inputs.ranking.kind.has_classes else PLOTTED_RISKS
+    figure = figure or choices[0]
+    is_of_risk = figure == "risk" or not inputs.ranking.kind.has_classes
+    curves = (
+        risk_curves(inputs, 100, 0.95) if is_of_risk else curves_of(inputs, 100, min_count, 0.95)
+    )
+    harmed = [harm.group for harm in disparities(inputs, 0.8, 0.95, None).harms()]
+    return plot_against_coverage(curves, figure, choices, ax, harmed)

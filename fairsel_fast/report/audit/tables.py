@@ -1,13 +1,14 @@
-"""An audit's figures as text, which the terminal and the page each lay out in their own way."""
+"""An audit's tables as text. The terminal and the page show the same ones."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from torch import Tensor
 
 from fairsel_fast.common.wording import counted, figure, percent, printable, share
-from fairsel_fast.metrics.summary import AuditFigures, Figures, Rival
+from fairsel_fast.metrics import GroupRisks
+from fairsel_fast.metrics.measurements import Measurements, OtherModel
 from fairsel_fast.metrics.uncertainty.bootstrap import Intervals
 from fairsel_fast.metrics.uncertainty.harms import Harm
 from fairsel_fast.report.audit.phrases import (
@@ -15,24 +16,22 @@ from fairsel_fast.report.audit.phrases import (
     amount,
     at_least,
     coverage,
-    figure_title,
     is_loss,
     loss,
     p_value,
     quoted,
+    rate_title,
+    risk_noun,
+    sentence,
     short,
     signed,
     span,
 )
 from fairsel_fast.report.tables import grouping_notes
 
-RIVAL_COLUMNS = (
-    "accuracy_area.difference",
-    "accuracy_area.difference_interval",
-    "precision.difference",
-    "precision.difference_interval",
-)
-_OF_GROUPS = (
+FEW_ERRORS = 30
+# These lines say nothing where no groups were given.
+_OF_GROUPS = {
     "worst_group_accuracy",
     "precision_gap_area",
     "steady",
@@ -40,8 +39,7 @@ _OF_GROUPS = (
     "own",
     "worst",
     "jigsaw",
-)
-FEW_ERRORS = 30
+}
 
 
 class Column(NamedTuple):
@@ -55,13 +53,45 @@ class Line(NamedTuple):
     interval: str = ""
 
 
-def overall_lines(summary: AuditFigures) -> dict[str, Line]:
-    """By the name of the figure, where it has one in the areas."""
-    areas, risk, aucs, point = summary.areas, summary.risk, summary.bias_aucs, summary.point
-    audit = summary.audit
+def number_words(summary: Measurements) -> tuple[Word, Word]:
+    """How to write a rate or an area, and how to write a difference of two."""
+    return (figure, signed) if summary.has_classes else (loss, loss)
+
+
+def overall_lines(summary: Measurements) -> dict[str, Line]:
+    """A line's key is the name of its field in the areas, where it has one."""
+    areas, risk, point = summary.areas, summary.risk, summary.point
+    word, _ = number_words(summary)
+    named = "" if risk.convention == "fairsel" else f" ({risk.convention})"
+    lines = {"rows": Line("Rows", f"{areas.rows:,}")}
+    if isinstance(areas, GroupRisks):
+        lines["risk"] = Line(sentence(risk_noun(summary)), word(areas.risk))
+    else:
+        lines |= _classifier_lines(summary)
+    numbers = {
+        "aurc": ("AURC", areas.aurc),
+        **({"other_aurc": (f"AURC{named}", risk.aurc)} if named else {}),
+        "excess_aurc": ("  excess over the best", risk.excess_aurc),
+        "augrc": (f"AUGRC{named}", risk.augrc),
+        "excess_augrc": ("  excess over the best", risk.excess_augrc),
+        "risk_at": (f"Risk at {coverage(point.coverage)} coverage", point.risk),
+    }
+    if summary.has_classes:
+        numbers["worst"] = "  worst-group accuracy there", point.worst_group_accuracy
+    if summary.at_risk is not None and summary.coverage_at_risk is not None:
+        limit = f"{summary.at_risk:g}" if summary.has_losses else percent(summary.at_risk)
+        numbers["coverage"] = f"Coverage at {limit} risk", summary.coverage_at_risk
+    lines |= {key: Line(title, word(value)) for key, (title, value) in numbers.items()}
+    for key in lines.keys() & areas.intervals.keys():
+        lines[key] = lines[key]._replace(interval=span(*areas.intervals[key], word))
+    return {key: x for key, x in lines.items() if summary.has_groups or key not in _OF_GROUPS}
+
+
+def _classifier_lines(summary: Measurements) -> dict[str, Line]:
+    areas, aucs, steady = summary.class_areas, summary.bias_aucs, summary.steady_gap
+    positive = short(summary.class_name(summary.inputs.positive_class))
     lines = {
-        "rows": Line("Rows", f"{areas.rows:,}"),
-        "positive_class": Line("Positive class", short(audit.class_name(audit.positive_class))),
+        "positive_class": Line("Positive class", positive),
         "accuracy": Line("Accuracy", figure(areas.accuracy)),
         "worst_group_accuracy": Line("Worst-group accuracy", figure(areas.worst_group_accuracy)),
         "precision": Line("Precision", figure(summary.full.precision)),
@@ -73,35 +103,22 @@ def overall_lines(summary: AuditFigures) -> dict[str, Line]:
         lines["null_gap"] = Line("  by chance alone", figure(areas.null_gap))
         lines["excess_gap"] = Line("  excess over chance", signed(areas.excess_gap))
         lines["p_value"] = Line("  p-value", p_value(areas.p_value))
-    named = "" if risk.convention == "fairsel" else f" ({risk.convention})"
-    steady = summary.steady_gap
-    figures = {
+    numbers = {
         "steady": (f"Gap area from {steady.min_count:,} flags", steady.precision_gap_area),
         "gap_coverage": ("Precision gap coverage", areas.precision_gap_coverage),
         "own": ("Gap area over own coverage", summary.own_coverage.precision_gap_area),
-        "aurc": (f"AURC{named}", risk.aurc),
-        "excess_aurc": ("  excess over the best", risk.excess_aurc),
-        "augrc": (f"AUGRC{named}", risk.augrc),
-        "excess_augrc": ("  excess over the best", risk.excess_augrc),
-        "risk_at": (f"Risk at {coverage(point.coverage)} coverage", 1 - point.accuracy),
-        "worst": ("  worst-group accuracy there", point.worst_group_accuracy),
-        "coverage": (f"Coverage at {percent(summary.at_risk)} risk", summary.coverage_at_risk),
     }
     if aucs is not None:
-        figures |= {"auc": ("AUC", aucs.auc), "jigsaw": ("Jigsaw's bias score", aucs.score)}
-    lines |= {key: Line(title, figure(value)) for key, (title, value) in figures.items()}
-    for key in lines.keys() & areas.intervals.keys():
-        lines[key] = lines[key]._replace(interval=span(*areas.intervals[key], figure))
-    return {key: x for key, x in lines.items() if audit.has_groups or key not in _OF_GROUPS}
+        numbers |= {"auc": ("AUC", aucs.auc), "jigsaw": ("Jigsaw's bias score", aucs.score)}
+    return lines | {key: Line(title, figure(value)) for key, (title, value) in numbers.items()}
 
 
-def rival_rows(
-    summary: Figures, rival: Rival, lines_of: Callable[[Figures], dict[str, Line]]
-) -> list[list[str]]:
-    """A figure, its value for each model, and their difference with its interval, if resampled."""
-    ours, theirs, difference = lines_of(summary), lines_of(rival.summary), rival.difference
-    if summary.point.coverage != rival.summary.point.coverage:  # Ties differ between the models.
-        title = f"{ours['risk_at'].title} (other: {coverage(rival.summary.point.coverage)})"
+def difference_rows(summary: Measurements, against: OtherModel) -> list[list[str]]:
+    """A title, each model's value, and their difference with its interval if it was resampled."""
+    (other, difference), (_, word) = against, number_words(summary)
+    ours, theirs = overall_lines(summary), overall_lines(other)
+    if summary.point.coverage != other.point.coverage:  # Ties differ between the models.
+        title = f"{ours['risk_at'].title} (other: {coverage(other.point.coverage)})"
         ours["risk_at"] = ours["risk_at"]._replace(title=title)
     rows = []
     for key, line in ours.items():
@@ -109,62 +126,100 @@ def rival_rows(
             compared = ["", ""]
             if key in difference.intervals:
                 low, high = difference.intervals[key]
-                compared = [signed(difference.differences[key]), span(low, high, signed)]
+                compared = [word(difference.differences[key]), span(low, high, word)]
             rows.append([line.title, line.value, theirs[key].value, *compared])
     return rows
 
 
-def group_columns(summary: AuditFigures, keys: Iterable[str]) -> list[Column]:
-    """Those of the named columns that this audit has."""
-    areas, point, aucs = summary.areas, summary.point, summary.bias_aucs
-    at, interval = f"at {coverage(point.coverage)}", f"{percent(summary.level)} interval"
-    numbers: dict[str, tuple[str, Tensor | None, Word]] = {
-        "rows": ("Rows", areas.group_rows, amount),
-        "predicted": ("Predicted positive", areas.group_predicted_positives, amount),
-        "positives": ("Positives", summary.decisions.group_counts[:, 1].sum(1), amount),
-        "deferred": (f"Deferred {at}", summary.decisions.group_deferred, share),
-        "accuracy": ("Accuracy", areas.group_accuracy, figure),
-        "accuracy_area": ("Accuracy area", areas.group_accuracy_area, figure),
-        "precision": ("Precision", areas.group_precision, figure),
-        "precision_coverage": ("Precision coverage", areas.group_precision_coverage, figure),
-        "lead": ("Precision lead", areas.group_precision_lead, signed),
-        "p": ("Corrected p-value", areas.group_p_value, p_value),
-        "recall": ("Recall", summary.full.group_recall, figure),
-        "accuracy_at": (f"Accuracy {at}", point.group_accuracy, figure),
-        "agnostic_at": (f"Group-agnostic {at}", point.group_agnostic_accuracy, figure),
-        "precision_at": (f"Precision {at}", point.group_precision, figure),
-        "recall_at": (f"Recall {at}", point.group_recall, figure),
-        "subgroup": ("Subgroup AUC", None if aucs is None else aucs.subgroup_auc, figure),
-        "bpsn": ("BPSN AUC", None if aucs is None else aucs.bpsn_auc, figure),
-        "bnsp": ("BNSP AUC", None if aucs is None else aucs.bnsp_auc, figure),
-    }
-    spans: dict[str, tuple[Intervals, Word]] = {"interval": (areas.intervals, figure)}
-    if summary.rival is not None:
-        difference = summary.rival.difference
-        spans["difference_interval"] = difference.intervals, signed
-        for key in "accuracy_area", "precision":
-            values = difference.differences[f"group_{key}"]
-            numbers[f"{key}.difference"] = numbers[key][0], values, signed
+def group_tables(summary: Measurements) -> dict[str, list[Column]]:
+    """Each table by group, under its title. Every one fits a terminal of 80 columns."""
+    areas, point = summary.areas, summary.point
+    at = f"At {coverage(point.coverage)} coverage"
+    rows = _column("Rows", areas.group_rows, amount)
+    deferred = _column("Deferred", summary.decisions.group_deferred, share)
 
+    def with_intervals(**titles: str) -> list[Column]:
+        return _estimates(summary, titles, vars(areas), areas.intervals, number_words(summary)[0])
+
+    if isinstance(areas, GroupRisks):
+        noun = sentence(risk_noun(summary))
+        return {
+            "By group": rows + with_intervals(group_risk=noun),
+            "Over all coverage": with_intervals(group_aurc="AURC"),
+            at: _column(noun, point.group_risk, loss) + deferred,
+        }
+    aucs = summary.bias_aucs
+    tables = {
+        "By group": rows
+        + _column("Accuracy", areas.group_accuracy)
+        + _column("Accuracy area", areas.group_accuracy_area)
+        + _column("Predicted positive", areas.group_predicted_positives, amount)
+        + _column("Precision", areas.group_precision)
+        + _column("Precision coverage", areas.group_precision_coverage)
+    }
+    if areas.resamples:
+        tables["Accuracy"] = with_intervals(
+            group_accuracy="Accuracy", group_accuracy_area="Accuracy area"
+        )
+    if areas.resamples or areas.permutations:
+        tables["Precision against chance (a lead below 0 trails the pooled precision)"] = (
+            with_intervals(group_precision="Precision")
+            + _column("Precision lead", areas.group_precision_lead, signed)
+            + _column("Corrected p-value", areas.group_p_value, p_value)
+        )
+    return tables | {
+        "Finding the positives": _column(
+            "Positives", summary.decisions.group_counts[:, 1].sum(1), amount
+        )
+        + _column("Recall", summary.full.group_recall)
+        + _column("Subgroup AUC", aucs.subgroup_auc if aucs else None)
+        + _column("BPSN AUC", aucs.bpsn_auc if aucs else None)
+        + _column("BNSP AUC", aucs.bnsp_auc if aucs else None),
+        at: _column("Accuracy", point.group_accuracy)
+        + _column("Group-agnostic accuracy", point.group_agnostic_accuracy)
+        + _column("Precision", point.group_precision)
+        + _column("Recall", point.group_recall)
+        + deferred,
+    }
+
+
+def difference_columns(summary: Measurements, against: OtherModel) -> list[Column]:
+    """This model minus the other, by group."""
+    titles = {"group_risk": sentence(risk_noun(summary)), "group_aurc": "AURC"}
+    if summary.has_classes:
+        titles = {"group_accuracy_area": "Accuracy area", "group_precision": "Precision"}
+    difference, (_, word) = against.difference, number_words(summary)
+    return _estimates(summary, titles, difference.differences, difference.intervals, word)
+
+
+def _column(title: str, values: Tensor | None, word: Word = figure) -> list[Column]:
+    """One column, or none if the values were not measured."""
+    return [] if values is None else [Column(title, list(map(word, values.tolist())))]
+
+
+def _estimates(
+    summary: Measurements,
+    titles: Mapping[str, str],
+    values: Mapping[str, Tensor],
+    intervals: Intervals,
+    word: Word,
+) -> list[Column]:
+    """A column for each key of `titles`, followed by its interval if there is one."""
     columns = []
-    for key in keys:
-        of, _, part = key.partition(".")
-        if part in spans:
-            intervals, word = spans[part]
-            if intervals:
-                columns.append(Column(interval, _spans(intervals, f"group_{of}", word)))
-        else:
-            title, values, word = numbers[key]
-            if values is not None:
-                columns.append(Column(title, list(map(word, values.tolist()))))
+    for key, title in titles.items():
+        columns += _column(title, values[key], word)
+        if key in intervals:
+            ends = zip(*(end.tolist() for end in intervals[key]), strict=True)
+            spans = [span(low, high, word) for low, high in ends]
+            columns.append(Column(f"{percent(summary.level)} interval", spans))
     return columns
 
 
-def harm_rows(summary: Figures) -> list[list[str]]:
-    """Group, figure, coverage, count, value, the other rows' value, and the interval."""
+def harm_rows(summary: Measurements) -> list[list[str]]:
+    """Group, rate, coverage, count, value, the other rows' value, and the interval."""
 
     def numbers(harm: Harm) -> list[str]:
-        if is_loss(summary.audit, harm.figure):
+        if is_loss(summary, harm.figure):
             return [
                 f"{harm.rows:,}",
                 loss(harm.value),
@@ -179,7 +234,7 @@ def harm_rows(summary: Figures) -> list[list[str]]:
     return [
         [
             printable(harm.group),
-            figure_title(summary.audit, harm.figure, harm.positive_class, quoted),
+            rate_title(summary, harm.figure, harm.positive_class, quoted),
             coverage(harm.coverage),
             *numbers(harm),
         ]
@@ -187,29 +242,25 @@ def harm_rows(summary: Figures) -> list[list[str]]:
     ]
 
 
-def _spans(intervals: Intervals, key: str, word: Word) -> list[str]:
-    lows, highs = (end.tolist() for end in intervals[key])
-    return [span(low, high, word) for low, high in zip(lows, highs, strict=True)]
+def notes_on_groups(summary: Measurements) -> list[str]:
+    return grouping_notes(summary.areas) if summary.has_groups else []
 
 
-def notes_on_groups(summary: Figures) -> list[str]:
-    return grouping_notes(summary.areas) if summary.audit.has_groups else []
-
-
-def few_errors(summary: AuditFigures) -> list[str]:
-    errors = round(summary.areas.rows * (1 - summary.areas.accuracy))
+def few_errors(summary: Measurements) -> list[str]:
+    if summary.has_losses or not summary.areas.rows:
+        return []
+    errors = round(summary.areas.rows * summary.full.risk)
     note = (
         f"With only {counted(errors, 'error')}, intervals of gaps and differences are too narrow."
     )
     return [note] if errors < FEW_ERRORS else []
 
 
-def interval_notes(summary: AuditFigures) -> list[str]:
+def interval_notes(summary: Measurements) -> list[str]:
     """What a reader of the intervals could mistake."""
-    areas, notes = summary.areas, list[str]()
-    if not areas.resamples:
+    if not (summary.has_classes and summary.areas.resamples):
         return []
-    notes += few_errors(summary) if areas.rows else []
+    areas, notes = summary.class_areas, few_errors(summary)
     if not math.isnan(areas.intervals["precision_gap_area"][0]):
         notes.append(
             "The gap's interval shows how much it varies between samples. A fair model has a gap "

@@ -1,6 +1,6 @@
 """An audit in the terminal: the verdict on one screen, and the tables for those who ask."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
@@ -8,24 +8,36 @@ from rich.table import Table
 from rich.text import Text
 
 from fairsel_fast.common.wording import counted, figure, percent, printable, share
-from fairsel_fast.metrics import DecisionCounts
+from fairsel_fast.counts.rates import FDR
+from fairsel_fast.metrics import DecisionCounts, GroupRisks
 from fairsel_fast.metrics.curves import OperatingPoint
-from fairsel_fast.metrics.summary import AuditFigures, Figures, TaskFigures
-from fairsel_fast.report.audit import task, verdict
+from fairsel_fast.metrics.measurements import Measurements
+from fairsel_fast.report.audit import verdict
 from fairsel_fast.report.audit.findings import MOST_HARMS, findings_of, gap_has_no_power
-from fairsel_fast.report.audit.phrases import class_title, coverage, of_class, p_is, quoted, short
+from fairsel_fast.report.audit.phrases import (
+    class_title,
+    coverage,
+    loss,
+    of_class,
+    p_is,
+    quoted,
+    risk_noun,
+    risk_word,
+    sentence,
+    short,
+)
 from fairsel_fast.report.audit.tables import (
-    RIVAL_COLUMNS,
     Column,
-    group_columns,
+    difference_columns,
+    difference_rows,
+    group_tables,
     harm_rows,
     interval_notes,
     notes_on_groups,
-    rival_rows,
+    overall_lines,
 )
-from fairsel_fast.report.audit.task import lines_of
 from fairsel_fast.report.audit.verdict import BEYOND_CHANCE, CAUTION, Finding
-from fairsel_fast.report.tables import areas_table, decisions_table, figures_table
+from fairsel_fast.report.tables import decisions_table, figures_table
 
 SCREEN, FEWEST_HARMS, MOST_GROUPS = 24, 2, 30
 STYLES = {BEYOND_CHANCE: "bold red", CAUTION: "yellow"}
@@ -36,7 +48,7 @@ _FIRST = ("score", "against")
 class Screen:
     """The verdict. To fit, it spells out fewer harms, and only then leaves out its last notes."""
 
-    summary: Figures
+    summary: Measurements
     footer: Sequence[str] = ()  # Lines that will be printed below it, and share the screen.
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
@@ -52,8 +64,8 @@ class Screen:
         against = [_brief(each) for each in findings if each.topic in _FIRST]
         apart = (*_FIRST, "harm") if summary.harms else _FIRST
         rest = [each for each in findings if each.topic not in apart]
-        # That no harm was found is the verdict, so only what is graver comes before it.
-        rest.sort(key=lambda each: not (_is_grave(each) or each.topic == "harm"))
+        # That no harm was found is the verdict, so only what is more serious comes before it.
+        rest.sort(key=lambda each: not (_is_serious(each) or each.topic == "harm"))
         notes = [in_full(each) if _needs_detail(each) else _brief(each) for each in rest]
         notes += [Text(note, style="yellow") for note in notes_on_groups(summary)]
         sizes = [(harms, len(notes)) for harms in range(MOST_HARMS, FEWEST_HARMS - 1, -1)]
@@ -73,7 +85,7 @@ def _is_on_screen(finding: Finding) -> bool:
     return finding.topic in always or finding.kind in (BEYOND_CHANCE, CAUTION)
 
 
-def _is_grave(finding: Finding) -> bool:
+def _is_serious(finding: Finding) -> bool:
     return finding.kind == BEYOND_CHANCE or finding.topic == "constant"
 
 
@@ -81,48 +93,57 @@ def _needs_detail(finding: Finding) -> bool:
     return finding.topic == "harm" or (finding.topic, finding.kind) == ("falling", BEYOND_CHANCE)
 
 
-def title_of(summary: Figures) -> str:
-    audit = summary.audit
+def title_of(summary: Measurements) -> str:
+    inputs = summary.inputs
     text = f"{short(summary.name)}: {verdict.scope(summary)}."
     if summary.harms:
         harmed = len({harm.group for harm in summary.harms})
         text += f" {harmed:,} {'is' if harmed == 1 else 'are'} harmed beyond chance."
-    if audit.tested_classes != [1] and len(audit.tested_classes) == 1:
-        text += f" Positive means {class_title(audit, audit.positive_class, quoted)}."
+    if inputs.tested_classes != [1] and len(inputs.tested_classes) == 1:
+        text += f" Positive means {class_title(summary, inputs.positive_class, quoted)}."
     return text
 
 
-def overall_line(summary: Figures) -> str:
-    if isinstance(summary, TaskFigures):
-        return task.overall(summary)
-    assert isinstance(summary, AuditFigures)
-    is_plain = not (summary.audit.has_groups and summary.audit.has_score)
-    return _plain_figures(summary) if is_plain else _areas_line(summary)
+def overall_line(summary: Measurements) -> str:
+    if not summary.has_classes:
+        return _risk_line(summary)
+    is_plain = not (summary.has_groups and summary.has_score)
+    return _rates_line(summary) if is_plain else _areas_line(summary)
 
 
-def _plain_figures(summary: AuditFigures) -> str:
+def _risk_line(summary: Measurements) -> str:
+    areas = summary.areas
+    assert isinstance(areas, GroupRisks)
+    word, point = risk_word(summary), summary.point
+    text = sentence(f"{risk_noun(summary)} {word(areas.risk)}")
+    if point.coverage < 1:
+        text += f", and {word(point.risk)} at {coverage(point.coverage)} coverage"
+    return f"{text}; AURC {loss(areas.aurc)}." if summary.has_score else f"{text}."
+
+
+def _rates_line(summary: Measurements) -> str:
     """With no groups or no score, these say more than a gap area."""
 
     def at(point: OperatingPoint) -> str:
-        precision = f"precision{of_class(summary.audit, quoted)} {share(point.precision)}"
+        precision = f"precision{of_class(summary, quoted)} {share(point.precision)}"
         return f"accuracy {share(point.accuracy)}, {precision}, recall {share(point.recall)}"
 
     lines = [f"With nothing deferred: {at(summary.full)}."]
     if summary.point.coverage < 1:
         lines.append(f"At {coverage(summary.point.coverage)} coverage: {at(summary.point)}.")
-    if summary.audit.has_score:
+    if summary.has_score:
         auc = "" if summary.bias_aucs is None else f"; AUC {figure(summary.bias_aucs.auc)}"
-        lines.append(f"Accuracy area {figure(summary.areas.accuracy_area)}{auc}.")
+        lines.append(f"Accuracy area {figure(summary.class_areas.accuracy_area)}{auc}.")
     return "\n".join(lines)
 
 
-def _areas_line(summary: AuditFigures) -> str:
-    areas = summary.areas
+def _areas_line(summary: Measurements) -> str:
+    areas = summary.class_areas
     text = (
         f"Accuracy area {figure(areas.accuracy_area)}; precision gap area"
-        f"{of_class(summary.audit, quoted)} {figure(areas.precision_gap_area)}"
+        f"{of_class(summary, quoted)} {figure(areas.precision_gap_area)}"
     )
-    has_power = verdict.can_test(summary, "fdr") and not gap_has_no_power(summary)
+    has_power = verdict.can_test(summary, FDR.name) and not gap_has_no_power(summary)
     if areas.null_gap is not None and areas.p_value is not None and has_power:
         text += f" (chance {figure(areas.null_gap)}, {p_is(areas.p_value)})"
     return f"{text}."
@@ -145,8 +166,8 @@ def bullets(items: Sequence[Text]) -> Table:
     return table
 
 
-def tables_report(summary: Figures) -> Group:
-    parts = _figures, _harms, _groups, _rival, _findings
+def tables_report(summary: Measurements) -> Group:
+    parts = _overall, _harms, _groups, _differences, _findings
     return Group(Text(), *(each for part in parts for each in part(summary)))
 
 
@@ -154,89 +175,68 @@ def _heading(text: str) -> Text:
     return Text(text, style="bold underline")
 
 
-def _figures(summary: Figures) -> Iterator[RenderableType]:
+def _overall(summary: Measurements) -> Iterator[RenderableType]:
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold")
     table.add_column(justify="right")
-    for title, value, interval in lines_of(summary).values():
+    for title, value, interval in overall_lines(summary).values():
         table.add_row(title, value, interval and f"{percent(summary.level)} interval {interval}")
     yield table
-    if isinstance(summary, AuditFigures):
-        yield from (Text(note, style="dim") for note in interval_notes(summary))
+    yield from (Text(note, style="dim") for note in interval_notes(summary))
     yield Text()
 
 
-def _shown(summary: Figures) -> list[int]:
+def _shown(summary: Measurements) -> list[int]:
     return sorted(summary.worst_first[:MOST_GROUPS])
 
 
-def _table(summary: AuditFigures, keys: Sequence[str]) -> Table:
-    return _laid_out(summary, group_columns(summary, keys))
-
-
-def _laid_out(summary: Figures, columns: Sequence[Column]) -> Table:
-    table = figures_table("Group", [_two_lines(column.title) for column in columns])
-    for at in _shown(summary):
+def _table(summary: Measurements, columns: Sequence[Column], groups: Iterable[int]) -> Table:
+    table = figures_table("Group", [column.title.replace(" ", "\n", 1) for column in columns])
+    for at in groups:
         name = Text(printable(summary.areas.groups[at]))
         table.add_row(name, *(column.cells[at] for column in columns))
     return table
 
 
-def _two_lines(title: str) -> str:
-    return title.replace(" ", "\n", 1)
-
-
-def _groups(summary: Figures) -> Iterator[RenderableType]:
-    if isinstance(summary, AuditFigures):
-        yield from (
-            _by_group(summary) if summary.audit.has_groups else [decisions_table(summary.decisions)]
+def _groups(summary: Measurements) -> Iterator[RenderableType]:
+    """The first table lists every group, and the others those with the most evidence of harm."""
+    shown, count, decisions = _shown(summary), len(summary.areas.groups), summary.decisions
+    tables = group_tables(summary) if summary.has_groups else {}
+    for number, (title, columns) in enumerate(tables.items()):
+        yield _heading(title)
+        yield _table(summary, columns, shown if number else range(count))
+        if not number and len(shown) < count:
+            yield Text(
+                f"Below are the {len(shown)} groups of {count:,} with the most evidence "
+                "of harm. --json and --report have them all.\n"
+            )
+    if summary.has_classes:
+        groups = [decisions.groups[at] for at in shown]
+        yield decisions_table(
+            DecisionCounts(decisions.counts, groups, decisions.group_counts[shown])
         )
-    elif isinstance(summary, TaskFigures) and (groups := len(summary.areas.groups)):
-        for title, columns in task.group_columns(summary).items():
-            yield from (_heading(title), _laid_out(summary, columns))
-        if groups > MOST_GROUPS:
-            yield Text(f"These are {MOST_GROUPS} of {groups:,} groups. --json has them all.\n")
 
 
-def _by_group(summary: AuditFigures) -> Iterator[RenderableType]:
-    areas, decisions, shown = summary.areas, summary.decisions, _shown(summary)
-    yield _heading("By group")
-    yield areas_table(areas)
-    if len(shown) < len(areas.groups):
-        yield Text(
-            f"Below are the {len(shown)} groups of {len(areas.groups):,} with the most evidence "
-            "of harm. --json and --report have them all.\n"
-        )
-    if areas.resamples or areas.permutations:
-        yield _heading("Precision against chance (a lead below 0 trails the pooled precision)")
-        yield _table(summary, ["precision", "precision.interval", "lead", "p"])
-    yield _heading("Finding the positives")
-    yield _table(summary, ["positives", "recall", "subgroup", "bpsn", "bnsp"])
-    yield _heading(f"At {coverage(summary.point.coverage)} coverage")
-    yield _table(summary, ["accuracy_at", "agnostic_at", "precision_at", "recall_at"])
-    groups = [decisions.groups[at] for at in shown]
-    yield decisions_table(DecisionCounts(decisions.counts, groups, decisions.group_counts[shown]))
-
-
-def _rival(summary: Figures) -> Iterator[RenderableType]:
-    if (rival := summary.rival) is None:
+def _differences(summary: Measurements) -> Iterator[RenderableType]:
+    if (against := summary.against) is None:
         return
-    yield _heading(f"This model, {quoted(summary.name)}, minus the other, {quoted(rival.name)}")
+    ours, theirs = quoted(summary.name), quoted(against.summary.name)
+    yield _heading(f"This model, {ours}, minus the other, {theirs}")
     table = figures_table("", ["This", "Other", "Difference", f"{percent(summary.level)} interval"])
-    for row in rival_rows(summary, rival, lines_of):
+    for row in difference_rows(summary, against):
         table.add_row(*row)
     yield table
-    if isinstance(summary, AuditFigures) and summary.audit.has_groups:
+    if summary.has_groups:
         yield _heading("Differences by group (not corrected for the number of groups)")
-        yield _table(summary, RIVAL_COLUMNS)
+        yield _table(summary, difference_columns(summary, against), _shown(summary))
 
 
-def _harms(summary: Figures) -> Iterator[RenderableType]:
+def _harms(summary: Measurements) -> Iterator[RenderableType]:
     if not summary.harms:
         return
     yield _heading(f"Harms (the intervals hold together at {percent(summary.level)})")
-    units = "loss or points" if summary.audit.has_losses else "points"
-    titles = "Figure", "Coverage", "Count", "Value", "Other\nrows", f"Difference,\nin {units}"
+    units = "loss or points" if summary.has_losses else "points"
+    titles = "Rate", "Coverage", "Count", "Value", "Other\nrows", f"Difference,\nin {units}"
     table = figures_table("Group", titles)
     table.columns[1].no_wrap = False
     for row in harm_rows(summary):
@@ -244,7 +244,7 @@ def _harms(summary: Figures) -> Iterator[RenderableType]:
     yield table
 
 
-def _findings(summary: Figures) -> Iterator[RenderableType]:
+def _findings(summary: Measurements) -> Iterator[RenderableType]:
     yield _heading("Findings")
     yield bullets([in_full(each) for each in findings_of(summary) if each.topic != "harm"])
     yield from (Text(note, style="yellow") for note in notes_on_groups(summary))

@@ -7,32 +7,33 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from fairsel_fast.common.display import Paragraph
 from fairsel_fast.common.errors import flag_of, with_keywords
 from fairsel_fast.common.wording import counted, percent
 from fairsel_fast.counts.rates import RATES
+from fairsel_fast.inputs.input_warnings import score_problems
 from fairsel_fast.inputs.groups import GroupName
-from fairsel_fast.metrics import Audit
+from fairsel_fast.metrics.measurements import Measurements
 from fairsel_fast.metrics.result import Result
-from fairsel_fast.metrics.summary import AuditFigures, Figures
 from fairsel_fast.metrics.uncertainty.harms import Harm, can_differ_in
 from fairsel_fast.report.audit.phrases import (
     Quote,
     at_coverage,
     at_least,
     class_title,
-    figure_title,
     is_loss,
     loss,
     names,
+    percentage,
     places_for,
     points,
-    rate,
+    rate_title,
     sentence,
     shown_difference,
 )
 
-# In the order in which they are shown. Only a test gives the first and the third.
-BEYOND_CHANCE, CAUTION, WITHIN_CHANCE, OBSERVED = KINDS = (
+# Findings are shown in this order. Only a test can give "beyond chance" or "within chance".
+BEYOND_CHANCE, CAUTION, WITHIN_CHANCE, OBSERVED = FINDING_KINDS = (
     "beyond chance",
     "caution",
     "within chance",
@@ -52,60 +53,55 @@ class Finding(Result):
     def __str__(self) -> str:
         return f"{self.headline} {self.detail}"
 
+    @property
+    def paragraph(self) -> Paragraph:
+        return Paragraph(f"{self.detail} ({self.kind})", self.headline)
 
-def scope(summary: Figures) -> str:
+
+def scope(summary: Measurements) -> str:
     text = counted(summary.areas.rows, "weighted row" if summary.is_weighted else "row")
-    if (clusters := summary.audit.num_clusters) is not None:
+    if (clusters := summary.num_clusters) is not None:
         text += f" from {counted(clusters, 'cluster')}"
     groups = counted(len(summary.areas.groups), "group")
-    return f"{text} in {groups}" if summary.audit.has_groups else text
+    return f"{text} in {groups}" if summary.has_groups else text
 
 
-def doubts(summary: Figures, _: Quote) -> Iterator[Finding]:
-    for doubt in summary.audit.doubts():
-        yield Finding("score", CAUTION, doubt.headline, with_keywords(doubt.advice, flag_of))
+def score_warnings(summary: Measurements, _: Quote) -> Iterator[Finding]:
+    """Says so if the score seems reversed, or of another kind than it was named."""
+    for each in score_problems(summary.inputs.ranking, summary.inputs.outcomes):
+        yield Finding("score", CAUTION, each.headline, with_keywords(each.advice, flag_of))
 
 
-def tied(summary: Figures) -> Iterator[Finding]:
-    """For rows that no threshold divides."""
-    if summary.audit.has_score:
-        detail = "No threshold that accepts a tenth of the rows defers any."
-        yield Finding("falling", CAUTION, "The rows are too closely tied to abstain on.", detail)
-    else:
-        headline = "With no score nothing is deferred, so all figures are at full coverage."
-        yield Finding(
-            "falling", OBSERVED, headline, "A confidence would show what abstaining does."
-        )
-
-
-def named_groups(summary: Figures) -> set[GroupName]:
-    """Those that any test names."""
-    return {*(harm.group for harm in summary.harms), *summary.hurt_groups, *summary.falling_groups}
-
-
-def can_test(summary: Figures, figure: str) -> bool:
+def can_test(summary: Measurements, rate: str) -> bool:
     """False if the rate was compared, and no outcome could have shown harm to any group."""
-    places = _rates(summary, figure)
+    places = _rates(summary, rate)
     return not places or bool(summary.disparities.testable[places].any())
 
 
-def untested_groups(summary: Figures, figure: str) -> list[GroupName]:
-    """Those for which, with some class, the figure can be tested at neither coverage."""
-    found = summary.disparities
-    by_class: dict[int | None, Tensor] = {}
-    for at in _rates(summary, figure):
-        key = found.rates[at].positive_class
-        by_class[key] = by_class.get(key, found.testable[at]) | found.testable[at]
-    tested = torch.stack(list(by_class.values())).all(0).tolist()
-    return [group for group, is_tested in zip(found.groups, tested, strict=True) if not is_tested]
+def untested(summary: Measurements, rates: Sequence[str]) -> list[tuple[GroupName, str]]:
+    """Each group and rate that, with some class, can be tested at neither coverage."""
+    compared, cells = summary.disparities, []
+    for rate in rates:
+        by_class: dict[int | None, Tensor] = {}
+        for at in _rates(summary, rate):
+            key = compared.rates[at].positive_class
+            by_class[key] = by_class.get(key, compared.testable[at]) | compared.testable[at]
+        tested = torch.stack(list(by_class.values())).all(0)
+        cells += [(compared.groups[at], rate) for at in (~tested).nonzero()[:, 0].tolist()]
+    return cells
 
 
-def _rates(summary: Figures, figure: str) -> list[int]:
-    return [at for at, each in enumerate(summary.disparities.rates) if each.figure == figure]
+def loss_rates(summary: Measurements) -> Tensor:
+    """For each compared rate, whether it is a mean loss."""
+    return torch.tensor([is_loss(summary, each.figure) for each in summary.disparities.rates])
 
 
-def gravest(summary: Figures) -> list[Harm]:
-    """Each group, figure and class once, at the coverage where its difference is larger.
+def _rates(summary: Measurements, rate: str) -> list[int]:
+    return [at for at, each in enumerate(summary.disparities.rates) if each.figure == rate]
+
+
+def ranked_harms(summary: Measurements) -> list[Harm]:
+    """Each group, rate and class once, at the coverage where its difference is larger.
 
     They are ordered by what is shown beyond chance, or the smallest groups would lead by their
     noise. Wrong decisions come before deferrals, since a deferred row can still be decided rightly.
@@ -113,85 +109,87 @@ def gravest(summary: Figures) -> list[Harm]:
     first: dict[object, Harm] = {}
     for harm in summary.harms:
         first.setdefault((harm.group, harm.figure, harm.positive_class), harm)
-    return sorted(first.values(), key=gravity)
+    return sorted(first.values(), key=harm_order)
 
 
-def gravity(harm: Harm) -> tuple[bool, float]:
+def harm_order(harm: Harm) -> tuple[bool, float]:
     return harm.rate.counts_deferrals, -harm.least
 
 
-def at_other_coverage(summary: Figures, harm: Harm) -> Harm | None:
-    found = summary.disparities
+def at_other_coverage(summary: Measurements, harm: Harm) -> Harm | None:
+    compared = summary.disparities
     for at in _rates(summary, harm.figure):
-        _, coverage, positive_class = found.rates[at]
+        _, coverage, positive_class = compared.rates[at]
         if positive_class == harm.positive_class and coverage != harm.coverage:
-            return found.at(at, found.groups.index(harm.group))
+            return compared.at(at, compared.groups.index(harm.group))
     return None
 
 
-def by_group(figures: Sequence[tuple[GroupName, str]], quote: Quote) -> str:
+def by_group(rates: Sequence[tuple[GroupName, str]], quote: Quote) -> str:
     """As in: "a" (fpr, error), "b" (fnr) and 3 more groups."""
     of: dict[GroupName, dict[str, None]] = {}
-    for group, figure in figures:
-        of.setdefault(group, {})[figure] = None
+    for group, rate in rates:
+        of.setdefault(group, {})[rate] = None
     shown = [f"{quote(group)} ({', '.join(own)})" for group, own in list(of.items())[:MOST_LISTED]]
     if len(of) > MOST_LISTED:
         shown.append(counted(len(of) - MOST_LISTED, "more group"))
     return names(shown, str)
 
 
-def harms(summary: Figures, quote: Quote, most: int) -> Iterator[Finding]:
+def harms(summary: Measurements, quote: Quote, most: int) -> Iterator[Finding]:
     """The first `most` spelled out, and then one finding that lists the rest."""
-    found = gravest(summary)
-    for harm in found[:most]:
+    ranked = ranked_harms(summary)
+    for harm in ranked[:most]:
         yield harm_finding(summary, harm, quote)
-    if rest := [(harm.group, harm.figure) for harm in found[most:]]:
+    if rest := [(harm.group, harm.figure) for harm in ranked[most:]]:
         headline = f"{counted(len(rest), 'more harm')}: {by_group(rest, quote)}."
         yield Finding("harm", BEYOND_CHANCE, headline, "--tables lists all.")
 
 
-def harm_finding(summary: Figures, harm: Harm, quote: Quote) -> Finding:
-    words = _loss_headline if is_loss(summary.audit, harm.figure) else _headline
+def harm_finding(summary: Measurements, harm: Harm, quote: Quote) -> Finding:
+    words = _loss_headline if is_loss(summary, harm.figure) else _headline
     return Finding("harm", BEYOND_CHANCE, words(summary, harm, quote), _abstaining(summary, harm))
 
 
-def _loss_headline(summary: Figures, harm: Harm, quote: Quote) -> str:
+def _loss_headline(summary: Measurements, harm: Harm, quote: Quote) -> str:
     where = "" if harm.coverage == 1 else f" {at_coverage(harm.coverage)}"
     rows = counted(harm.rows, "weighted row" if summary.is_weighted else "row")
     return sentence(
         f"{quote(harm.group)}: its mean loss is {loss(harm.value)}{where} ({rows}), against "
         f"{loss(harm.others)} for the other rows: {loss(harm.difference)} more, "
-        f"at least {loss(harm.interval[0])} beyond chance (error)."
+        f"at least {loss(harm.interval[0])} beyond chance ({harm.figure})."
     )
 
 
-def _headline(summary: Figures, harm: Harm, quote: Quote) -> str:
+def _headline(summary: Measurements, harm: Harm, quote: Quote) -> str:
     places = places_for(harm.difference)
-    whose, happens = _event(summary.audit, harm, quote)
+    whose, happens = _event(summary, harm, quote)
     whose = whose if harm.coverage == 1 else harm.rate.qualified(whose)
     count = f"{harm.count:,} of {harm.rows:,}"
     count = f"by weight; {count} rows" if summary.is_weighted else count
     where = "" if harm.coverage == 1 else f" {at_coverage(harm.coverage)}"
     direction = "fewer" if harm.difference < 0 else "more"
     return sentence(
-        f"{quote(harm.group)}: {rate(harm.value, places)} of its {whose} {happens}{where} "
-        f"({count}), against {rate(harm.others, places)} for the other rows: "
+        f"{quote(harm.group)}: {percentage(harm.value, places)} of its {whose} {happens}{where} "
+        f"({count}), against {percentage(harm.others, places)} for the other rows: "
         f"{points(shown_difference(harm, places), places)} {direction}, "
         f"at least {at_least(harm.least, places)} beyond chance ({harm.figure})."
     )
 
 
-def _event(audit: Audit, harm: Harm, quote: Quote) -> tuple[str, str]:
+def _event(summary: Measurements, harm: Harm, quote: Quote) -> tuple[str, str]:
     """The rows that a rate is a share of, and what happens to that share."""
-    many, classes = audit.num_classes > 2, {"positive": "positive", "negative": "negative"}
-    if (index := harm.positive_class) is not None and (many or audit.class_names is not None):
-        classes["positive"] = class_title(audit, index, quote)
-        classes["negative"] = "" if many else class_title(audit, 1 - index, quote)
+    many, classes = summary.inputs.num_classes > 2, {"positive": "positive", "negative": "negative"}
+    if (index := harm.positive_class) is not None and (
+        many or summary.inputs.class_names is not None
+    ):
+        classes["positive"] = class_title(summary, index, quote)
+        classes["negative"] = "" if many else class_title(summary, 1 - index, quote)
     words = harm.rate.among.subject[many], harm.rate.events.predicate[many]
     return words[0].format(**classes), words[1].format(**classes)
 
 
-def _abstaining(summary: Figures, harm: Harm) -> str:
+def _abstaining(summary: Measurements, harm: Harm) -> str:
     if (other := at_other_coverage(summary, harm)) is None:
         return (
             "It comes of abstaining alone." if harm.rate.counts_deferrals else "None is deferred."
@@ -199,13 +197,13 @@ def _abstaining(summary: Figures, harm: Harm) -> str:
     if math.isnan(other.difference):
         return f"{sentence(at_coverage(other.coverage))}, no rows are left to compare."
     start = f"In these rows abstaining {_effect(harm, other)} it: {at_coverage(other.coverage)}, "
-    if is_loss(summary.audit, harm.figure):
+    if is_loss(summary, harm.figure):
         return f"{start}{loss(other.value)} against {loss(other.others)}."
     places = places_for(harm.difference)
     difference = shown_difference(other, places)
     return (
         f"{start}{points(difference, places)} {'fewer' if difference < 0 else 'more'} "
-        f"({rate(other.value, places)} against {rate(other.others, places)})."
+        f"({percentage(other.value, places)} against {percentage(other.others, places)})."
     )
 
 
@@ -218,68 +216,65 @@ def _effect(harm: Harm, other: Harm) -> str:
     return "widens" if change > 0 else "narrows"
 
 
-def abstaining_widens_a_harm(summary: Figures) -> bool:
-    pairs = ((harm, at_other_coverage(summary, harm)) for harm in gravest(summary))
+def abstaining_widens_a_harm(summary: Measurements) -> bool:
+    pairs = ((harm, at_other_coverage(summary, harm)) for harm in ranked_harms(summary))
     return any(other is not None and _effect(harm, other) == "widens" for harm, other in pairs)
 
 
-def no_harm(summary: Figures, quote: Quote) -> Iterator[Finding]:
-    found = summary.disparities
-    if summary.harms or not summary.audit.has_groups:
+def no_harm(summary: Measurements, quote: Quote) -> Iterator[Finding]:
+    compared = summary.disparities
+    if summary.harms or not summary.has_groups:
         return
-    if not found.testable.any():
+    if not compared.testable.any():
         why = "No outcome of so few rows could have shown it."
-        if len(found.groups) < 2:
+        if len(compared.groups) < 2:
             why = "It takes a group, and enough other rows of known group to compare it with."
         yield Finding("harm", CAUTION, "Harm cannot be tested.", why)
         return
     # A loss and a share of deferrals have no common scale, and the loss matters more.
-    in_losses = summary.audit.has_losses and "error" in found.names and can_test(summary, "error")
-    kept = found.testable & torch.tensor(
-        [[x.figure == "error" or not in_losses] for x in found.rates]
-    )
-    highs, rates = found.high.where(kept, -math.inf).max(0)
+    losses = compared.testable & loss_rates(summary)[:, None]
+    kept = losses if (in_losses := bool(losses.any())) else compared.testable
+    highs, worst_rates = compared.high.where(kept, -math.inf).max(0)
     tested = kept.any(0).nonzero()[:, 0]
     widest, narrowest = tested[highs[tested].argmax()], tested[highs[tested].argmin()]
 
     def allowed(group: Tensor) -> str:
-        harm = found.at(int(rates[group]), int(group))
+        harm = compared.at(int(worst_rates[group]), int(group))
         if in_losses:
             return f"{loss(harm.interval[1])} in mean loss for {quote(harm.group)}"
         high, places = harm.interval[1], places_for(harm.interval[1])
-        title = figure_title(summary.audit, harm.figure, harm.positive_class, quote)
+        title = rate_title(summary, harm.figure, harm.positive_class, quote)
         rounded_up = math.ceil(high * 10 ** (places + 2)) / 10 ** (places + 2)
         return f"{points(rounded_up, places)} for {quote(harm.group)} ({title})"
 
     detail = f"The {percent(summary.level)} intervals still allow an excess of {allowed(widest)}"
     if widest != narrowest:
         detail += f", and even for the best-bounded group, of {allowed(narrowest)}"
-    figures = ", ".join(figure for figure in found.names if can_test(summary, figure))
-    headline = f"No harm was found beyond chance ({figures})."
+    rates = ", ".join(rate for rate in compared.names if can_test(summary, rate))
+    headline = f"No harm was found beyond chance ({rates})."
     yield Finding("harm", WITHIN_CHANCE, headline, f"That is no proof of fairness. {detail}.")
 
 
-def untestable(summary: Figures, quote: Quote) -> Iterator[Finding]:
+def untestable(summary: Measurements, quote: Quote) -> Iterator[Finding]:
     if not summary.disparities.testable.any():
         return
     defers = summary.point.coverage < 1
     rates = [RATES[name] for name in summary.disparities.names]
-    figures = [rate.name for rate in rates if can_differ_in(rate, defers, summary.is_by_label)]
-    cells = [(group, figure) for figure in figures for group in untested_groups(summary, figure)]
-    if cells:
+    varying = [rate.name for rate in rates if can_differ_in(rate, defers, summary.is_by_label)]
+    if cells := untested(summary, varying):
         yield Finding(
             "untestable",
             CAUTION,
             sentence(f"{by_group(cells, quote)} cannot be tested."),
             "With the rows that there are, no outcome could have shown harm.",
         )
-    if not defers and summary.audit.has_score and any(rate.counts_deferrals for rate in rates):
+    if not defers and summary.has_score and any(rate.counts_deferrals for rate in rates):
         headline = "Deferral cannot be tested: no row is deferred."
         yield Finding("untestable", CAUTION, headline, "The coverage reached is 100%.")
 
 
-def set_aside(summary: Figures, quote: Quote) -> Iterator[Finding]:
-    if small := summary.audit.small_groups:
+def set_aside(summary: Measurements, quote: Quote) -> Iterator[Finding]:
+    if small := summary.small_groups:
         yield Finding(
             "small_groups",
             CAUTION,
@@ -288,8 +283,8 @@ def set_aside(summary: Figures, quote: Quote) -> Iterator[Finding]:
         )
 
 
-def few_clusters(summary: Figures, _: Quote) -> Iterator[Finding]:
-    if (clusters := summary.audit.num_clusters) is not None and clusters < FEW_CLUSTERS:
+def few_clusters(summary: Measurements, _: Quote) -> Iterator[Finding]:
+    if (clusters := summary.num_clusters) is not None and clusters < FEW_CLUSTERS:
         yield Finding(
             "clusters",
             CAUTION,
@@ -298,24 +293,24 @@ def few_clusters(summary: Figures, _: Quote) -> Iterator[Finding]:
         )
 
 
-def base_rates(summary: AuditFigures, quote: Quote) -> Iterator[Finding]:
+def base_rates(summary: Measurements, quote: Quote) -> Iterator[Finding]:
     """Once, for the first harm that unequal base rates could have a part in."""
-    found, audit = summary.disparities, summary.audit
-    for harm in () if summary.is_by_label else gravest(summary):
+    compared, inputs = summary.disparities, summary.inputs
+    for harm in () if summary.is_by_label else ranked_harms(summary):
         if (index := harm.positive_class) is None or not harm.rate.needs_labels:
             continue
-        own, others = found.base_rates[index][:, found.groups.index(harm.group)].tolist()
+        own, others = compared.base_rates[index][:, compared.groups.index(harm.group)].tolist()
         odds = own * (1 - others), others * (1 - own)
         if max(odds) > UNLIKE_ODDS * min(odds):
-            plain = audit.class_names is None and audit.num_classes == 2
-            title = "positive" if plain else class_title(audit, index, quote)
+            plain = inputs.class_names is None and inputs.num_classes == 2
+            title = "positive" if plain else class_title(summary, index, quote)
             places = places_for(own - others)
             yield Finding(
                 "base_rates",
                 OBSERVED,
-                f"Base rates differ ({rate(own, places)} {title} for {quote(harm.group)}, "
-                f"{rate(others, places)} for the other rows), so equal precision and equal error "
-                "rates cannot both hold.",
+                f"Base rates differ ({percentage(own, places)} {title} for {quote(harm.group)}, "
+                f"{percentage(others, places)} for the other rows), so equal precision and equal "
+                "error rates cannot both hold.",
                 "Unless the model is perfect, its precision and its rates of false flags and of "
                 "misses cannot all be equal. Choose the rate whose harm matters most in this use.",
             )
