@@ -89,7 +89,7 @@ def against_a_sort(report: Report, columns: Columns, identities: dict[str, Tenso
     areas = partial(fs.coverage_areas, labels)
 
     def audit(*given: object, **options: object) -> None:
-        summarize(fs.Audit(labels, *given, **options))
+        summarize(fs.Audit(labels, *given, **options)).to_dict()
 
     cases = {
         "The whole audit, 24 identities": partial(audit, identities, logits=logits),

@@ -21,7 +21,7 @@ from real_pairs import PAIRS, load
 import fairsel_fast as fs
 from fairsel_fast.training import UNKNOWN, make_settings, train
 from fairsel_fast.training.evaluation import named_groups
-from fairsel_fast.training.frontier import GROUP_RATES, Candidate, Goal, Yardstick
+from fairsel_fast.training.frontier import GROUP_RATES, Candidate, FrontierBuilder, Goal
 
 MAX_COST = 0.02
 MOST_EPOCHS = 6
@@ -62,11 +62,11 @@ def results(name, data, seeds):
     epochs = max(history, key=lambda epoch: epoch["validation_accuracy_area"])["epoch"]
     labels, groups = data.test.labels, named_groups(data.test.groups, data.group_names)
     for seed in range(seeds):
-        yardstick = None
+        builder = None
         for method, setting, logits in models(data, epochs=epochs, seed=seed):
             candidate = Candidate(method, [logits])
-            yardstick = yardstick or Yardstick(labels, groups, candidate, Goal(min_count=100))
-            point = yardstick.first if method == "erm" else yardstick.point(candidate)
+            builder = builder or FrontierBuilder(labels, groups, candidate, Goal(min_count=100))
+            point = builder.first if method == "erm" else builder.point(candidate)
             low, high = point.intervals["precision_gap_area"]
             figures = {figure: getattr(point, figure) for figure in FIGURES}
             figures |= {"gap_low": low, "gap_high": high}

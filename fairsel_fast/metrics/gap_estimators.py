@@ -110,12 +110,12 @@ def baseline(
     estimate: Estimator, draw: Draw, positives: Array, permutations: int, seed: int
 ) -> Baseline:
     generator = np.random.default_rng(seed)
-    found = [estimate(positives[None])]
+    estimates = [estimate(positives[None])]
     chunk = max(CHUNK_CELLS // positives.size, 1)
     for done in range(0, permutations, chunk):
-        found.append(estimate(draw(generator, min(chunk, permutations - done))))
+        estimates.append(estimate(draw(generator, min(chunk, permutations - done))))
     # The observed gaps come first. Counting them among the shuffles makes the p-values exact.
-    gaps, group_gaps = (np.concatenate(parts) for parts in zip(*found, strict=True))
+    gaps, group_gaps = (np.concatenate(parts) for parts in zip(*estimates, strict=True))
 
     # Holding each group against a shuffle's most extreme one corrects for the number of groups.
     spread = group_gaps.std(0)

@@ -222,31 +222,31 @@ def _sufficiency(
     permutations: int,
     seed: int,
 ) -> dict[str, Any]:
-    found: dict[str, Any] = {"sufficiency": math.nan, "group_sufficiency": np.empty(0)}
+    fields: dict[str, Any] = {"sufficiency": math.nan, "group_sufficiency": np.empty(0)}
     null = Baseline(math.nan, math.nan, np.empty(0), np.empty(0))
     if (used := rows.any(0)).any():
         rows, sums, positives = rows[:, used], sums[:, used], positives[:, used]
         estimate = make_estimator(rows, sums)
-        found["sufficiency"], found["group_sufficiency"] = estimate(positives)
+        fields["sufficiency"], fields["group_sufficiency"] = estimate(positives)
         if permutations:
             draw = (
                 shuffled(rows, positives) if by_cluster is None else flipped(by_cluster[:, :, used])
             )
             null = baseline(estimate, draw, positives, permutations, seed)
     if permutations:
-        found |= null._asdict()
-    return {name: _public(value) for name, value in found.items()}
+        fields |= null._asdict()
+    return {name: _public(value) for name, value in fields.items()}
 
 
 def _reliability(prefix: str, rows: Array, sums: Array, positives: Array) -> dict[str, Any]:
     with np.errstate(invalid="ignore"):
-        found = {
+        fields = {
             "calibration_error": np.abs(positives - sums).sum(-1) / rows.sum(-1),
             "bin_rows": rows,
             "bin_score": sums / rows,
             "bin_rate": positives / rows,
         }
-    return {prefix + name: _public(value) for name, value in found.items()}
+    return {prefix + name: _public(value) for name, value in fields.items()}
 
 
 def _public(value: Any) -> Tensor | float:

@@ -10,7 +10,7 @@ from fairsel_fast.common.wording import figure, first_few, printable
 from fairsel_fast.decisions.calibration_effect import CalibrationEffect, Changes
 from fairsel_fast.decisions.calibrator import GroupCalibrator
 from fairsel_fast.inputs.groups import GroupName
-from fairsel_fast.report.tables import figures_table
+from fairsel_fast.report.tables import numbers_table
 
 COUNTS = {
     "true_positives": "True\npositive",
@@ -33,7 +33,7 @@ def effect_report(title: str, effect: CalibrationEffect) -> Group:
     lines = [(printable(name), each) for name, each in effect.groups.items() if name in most]
     lines.append(("All rows", effect.overall))
     parts: list[RenderableType] = [Text(title, style="bold")]
-    parts += [_confusion(lines), _figures(effect)] if effect.figures else [_moves(lines)]
+    parts += [_confusion(lines), _metrics(effect)] if effect.figures else [_moves(lines)]
     if len(most) < len(effect.groups):
         shown = f"{len(most)} of {len(effect.groups):,} groups"
         parts.append(Text(f"Shown: the {shown} with the most changes. --json has them all."))
@@ -68,7 +68,7 @@ def cautions(calibrator: GroupCalibrator, effects: Sequence[CalibrationEffect]) 
 
 
 def _confusion(lines: Sequence[tuple[str, Changes]]) -> Table:
-    table = figures_table("Group", ["", *COUNTS.values()])
+    table = numbers_table("Group", ["", *COUNTS.values()])
     for name, changes in lines:
         for shown, when in ((name, "before"), ("", "after")):
             counts = getattr(changes, when)
@@ -77,15 +77,15 @@ def _confusion(lines: Sequence[tuple[str, Changes]]) -> Table:
 
 
 def _moves(lines: Sequence[tuple[str, Changes]]) -> Table:
-    table = figures_table("Group", ["Rows", "Now positive", "Now negative"])
+    table = numbers_table("Group", ["Rows", "Now positive", "Now negative"])
     for name, each in lines:
         counts = each.rows, each.now_positive, each.now_negative
         table.add_row(Text(name), *(f"{count:,}" for count in counts))
     return table
 
 
-def _figures(effect: CalibrationEffect) -> Table:
-    table = figures_table("", ["Before", "After"])
+def _metrics(effect: CalibrationEffect) -> Table:
+    table = numbers_table("", ["Before", "After"])
     for name, values in effect.figures.items():
         if "_gap" in name and not effect.groups:
             continue

@@ -8,14 +8,8 @@ from rich.table import Table
 from rich.text import Text
 
 from fairsel_fast.common.wording import counted, first_few, printable
-from fairsel_fast.report.frontier import (
-    findings,
-    frontier_legend,
-    frontier_table,
-    interval_text,
-    search_table,
-)
-from fairsel_fast.report.tables import figures_table
+from fairsel_fast.report.frontier import findings, frontier_legend, frontier_table, search_table
+from fairsel_fast.report.tables import numbers_table
 from fairsel_fast.training.comparison.results import Comparison, Row, Spread, option_texts
 
 AREA_TITLES = {"accuracy_area": "Accuracy\narea", "precision_gap_area": "Precision\ngap area"}
@@ -26,7 +20,7 @@ GROUPS_IN_A_NOTE = 5
 
 
 def comparison_report(comparison: Comparison) -> Group:
-    """The choice, the figures that it can be judged by, and then those of the papers."""
+    """The choice, the areas and rates that it can be judged by, and then the other scores."""
     rows, seeds, test = comparison.rows, len(comparison.seeds), comparison.frontiers["test"]
     over = "one seed" if seeds == 1 else f"means over {seeds} seeds"
     parts: list[RenderableType] = []
@@ -40,12 +34,14 @@ def comparison_report(comparison: Comparison) -> Group:
         parts += [_scores(comparison, "validation")] if _offers_a_choice(rows) else []
     parts += [Text(f"Test split of {printable(comparison.dataset)}: {over}", style="bold")]
     parts += [frontier_table(test), *map(Text, frontier_legend(test)), Text()]
-    counted_from = counted(comparison.goal.min_count, "flag")
-    parts += [Text(f"With a precision counted from {counted_from}", style="bold")]
-    parts += [*_section(comparison), _scores(comparison, "test")]
+    if not comparison.is_steady("test"):
+        counted_from = counted(comparison.goal.min_count, "flag")
+        title = f"Flags are too few for that gap, so here a precision counts from {counted_from}"
+        parts += [Text(title, style="bold"), _areas(rows, "test")]
+    parts += [_scores(comparison, "test"), *_cautions(rows)]
     if rows[0].trials[0].measured("reweighted"):
         title = "Test split, reweighted to the training rows' mix of labels and groups"
-        parts += [Text(title, style="bold"), _reweighted(rows)]
+        parts += [Text(title, style="bold"), _areas(rows, "reweighted")]
     parts += [Text(warning, style="yellow") for warning in _warnings(rows)]
     return Group(*parts, *map(Text, _legend(rows)))
 
@@ -57,48 +53,40 @@ def _offers_a_choice(rows: Sequence[Row]) -> bool:
     return any(len(set(names)) < len(names) for names in (calibrated, kinds))
 
 
-def _section(comparison: Comparison) -> list[RenderableType]:
-    rows = comparison.rows
-    quoted = any(row.paper for row in rows)
-    titles = [*AREA_TITLES.values(), "Fewest\npos.", "Gap's 95%\ninterval"]
-    table = _table(*titles, *(["Paper's\nareas"] if quoted else []))
+def _scores(comparison: Comparison, split: str) -> Table:
+    """What the frontier does not show. Only the test split's predictions give a baseline."""
+    rows, is_test = comparison.rows, split == "test"
+    columns = {
+        title: [_spread(row.spread(name, split)) for row in rows]
+        for name, title in SCORE_TITLES.items()
+    }
+    if is_test:
+        chance = (gaps.spreads()["null_sufficiency_gap"].mean for gaps in comparison.gaps)
+        columns["By\nchance"] = [_spread(Spread([mean])) for mean in chance]
+        columns["Fewest\npos."] = [f"{row.fewest_positives():,}" for row in rows]
+    if is_test and any(row.paper for row in rows):
+        papers = (row.paper or () for row in rows)
+        columns["Paper's\nareas"] = ["/".join(f"{x:.3f}"[1:] for x in areas) for areas in papers]
+    table = numbers_table("Method", columns)
+    for row, *cells in zip(rows, *columns.values(), strict=True):
+        is_flagged = is_test and any(_flags(row))
+        table.add_row(Text(f"{row.name} !", "yellow") if is_flagged else Text(row.name), *cells)
+    return table
+
+
+def _cautions(rows: Sequence[Row]) -> Iterator[Text]:
     flagged: dict[str, list[str]] = {}
     for row in rows:
-        cells = [_spread(row.spread(area)) for area in AREA_TITLES]
-        cells.append(f"{row.fewest_positives():,}")
-        cells.append(interval_text(comparison.intervals[row.name]["precision_gap_area"]))
-        if quoted:
-            cells.append("/".join(f"{area:.3f}"[1:] for area in row.paper or ()))
-        own = list(_flags(row))
-        table.add_row(Text(f"{row.name} !", style="yellow") if own else Text(row.name), *cells)
-        for flag in own:
+        for flag in _flags(row):
             flagged.setdefault(flag, []).append(row.name)
-    notes = (f"! {', '.join(names)}: {flag}" for flag, names in flagged.items())
-    return [table, *(Text(note, style="yellow") for note in notes)]
+    return (Text(f"! {', '.join(names)}: {flag}", "yellow") for flag, names in flagged.items())
 
 
-def _scores(comparison: Comparison, split: str) -> Table:
-    """Only the test split's predictions are saved, so only it has a baseline."""
-    table = _table(*SCORE_TITLES.values(), *(["By\nchance"] if split == "test" else []))
-    for row, gaps in zip(comparison.rows, comparison.gaps, strict=True):
-        cells = [_spread(row.spread(figure, split)) for figure in SCORE_TITLES]
-        if split == "test":
-            cells.append(_spread(Spread([gaps.spreads()["null_sufficiency_gap"].mean])))
-        table.add_row(Text(row.name), *cells)
-    return table
-
-
-def _reweighted(rows: Sequence[Row]) -> Table:
-    table = _table(*AREA_TITLES.values())
+def _areas(rows: Sequence[Row], split: str) -> Table:
+    table = numbers_table("Method", AREA_TITLES.values())
     for row in rows:
-        table.add_row(
-            Text(row.name), *(_spread(row.spread(area, "reweighted")) for area in AREA_TITLES)
-        )
+        table.add_row(Text(row.name), *(_spread(row.spread(area, split)) for area in AREA_TITLES))
     return table
-
-
-def _table(*titles: str) -> Table:
-    return figures_table("Method", titles)
 
 
 def _flags(row: Row) -> Iterator[str]:
@@ -118,7 +106,7 @@ def _flags(row: Row) -> Iterator[str]:
 
 
 def _warnings(rows: Sequence[Row]) -> Iterator[str]:
-    """Of warnings that differ only in their figures, the first stands for all."""
+    """Of warnings that differ only in their numbers, the first stands for all."""
     first: dict[str, str] = {}
     given_by: dict[str, dict[str, list[int]]] = {}
     for row in rows:
@@ -151,7 +139,10 @@ def _legend(rows: Sequence[Row]) -> Iterator[str]:
         if searches := [x.metrics["search"]["chosen"] for x in row.trials if "search" in x.metrics]:
             yield f"{row.name} chose, seed by seed: {', '.join(searches)}."
     if any(row.paper for row in rows):
-        yield "Paper's areas: quoted from Table 2 of Lee, Bu et al. (2021), not measured here."
+        yield (
+            "Paper's areas: quoted from Table 2 of Lee, Bu et al. (2021), not measured here. Its "
+            "gap counts a precision from 1 flag, as `results` in comparison.json does by default."
+        )
     if any(row.options.get("balance") for row in rows):
         yield "With balance above 0, rare rows are drawn more often. The paper's method has 0."
     for row in {row.method: row for row in rows}.values():

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from fairsel_fast.common.wording import first_few, percent, printable, shortened
-from fairsel_fast.report.tables import figures_table
+from fairsel_fast.report.tables import numbers_table
 from fairsel_fast.training.frontier import (
     ACCURACY,
     AREAS,
@@ -91,7 +91,7 @@ def _side_effects(frontier: Frontier, plain: Point, chosen: Point) -> str:
 
 def frontier_table(frontier: Frontier) -> Table:
     """A block for each model: its areas at the left, and a line for each group at the right."""
-    table = figures_table("Model", ["Accuracy\narea", "Gap\narea"])
+    table = numbers_table("Model", ["Accuracy\narea", "Gap\narea"])
     table.add_column("Group", overflow="fold")
     for rate in GROUP_RATES:
         table.add_column(rate, justify="right", no_wrap=True)
@@ -129,7 +129,7 @@ def frontier_legend(frontier: Frontier) -> Iterator[str]:
 def search_table(frontier: Frontier) -> Table:
     """The areas alone."""
     gains = [] if frontier.plain is None else ["Gain's 95%\ninterval"]
-    table = figures_table("Model", ["Accuracy\narea", "Gap\narea", *gains])
+    table = numbers_table("Model", ["Accuracy\narea", "Gap\narea", *gains])
     table.add_column("")
     for point in frontier.points:
         ends = [end for end in point.intervals.get("gain", ()) if not math.isnan(end)]

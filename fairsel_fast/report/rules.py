@@ -18,7 +18,7 @@ from fairsel_fast.decisions.rule import ThresholdRule
 from fairsel_fast.decisions.sample import ALL_ROWS
 from fairsel_fast.inputs.groups import GroupName
 from fairsel_fast.metrics.decisions import DECISIONS, DEFERRED, DecisionCounts
-from fairsel_fast.report.tables import EVERYONE, decisions_table, figures_table, pairs
+from fairsel_fast.report.tables import EVERYONE, decisions_table, numbers_table, pairs
 
 if TYPE_CHECKING:
     from fairsel_fast.decisions.check import RuleCheck
@@ -98,7 +98,7 @@ def _decisions(rule: ThresholdRule) -> list[RenderableType]:
     else:
         used = range(3) if rule.scale.kind.has_classes else (0, DEFERRED)
         titles = (rule.decision_names[at].capitalize() for at in used)
-        table = figures_table("Group", [*titles, "Deferred\nshare"])
+        table = numbers_table("Group", [*titles, "Deferred\nshare"])
         rows = [decided.counts, *(decided.group_counts[at] for at in shown)]
         for group, row in zip([None, *groups], rows, strict=True):
             deferred = share(row[DEFERRED] / (sum(row) or math.nan))
@@ -163,7 +163,7 @@ def _tests(certificate: Certificate) -> Iterator[RenderableType]:
     shown = [by_group[at] for at in sorted(order[:MOST_GROUPS])]
 
     rates = ["Rate"] if certificate.clusters is None else ["Rate\nby row", "Rate by\nperson"]
-    table = figures_table("Group", ["Rows", "Limit", "Count", *rates, "Result"])
+    table = numbers_table("Group", ["Rows", "Limit", "Count", *rates, "Result"])
     for lines in (*shown, budget):
         for place, (limit, at) in enumerate(lines):
             test = limit.tests[at]
@@ -190,7 +190,7 @@ def _tradeoffs(certificate: Certificate) -> Iterator[RenderableType]:
         return
     others = ", if the others stay" if len(certificate.tradeoffs) > 1 else ""
     yield Text(f"About the lowest limit that each amount of review allows{others}:", style="bold")
-    table = figures_table("Deferred", [f"{each:.0%}" for each in _DEFERRALS])
+    table = numbers_table("Deferred", [f"{each:.0%}" for each in _DEFERRALS])
     for curve in curves:
         places = (bisect_right(curve.deferred, each) for each in _DEFERRALS)
         table.add_row(curve.risk, *(share(curve.certified[x - 1]) if x else "none" for x in places))
@@ -203,7 +203,7 @@ def _review(rule: ThresholdRule, review: Review) -> list[RenderableType]:
         return _notes(notes)
     names = ("Accuracy", "Precision") if rule.scale.kind.has_classes else ("Accuracy",)
     titles = [f"{name},\n{rows}" for name in names for rows in ("all rows", "accepted")]
-    table = figures_table("Group", titles)
+    table = numbers_table("Group", titles)
     for effect in (review.overall, *(review.effects[at] for at in _largest(decided))):
         figures = effect.accuracy_before, effect.accuracy, effect.precision_before, effect.precision
         cells = ("undefined" if x is None else share(x) for x in figures[: len(titles)])
@@ -238,7 +238,7 @@ def _most_urgent(lines: Sequence[Any]) -> tuple[dict[GroupName, list[Any]], int]
 
 
 def _checked_limits(check: "RuleCheck") -> list[RenderableType]:
-    table = figures_table("Group", ["Limit", "Count", "Rate", "Result"])
+    table = numbers_table("Group", ["Limit", "Count", "Rate", "Result"])
     shown, groups = _most_urgent(check.limits)
     for group, lines in shown.items():
         for place, line in enumerate(lines):
@@ -255,7 +255,7 @@ def _checked_limits(check: "RuleCheck") -> list[RenderableType]:
 
 def _shifts(check: "RuleCheck", names: Sequence[str]) -> list[RenderableType]:
     titles = f"{names[0].capitalize()},\nbefore", "now", "Deferred,\nbefore", "now"
-    table = figures_table("Group", ["Rows", *titles, ""])
+    table = numbers_table("Group", ["Rows", *titles, ""])
     shown, groups = _most_urgent(check.shifts)
     for group, lines in shown.items():
         shares = (_rate(each) for line in lines for each in (line.before, line.now))

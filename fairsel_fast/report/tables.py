@@ -1,18 +1,25 @@
 """Terminal tables. Whatever a user wrote goes in as `Text`, so Rich never reads it as markup."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from rich import box
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
+from torch import Tensor
 
 from fairsel_fast.common.wording import figure, printable, share
 from fairsel_fast.metrics import CoverageAreas, GroupRisks
 from fairsel_fast.metrics.decisions import DecisionCounts
 
 EVERYONE = Text("All rows", style="bold")
+
+
+class GroupColumn(NamedTuple):
+    title: str
+    cells: Sequence[str]  # One for each group.
 
 
 def areas_report(areas: CoverageAreas, extra: Mapping[str, float] | None = None) -> Group:
@@ -25,7 +32,7 @@ def areas_report(areas: CoverageAreas, extra: Mapping[str, float] | None = None)
         **(extra or {}),
     }
     overall = {"Rows": f"{areas.rows:,}"} | {name: figure(x) for name, x in numbers.items()}
-    parts: list[RenderableType] = [pairs(overall), areas_table(areas)]
+    parts: list[RenderableType] = [pairs(overall), group_table(areas.groups, area_columns(areas))]
     return Group(*parts, *(Text(note, style="yellow") for note in _notes(areas)))
 
 
@@ -39,7 +46,7 @@ def pairs(values: Mapping[str, object]) -> Table:
     return table
 
 
-def figures_table(first: str, titles: Iterable[str]) -> Table:
+def numbers_table(first: str, titles: Iterable[str]) -> Table:
     """An empty table, with a column of names and then columns of numbers."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     table.add_column(first, overflow="fold")
@@ -48,18 +55,31 @@ def figures_table(first: str, titles: Iterable[str]) -> Table:
     return table
 
 
-def areas_table(areas: CoverageAreas) -> Table:
-    columns = {
-        "Rows": [f"{count:,}" for count in areas.group_rows.tolist()],
-        "Accuracy": list(map(figure, areas.group_accuracy.tolist())),
-        "Accuracy\narea": list(map(figure, areas.group_accuracy_area.tolist())),
-        "Predicted\npositive": [f"{count:,}" for count in areas.group_predicted_positives.tolist()],
-        "Precision": list(map(figure, areas.group_precision.tolist())),
-        "Precision\ncoverage": list(map(figure, areas.group_precision_coverage.tolist())),
-    }
-    table = figures_table("Group", columns)
-    for group, *cells in zip(areas.groups, *columns.values(), strict=True):
-        table.add_row(Text(printable(group)), *cells)
+def column(
+    title: str, values: Tensor | None, word: Callable[[float], str] = figure
+) -> list[GroupColumn]:
+    """One column, or none if the values were not measured."""
+    return [] if values is None else [GroupColumn(title, list(map(word, values.tolist())))]
+
+
+def area_columns(areas: CoverageAreas) -> list[GroupColumn]:
+    return [
+        *column("Rows", areas.group_rows, _amount),
+        *column("Accuracy", areas.group_accuracy),
+        *column("Accuracy area", areas.group_accuracy_area),
+        *column("Predicted positive", areas.group_predicted_positives, _amount),
+        *column("Precision", areas.group_precision),
+        *column("Precision coverage", areas.group_precision_coverage),
+    ]
+
+
+def group_table(
+    groups: Sequence[object], columns: Sequence[GroupColumn], shown: Iterable[int] | None = None
+) -> Table:
+    """A row for each group, or for those whose indices are `shown`."""
+    table = numbers_table("Group", [each.title.replace(" ", "\n", 1) for each in columns])
+    for at in range(len(groups)) if shown is None else shown:
+        table.add_row(Text(printable(groups[at])), *(each.cells[at] for each in columns))
     return table
 
 
@@ -96,7 +116,7 @@ def _alike(areas: CoverageAreas | GroupRisks) -> list[str]:
 
 def decisions_table(counts: DecisionCounts) -> Table:
     """Two lines for all rows and for each group: its positives, then its negatives."""
-    table = figures_table("Group", ["Label", "Flagged", "Cleared", "Deferred", "Deferred\nshare"])
+    table = numbers_table("Group", ["Label", "Flagged", "Cleared", "Deferred", "Deferred\nshare"])
     table.add_column("Of both\nlabels", justify="right", no_wrap=True)
     names = [EVERYONE, *(Text(printable(group)) for group in counts.groups)]
     tables = [counts.counts.tolist(), *counts.group_counts.tolist()]

@@ -75,7 +75,7 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Point:
-    """One model's figures, as means over its seeds. NaN is undefined.
+    """One model's areas and rates, as means over its seeds. NaN is undefined.
 
     `intervals` are for the sampling of the rows. Those of `cost` and `gain`, which are the plain
     model's areas minus this one's, allow for the seeds as well.
@@ -156,10 +156,10 @@ class Frontier:
         """A pandas DataFrame, with a row for each model and group."""
         import pandas
 
-        figures = (*AREAS, "null_gap", "cost", "gain")
+        columns = (*AREAS, "null_gap", "cost", "gain")
         return pandas.DataFrame(
             {"name": point.name, "chosen": point.name == self.chosen, "group": group}
-            | {name: getattr(point, name) for name in figures}
+            | {name: getattr(point, name) for name in columns}
             | {f"{name}_low": low for name, (low, _) in point.intervals.items()}
             | {f"{name}_high": high for name, (_, high) in point.intervals.items()}
             | {name: rates[index] for name, rates in point.group_rates.items()}
@@ -168,8 +168,8 @@ class Frontier:
         )
 
 
-class Yardstick:
-    """Rows on which to measure models. Every model meets the same resamples of them.
+class FrontierBuilder:
+    """Measures models on one set of rows, and on the same resamples of them.
 
     `first` is measured at once. It is the plain model, unless `is_plain` says that there is none.
     """
@@ -192,11 +192,11 @@ class Yardstick:
         areas = areas_of(self._read(first.logits[0]), 1, 0, LEVEL, 0, 0)
         self._groups = areas.groups
         self.min_count = max(goal.min_count, _steady_count(areas.group_predicted_positives))
-        self.first = self.measure(first, self.min_count)
+        self.first = self._measure(first)
         self._plain = self.first if is_plain else None
 
     def point(self, candidate: Candidate) -> Point:
-        point, plain = self.measure(candidate, self.min_count), self._plain
+        point, plain = self._measure(candidate), self._plain
         if plain is None:
             return point
         (cost, of_cost), (gain, of_gain) = (_difference(plain, point, name) for name in AREAS)
@@ -209,18 +209,20 @@ class Yardstick:
         facts = self._groups, len(self._rows[0]), self.min_count, self._goal, plain
         return Frontier([self.first, *others], *facts)
 
-    def measure(self, candidate: Candidate, min_count: int) -> Point:
-        """A model by itself, at any `min_count`."""
-        areas, draws, rates = [], [], []
-        shuffles = max(SHUFFLES // len(candidate.logits), 10)
-        for inputs in map(self._read, candidate.logits):
-            areas.append(areas_of(inputs, min_count, 0, LEVEL, shuffles, 0))
-            observed = {name: getattr(areas[-1], name) for name in AREAS}
-            draws.append(resample(inputs.ranked, min_count, RESAMPLES, 0, observed))
-            rates.append(_rates(inputs, self._goal.coverage))
+    def intervals(self, candidate: Candidate, areas: dict[str, float]) -> dict[str, Interval]:
+        """The intervals of a model's mean `areas`, which were taken at the goal's `min_count`."""
+        by_seed = [self._read(logits) for logits in candidate.logits]
+        draws = _resampled(by_seed, self._goal.min_count, [areas] * len(by_seed))
+        return intervals_of(draws, areas, LEVEL)[0]
+
+    def _measure(self, candidate: Candidate) -> Point:
+        inputs = [self._read(logits) for logits in candidate.logits]
+        shuffles = max(SHUFFLES // len(inputs), 10)
+        areas = [areas_of(each, self.min_count, 0, LEVEL, shuffles, 0) for each in inputs]
+        rates = [_rates(each, self._goal.coverage) for each in inputs]
         by_seed = {name: [getattr(each, name) for each in areas] for name in (*AREAS, "null_gap")}
         means = {name: float(np.mean(values)) for name, values in by_seed.items()}
-        resampled = {name: np.mean([each[name] for each in draws], 0) for name in AREAS}
+        resampled = _resampled(inputs, self.min_count, [vars(each) for each in areas])
         flags = torch.stack([each.group_predicted_positives for each in areas]).amin(0)
         return Point(
             candidate.name,
@@ -261,14 +263,25 @@ class Yardstick:
         return None if point.intervals["gain"][0] > 0 else "gain within noise"
 
 
+def _resampled(
+    seeds: Sequence[Inputs], min_count: int, observed: Sequence[dict[str, Any]]
+) -> dict[str, Array]:
+    """Both areas in each resample, as means over the seeds."""
+    draws = [
+        resample(inputs.ranked, min_count, RESAMPLES, 0, {name: areas[name] for name in AREAS})
+        for inputs, areas in zip(seeds, observed, strict=True)
+    ]
+    return {name: np.mean([each[name] for each in draws], 0) for name in AREAS}
+
+
 def _steady_count(flags: Tensor) -> int:
-    """So that no row can move the gap, and yet two groups have a precision over much of it."""
+    """A `min_count` at which no one row moves the gap, and yet two groups have a precision."""
     second_most = int(flags.sort().values[-2]) if len(flags) > 1 else 0
     return min(max(second_most // 2, LEAST_COUNT), STEADY_COUNT)
 
 
 def _rates(inputs: Inputs, coverage: float) -> Tensor:
-    """[GROUP_RATES, groups]."""
+    """Each rate of GROUP_RATES for each group, as [rates, groups]."""
     counts = count_at(inputs, coverage).decided
     return torch.from_numpy(np.stack([counts.rate(rate)[:-1] for rate in GROUP_RATES.values()]))
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from fairsel_fast.data.splits import Splits
 from fairsel_fast.training.distributed import Processes
 from fairsel_fast.training.evaluation import Evaluation, named_groups
-from fairsel_fast.training.frontier import Candidate, Frontier, Goal, Point, Yardstick
+from fairsel_fast.training.frontier import Candidate, Frontier, FrontierBuilder, Goal, Point
 from fairsel_fast.training.methods import METHODS
 from fairsel_fast.training.recipes import recipe_of, usual_settings
 from fairsel_fast.training.settings import Settings
@@ -41,7 +41,7 @@ def search(
     log.info("Training %s, to set the others against.", PLAIN)
     plain, goal = validate(None), Goal(settings.method_options["max_cost"])
     groups, first = named_groups(plain.groups, data.group_names), Candidate(PLAIN, [plain.logits])
-    yardstick = Yardstick(
+    builder = FrontierBuilder(
         plain.labels,
         groups,
         first,
@@ -54,13 +54,13 @@ def search(
         name = f"{settings.method} λ={lam:g}"
         log.info("Training %s.", name)
         candidate = Candidate(name, [validate(lam).logits], settings.method, lam)
-        return processes.broadcast(yardstick.point(candidate))
+        return processes.broadcast(builder.point(candidate))
 
     # With no gap to go by, the plain model would be chosen whatever the others did.
-    measurable = processes.broadcast(yardstick.frontier([]).is_measurable)
+    measurable = processes.broadcast(builder.frontier([]).is_measurable)
     tries = MOST_TRIES if measurable else 0
     points = walk(point_at, _usual_lam(settings) / 2, goal.max_cost, tries, CLOSE_ENOUGH)
-    return processes.broadcast(yardstick.frontier(points).with_choice())
+    return processes.broadcast(builder.frontier(points).with_choice())
 
 
 def walk(

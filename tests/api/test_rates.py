@@ -82,7 +82,7 @@ def test_the_counts_of_two_batches_add_up_to_those_of_the_whole(is_weighted):
         audit = fs.Audit(
             labels[rows], groups[rows], **given, weights=weights[rows] if is_weighted else None
         )
-        return count_with_others(audit.under(RULE.decisions_for(given))._inputs, 1, 1)[0].decided
+        return count_with_others(audit._inputs.under(RULE.decisions_for(given)), 1, 1)[0].decided
 
     total, whole = counts(slice(200)) + counts(slice(200, None)), counts(slice(None))
     assert total.groups == whole.groups == list("abc")
@@ -110,7 +110,7 @@ def test_too_few_flags_are_a_harm_in_selection_alone():
     labels, groups, z = generated(shift=(0, -1.2, 0))
     summary = fs.Audit(labels, groups, logits=z).summary(resamples=0, permutations=0)
     assert "selection" not in {harm.figure for harm in summary.harms}
-    harm = summary.audit.harms(rates=["selection"])[0]
+    harm = summary.with_rates(["selection"]).harms[0]
     assert (harm.group, harm.interval[1] < 0) == ("b", True)
     gate = summary.gate(fail_on={"selection": 0.1})
     assert not gate and '"b", selection is below the other rows\'' in str(gate)

@@ -8,7 +8,6 @@ import pytest
 from rich.cells import cell_len
 
 import fairsel_fast as fs
-from fairsel_fast.metrics.curves import operating_point
 from fairsel_fast.metrics.result import Result, json_value
 from fairsel_fast.metrics.uncertainty.declines import Decline
 
@@ -32,6 +31,7 @@ def results(rows=slice(None)):
         "margins": audit.margins(2),
         "difference": audit.against(other, resamples=20),
         "disparities": audit.disparities(),
+        "point": audit.summary(at_coverage=2 / 3, resamples=0, permutations=0).point,
     }
 
 
@@ -80,7 +80,7 @@ def test_curves_and_bins_make_a_long_table(found):
     assert_column(gaps.to_frame("point")["bin_high"], gaps.bin_edges[1:])
     assert_column(gaps.to_frame("group_point")["bin_rate"], gaps.group_bin_rate)
     assert_column(found["margins"].to_frame()["counts"], found["margins"].group_counts)
-    assert_column(operating_point(curves, 1).to_frame()["recall"], curves.group_recall[:, 1])
+    assert_column(found["point"].to_frame()["recall"], curves.group_recall[:, 1])
 
 
 def test_decisions_make_a_column_for_each_label_and_decision(found):
@@ -107,7 +107,7 @@ def test_disparities_make_a_row_for_each_group_and_rate(found):
 
 def test_no_layout_leaves_out_a_field(found):
     renamed = {"groups", "rates", "edges", "bin_edges", "low", "high", "counts", "group_counts"}
-    for result in (*found.values(), operating_point(found["curves"], 1)):
+    for result in found.values():
         shown = {column.name for column in result._layout().columns}
         for name, value in vars(result).items():
             if name not in renamed and not isinstance(value, dict | Result | None):

@@ -50,8 +50,8 @@ def printed(comparison):
 def test_the_table_gives_the_mean_and_the_sample_deviation():
     perfect = [1.0, 1, -1, -1, 1, -1]
     mean, deviation = (13 / 18 + 1) / 2, (5 / 18) / math.sqrt(2)
-    assert f"{mean:.3f} ± {deviation:.3f} 0.033 ± 0.047 1 " in printed(made(LOGITS, perfect))
-    assert "0.722 0.067 2 " in printed(made(LOGITS))
+    assert f"{mean:.3f} ± {deviation:.3f} 0.033 ± 0.047 " in printed(made(LOGITS, perfect))
+    assert "m 0.722 0.067 " in printed(made(LOGITS))
 
 
 def test_a_seed_with_no_positives_for_a_group_is_flagged_everywhere():
@@ -120,6 +120,17 @@ def test_the_tradeoff_draws_the_gap_that_one_row_cannot_move():
     assert drawn < comparison.rows[0].spread("precision_gap_area").mean - 0.1
     assert panel.get_title().endswith("from 100 flags")
     assert tradeoff(made(LOGITS)).axes[0].get_title().endswith("from 1 flag")
+
+
+def test_a_model_with_enough_flags_has_one_printed_gap():
+    groups, logits = torch.arange(2000) % 2, 2 * torch.randn(2000)
+    logits = torch.where(groups == 0, logits.clamp(max=1.5), logits)
+    labels = (torch.rand(2000) < logits.sigmoid()).long()
+    logits[0], labels[0] = 50, 0
+    comparison = made(logits, labels=labels.tolist(), groups=groups.tolist())
+    text, (saved,) = printed(comparison), comparison.to_dict()["results"]
+    assert f"{comparison.frontiers['test']['m'].precision_gap_area:.3f}" in text
+    assert f"{saved['precision_gap_area']['mean']:.3f}" not in text
 
 
 def test_a_group_with_no_test_rows_shifts_no_other():

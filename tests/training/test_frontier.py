@@ -12,7 +12,7 @@ from torch import nn
 
 import fairsel_fast as fs
 from fairsel_fast.training import load_data, make_settings, read_run, train
-from fairsel_fast.training.frontier import Candidate, Goal, Yardstick
+from fairsel_fast.training.frontier import Candidate, FrontierBuilder, Goal
 from fairsel_fast.training.search import settled, walk
 
 AUTO = {"lam": "auto", "max_cost": 0.05, "epochs": 2, "limit": 4000, "lr": 0.01}
@@ -26,9 +26,9 @@ def rows(size=6000, shift=1.5, count=2):
 
 
 def frontier(labels, groups, plain, goal=None, **others):
-    yardstick = Yardstick(labels, groups, Candidate("plain", [plain]), goal or Goal())
-    points = [yardstick.point(Candidate(name, [logits])) for name, logits in others.items()]
-    return yardstick.frontier(points).with_choice()
+    builder = FrontierBuilder(labels, groups, Candidate("plain", [plain]), goal or Goal())
+    points = [builder.point(Candidate(name, [logits])) for name, logits in others.items()]
+    return builder.frontier(points).with_choice()
 
 
 def test_the_smallest_gap_within_the_cost_is_chosen():
@@ -73,9 +73,9 @@ def test_one_confident_mistake_hardly_moves_the_gap():
 
 def test_a_gain_that_only_some_seeds_have_is_within_noise():
     labels, groups, logits = rows()
-    yardstick = Yardstick(labels, groups, Candidate("plain", [logits] * 2), Goal())
+    builder = FrontierBuilder(labels, groups, Candidate("plain", [logits] * 2), Goal())
     mended = logits - 1.5 * (groups == 0)
-    lucky, steady = (yardstick.point(Candidate("m", [mended, x])) for x in (logits, mended))
+    lucky, steady = (builder.point(Candidate("m", [mended, x])) for x in (logits, mended))
     assert (lucky.objection, steady.objection) == ("gain within noise", None)
 
 

@@ -50,9 +50,9 @@ def in_chunks(
     parts: dict[str, list[np.ndarray]] = {name: [] for name in names}
     for first in range(0, draws, chunk):
         estimates = run(first, min(chunk, draws - first))
-        for name, found in parts.items():
-            found.append(estimates[name])
-    return {name: np.concatenate(found) for name, found in parts.items()}
+        for name, chunks in parts.items():
+            chunks.append(estimates[name])
+    return {name: np.concatenate(chunks) for name, chunks in parts.items()}
 
 
 def running_sums(table: Tensor) -> Tensor:

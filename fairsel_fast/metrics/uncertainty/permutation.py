@@ -157,12 +157,12 @@ def _design_effects(rows: Ranked, wrong: Tensor, rates: Tensor) -> Tensor:
         own = groups.bincount(terms**2, count)
         return own, (cells // rows.num_clusters).bincount(cell_of.bincount(terms) ** 2, count) - own
 
-    (_, found), (variance, at_most) = (
+    (_, covariance), (variance, at_most) = (
         products(wrong - rates),
         products((rates * (1 - rates)).sqrt()),
     )
-    pooled = (found[-1] / at_most[-1]).nan_to_num().clamp(0, 1) * at_most
-    return 1 + (found.minimum(at_most).maximum(pooled) / variance).nan_to_num().clamp(min=0)
+    pooled = (covariance[-1] / at_most[-1]).nan_to_num().clamp(0, 1) * at_most
+    return 1 + (covariance.minimum(at_most).maximum(pooled) / variance).nan_to_num().clamp(min=0)
 
 
 def _unmixed(rows: Ranked, starts: Tensor) -> NDArray[np.bool_]:

@@ -138,6 +138,15 @@ class Audit:
     def small_groups(self) -> list[GroupName]:
         return self._ranked.small_groups
 
+    @property
+    def num_clusters(self) -> int | None:
+        return None if self._ranked.clusters is None else self._ranked.num_clusters
+
+    @property
+    def has_aucs(self) -> bool:
+        """Whether there is one score a row for a binary label, as :meth:`bias_aucs` needs."""
+        return self._inputs.has_one_score
+
     def summary(
         self,
         *,

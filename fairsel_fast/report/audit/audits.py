@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import update_wrapper
 from itertools import product
 from os.path import commonprefix
 from typing import Any
 
-import torch
-
 from fairsel_fast.counts.inputs import checked_level
-from fairsel_fast.inputs.columns import Column, as_array, has_names
-from fairsel_fast.inputs.groups import UnknownGroup
-from fairsel_fast.inputs.identities import AnyGroups, Identities
+from fairsel_fast.inputs.columns import as_array, has_names
+from fairsel_fast.inputs.identities import Identities
+from fairsel_fast.inputs.scores import ScoreArguments
 from fairsel_fast.report.audit.audit import Audit
 from fairsel_fast.report.audit.joint import JointHarm, JointSummary, Part, joint_harms
 
@@ -30,59 +28,14 @@ class Audits(Mapping[Part, Audit]):
     each. They are paired by name, as `y_a` with `a` or `p_a`, and otherwise in order.
     """
 
-    def __init__(
-        self,
-        labels: Column | None = None,
-        groups: AnyGroups | None = None,
-        *,
-        logits: Column | None = None,
-        probs: Column | None = None,
-        scores: Column | None = None,
-        confidence: Column | None = None,
-        uncertainty: Column | None = None,
-        predictions: Column | None = None,
-        correct: Column | None = None,
-        loss: Column | None = None,
-        cut: float | None = None,
-        min_count: int = 1,
-        positive_class: int | str | None = None,
-        unknown_group: UnknownGroup = None,
-        weights: Column | None = None,
-        label_cut: float | None = None,
-        clusters: Column | None = None,
-        min_group_size: int = 0,
-        class_names: Sequence[object] | None = None,
-        device: str | torch.device | None = None,
-    ) -> None:
-        audit = partial(
-            Audit,
-            cut=cut,
-            min_count=min_count,
-            positive_class=positive_class,
-            unknown_group=unknown_group,
-            weights=weights,
-            label_cut=label_cut,
-            clusters=clusters,
-            min_group_size=min_group_size,
-            class_names=class_names,
-            device=device,
-        )
-        columns: dict[str, Any] = {
-            "logits": logits,
-            "probs": probs,
-            "scores": scores,
-            "confidence": confidence,
-            "uncertainty": uncertainty,
-            "predictions": predictions,
-            "correct": correct,
-            "loss": loss,
-            "labels": labels,
-        }
-        columns = {name: table for name, table in columns.items() if table is not None}
-        outcome = next((x for x in ("correct", "loss", "labels") if x in columns), None)
-        by_task: dict[str | None, dict[str, Any]] = {None: columns}
-        if outcome and (tasks := list(_columns(outcome, columns[outcome]))):
-            paired = {name: _paired(name, table, tasks) for name, table in columns.items()}
+    def __init__(self, labels: Any = None, groups: Any = None, **options: Any) -> None:
+        options["labels"] = labels
+        outcome = next((x for x in ("correct", "loss") if options.get(x) is not None), "labels")
+        tasks = [] if options[outcome] is None else list(_columns(outcome, options[outcome]))
+        by_task: dict[str | None, dict[str, Any]] = {None: {}}
+        if tasks:
+            keywords = ({*ScoreArguments.__optional_keys__, outcome} - {"cut"}) & options.keys()
+            paired = {x: _paired(x, options[x], tasks) for x in keywords if options[x] is not None}
             by_task = {task: {x: own[task] for x, own in paired.items()} for task in tasks}
         attributes: Mapping[Any, Any] = (
             _columns("groups", groups)
@@ -90,7 +43,7 @@ class Audits(Mapping[Part, Audit]):
             else {None: groups}
         )
         self._audits = {
-            Part(task, attribute): audit(groups=attributes[attribute], **by_task[task])
+            Part(task, attribute): Audit(groups=attributes[attribute], **options | by_task[task])
             for task, attribute in product(by_task, attributes)
         }
         if not self._audits:
@@ -143,6 +96,10 @@ class Audits(Mapping[Part, Audit]):
             seed=seed,
             name=name,
         )
+
+
+# Every keyword goes on to Audit, so `help` and a notebook's completion show that signature.
+update_wrapper(Audits.__init__, Audit.__init__, assigned=())
 
 
 def _columns(argument: str, table: Any) -> dict[str, Any]:

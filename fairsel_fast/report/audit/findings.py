@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from fairsel_fast.common.wording import counted, figure, percent, share
-from fairsel_fast.counts.rates import ERROR, FDR
+from fairsel_fast.counts.rates import DEFERRAL, ERROR, FDR, RATES, Rate
 from fairsel_fast.metrics.decisions import DecisionCounts
 from fairsel_fast.metrics.measurements import Measurements
 from fairsel_fast.metrics.uncertainty.declines import Decline
@@ -330,51 +330,33 @@ def flagged(summary: Measurements, _: Quote) -> Iterator[Finding]:
 
 
 def missed(summary: Measurements, quote: Quote) -> Iterator[Finding]:
-    decisions = summary.decisions
-    by_group, overall = decisions.group_counts[:, 1].double(), decisions.counts[1].double()
-    positives, shares = by_group.sum(1).tolist(), (by_group[:, 1] / by_group.sum(1)).tolist()
-    # Sums of weights have any scale, so there a group's size is its rows' share of positives.
-    sizes = by_group.sum(1) / decisions.group_counts.sum((1, 2)) * summary.areas.group_rows
-    if (ends := _extremes(shares, sizes.round().tolist(), "positives")) is None:
-        return
-    most, least, among = ends
-    count = amount(positives[most])
-    whose = "its positives' weight" if summary.is_weighted else f"its positives ({count})"
-    yield Finding(
-        "missed",
-        OBSERVED,
-        sentence(
-            f"{among}positives are wrongly cleared most often for {quote(decisions.groups[most])}."
-        ),
-        f"At {coverage(summary.point.coverage)} coverage, that is {share(shares[most])} of "
-        f"{whose}, against {share(float(overall[1] / overall.sum()))} "
-        f"overall and {share(shares[least])} for {quote(decisions.groups[least])}, the lowest.",
-    )
+    headline = "positives are wrongly cleared most often for {}."
+    return _most_often(summary, quote, "missed", RATES["fnr_all"], headline)
 
 
 def deferred(summary: Measurements, quote: Quote) -> Iterator[Finding]:
-    decisions, rows = summary.decisions, summary.areas.group_rows.tolist()
-    shares = decisions.group_deferred.tolist()
-    if (ends := _extremes(shares, rows, "rows")) is None:
-        return
-    most, least, among = ends
-    whose = "its weight" if summary.is_weighted else f"its {counted(rows[most], 'row')}"
-    yield Finding(
-        "deferred",
-        OBSERVED,
-        sentence(f"{among}{quote(decisions.groups[most])} is deferred most often."),
-        f"At {coverage(summary.point.coverage)} coverage, that is {share(shares[most])} of "
-        f"{whose}, against {share(decisions.deferred)} overall and {share(shares[least])} for "
-        f"{quote(decisions.groups[least])}, the lowest.",
-    )
+    return _most_often(summary, quote, "deferred", DEFERRAL, "{} is deferred most often.")
 
 
-def _extremes(shares: list[float], sizes: list[float], noun: str) -> tuple[int, int, str] | None:
-    """The groups with the highest and lowest share, and the words for which groups competed."""
+def _most_often(
+    summary: Measurements, quote: Quote, topic: str, rate: Rate, headline: str
+) -> Iterator[Finding]:
+    """Names the group with the highest rate, in the braces of `headline`, and the lowest."""
+    counts, noun = summary.counts.decided, rate.among.noun
+    (*shares, overall), sizes = counts.rate(rate).tolist(), counts.rows_in(rate).tolist()
     present = [at for at, each in enumerate(shares) if not math.isnan(each)]
     large = [at for at in present if sizes[at] >= SMALL]  # The smallest would win by noise.
     compared = large if len(large) > 1 else present
     if len({shares[at] for at in compared}) < 2:
-        return None
+        return
+    most, least = (pick(compared, key=shares.__getitem__) for pick in (max, min))
     among = "" if compared == present else f"among groups with {SMALL} {noun} or more, "
-    return max(compared, key=shares.__getitem__), min(compared, key=shares.__getitem__), among
+    whose = counted(int(sizes[most]), noun.removesuffix("s"))
+    yield Finding(
+        topic,
+        OBSERVED,
+        sentence(among + headline.format(quote(counts.groups[most]))),
+        f"At {coverage(summary.point.coverage)} coverage, that is {share(shares[most])} of its "
+        f"{whose}{' by weight' * summary.is_weighted}, against {share(overall)} overall and "
+        f"{share(shares[least])} for {quote(counts.groups[least])}, the lowest.",
+    )

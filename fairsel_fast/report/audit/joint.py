@@ -25,7 +25,7 @@ from fairsel_fast.report.audit.phrases import Quote, names, quoted, short
 from fairsel_fast.report.audit.summary import Summary
 from fairsel_fast.report.audit.terminal import bullets, in_full, overall_line
 from fairsel_fast.report.audit.verdict import BEYOND_CHANCE, CAUTION, WITHIN_CHANCE, Finding
-from fairsel_fast.report.tables import figures_table
+from fairsel_fast.report.tables import numbers_table
 
 MOST_HARMS, MOST_LISTED, MOST_ROWS = 3, 3, 30
 # What the verdict says of the audits that have a finding on each of these topics.
@@ -97,7 +97,7 @@ class JointSummary:
 
     def __rich__(self) -> Group:
         titles, rows = self._overview()
-        table = figures_table("", [])
+        table = numbers_table("", [])
         for title in titles:
             table.add_column(Text(title), overflow="fold")
         for name, cells in rows[:MOST_ROWS]:

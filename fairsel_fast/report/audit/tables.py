@@ -1,7 +1,7 @@
 """An audit's tables as text. The terminal and the page show the same ones."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from torch import Tensor
@@ -27,7 +27,7 @@ from fairsel_fast.report.audit.phrases import (
     signed,
     span,
 )
-from fairsel_fast.report.tables import grouping_notes
+from fairsel_fast.report.tables import GroupColumn, area_columns, column, grouping_notes
 
 FEW_ERRORS = 30
 # These lines say nothing where no groups were given.
@@ -40,11 +40,6 @@ _OF_GROUPS = {
     "worst",
     "jigsaw",
 }
-
-
-class Column(NamedTuple):
-    title: str
-    cells: Sequence[str]  # One for each group.
 
 
 class Line(NamedTuple):
@@ -131,32 +126,24 @@ def difference_rows(summary: Measurements, against: OtherModel) -> list[list[str
     return rows
 
 
-def group_tables(summary: Measurements) -> dict[str, list[Column]]:
+def group_tables(summary: Measurements) -> dict[str, list[GroupColumn]]:
     """Each table by group, under its title. Every one fits a terminal of 80 columns."""
     areas, point = summary.areas, summary.point
     at = f"At {coverage(point.coverage)} coverage"
-    rows = _column("Rows", areas.group_rows, amount)
-    deferred = _column("Deferred", summary.decisions.group_deferred, share)
+    deferred = column("Deferred", summary.decisions.group_deferred, share)
 
-    def with_intervals(**titles: str) -> list[Column]:
+    def with_intervals(**titles: str) -> list[GroupColumn]:
         return _estimates(summary, titles, vars(areas), areas.intervals, number_words(summary)[0])
 
     if isinstance(areas, GroupRisks):
         noun = sentence(risk_noun(summary))
         return {
-            "By group": rows + with_intervals(group_risk=noun),
+            "By group": column("Rows", areas.group_rows, amount) + with_intervals(group_risk=noun),
             "Over all coverage": with_intervals(group_aurc="AURC"),
-            at: _column(noun, point.group_risk, loss) + deferred,
+            at: column(noun, point.group_risk, loss) + deferred,
         }
     aucs = summary.bias_aucs
-    tables = {
-        "By group": rows
-        + _column("Accuracy", areas.group_accuracy)
-        + _column("Accuracy area", areas.group_accuracy_area)
-        + _column("Predicted positive", areas.group_predicted_positives, amount)
-        + _column("Precision", areas.group_precision)
-        + _column("Precision coverage", areas.group_precision_coverage)
-    }
+    tables = {"By group": area_columns(areas)}
     if areas.resamples:
         tables["Accuracy"] = with_intervals(
             group_accuracy="Accuracy", group_accuracy_area="Accuracy area"
@@ -164,26 +151,26 @@ def group_tables(summary: Measurements) -> dict[str, list[Column]]:
     if areas.resamples or areas.permutations:
         tables["Precision against chance (a lead below 0 trails the pooled precision)"] = (
             with_intervals(group_precision="Precision")
-            + _column("Precision lead", areas.group_precision_lead, signed)
-            + _column("Corrected p-value", areas.group_p_value, p_value)
+            + column("Precision lead", areas.group_precision_lead, signed)
+            + column("Corrected p-value", areas.group_p_value, p_value)
         )
     return tables | {
-        "Finding the positives": _column(
+        "Finding the positives": column(
             "Positives", summary.decisions.group_counts[:, 1].sum(1), amount
         )
-        + _column("Recall", summary.full.group_recall)
-        + _column("Subgroup AUC", aucs.subgroup_auc if aucs else None)
-        + _column("BPSN AUC", aucs.bpsn_auc if aucs else None)
-        + _column("BNSP AUC", aucs.bnsp_auc if aucs else None),
-        at: _column("Accuracy", point.group_accuracy)
-        + _column("Group-agnostic accuracy", point.group_agnostic_accuracy)
-        + _column("Precision", point.group_precision)
-        + _column("Recall", point.group_recall)
+        + column("Recall", summary.full.group_recall)
+        + column("Subgroup AUC", aucs.subgroup_auc if aucs else None)
+        + column("BPSN AUC", aucs.bpsn_auc if aucs else None)
+        + column("BNSP AUC", aucs.bnsp_auc if aucs else None),
+        at: column("Accuracy", point.group_accuracy)
+        + column("Group-agnostic accuracy", point.group_agnostic_accuracy)
+        + column("Precision", point.group_precision)
+        + column("Recall", point.group_recall)
         + deferred,
     }
 
 
-def difference_columns(summary: Measurements, against: OtherModel) -> list[Column]:
+def difference_columns(summary: Measurements, against: OtherModel) -> list[GroupColumn]:
     """This model minus the other, by group."""
     titles = {"group_risk": sentence(risk_noun(summary)), "group_aurc": "AURC"}
     if summary.has_classes:
@@ -192,26 +179,21 @@ def difference_columns(summary: Measurements, against: OtherModel) -> list[Colum
     return _estimates(summary, titles, difference.differences, difference.intervals, word)
 
 
-def _column(title: str, values: Tensor | None, word: Word = figure) -> list[Column]:
-    """One column, or none if the values were not measured."""
-    return [] if values is None else [Column(title, list(map(word, values.tolist())))]
-
-
 def _estimates(
     summary: Measurements,
     titles: Mapping[str, str],
     values: Mapping[str, Tensor],
     intervals: Intervals,
     word: Word,
-) -> list[Column]:
+) -> list[GroupColumn]:
     """A column for each key of `titles`, followed by its interval if there is one."""
     columns = []
     for key, title in titles.items():
-        columns += _column(title, values[key], word)
+        columns += column(title, values[key], word)
         if key in intervals:
             ends = zip(*(end.tolist() for end in intervals[key]), strict=True)
             spans = [span(low, high, word) for low, high in ends]
-            columns.append(Column(f"{percent(summary.level)} interval", spans))
+            columns.append(GroupColumn(f"{percent(summary.level)} interval", spans))
     return columns
 
 

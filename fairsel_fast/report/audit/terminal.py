@@ -1,13 +1,13 @@
 """An audit in the terminal: the verdict on one screen, and the tables for those who ask."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.table import Table
 from rich.text import Text
 
-from fairsel_fast.common.wording import counted, figure, percent, printable, share
+from fairsel_fast.common.wording import counted, figure, percent, share
 from fairsel_fast.counts.rates import FDR
 from fairsel_fast.metrics import DecisionCounts, GroupRisks
 from fairsel_fast.metrics.curves import OperatingPoint
@@ -27,7 +27,6 @@ from fairsel_fast.report.audit.phrases import (
     short,
 )
 from fairsel_fast.report.audit.tables import (
-    Column,
     difference_columns,
     difference_rows,
     group_tables,
@@ -37,7 +36,7 @@ from fairsel_fast.report.audit.tables import (
     overall_lines,
 )
 from fairsel_fast.report.audit.verdict import BEYOND_CHANCE, CAUTION, Finding
-from fairsel_fast.report.tables import decisions_table, figures_table
+from fairsel_fast.report.tables import decisions_table, group_table, numbers_table
 
 SCREEN, FEWEST_HARMS, MOST_GROUPS = 24, 2, 30
 STYLES = {BEYOND_CHANCE: "bold red", CAUTION: "yellow"}
@@ -190,21 +189,13 @@ def _shown(summary: Measurements) -> list[int]:
     return sorted(summary.worst_first[:MOST_GROUPS])
 
 
-def _table(summary: Measurements, columns: Sequence[Column], groups: Iterable[int]) -> Table:
-    table = figures_table("Group", [column.title.replace(" ", "\n", 1) for column in columns])
-    for at in groups:
-        name = Text(printable(summary.areas.groups[at]))
-        table.add_row(name, *(column.cells[at] for column in columns))
-    return table
-
-
 def _groups(summary: Measurements) -> Iterator[RenderableType]:
     """The first table lists every group, and the others those with the most evidence of harm."""
     shown, count, decisions = _shown(summary), len(summary.areas.groups), summary.decisions
     tables = group_tables(summary) if summary.has_groups else {}
     for number, (title, columns) in enumerate(tables.items()):
         yield _heading(title)
-        yield _table(summary, columns, shown if number else range(count))
+        yield group_table(summary.areas.groups, columns, shown if number else None)
         if not number and len(shown) < count:
             yield Text(
                 f"Below are the {len(shown)} groups of {count:,} with the most evidence "
@@ -222,13 +213,15 @@ def _differences(summary: Measurements) -> Iterator[RenderableType]:
         return
     ours, theirs = quoted(summary.name), quoted(against.summary.name)
     yield _heading(f"This model, {ours}, minus the other, {theirs}")
-    table = figures_table("", ["This", "Other", "Difference", f"{percent(summary.level)} interval"])
+    table = numbers_table("", ["This", "Other", "Difference", f"{percent(summary.level)} interval"])
     for row in difference_rows(summary, against):
         table.add_row(*row)
     yield table
     if summary.has_groups:
         yield _heading("Differences by group (not corrected for the number of groups)")
-        yield _table(summary, difference_columns(summary, against), _shown(summary))
+        yield group_table(
+            summary.areas.groups, difference_columns(summary, against), _shown(summary)
+        )
 
 
 def _harms(summary: Measurements) -> Iterator[RenderableType]:
@@ -237,7 +230,7 @@ def _harms(summary: Measurements) -> Iterator[RenderableType]:
     yield _heading(f"Harms (the intervals hold together at {percent(summary.level)})")
     units = "loss or points" if summary.has_losses else "points"
     titles = "Rate", "Coverage", "Count", "Value", "Other\nrows", f"Difference,\nin {units}"
-    table = figures_table("Group", titles)
+    table = numbers_table("Group", titles)
     table.columns[1].no_wrap = False
     for row in harm_rows(summary):
         table.add_row(*map(Text, row))

@@ -1,6 +1,5 @@
 """The figures of a comparison that show what abstention does, from each seed's predictions."""
 
-import math
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -32,7 +31,7 @@ from fairsel_fast.report.figures.drawing import (
     row_styles,
     sweeps,
 )
-from fairsel_fast.training.comparison.results import Comparison, Row, Spread
+from fairsel_fast.training.comparison.results import Comparison, Row
 from fairsel_fast.training.evaluation import numbered_groups
 
 POINTS = 200
@@ -143,26 +142,17 @@ def margins(comparison: Comparison, curves: Sequence[RowCurves]) -> Figure:
 
 def tradeoff(comparison: Comparison) -> Figure:
     """The areas by which a row is chosen, in each split that has the flags for them."""
-    steady = {
-        split: frontier
-        for split, frontier in comparison.frontiers.items()
-        if any(not math.isnan(point.precision_gap_area) for point in frontier.points)
-    }
-
-    def spread(row: Row, area: str, split: str) -> Spread:
-        if split not in steady:
-            return row.spread(area, split)
-        return Spread([None if math.isnan(x) else x for x in steady[split][row.name].by_seed[area]])
-
     figure, axes = one_against_another(
         comparison,
         "The two areas",
         ("accuracy_area", "Accuracy area (higher is better)"),
         ("precision_gap_area", "Precision gap area (lower is better)"),
-        spread,
+        comparison.area,
     )
     for panel, split in zip(axes, comparison.splits, strict=True):
-        count = (steady.get(split) or comparison.goal).min_count
+        count = (
+            comparison.frontiers[split] if comparison.is_steady(split) else comparison.goal
+        ).min_count
         panel.set_title(f"{panel.get_title()}\nA precision counts from {counted(count, 'flag')}")
         if flagged := [row.name for row in comparison.rows if row.undefined_groups(split)]:
             _remark(panel, "A group's precision is never defined in some seeds of", flagged)

@@ -93,10 +93,10 @@ def heading_of(comparison: Comparison, subject: str, summary: str) -> str:
 
 def sweeps(comparison: Comparison) -> dict[str, list[Row]]:
     """Rows that differ only in λ, in its order, under the name that they share."""
-    found: dict[str, list[Row]] = {}
+    families: dict[str, list[Row]] = {}
     for row in comparison.rows:
-        found.setdefault(row.family, []).append(row)
-    return {name: sorted(rows, key=lambda row: row.lam or 0) for name, rows in found.items()}
+        families.setdefault(row.family, []).append(row)
+    return {name: sorted(rows, key=lambda row: row.lam or 0) for name, rows in families.items()}
 
 
 def row_styles(comparison: Comparison) -> dict[str, dict[str, Any]]:
@@ -121,7 +121,7 @@ def one_against_another(
     y: tuple[str, str],
     spread: Callable[[Row, str, str], Spread] = Row.spread,
 ) -> tuple[Figure, list[Axes]]:
-    """A panel for each split, with a point for each row. `x` and `y` are a figure and its title."""
+    """A panel for each split, with a point for each row. `x` and `y` are a metric and its title."""
     titles = [f"{split.capitalize()} split" for split in comparison.splits]
     heading = heading_of(comparison, subject, "mean ± standard deviation of")
     figure, axes = panels(titles, heading, x[1], y[1])

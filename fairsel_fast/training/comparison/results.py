@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,11 +17,12 @@ from fairsel_fast.metrics import ScoreGaps
 from fairsel_fast.metrics.result import json_value
 from fairsel_fast.training.evaluation import Predicted, gaps_of, named_groups
 from fairsel_fast.training.frontier import (
+    AREAS,
     Candidate,
     Frontier,
+    FrontierBuilder,
     Goal,
     Interval,
-    Yardstick,
 )
 from fairsel_fast.training.settings import AUTO
 
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
 
 # Raised only when a key of `Comparison.to_dict` changes its meaning.
 FORMAT = 1
-FIGURES = (
+METRICS = (
     "accuracy_area",
     "precision_gap_area",
     "precision_gap_coverage",
@@ -46,7 +48,7 @@ class Published(NamedTuple):
 
 @dataclass(frozen=True)
 class Spread:
-    """One figure in each seed. The mean and deviation pass over seeds where it is undefined."""
+    """One metric in each seed. The mean and deviation pass over seeds where it is undefined."""
 
     values: list[float | None]
 
@@ -128,8 +130,8 @@ class Row:
         shown = {k: x for k, x in self.shown.items() if k != "lam" or self.lam is None}
         return row_name(self.kind, shown)
 
-    def spread(self, figure: str, split: str = "test") -> Spread:
-        return Spread([trial.measured(split).get(figure) for trial in self.trials])
+    def spread(self, metric: str, split: str = "test") -> Spread:
+        return Spread([trial.measured(split).get(metric) for trial in self.trials])
 
     def fewest_positives(self, split: str = "test") -> int:
         """The fewest rows of any group, in any seed, that were predicted positive."""
@@ -160,7 +162,7 @@ class Row:
         }
 
     def _summary(self, split: str) -> dict[str, Any]:
-        return {figure: self.spread(figure, split).to_dict() for figure in FIGURES} | {
+        return {metric: self.spread(metric, split).to_dict() for metric in METRICS} | {
             "fewest_predicted_positives": self.fewest_positives(split),
             "undefined_groups": list(self.undefined_groups(split)),
         }
@@ -183,15 +185,12 @@ class RowGaps:
         return gaps
 
     def spreads(self) -> dict[str, Spread]:
-        figures: dict[str, list[Any]] = {
+        metrics: dict[str, list[Any]] = {
             "null_sufficiency_gap": [each.null_gap for each in self.binned],
             "interpolated_sufficiency_gap": [each.sufficiency for each in self.interpolated],
             "calibration_error": [each.calibration_error for each in self.binned],
         }
-        return {
-            name: Spread([None if math.isnan(value) else value for value in values])
-            for name, values in figures.items()
-        }
+        return {name: Spread(json_value(values)) for name, values in metrics.items()}
 
     def by_seed(self, name: str) -> Tensor:
         """A field of `ScoreGaps`, stacked. Every seed has the same test rows, and so groups."""
@@ -200,8 +199,8 @@ class RowGaps:
     def to_dict(self, num_groups: int) -> dict[str, Any]:
         means = self.by_seed("group_sufficiency").mean(0).tolist()
         by_id = dict(zip(self.binned[0].groups, means, strict=True))
-        figures = {name: spread.to_dict() for name, spread in self.spreads().items()}
-        return figures | {"group_sufficiency_gap": list(map(by_id.get, range(num_groups)))}
+        metrics = {name: spread.to_dict() for name, spread in self.spreads().items()}
+        return metrics | {"group_sufficiency_gap": list(map(by_id.get, range(num_groups)))}
 
 
 @dataclass(frozen=True)
@@ -235,28 +234,43 @@ class Comparison:
     @cached_property
     def frontiers(self) -> dict[str, Frontier]:
         """By split: steady gaps with intervals, each group's rates, and any choice."""
-        found: dict[str, Frontier] = {}
-        for split, (yardstick, candidates) in self._yardsticks.items():
-            points = {each.name: yardstick.point(each) for each in candidates[1:]}
-            points[candidates[0].name] = yardstick.first
-            frontier = yardstick.frontier([])
-            found[split] = replace(frontier, points=[points[row.name] for row in self.rows])
-        if "validation" not in found:  # Nothing is chosen on test rows, or marked down.
-            unmarked = [replace(point, objection=None) for point in found["test"].points]
-            return {"test": replace(found["test"], points=unmarked)}
-        validation = found["validation"].with_choice()
-        return {"validation": validation, "test": found["test"].with_choice(validation)}
+        frontiers: dict[str, Frontier] = {}
+        for split, (builder, candidates) in self._builders.items():
+            frontier = builder.frontier([builder.point(each) for each in candidates[1:]])
+            frontiers[split] = replace(frontier, points=[frontier[row.name] for row in self.rows])
+        test = frontiers["test"]
+        if "validation" not in frontiers:  # Nothing is chosen on test rows, or marked down.
+            return {"test": replace(test, points=[replace(x, objection=None) for x in test.points])}
+        validation = frontiers["validation"].with_choice()
+        return {"validation": validation, "test": test.with_choice(validation)}
+
+    def is_steady(self, split: str) -> bool:
+        """Whether any row has enough flags for a gap at the frontier's `min_count`."""
+        points = self.frontiers[split].points if split in self.frontiers else []
+        return any(not math.isnan(point.precision_gap_area) for point in points)
+
+    def area(self, row: Row, name: str, split: str = "test") -> Spread:
+        """The one area that is printed and drawn: the frontier's, unless flags are too few."""
+        if not self.is_steady(split):
+            return row.spread(name, split)
+        return Spread(json_value(self.frontiers[split][row.name].by_seed[name]))
 
     @cached_property
     def intervals(self) -> dict[str, dict[str, Interval]]:
-        """By row: 95% intervals, for the sampling of the test rows, of its mean areas."""
-        yardstick, candidates = self._yardsticks["test"]
-        return {x.name: yardstick.measure(x, self.goal.min_count).intervals for x in candidates}
+        """By row: 95% intervals of its mean areas at the goal's `min_count`, on the test rows."""
+        (builder, candidates), test = self._builders["test"], self.frontiers["test"]
+        if test.min_count == self.goal.min_count:
+            return {x.name: {name: x.intervals[name] for name in AREAS} for x in test.points}
+        means = {
+            row.name: {x: float(np.array(row.spread(x).values, float).mean()) for x in AREAS}
+            for row in self.rows
+        }
+        return {each.name: builder.intervals(each, means[each.name]) for each in candidates}
 
     @cached_property
-    def _yardsticks(self) -> dict[str, tuple[Yardstick, list[Candidate]]]:
+    def _builders(self) -> dict[str, tuple[FrontierBuilder, list[Candidate]]]:
         """The candidates start with plain ERM, if there is such a row."""
-        rows, found = sorted(self.rows, key=lambda row: row.kind != "erm"), {}
+        rows, builders = sorted(self.rows, key=lambda row: row.kind != "erm"), {}
         for split in ("validation", "test"):
             if (first := rows[0].trials[0].predicted(split)) is None:
                 continue
@@ -265,7 +279,7 @@ class Comparison:
                 logits = [each[2] for trial in row.trials if (each := trial.predicted(split))]
                 facts = row.family, row.lam, row.calibration is not None
                 candidates.append(Candidate(row.name, logits, *facts))
-            yardstick = Yardstick(
+            builder = FrontierBuilder(
                 first[0],
                 named_groups(first[1], self.group_names),
                 candidates[0],
@@ -274,8 +288,8 @@ class Comparison:
                 positive_class=self.positive_class,
                 clusters=self.clusters.get(split),
             )
-            found[split] = yardstick, candidates
-        return found
+            builders[split] = builder, candidates
+        return builders
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the frontier of the test split."""

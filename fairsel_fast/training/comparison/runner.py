@@ -219,8 +219,8 @@ class _ExistingRuns:
 
     def place(self, settings: Settings, shown: dict[str, Any]) -> tuple[Path, bool]:
         """The folder for a run, and whether the run is finished there."""
-        for found, path in self.runs:
-            if found == settings:
+        for stored, path in self.runs:
+            if stored == settings:
                 return path, is_finished(path)
         options = (f"{name}{value_text(value)}" for name, value in shown.items())
         name = "-".join([settings.method, *options, f"seed{settings.seed}"])

@@ -26,9 +26,9 @@ from fairsel_fast.training.frontier import (
     MAX_COST,
     Candidate,
     Frontier,
+    FrontierBuilder,
     Goal,
     Point,
-    Yardstick,
 )
 from fairsel_fast.training.frontier_plot import SIZE
 from fairsel_fast.training.mending.correction import Correction, Lessons
@@ -322,7 +322,9 @@ class _Trial:
         self._on_test[candidate.name] = replace(candidate, logits=[logits[is_test]])
         return self.validation.point(replace(candidate, logits=[logits[~is_test]]))
 
-    def _yardstick(self, rows: Tensor) -> Yardstick:
+    def _yardstick(self, rows: Tensor) -> FrontierBuilder:
         truth, own = self.truth.take(rows), Candidate(OWN, [self.logits[rows]])
         weights, clusters, groups = truth.weights, truth.clusters, truth.for_metrics()
-        return Yardstick(truth.labels, groups, own, self.goal, weights=weights, clusters=clusters)
+        return FrontierBuilder(
+            truth.labels, groups, own, self.goal, weights=weights, clusters=clusters
+        )
