@@ -209,7 +209,7 @@ class ThresholdRule:
         promise = Promise(limits, self.decided, tests, is_spent and self.review is not None)
         return check_rule(sample, (self.clear, self.flag), promise, probability("delta", delta))
 
-    @keywords_of(Audit, ScoreArguments, without=["uncertainty", "loss"])
+    @keywords_of(read_and_rank, without=["uncertainty", "loss"])
     def harms(
         self,
         labels: Column | None,
@@ -223,6 +223,7 @@ class ThresholdRule:
         self.check_positive_class(arguments.get("positive_class"))
         decisions = self.decisions_for(arguments)
         own: dict[str, Any] = {"cut": self.cut, "positive_class": self.positive_class}
+        arguments.pop("min_count", None)  # An audit takes it, but no harm depends on it.
         inputs = read_and_rank(labels, groups, **arguments | own).under(decisions)
         return disparities(inputs, 1, level, rates).harms()
 

@@ -4,20 +4,24 @@ Every task has a risk, which is a mean loss: a wrong answer has the loss 1, and 
 task with classes also has precision and recall, and the areas and tests that rest on them.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self, Unpack
 
+import torch
 from torch import Tensor
 
 from fairsel_fast.common.errors import ArgumentError
+from fairsel_fast.common.signatures import keywords_of
 from fairsel_fast.counts.build import Deferring, count_at
 from fairsel_fast.counts.inputs import Inputs, RuleDecisions, checked_level, read_inputs
 from fairsel_fast.inputs.columns import Column, finite_number, number
-from fairsel_fast.inputs.groups import GroupName
+from fairsel_fast.inputs.groups import GroupName, UnknownGroup
 from fairsel_fast.inputs.identities import AnyGroups
 from fairsel_fast.inputs.scores import ScoreArguments
 from fairsel_fast.metrics.areas import CoverageAreas, areas_of
@@ -44,13 +48,36 @@ DECLINE_POINTS = 10
 FINEST_COVERAGE = 10_000
 
 
-def read_and_rank(labels: Column | None, groups: AnyGroups | None, **arguments: Any) -> Inputs:
-    """Checks the rows of an audit, from the keywords of `Audit`."""
-    arguments.pop("min_count", None)  # It changes what is measured, and not how rows are read.
-    scores = {x: arguments.pop(x) for x in arguments.keys() & ScoreArguments.__optional_keys__}
-    for name in "positive_class", "unknown_group", "weights", "label_cut":
-        arguments.setdefault(name, None)
-    inputs = read_inputs(labels, groups, scores, will_rank=True, **arguments)
+@keywords_of(ScoreArguments)
+def read_and_rank(
+    labels: Column | None,
+    groups: AnyGroups | None,
+    *,
+    positive_class: int | str | None = None,
+    unknown_group: UnknownGroup = None,
+    weights: Column | None = None,
+    label_cut: float | None = None,
+    clusters: Column | None = None,
+    min_group_size: int = 0,
+    class_names: Sequence[object] | None = None,
+    device: str | torch.device | None = None,
+    **scores: Unpack[ScoreArguments],
+) -> Inputs:
+    """Checks and ranks the rows of an audit. `Audit` explains the keywords."""
+    inputs = read_inputs(
+        labels,
+        groups,
+        scores,
+        positive_class=positive_class,
+        unknown_group=unknown_group,
+        weights=weights,
+        label_cut=label_cut,
+        clusters=clusters,
+        min_group_size=min_group_size,
+        device=device,
+        class_names=class_names,
+        will_rank=True,
+    )
     _ = inputs.ranked  # The rows are ranked now, so that a bad one is reported here.
     if (names := inputs.class_names) is not None and len(names) < inputs.num_classes:
         raise ValueError(f"class_names has {len(names)} names for {inputs.num_classes} classes")
@@ -58,7 +85,7 @@ def read_and_rank(labels: Column | None, groups: AnyGroups | None, **arguments: 
 
 
 class OtherModel(NamedTuple):
-    summary: "Measurements"  # It has no intervals of its own.
+    summary: Measurements  # It has no intervals of its own.
     difference: ModelDifference
 
 
@@ -91,16 +118,16 @@ class Measurements:
         inputs: Inputs,
         min_count: int,
         *,
-        rates: Sequence[str] | None,
-        at_coverage: float,
-        at_risk: float | None,
-        convention: str,
-        resamples: int | None,
-        permutations: int | None,
-        level: float,
-        seed: int,
-        name: str,
-        audits: int,
+        rates: Sequence[str] | None = None,
+        at_coverage: float = 0.8,
+        at_risk: float | None = None,
+        convention: str = "fairsel",
+        resamples: int | None = None,
+        permutations: int | None = None,
+        level: float = 0.95,
+        seed: int = 0,
+        name: str = "this model",
+        audits: int = 1,
     ) -> Self:
         """`Audit.summary` explains the keywords."""
         kind = inputs.ranking.kind
@@ -155,7 +182,7 @@ class Measurements:
             disparities=compared,
         )
 
-    def compared_with(self, other: "Measurements", resamples: int | None) -> Self:
+    def compared_with(self, other: Measurements, resamples: int | None) -> Self:
         """With the difference from another model on the same rows."""
         if resamples is None:
             resamples = default_draws(self.areas.rows, len(self.areas.groups))

@@ -21,6 +21,6 @@ def test_a_signature_names_each_keyword_with_a_short_type(function):
 
 def test_several_audits_take_the_keywords_of_one():
     assert keywords(fs.Audit).keys() > ScoreArguments.__optional_keys__
-    assert keywords(fs.Audits) == keywords(fs.Audit)
+    assert keywords(fs.Audits).keys() == keywords(fs.Audit).keys()
     missing = keywords(fs.Audit.summary).keys() - keywords(fs.Audits.summary).keys()
     assert missing == {"against", "against_name", "audits"}

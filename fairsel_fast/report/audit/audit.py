@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from fairsel_fast.common.errors import ArgumentError
+from fairsel_fast.common.signatures import keywords_of
 from fairsel_fast.counts.build import count_at
 from fairsel_fast.counts.inputs import Inputs, checked_level
 from fairsel_fast.counts.ranked import Ranked
 from fairsel_fast.counts.rates import ERROR
 from fairsel_fast.inputs.columns import Column, finite_number, number
-from fairsel_fast.inputs.groups import GroupName, UnknownGroup
+from fairsel_fast.inputs.groups import GroupName
 from fairsel_fast.inputs.identities import AnyGroups
 from fairsel_fast.metrics.areas import CoverageAreas, areas_of
 from fairsel_fast.metrics.bias_aucs import BiasAUCs, bias_aucs
@@ -57,52 +57,17 @@ class Audit:
         device: where to work. By default, where the columns are.
     """
 
+    @keywords_of(read_and_rank)
     def __init__(
         self,
         labels: Column | None = None,
         groups: AnyGroups | None = None,
         *,
-        logits: Column | None = None,
-        probs: Column | None = None,
-        scores: Column | None = None,
-        confidence: Column | None = None,
-        uncertainty: Column | None = None,
-        predictions: Column | None = None,
-        correct: Column | None = None,
-        loss: Column | None = None,
-        cut: float | None = None,
         min_count: int = 1,
-        positive_class: int | str | None = None,
-        unknown_group: UnknownGroup = None,
-        weights: Column | None = None,
-        label_cut: float | None = None,
-        clusters: Column | None = None,
-        min_group_size: int = 0,
-        class_names: Sequence[object] | None = None,
-        device: str | torch.device | None = None,
+        **options: Any,
     ) -> None:
         self.min_count = whole_number("min_count", min_count, 1, MAX_ROWS)
-        self._read = read_and_rank(
-            labels,
-            groups,
-            logits=logits,
-            probs=probs,
-            scores=scores,
-            confidence=confidence,
-            uncertainty=uncertainty,
-            predictions=predictions,
-            correct=correct,
-            loss=loss,
-            cut=cut,
-            positive_class=positive_class,
-            unknown_group=unknown_group,
-            weights=weights,
-            label_cut=label_cut,
-            clusters=clusters,
-            min_group_size=min_group_size,
-            device=device,
-            class_names=class_names,
-        )
+        self._read = read_and_rank(labels, groups, **options)
         self.class_names = self._read.class_names
 
     @property
@@ -147,21 +112,9 @@ class Audit:
         """Whether there is one score a row for a binary label, as :meth:`bias_aucs` needs."""
         return self._inputs.has_one_score
 
+    @keywords_of(Summary.measure)
     def summary(
-        self,
-        *,
-        against: Audit | None = None,
-        rates: Sequence[str] | None = None,
-        at_coverage: float = 0.8,
-        at_risk: float | None = None,
-        convention: str = "fairsel",
-        resamples: int | None = None,
-        permutations: int | None = None,
-        level: float = 0.95,
-        seed: int = 0,
-        name: str = "this model",
-        against_name: str = "the other model",
-        audits: int = 1,
+        self, *, against: Audit | None = None, against_name: str = "the other model", **options: Any
     ) -> Summary:
         """What `fairsel audit` shows, with its gate and page. The keywords are its flags.
 
@@ -176,24 +129,13 @@ class Audit:
             name, against_name: what the findings and the page call the models.
             audits: the number of audits, with this one, that the tests are corrected for.
         """
-        if against is not None and resamples == 0:
-            raise ArgumentError("resamples", "must be at least 1 to compare two models")
-        measure = partial(
-            Summary.measure,
-            min_count=self.min_count,
-            rates=rates,
-            at_coverage=at_coverage,
-            at_risk=at_risk,
-            convention=convention,
-            permutations=permutations,
-            level=level,
-            seed=seed,
-        )
-        summary = measure(self._inputs, resamples=resamples, name=name, audits=audits)
         if against is None:
-            return summary
-        other = measure(self._inputs_of(against), resamples=0, name=against_name, audits=1)
-        return summary.compared_with(other, resamples)
+            return Summary.measure(self._inputs, self.min_count, **options)
+        if (resamples := options.get("resamples")) == 0:
+            raise ArgumentError("resamples", "must be at least 1 to compare two models")
+        theirs: dict[str, Any] = options | {"resamples": 0, "name": against_name, "audits": 1}
+        other = Summary.measure(self._inputs_of(against), self.min_count, **theirs)
+        return self.summary(**options).compared_with(other, resamples)
 
     def harms(
         self, coverage: float = 0.8, level: float = 0.95, *, rates: Sequence[str] | None = None

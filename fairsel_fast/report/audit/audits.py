@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import update_wrapper
 from itertools import product
 from os.path import commonprefix
 from typing import Any
 
+from fairsel_fast.common.signatures import keywords_of
 from fairsel_fast.counts.inputs import checked_level
 from fairsel_fast.inputs.columns import as_array, has_names
 from fairsel_fast.inputs.identities import Identities
@@ -28,6 +28,7 @@ class Audits(Mapping[Part, Audit]):
     each. They are paired by name, as `y_a` with `a` or `p_a`, and otherwise in order.
     """
 
+    @keywords_of(Audit)
     def __init__(self, labels: Any = None, groups: Any = None, **options: Any) -> None:
         options["labels"] = labels
         outcome = next((x for x in ("correct", "loss") if options.get(x) is not None), "labels")
@@ -70,36 +71,12 @@ class Audits(Mapping[Part, Audit]):
             {part: audit.harms(coverage, each, rates=rates) for part, audit in self.items()}
         )
 
-    def summary(
-        self,
-        *,
-        rates: Sequence[str] | None = None,
-        at_coverage: float = 0.8,
-        at_risk: float | None = None,
-        convention: str = "fairsel",
-        resamples: int | None = None,
-        permutations: int | None = None,
-        level: float = 0.95,
-        seed: int = 0,
-        name: str = "this model",
-    ) -> JointSummary:
+    @keywords_of(Audit.summary, without=["against", "against_name", "audits"])
+    def summary(self, **options: Any) -> JointSummary:
         """As :meth:`Audit.summary`, but by default with no resamples or shuffles."""
-        return JointSummary.of(
-            self,
-            rates=rates,
-            at_coverage=at_coverage,
-            at_risk=at_risk,
-            convention=convention,
-            resamples=resamples,
-            permutations=permutations,
-            level=level,
-            seed=seed,
-            name=name,
-        )
-
-
-# Every keyword goes on to Audit, so `help` and a notebook's completion show that signature.
-update_wrapper(Audits.__init__, Audit.__init__, assigned=())
+        if "against" in options:
+            raise TypeError("compare two models in one audit at a time")
+        return JointSummary.of(self, **options)
 
 
 def _columns(argument: str, table: Any) -> dict[str, Any]:

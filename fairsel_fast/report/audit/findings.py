@@ -254,7 +254,8 @@ def comparison(summary: Measurements, quote: Quote) -> Iterator[Finding]:
             titles["precision_gap_area"] = "precision gap"
     for key, title in titles.items():
         low, high = difference.intervals[key]
-        ours, theirs = (word(getattr(each.areas, key)) for each in (summary, other))
+        values = [getattr(each.areas, key) for each in (summary, other)]
+        ours, theirs = map(word, values)
         detail = (
             f"It is {ours} against {theirs}{better}. The {percent(summary.level)} interval of the "
             f"difference is {span(low, high, difference_word)}."
@@ -263,7 +264,7 @@ def comparison(summary: Measurements, quote: Quote) -> Iterator[Finding]:
             ours, theirs = (word(each.class_areas.null_gap or 0) for each in (summary, other))
             detail += f" Chance alone would give the two models {ours} and {theirs}."
         detail += "".join(f" {note}" for note in few_errors(summary))
-        rounding = 0 if summary.has_losses else 1e-12  # A loss may have any scale.
+        rounding = 1e-12 * (max(map(abs, values)) if summary.has_losses else 1)
         if math.isnan(low):
             kind, verb = CAUTION, "cannot be compared with"
         elif low > rounding or high < -rounding:

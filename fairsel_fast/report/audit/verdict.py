@@ -11,8 +11,8 @@ from fairsel_fast.common.display import Paragraph
 from fairsel_fast.common.errors import flag_of, with_keywords
 from fairsel_fast.common.wording import counted, percent
 from fairsel_fast.counts.rates import RATES
-from fairsel_fast.inputs.input_warnings import score_problems
 from fairsel_fast.inputs.groups import GroupName
+from fairsel_fast.inputs.input_warnings import score_problems
 from fairsel_fast.metrics.measurements import Measurements
 from fairsel_fast.metrics.result import Result
 from fairsel_fast.metrics.uncertainty.harms import Harm, can_differ_in
