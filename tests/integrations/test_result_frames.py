@@ -107,6 +107,7 @@ def test_disparities_make_a_row_for_each_group_and_rate(found):
 
 def test_no_layout_leaves_out_a_field(found):
     renamed = {"groups", "rates", "edges", "bin_edges", "low", "high", "counts", "group_counts"}
+    renamed.add("is_of_rule")  # It is no measurement, and is neither shown nor saved.
     for result in found.values():
         shown = {column.name for column in result._layout().columns}
         for name, value in vars(result).items():

@@ -204,7 +204,7 @@ QUARTERS = [-math.log(3)] * 10 + [math.log(3)] * 10
 def test_the_sufficiency_gap_is_printed_and_drawn_beside_chance():
     comparison = made(QUARTERS, QUARTERS, **TWO_BINS)
     null = comparison.to_dict()["results"][0]["null_sufficiency_gap"]["mean"]
-    assert f"m 0.700 ± 0.000 0.100 ± 0.000 {null:.3f}" in printed(comparison)
+    assert f"m ! 0.700 ± 0.000 0.100 ± 0.000 {null:.3f} 5 " in printed(comparison)
     figures = comparison_figures(comparison)
     *_, point, stem, _ = figures["sufficiency"].axes[0].lines
     np.testing.assert_allclose(point.get_xydata(), [[0.7, 0.1]])
@@ -237,7 +237,7 @@ def test_of_200_groups_the_unfair_one_is_named():
 def test_test_rows_with_no_known_group_are_still_drawn():
     comparison = made(LOGITS, groups=[UNKNOWN] * 6)
     assert comparison.to_dict()["results"][0]["group_sufficiency_gap"] == [None, None]
-    assert "m 0.667 undefined undefined" in printed(comparison)
+    assert "m ! 0.667 undefined undefined" in printed(comparison)
     comparison_figures(comparison)["subgroups"].draw_without_rendering()
 
 
