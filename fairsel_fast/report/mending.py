@@ -11,7 +11,7 @@ from fairsel_fast.common.wording import first_few, shortened
 from fairsel_fast.counts.rates import RATES
 from fairsel_fast.metrics.uncertainty.harms import Harm
 from fairsel_fast.report.audit.phrases import at_coverage, quoted, sentence
-from fairsel_fast.report.tables import figures_table
+from fairsel_fast.report.tables import numbers_table
 from fairsel_fast.training.frontier import LEAST_COUNT
 from fairsel_fast.training.mending.effects import AUDITED, SELECTION, WORTH_SAYING, Effect
 from fairsel_fast.training.mending.result import OWN, Mending
@@ -147,7 +147,7 @@ def _what_it_reads(mending: Mending, kept: str) -> Iterator[str]:
 
 
 def _remedies_table(mending: Mending, harm: Harm) -> Table:
-    table = figures_table("Remedy", [f"Gap in\n{harm.figure}", "Largest\nother gap", "Cost"])
+    table = numbers_table("Remedy", [f"Gap in\n{harm.figure}", "Largest\nother gap", "Cost"])
     table.add_column("")
     for name, effect in mending.test.items():
         gap, rate = effect.largest_other_gap(harm.rate)
@@ -170,7 +170,7 @@ def _legend(mending: Mending) -> str:
 def _groups_table(mending: Mending, harm: Harm, kept: str) -> Table:
     before, after = mending.test[OWN], mending.test[kept]
     rates = list(dict.fromkeys([harm.rate, *(rate for rate in AUDITED if rate.name != "error")]))
-    table = figures_table("Group", ["Coverage", *(f"{rate.name} %" for rate in rates[:4])])
+    table = numbers_table("Group", ["Coverage", *(f"{rate.name} %" for rate in rates[:4])])
     sizes = before.rows[0, before.rates.index(SELECTION)]
     order = sorted(
         range(len(before.groups)), key=lambda x: (before.groups[x] != harm.group, -sizes[x])

@@ -1,29 +1,19 @@
-"""The audits that users make: those of the metrics, which can also be put into words."""
+"""Several audits of the same rows: one for each label and attribute."""
+
+from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from os.path import commonprefix
 from typing import Any
 
+from fairsel_fast.common.signatures import keywords_of
 from fairsel_fast.counts.inputs import checked_level
 from fairsel_fast.inputs.columns import as_array, has_names
+from fairsel_fast.inputs.identities import Identities
 from fairsel_fast.inputs.scores import ScoreArguments
-from fairsel_fast.metrics import Identities
-from fairsel_fast.metrics import audit as measuring
+from fairsel_fast.report.audit.audit import Audit
 from fairsel_fast.report.audit.joint import JointHarm, JointSummary, Part, joint_harms
-from fairsel_fast.report.audit.summary import AuditSummary, TaskSummary, summarize
-
-
-class Audit(measuring.Audit):
-    __doc__ = measuring.Audit.__doc__
-
-    def summary(self, **options: Any) -> AuditSummary | TaskSummary:
-        """What `fairsel audit` shows, with its gate and page. The keywords are its flags.
-
-        They are `against`, `rates`, `at_coverage`, `at_risk`, `convention`, `resamples`,
-        `permutations`, `level`, `seed`, `name` and `against_name`.
-        """
-        return summarize(self, **options)
 
 
 class Audits(Mapping[Part, Audit]):
@@ -33,10 +23,12 @@ class Audits(Mapping[Part, Audit]):
         labels: a column, or a frame, dict or matrix with one for each task. `correct` and `loss`
             may have several in the same way.
         groups: as for :class:`Audit`; but the columns of a frame or dict are taken each in turn.
-        options: the other keywords of :class:`Audit`. With several tasks, a score may have a column
-            for each. They are paired by name, as `y_a` with `a` or `p_a`, and otherwise in order.
+
+    The keywords are those of :class:`Audit`. With several tasks, a score may have a column for
+    each. They are paired by name, as `y_a` with `a` or `p_a`, and otherwise in order.
     """
 
+    @keywords_of(Audit)
     def __init__(self, labels: Any = None, groups: Any = None, **options: Any) -> None:
         options["labels"] = labels
         outcome = next((x for x in ("correct", "loss") if options.get(x) is not None), "labels")
@@ -79,8 +71,9 @@ class Audits(Mapping[Part, Audit]):
             {part: audit.harms(coverage, each, rates=rates) for part, audit in self.items()}
         )
 
+    @keywords_of(Audit.summary, without=["against", "against_name", "audits"])
     def summary(self, **options: Any) -> JointSummary:
-        """As :meth:`Audit.summary`, but for `against`; by default with no resamples or shuffles."""
+        """As :meth:`Audit.summary`, but by default with no resamples or shuffles."""
         if "against" in options:
             raise TypeError("compare two models in one audit at a time")
         return JointSummary.of(self, **options)
