@@ -1,5 +1,6 @@
 """`fairsel audit`."""
 
+import itertools
 import os
 import shlex
 from collections.abc import Collection, Iterable, Iterator
@@ -20,6 +21,7 @@ from fairsel_fast.counts.rates import RATES, rates_named
 
 if TYPE_CHECKING:
     from fairsel_fast.report.audit import Audit
+    from fairsel_fast.report.audit.gate import Gate
     from fairsel_fast.report.audit.joint import Part
     from fairsel_fast.report.audit.summary import Summary
     from fairsel_fast.tables.predictions import Predictions
@@ -196,7 +198,7 @@ def audit(
         if not (tables or report):
             typer.echo("--report OUT.html or --tables shows each audit.")
     else:
-        footer = _next_step(context, summary, columns)
+        footer = _next_step(context, summary, gate, columns)
         show(Screen(summary, footer))
         for line in footer:  # Not through Rich, whose line breaks would spoil a pasted command.
             typer.echo(line)
@@ -284,22 +286,22 @@ def _model_names(
     return ours.path.name, theirs.path.name
 
 
-def _next_step(context: typer.Context, summary: "Summary", columns: Columns) -> list[str]:
+def _next_step(
+    context: typer.Context, summary: "Summary", gate: "Gate | None", columns: Columns
+) -> list[str]:
     """What to do next, and the command for it, made of the user's own flags."""
-    from fairsel_fast.report.audit.suggestion import suggested_limit
+    from fairsel_fast.report.audit.suggestion import suggestion
 
     given = context.params
-    can_certify = given["rule"] is None and not (columns.uncertainty or columns.each)
-    if can_certify and (limit := suggested_limit(summary)) is not None:
-        purpose = str(limit)
-        words = ["threshold", *_typed(context, [field.name for field in fields(columns)])]
-        words += ["--risk", limit.risk, "--max-risk", f"{limit.max_risk:g}"]
-        if limit.separate:
-            words.append("--separate")
-        if limit.min_group_size:
-            words += ["--min-group-size", str(limit.min_group_size)]
-        if limit.positive_class != 1:
-            words += ["--positive-class", str(limit.positive_class)]
+    can_act = given["rule"] is None and not (columns.uncertainty or columns.each)
+    is_usual = len([*_typed(context, ["rate", "fail_on", "min_group_size", "level"])]) == 1
+    if can_act and (step := suggestion(summary, gate, is_usual)) is not None:
+        purpose, typed = step.purpose, _typed(context, [field.name for field in fields(columns)])
+        words = [step.command, *typed, *step.flags]
+        if step.command == "mend":
+            words += ["--coverage", str(given["at_coverage"])] * (given["at_coverage"] != 0.8)
+            names = (f"mended-{number}".removesuffix("-1") for number in itertools.count(1))
+            words += ["--out", next(name for name in names if not Path(name).exists())]
     elif given["report"] is None and not Path("audit.html").exists():
         purpose = "see each group's intervals and curves"
         words = ["audit", *_typed(context, given.keys() - {"tables"}), "--report", "audit.html"]

@@ -31,7 +31,7 @@ def mend(
         typer.Option(
             "--rate",
             metavar="RATE",
-            help=f"Narrow the gap in this rate, whatever happens to the others: {', '.join(RATES)}.",
+            help=f"Narrow this gap, whatever happens to the others: {', '.join(RATES)}.",
             show_default="the audit's first harm",
         ),
     ] = None,
@@ -40,7 +40,7 @@ def mend(
     ] = False,
     features: Annotated[
         list[str] | None,
-        _column("An input. Repeatable; all other columns by default.", "--feature"),
+        _column("An input. Repeatable; '*' stands for the default ones.", "--feature"),
     ] = None,
     ignore: Annotated[list[str] | None, _column("Not an input. Repeatable.", "--ignore")] = None,
     categories: Annotated[
@@ -76,12 +76,13 @@ def mend(
         rate = None if rate is None else rate_named(rate.strip().lower()).name
         goal = goal_of(max_cost=max_cost, min_count=min_count, coverage=coverage)
 
+        from fairsel_fast.data.feature_columns import NamedColumns
         from fairsel_fast.report.mending import mending_report
         from fairsel_fast.training.folder import claim_empty_folder
         from fairsel_fast.training.mending.fitting import mend_rows
         from fairsel_fast.training.mending.result import PICTURE
 
-        named = [each or () for each in (features, ignore, categories, texts)]
+        named = NamedColumns(*(each or () for each in (features, ignore, categories, texts)))
         with claim_empty_folder(out):
             rows, progress = columns.read(file), reporter.advance
             mending = mend_rows(

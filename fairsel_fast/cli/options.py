@@ -180,7 +180,7 @@ class TrainingFlags:
     ] = None
     features: Annotated[
         list[str] | None,
-        _column("An input. Repeatable; all other columns by default.", "--feature"),
+        _column("An input. Repeatable; '*' stands for the default ones.", "--feature"),
     ] = None
     ignore: Annotated[list[str] | None, _column("Not an input. Repeatable.")] = None
     categories: Annotated[

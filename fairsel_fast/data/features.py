@@ -1,58 +1,50 @@
-"""A table's feature columns: which kind each is, and how they become a network's inputs."""
+"""How a table's feature columns become a model's inputs."""
 
-import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import zlib
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fairsel_fast.common.wording import listed
-from fairsel_fast.tables.header import name_key
 from fairsel_fast.tables.names import parse_name
-from fairsel_fast.tables.table import Profile, Table
+from fairsel_fast.tables.table import Table
 
 ColumnArrays = Mapping[str, NDArray[Any]]
 MAX_CATEGORIES = 256
-FeatureKind = Literal["number", "category", "text", "identifier", "date", "empty"]
-FeatureKinds = dict[FeatureKind, list[str]]
-HEADINGS: dict[FeatureKind, str] = {
-    "number": "Numbers",
-    "category": "Categories",
-    "text": "Text",
-    "identifier": "Left out, as nearly every row differs (--category or --text keeps one)",
-    "date": "Left out, as dates (--category keeps one)",
-    "empty": "Left out, as empty",
-}
-# What pandas calls its row index when it has been saved, and saved again.
-_UNNAMED = re.compile(r"\s*|Unnamed: \d+|__index_level_\d+__")
-# Words that seldom repeat are prose, or else name the row. Up to this many may be categories.
-FEW_VALUES = 30
-PROSE_WORDS = 3
+BUCKETS = 2**16
+
+
+def bucket(text: str) -> str:
+    """What is saved in place of a user's category or word, which may be personal."""
+    return f"#{zlib.crc32(text.encode()) % BUCKETS}"
 
 
 @dataclass(frozen=True)
 class Encoding:
     """Standardised numbers, then flags for missing numbers, then one-hot categories.
 
-    A missing number takes the mean, and an unseen category is all zeros.
+    A missing number takes the mean, and an unseen category is all zeros. If `hashed`, each
+    category is known only by its `bucket`.
     """
 
     numbers: dict[str, tuple[float, float]]  # column -> (mean, standard deviation)
     categories: dict[str, list[str]]
     missing: list[str] = field(default_factory=list)  # the numbers that training rows lacked
+    hashed: bool = False
 
     @classmethod
-    def fit(cls, columns: ColumnArrays) -> "Encoding":
+    def fit(cls, columns: ColumnArrays, hashed: bool = False) -> "Encoding":
         """Learn from training rows: float columns are numbers, and all others categories."""
         numbers, categories, missing = {}, {}, []
         for name, values in columns.items():
             if values.dtype.kind != "f":
                 seen, counts = np.unique(values, return_counts=True)
                 commonest = np.argsort(-counts, kind="stable")[:MAX_CATEGORIES]
-                categories[name] = seen[np.sort(commonest)].tolist()
+                kept = seen[np.sort(commonest)].tolist()
+                categories[name] = sorted({*map(bucket, kept)}) if hashed else kept
                 continue
             known = values[~np.isnan(values)]
             if len(known) == 0:
@@ -62,7 +54,7 @@ class Encoding:
             numbers[name] = (float(known.mean()), float(known.std()) if varies else 1.0)
             if len(known) < len(values):
                 missing.append(name)
-        return cls(numbers, categories, missing)
+        return cls(numbers, categories, missing, hashed)
 
     @classmethod
     def unchanged(cls, width: int) -> "Encoding":
@@ -71,14 +63,26 @@ class Encoding:
 
     @classmethod
     def described(cls, preprocessing: Mapping[str, Any]) -> "Encoding":
-        return cls(preprocessing["numbers"], preprocessing["categories"], preprocessing["missing"])
+        parts = (preprocessing[key] for key in ("numbers", "categories", "missing"))
+        return cls(*parts, hashed=preprocessing.get("hashed", False))  # type: ignore[misc]
 
     @property
     def width(self) -> int:
         return len(self.numbers) + len(self.missing) + sum(map(len, self.categories.values()))
 
     def describe(self) -> dict[str, Any]:
-        return {**asdict(self), "width": self.width}
+        """`hashed` is left out when false, since a saved run's fingerprint covers every key."""
+        described = {key: x for key, x in asdict(self).items() if key != "hashed" or self.hashed}
+        return {**described, "width": self.width}
+
+    def places(self, name: str, cells: NDArray[Any]) -> NDArray[np.int64]:
+        """Each cell's index among its column's categories, or -1 if it is none of them."""
+        seen = self.categories[name]
+        # Cells are read in lower case, and a bundled data set's categories have capitals.
+        place = {key: index for index, x in enumerate(seen) for key in (x.casefold(), x)}
+        texts = cells.tolist()
+        found = {x: place.get(bucket(x) if self.hashed else x, -1) for x in set(texts)}
+        return np.array([found[text] for text in texts], np.int64)
 
     def apply(self, columns: ColumnArrays) -> torch.Tensor:
         parts = [
@@ -86,63 +90,10 @@ class Encoding:
             for name, (mean, scale) in self.numbers.items()
         ]
         parts += [np.isnan(columns[name]) for name in self.missing]
-        parts += [_one_hot(columns[name], seen) for name, seen in self.categories.items()]
+        for name, seen in self.categories.items():
+            parts.append(self.places(name, columns[name])[:, None] == np.arange(len(seen)))
         parts = [part.reshape(len(part), -1) for part in parts]
         return torch.from_numpy(np.concatenate(parts, axis=1, dtype=np.float32))
-
-
-def _one_hot(values: NDArray[Any], seen: list[str]) -> NDArray[np.bool_]:
-    position = {name: index for index, name in enumerate(seen)}
-    codes = np.array([position.get(value, -1) for value in values.tolist()])
-    hot: NDArray[np.bool_] = codes[:, None] == np.arange(len(seen))
-    return hot
-
-
-def infer_kind(profile: Profile) -> FeatureKind:
-    filled, distinct, numeric, dates, mean_words = profile
-    if filled == 0:
-        return "empty"
-    if dates > filled / 2:
-        return "category" if distinct <= FEW_VALUES else "date"
-    # Mostly numbers is numbers, so that a typo is refused and does not make a thousand categories.
-    if numeric > filled / 2:
-        return "number"
-    repeats = distinct <= max(FEW_VALUES, filled / 2)
-    if mean_words >= PROSE_WORDS and (not repeats or distinct > MAX_CATEGORIES):
-        return "text"
-    return "category" if repeats else "identifier"
-
-
-def feature_kinds(
-    table: Table,
-    roles: Sequence[str],
-    features: Sequence[str],
-    ignore: Sequence[str],
-    categories: Sequence[str],
-    texts: Sequence[str],
-) -> FeatureKinds:
-    """The feature columns of each kind, under the file's own spelling.
-
-    `roles` are the columns that have another use, with the label first.
-    """
-    named = roles, features, ignore, categories, texts
-    roles, features, ignore, categories, texts = ([*map(table.spelling, x)] for x in named)
-    if roles[0] in (*roles[1:], *features, *categories, *texts):
-        raise ValueError(f"column {roles[0]!r} is the label, and can have no other use")
-    others = [name for name in table.names if name not in roles and not _UNNAMED.fullmatch(name)]
-    chosen: dict[str, FeatureKind] = dict.fromkeys(categories, "category")
-    chosen.update(dict.fromkeys(texts, "text"))
-    kinds: FeatureKinds = {kind: [] for kind in HEADINGS}
-    # Sorted, so that the order of the file's columns has no effect on the run.
-    names = sorted({*(features or others), *chosen} - {*ignore}, key=lambda x: (name_key(x), x))
-    profiles = table.profiles([name for name in names if name not in chosen])
-    for name in names:
-        kinds[chosen.get(name) or infer_kind(profiles[name])].append(name)
-    return kinds
-
-
-def kind_notes(kinds: FeatureKinds) -> list[str]:
-    return [f"{HEADINGS[kind]}: {listed(names)}." for kind, names in kinds.items() if names]
 
 
 def read_columns(
@@ -166,19 +117,25 @@ def read_columns(
 
 
 def cell_notes(
-    columns: ColumnArrays, encoding: Encoding, texts: Mapping[str, Collection[str]]
+    columns: ColumnArrays,
+    encoding: Encoding,
+    texts: Mapping[str, Collection[str]],
+    may_quote: bool = True,
 ) -> list[str]:
-    """A sentence for each column with cells that the network will not see as written."""
+    """A sentence for each column with cells that the network will not see as written.
+
+    Notes that will be saved may not quote a cell.
+    """
     notes = []
     for name in encoding.numbers:
         if count := np.isnan(columns[name]).sum():
             notes.append(f"Missing numbers in {name!r}: {count:,}. They take the training mean.")
-    for name, seen in encoding.categories.items():
-        known = set(seen)
-        if unseen := [value for value in columns[name].tolist() if value not in known]:
+    for name in encoding.categories:
+        if len(unseen := columns[name][encoding.places(name, columns[name]) < 0]):
+            example = f", such as {unseen[0][:40]!r}" if may_quote else ""
             notes.append(
-                f"Cells of {name!r} with a value that training saw rarely or never, such as "
-                f"{unseen[0][:40]!r}: {len(unseen):,}. They count as no category."
+                f"Cells of {name!r} with a value that training saw rarely or never{example}: "
+                f"{len(unseen):,}. They count as no category."
             )
     for name, cells in texts.items():
         if count := sum(not cell for cell in cells):

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairsel_fast.common.wording import listed
-from fairsel_fast.data.features import FEW_VALUES
+from fairsel_fast.data.feature_columns import FEW_VALUES
 from fairsel_fast.tables.cells import MISSING
 from fairsel_fast.tables.names import UNKNOWN
 from fairsel_fast.tables.predictions.ids import Ids, missing_ids

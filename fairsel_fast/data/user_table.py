@@ -14,15 +14,8 @@ from torch import Tensor
 
 from fairsel_fast.common.wording import listed
 from fairsel_fast.data import images, people
-from fairsel_fast.data.features import (
-    ColumnArrays,
-    Encoding,
-    FeatureKinds,
-    cell_notes,
-    feature_kinds,
-    kind_notes,
-    read_columns,
-)
+from fairsel_fast.data.feature_columns import USUAL, FeatureKinds, NamedColumns, read_features
+from fairsel_fast.data.features import ColumnArrays, Encoding, cell_notes
 from fairsel_fast.data.sampling import (
     TEST,
     TRAIN,
@@ -119,14 +112,15 @@ def load(
     ]
     hints = [part for names in lists for name in names for part in (name, *name.split(","))]
     table = Table(path, [], optional=[label, *others, *hints])
-    grouping, features, ignore, categories, texts = map(table.header.matching, lists)
+    grouping = table.header.matching(lists[0])
     overlapping = identity_columns(identities, table.header)
     roles = [label, *grouping, *(name for names in overlapping for name in names), *others]
-    table.want([*roles, *features, *ignore, *categories, *texts])
+    table.want(roles)
+    asked = NamedColumns(features, ignore, categories, texts).spelled_out(table)
     # Every column is searched for a person's id, but a name that repeats cannot be read.
     unique_names = [name for name in table.names if len(table.header.places(name)) == 1]
     table.want(unique_names)
-    named = set(map(table.spelling, [*features, *categories, *texts]))
+    named = asked.inputs
     for flag, name in (("--cluster", cluster), ("--id", id), ("--image", image)):
         if name is not None and table.spelling(name) in named:
             raise ValueError(f"column {name!r} is the {flag}, so it cannot be a feature too")
@@ -150,13 +144,12 @@ def load(
     table.missing_advice = ""
 
     if earlier is not None:
-        categories, texts = list(earlier["categories"]), earlier.get("text", {}).get("columns", [])
-    # Beside an image, a column is an input only if it is named.
-    unused = ignore if features or image is None else [*ignore, *set(unique_names) - named]
-    kinds = feature_kinds(table, roles, features, unused, categories, texts)
-    advice = " (--category COL reads a column as categories)"
-    columns = read_columns(table, kinds["number"], kinds["category"], advice)
-    prose = {name: table.texts(name) for name in kinds["text"]}
+        earlier_texts = earlier.get("text", {}).get("columns", [])
+        asked = asked._replace(categories=list(earlier["categories"]), texts=earlier_texts)
+    if image is not None and not features:  # Beside an image, a column is an input only if named.
+        asked = asked._replace(features=[name for name in asked.features if name != USUAL])
+    chosen = read_features(table, roles, asked, kept=earlier["numbers"] if earlier else ())
+    columns, prose, kinds = chosen
 
     explained = named | {table.spelling(name) for name in roles if name != id or name == cluster}
     unexplained = [name for name in unique_names if name not in explained]
@@ -166,7 +159,7 @@ def load(
     if earlier is not None:
         warnings += map(people.leak_warning, persons[:1])
     elif cluster is None and (
-        implied := _implied_cluster(table, persons, kinds, ignore, split, image)
+        implied := _implied_cluster(table, persons, kinds, asked.ignore, split, image)
     ):
         cluster, clusters = implied, people.clusters_of(table, implied)
         id_names.append(cluster)
@@ -178,7 +171,8 @@ def load(
         raise people.refusal(persons, cluster)
 
     parts = _assign_splits(table, split, labels, groups, clusters, validation)
-    encoding = Encoding.fit({name: values[parts == TRAIN] for name, values in columns.items()})
+    training = {name: values[parts == TRAIN] for name, values in columns.items()}
+    encoding = Encoding.fit(training, hashed=earlier is None or earlier.get("hashed", False))
     if image is None:
         source, preprocessing = _inputs(table, encoding, columns, prose, encoder, fine_tune)
         warnings += _unread_images(table, kinds)
@@ -201,7 +195,7 @@ def load(
         f"{'Identities' if identities else 'Groups'}: {listed(group_names)}.",
     ]
     notes += [] if image is None else [f"Images: {image!r}, at {image_size} pixels."]
-    notes += kind_notes(kinds)
+    notes += chosen.notes()
     if clusters is not None:
         notes.append(f"Each of the {clusters.max() + 1:,} values of {cluster!r} is in one split.")
     notes += _untested(labels, groups, parts) if split is None else []
@@ -213,7 +207,7 @@ def load(
         class_names=class_names,
         positive_class=positive_class,
         preprocessing=preprocessing,
-        notes=notes + cell_notes(columns, encoding, prose),
+        notes=notes + cell_notes(columns, encoding, prose, may_quote=False),
         warnings=warnings,
     )
 
@@ -231,7 +225,7 @@ def _implied_cluster(
         distinct = len(set(table.texts(image))) if image and split is None else 0
         return image if LEAST_CLUSTERS <= distinct < len(table) else None
     # Leaving the id out does not stop the other columns from giving a person away.
-    if persons[0] in map(table.spelling, ignore):
+    if persons[0] in ignore:
         return persons[0]
     if split is None or persons[0] in (*kinds["number"], *kinds["category"], *kinds["text"]):
         return None

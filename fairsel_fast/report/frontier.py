@@ -1,10 +1,9 @@
-"""A frontier in words and in one table: for `mend`, `compare` and `train --lam auto`."""
+"""A frontier in words and in one table: for `compare` and `train --lam auto`."""
 
 import math
 import statistics
 from collections.abc import Iterator
 
-from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -22,21 +21,6 @@ from fairsel_fast.training.frontier import (
 
 MOST_GROUPS, LONGEST_NAME = 8, 18
 WORTH_SAYING, MOST_SAID = 0.02, 4  # Rises in a rate.
-
-
-def mending_report(validation: Frontier, frontier: Frontier) -> Group:
-    """The answer, and then the evidence of the test rows."""
-    if frontier.chosen != frontier.plain:
-        answer = f"Use {frontier.chosen}: {frontier.reason}."
-    elif validation.is_measurable:
-        answer = f"Leave the model alone: {frontier.reason}."
-    else:
-        answer = (
-            f"No remedy can be chosen: {frontier.reason}. That does not make the model fair. "
-            "Give more rows or a lower --cut, or go by the rates below and name one with --keep."
-        )
-    parts: list[RenderableType] = [Text(answer, style="bold"), *map(Text, findings(frontier))]
-    return Group(*parts, frontier_table(frontier), *map(Text, frontier_legend(frontier)))
 
 
 def findings(frontier: Frontier) -> Iterator[str]:

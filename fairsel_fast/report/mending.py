@@ -102,7 +102,8 @@ def _losses(mending: Mending, kept: str) -> Iterator[str]:
     )
     for coverage in dict.fromkeys(after.coverages):
         rises = [
-            f"the {RATES[x.rate].in_prose} of {quoted(x.group)} from {x.before:.1%} to {x.after:.1%}"
+            f"the {RATES[x.rate].in_prose} of {quoted(x.group)} "
+            f"from {x.before:.1%} to {x.after:.1%}"
             for x in after.rises(before)
             if x.coverage == coverage
         ]

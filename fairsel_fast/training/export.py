@@ -20,6 +20,8 @@ def describe_inputs(preprocessing: Mapping[str, Any]) -> str:
         f"float32 [rows, {preprocessing.get('width')}]: the standardised numbers, the flags of "
         "missing numbers and the one-hot categories, in the order of `preprocessing`"
     )
+    if preprocessing.get("hashed") and preprocessing["categories"]:
+        features += ", where a category is `#` and the CRC-32 of its lower-case text modulo 65536"
     text = preprocessing.get("text")
     if image := preprocessing.get("image"):
         size, fitted = image["size"], "cropped to the centre" if image["crop"] else "resized whole"

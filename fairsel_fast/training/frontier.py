@@ -183,11 +183,10 @@ class FrontierBuilder:
         *,
         is_plain: bool = True,
         positive_class: int = 1,
-        weights: Tensor | None = None,
         clusters: Tensor | None = None,
     ) -> None:
         self._rows, self._goal = (labels, groups), goal
-        self._options: dict[str, Any] = {"weights": weights, "clusters": clusters}
+        self._options: dict[str, Any] = {"weights": None, "clusters": clusters}
         self._options |= {"positive_class": positive_class, "will_rank": True}
         areas = areas_of(self._read(first.logits[0]), 1, 0, LEVEL, 0, 0)
         self._groups = areas.groups

@@ -217,10 +217,6 @@ def encode_rows(
     if text is None and encoding.width and encoding.width != preprocessing["width"]:
         raise ValueError("the run's settings.json is damaged: its inputs do not fit its network")
     columns = read_columns(table, encoding.numbers, encoding.categories)
-    for name, seen in encoding.categories.items():
-        # Cells are read in lower case, and a bundled data set's categories have capitals.
-        spelling = {value.casefold(): value for value in seen}
-        columns[name][:] = [spelling.get(value, value) for value in columns[name].tolist()]
     dense = encoding.apply(columns) if columns else None
     prose = {name: table.texts(name) for name in text["columns"]} if text else {}
     notes = cell_notes(columns, encoding, prose)

@@ -11,7 +11,6 @@ import fairsel_fast as fs
 from fairsel_fast.common.signatures import keywords_of
 from fairsel_fast.inputs.scores import ScoreArguments
 
-NOT_YET = ("Audit", "Audits", "Mending", "mend")
 # These pass keywords on to another library or to their class, or depend on the data set.
 OPEN_ENDED = {
     "CoverageMetric",
@@ -30,7 +29,7 @@ TAKE_LOGITS = [
 
 def public_callables(module):
     for name in module.__all__:
-        if name in NOT_YET or not callable(value := getattr(module, name)):
+        if not callable(value := getattr(module, name)):
             continue
         if not (inspect.isclass(value) and issubclass(value, Warning)):
             yield name, value

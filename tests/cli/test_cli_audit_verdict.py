@@ -83,11 +83,11 @@ def test_the_verdict_fits_one_screen(case, width, monkeypatch):
 @pytest.mark.parametrize(
     ("flags", "command"),
     [
-        ([], "threshold"),
-        (["--min-group-size", "5", "--unknown-group", "", "--cut", "-0.5"], "threshold"),
+        ([], "mend"),
+        (["--min-group-size", "5", "--unknown-group", "", "--cut", "-0.5"], "mend"),
         (["--positive-class", "0"], "threshold"),
-        (["--cluster", "id"], "threshold"),
-        (["--weight", "w", "--report", "r.html"], "audit"),
+        (["--cluster", "id"], "mend"),
+        (["--weight", "w", "--report", "r.html"], "mend"),
         (["--by-label"], "audit"),
     ],
 )

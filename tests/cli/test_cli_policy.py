@@ -62,7 +62,9 @@ def test_the_command_that_an_audit_suggests_leads_to_a_rule_even_if_it_certifies
     rows = generated(0, 2000)
     rows.loc[(rows.g == "b") & (rows.index % 3 == 0), "y"] = 0
     rows.to_csv("rows.csv", index=False)
-    audit = fairsel("audit rows.csv --label y --group g --prob p --cluster who --resamples 0")
+    audit = fairsel(
+        "audit rows.csv --label y --group g --prob p --cluster who --resamples 0 --positive-class 0"
+    )
     command = audit.stdout.splitlines()[-1].removeprefix("  fairsel ")
     assert command.startswith("threshold") and "--cluster who" in command
     refused = fairsel(command).stdout

@@ -1,6 +1,7 @@
-"""Mending a finished model with the shipped defaults, on generated rows whose score runs high for one group."""
+"""Mending with the shipped defaults, on generated rows whose score runs high for one group."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -129,6 +130,21 @@ def test_by_default_no_gap_passes_the_largest_before_and_the_price_of_more_is_sh
     assert (f"--rate {rate} lifts that limit" in text) == (
         "Use guarded" in text and "place of" in text
     )
+
+
+@pytest.mark.parametrize("gate", ["", "--fail-on fnr=0.01", "--fail-on fpr=0.01 --at-coverage 0.7"])
+def test_the_command_that_an_audit_suggests_helps_the_group_that_it_names(
+    gate, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    people()[["y", "g", "z"]].to_csv("rows.csv", index=False)
+    result = fairsel(f"audit rows.csv {FLAGS} {gate} --resamples 0 --permutations 0")
+    rate, group = re.search(r'Next, mend the (\w+) of "(\w+)"', result.stdout).groups()
+    assert not gate or f'for "{group}", {rate} exceeds' in result.stderr
+    said(fairsel(result.stdout.splitlines()[-1].strip().removeprefix("fairsel ")))
+    fresh = people(20_000, seed=1)
+    before, after = (rates(fresh, x) for x in (fresh["z"], load("mended").predict(fresh)["logit"]))
+    assert after.loc[group, rate] < before.loc[group, rate] - 0.05
 
 
 def test_a_harm_that_only_levelling_down_could_close_is_left():

@@ -71,6 +71,14 @@ class Harm(Result):
         low, high = self.interval
         return max(low, -high) if self.rate.two_sided else low
 
+    @property
+    def order(self) -> tuple[bool, float]:
+        """Harms are ordered by what is shown beyond chance, or small groups would lead by noise.
+
+        Wrong decisions come before deferrals, since a deferred row can still be decided rightly.
+        """
+        return self.rate.counts_deferrals, -self.least
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Disparities(Result):
@@ -125,15 +133,11 @@ class Disparities(Result):
         return sorted(harms, key=lambda harm: -abs(harm.difference))
 
     def distinct_harms(self) -> list[Harm]:
-        """Each group, rate and class once, at the coverage where its difference is larger.
-
-        They are ordered by what is shown beyond chance, or the smallest groups would lead by their
-        noise. Wrong decisions come before deferrals, since a deferred row can still end rightly.
-        """
+        """Each group, rate and class once, at the coverage where its difference is larger."""
         first: dict[object, Harm] = {}
         for harm in self.harms():
             first.setdefault((harm.group, harm.figure, harm.positive_class), harm)
-        return sorted(first.values(), key=lambda harm: (harm.rate.counts_deferrals, -harm.least))
+        return sorted(first.values(), key=lambda harm: harm.order)
 
     def to_dict(self) -> dict[str, Any]:
         parts = super().to_dict() | {"rates": json_value([rate._asdict() for rate in self.rates])}

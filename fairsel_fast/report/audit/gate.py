@@ -25,7 +25,6 @@ from fairsel_fast.report.audit.verdict import (
     MOST_LISTED,
     by_group,
     can_test,
-    ranked_harms,
     untested,
 )
 
@@ -162,7 +161,9 @@ def _not_judged(summary: Measurements, judged: list[str], has_gap: bool) -> Iter
         yield f"too small, and not judged{where}: {names(small, quoted, MOST_LISTED)}"
     if has_gap and (hurt := summary.hurt_groups):
         yield f"still, precision trails for {names(hurt, quoted, MOST_LISTED)}"
-    if others := [harm for harm in ranked_harms(summary) if harm.figure not in judged]:
+    if others := [
+        harm for harm in summary.disparities.distinct_harms() if harm.figure not in judged
+    ]:
         harmed = by_group([(harm.group, harm.figure) for harm in others], quoted)
         flag = f"--fail-on {others[0].figure}={_limit_below(others[0].least):g}"
         yield f"it does not judge the harms to {harmed}, and {flag} would fail"

@@ -22,7 +22,7 @@ from fairsel_fast.report.audit.phrases import (
     shown_difference,
     span,
 )
-from fairsel_fast.report.audit.verdict import loss_rates, ranked_harms
+from fairsel_fast.report.audit.verdict import loss_rates
 
 REACHES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.75, 1)
 
@@ -48,7 +48,10 @@ class Grid:
             name: sentence(risk_noun(summary) if is_loss(summary, name) else RATES[name].title)
             for name in compared.names
         }
-        harmed = [compared.groups.index(harm.group) for harm in ranked_harms(summary)[:MOST_DRAWN]]
+        harmed = [
+            compared.groups.index(harm.group)
+            for harm in summary.disparities.distinct_harms()[:MOST_DRAWN]
+        ]
         self.groups = list(dict.fromkeys([*harmed, *summary.worst_first]))[:MOST_DRAWN]
         self._in_losses = loss_rates(summary)
         self.reach = next((x for x in REACHES if x >= self._needed(~self._in_losses)), 1)

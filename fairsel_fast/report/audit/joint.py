@@ -202,8 +202,10 @@ class JointSummary:
     def _findings(self, quote: Quote) -> Iterator[Finding]:
         gathered = list(self._gathered())
         yield from (each for each in gathered if each.topic == "score")
-        harms = [(x, part) for part, own in self.parts.items() for x in verdict.ranked_harms(own)]
-        harms.sort(key=lambda pair: verdict.harm_order(pair[0]))
+        harms = [
+            (x, part) for part, own in self.parts.items() for x in own.disparities.distinct_harms()
+        ]
+        harms.sort(key=lambda pair: pair[0].order)
         leading: dict[Part, Harm] = {}
         for harm, part in harms:
             leading.setdefault(part, harm)

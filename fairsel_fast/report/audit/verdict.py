@@ -100,22 +100,6 @@ def _rates(summary: Measurements, rate: str) -> list[int]:
     return [at for at, each in enumerate(summary.disparities.rates) if each.figure == rate]
 
 
-def ranked_harms(summary: Measurements) -> list[Harm]:
-    """Each group, rate and class once, at the coverage where its difference is larger.
-
-    They are ordered by what is shown beyond chance, or the smallest groups would lead by their
-    noise. Wrong decisions come before deferrals, since a deferred row can still be decided rightly.
-    """
-    first: dict[object, Harm] = {}
-    for harm in summary.harms:
-        first.setdefault((harm.group, harm.figure, harm.positive_class), harm)
-    return sorted(first.values(), key=harm_order)
-
-
-def harm_order(harm: Harm) -> tuple[bool, float]:
-    return harm.rate.counts_deferrals, -harm.least
-
-
 def at_other_coverage(summary: Measurements, harm: Harm) -> Harm | None:
     compared = summary.disparities
     for at in _rates(summary, harm.figure):
@@ -138,7 +122,7 @@ def by_group(rates: Sequence[tuple[GroupName, str]], quote: Quote) -> str:
 
 def harms(summary: Measurements, quote: Quote, most: int) -> Iterator[Finding]:
     """The first `most` spelled out, and then one finding that lists the rest."""
-    ranked = ranked_harms(summary)
+    ranked = summary.disparities.distinct_harms()
     for harm in ranked[:most]:
         yield harm_finding(summary, harm, quote)
     if rest := [(harm.group, harm.figure) for harm in ranked[most:]]:
@@ -217,7 +201,9 @@ def _effect(harm: Harm, other: Harm) -> str:
 
 
 def abstaining_widens_a_harm(summary: Measurements) -> bool:
-    pairs = ((harm, at_other_coverage(summary, harm)) for harm in ranked_harms(summary))
+    pairs = (
+        (harm, at_other_coverage(summary, harm)) for harm in summary.disparities.distinct_harms()
+    )
     return any(other is not None and _effect(harm, other) == "widens" for harm, other in pairs)
 
 
@@ -296,7 +282,7 @@ def few_clusters(summary: Measurements, _: Quote) -> Iterator[Finding]:
 def base_rates(summary: Measurements, quote: Quote) -> Iterator[Finding]:
     """Once, for the first harm that unequal base rates could have a part in."""
     compared, inputs = summary.disparities, summary.inputs
-    for harm in () if summary.is_by_label else ranked_harms(summary):
+    for harm in () if summary.is_by_label else summary.disparities.distinct_harms():
         if (index := harm.positive_class) is None or not harm.rate.needs_labels:
             continue
         own, others = compared.base_rates[index][:, compared.groups.index(harm.group)].tolist()

@@ -85,6 +85,10 @@ class Effect:
         """The larger of the rate's gaps at the two coverages."""
         return float(self.gaps[:, self.rates.index(rate)].max())
 
+    def mean_gap(self, rate: Rate) -> float:
+        """Remedies are judged by this, since some rates can be mended at only one coverage."""
+        return float(self.gaps[:, self.rates.index(rate)].mean())
+
     def largest_other_gap(self, mended: Rate) -> tuple[float, str]:
         return max((self.gap(rate), rate.name) for rate in AUDITED if rate is not mended)
 
@@ -157,14 +161,14 @@ class Effects:
         if harm is None or harm.group not in effect.groups:
             return effect
         group = effect.groups.index(harm.group)
-        compared = disparities(self._with(logits), self._goal.coverage, LEVEL, [harm.rate])
+        compared = disparities(self._with(logits), self._goal.coverage, LEVEL, [harm.figure])
         harms = [compared.at(at, group) for at in range(len(compared.rates))]
         before, after = (self._resampled(x, harm.rate, group) for x in (self._logits, logits))
         # A rate of deferrals has no value at full coverage, and ties may leave nothing deferred.
         steps = [int(each.coverage < 1) for each in harms]
         own, others = np.sign(harm.difference) * (before - after)[:, steps]
         improved, narrowed = (
-            [(float(fall[0]), _interval(fall[1:])) for fall in falls] for falls in (own, own - others)
+            [(float(x[0]), _interval(x[1:])) for x in y] for y in (own, own - others)
         )
         return replace(effect, harms=harms, improved=improved, narrowed=narrowed)
 

@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fairsel_fast.data.features import ColumnArrays, Encoding, cell_notes, read_columns
+from fairsel_fast.data.features import ColumnArrays, Encoding, bucket, cell_notes, read_columns
 from fairsel_fast.tables.table import Table
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ Prose = Mapping[str, Sequence[str]]
 NOTHING = 0  # The code of a missing number, an unseen category, or the room after a text's words.
 MOST_BANDS, FRACTION_BANDS, BAND_ROWS = 255, 10, 100
 MOST_WORDS, WORD_ROWS, WORDS_A_CELL = 2000, 10, 40
+GRID = 1024  # The places for an edge within one standard deviation.
 MOST_DEVIATIONS = 5.0
 
 
@@ -41,13 +42,17 @@ class Features:
 
     @classmethod
     def fit(cls, columns: ColumnArrays, prose: Prose) -> Features:
-        encoding, edges = Encoding.fit(columns), {}
+        encoding, edges = Encoding.fit(columns, hashed=True), {}
         for name in encoding.numbers:
             known = columns[name][~np.isnan(columns[name])]
             most = MOST_BANDS if (known == known.round()).all() else FRACTION_BANDS
             bands = min(max(len(known) // BAND_ROWS, 2), most)
             quantiles = np.quantile(known, np.arange(1, bands) / bands, method="lower")
-            edges[name] = np.unique(quantiles).tolist()
+            # Each edge moves up to a grid, so that no cell's own value is saved.
+            mean, step = encoding.numbers[name][0], encoding.numbers[name][1] / GRID
+            edges[name] = np.unique(
+                mean + (np.floor((quantiles - mean) / step) + 1.5) * step
+            ).tolist()
         return cls(encoding, edges, {name: _vocabulary(cells) for name, cells in prose.items()})
 
     @classmethod
@@ -104,31 +109,35 @@ class Features:
             codes.append(np.where(np.isnan(columns[name]), NOTHING, bands))
             first += len(edges) + 1
         for name, seen in self.encoding.categories.items():
-            code_of = {value: code for code, value in enumerate(seen, first)}
-            codes.append(np.array([code_of.get(x, NOTHING) for x in columns[name].tolist()]))
+            places = self.encoding.places(name, columns[name])
+            codes.append(np.where(places < 0, NOTHING, first + places))
             first += len(seen)
         for name, words in self.words.items():
-            codes.append(_word_codes(prose[name], {x: code for code, x in enumerate(words, first)}))
+            code_of = {word: code for code, word in enumerate(words, first)}
+            codes.append(_word_codes(prose[name], code_of, self.encoding.hashed))
             first += len(words)
         stacked = torch.from_numpy(np.column_stack(codes).astype(np.int32))
         return Encoded(numbers.clamp(-MOST_DEVIATIONS, MOST_DEVIATIONS), stacked)
 
 
-def _words(cell: str) -> set[str]:
-    return set(re.findall(r"\w+", cell.casefold()))
+def _words(cell: str, hashed: bool = True) -> set[str]:
+    words = re.findall(r"\w+", cell.casefold())
+    return set(map(bucket, words) if hashed else words)
 
 
 def _vocabulary(cells: Iterable[str]) -> list[str]:
-    """The commonest words, the commonest first."""
+    """The buckets of the commonest words, the commonest first."""
     counts = Counter(word for cell in cells for word in _words(cell))
     ranked = sorted(counts, key=lambda word: (-counts[word], word))[:MOST_WORDS]
     return [word for word in ranked if counts[word] >= WORD_ROWS]
 
 
-def _word_codes(cells: Sequence[str], code_of: Mapping[str, int]) -> NDArray[np.int32]:
+def _word_codes(
+    cells: Sequence[str], code_of: Mapping[str, int], hashed: bool
+) -> NDArray[np.int32]:
     """A long text keeps its rarer words, which say more."""
     codes = np.full((len(cells), WORDS_A_CELL), NOTHING, np.int32)
     for row, cell in zip(codes, cells, strict=True):
-        found = sorted(code_of[word] for word in _words(cell) if word in code_of)[-WORDS_A_CELL:]
-        row[: len(found)] = found
+        rarest = sorted(code_of[x] for x in _words(cell, hashed) & code_of.keys())[-WORDS_A_CELL:]
+        row[: len(rarest)] = rarest
     return codes

@@ -9,11 +9,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from fairsel_fast.counts.rates import Rate, rate_named
 from fairsel_fast.counts.table import Array
+from fairsel_fast.data.feature_columns import NamedColumns
 from fairsel_fast.data.features import ColumnArrays
 from fairsel_fast.data.sources import Progress, no_progress
 from fairsel_fast.inputs.groups import GroupName
@@ -31,12 +31,12 @@ from fairsel_fast.training.mending.corrections import (
     ShiftByGroup,
     membership,
 )
-from fairsel_fast.training.mending.effects import AUDITED, Effect, Effects
+from fairsel_fast.training.mending.effects import Effect, Effects
 from fairsel_fast.training.mending.features import Features, Prose
 from fairsel_fast.training.mending.group_model import GroupModel
 from fairsel_fast.training.mending.remedy import OwnScore, Remedy
 from fairsel_fast.training.mending.result import OWN, Mending
-from fairsel_fast.training.mending.rows import FOLDS, TEST, Labelled, read_features
+from fairsel_fast.training.mending.rows import FOLDS, TEST, Labelled, features_of
 from fairsel_fast.training.mending.search import Limits, best_shifts
 
 log = logging.getLogger(__name__)
@@ -86,8 +86,9 @@ def mend(
         rate: the rate whose gap to narrow, whatever that does to the other gaps. By default it is
             the rate of the audit's first harm, and no gap may grow past the largest before.
         use_group: also try remedies that need each row's group at prediction time.
-        features: the columns that a remedy may read. By default, all that have no other use,
-            but for those in `ignore`. `categories` and `texts` name some of those kinds.
+        features: the columns that a remedy may read. By default they are all that have no other
+            use, except ids, times, protected attributes and those in `ignore`. `categories` and
+            `texts` name features of those kinds.
         max_cost: the most accuracy area to give up.
         min_count: raises the number of rows that a group's rate must rest on to count in a gap.
         coverage: gaps are narrowed at this coverage, and with nothing deferred.
@@ -95,7 +96,10 @@ def mend(
 
     The other keywords say how the table is read, as the command's flags of the same names do.
     """
-    goal, given = Goal(max_cost, min_count, coverage), dict(logit=logit, prob=prob, score=score)
+    goal, given = (
+        Goal(max_cost, min_count, coverage),
+        {"logit": logit, "prob": prob, "score": score},
+    )
     scores = {k.keyword: [x] for k in KINDS.values() if (x := given.get(k.flag)) is not None}
     if len(scores) != 1:
         raise TypeError("give exactly one of logit=, prob= and score=")
@@ -117,7 +121,7 @@ def mend(
     )
     for note in rows.notes:
         log.info(note)
-    named = [_listed(each) for each in (features, ignore, categories, texts)]
+    named = NamedColumns(*map(_listed, (features, ignore, categories, texts)))
     return mend_rows(rows, named, goal, rate=rate, use_group=use_group, seed=seed)
 
 
@@ -127,7 +131,7 @@ def _listed(names: str | Sequence[str]) -> Sequence[str]:
 
 def mend_rows(
     rows: Predictions,
-    named: Sequence[Sequence[str]],
+    named: NamedColumns,
     goal: Goal,
     *,
     rate: str | None,
@@ -135,7 +139,6 @@ def mend_rows(
     seed: int,
     on_progress: Progress = no_progress,
 ) -> Mending:
-    """`named` holds the columns given as features, to ignore, as categories and as texts."""
     asked = None if rate is None else rate_named(rate)
     labelled = Labelled.of(rows)
     parts = labelled.parts(whole_number("seed", seed, 0, 2**32 - 1))
@@ -143,7 +146,7 @@ def mend_rows(
         raise ValueError("there are too few clusters to fit on some and test on others")
     fitted, tested = (parts != TEST).nonzero()[:, 0], (parts == TEST).nonzero()[:, 0]
     score, logits = _own_score(rows, labelled, fitted)
-    columns, prose, notes = read_features(rows, labelled, *named)
+    (columns, prose, _), notes = features_of(rows, labelled, named)
     if labelled.clusters is not None and (count := len(labelled.clusters.unique())) < FEW_CLUSTERS:
         notes.append(f"With only {count} clusters, the intervals and the choice are rough.")
     for note in notes:
@@ -221,16 +224,18 @@ def _harm_to_mend(
 
     All the rows have a say in this, so that it is the harm which an audit of the file names first.
     """
-    compared = disparities(labelled.inputs(logits), coverage, LEVEL, [asked] if asked else AUDITED)
+    compared = disparities(
+        labelled.inputs(logits), coverage, LEVEL, [asked.name] if asked else None
+    )
     first = next(iter(compared.distinct_harms()), None)
     if asked is None and first is not None and first.rate.counts_deferrals:
         return None, first
     if asked is not None and first is None and (compared.high < 0).any():
         # One group does better than the rest beyond chance, so the gap is real.
-        first = compared.at(*np.unravel_index(np.nanargmax(compared.low), compared.low.shape))
+        first = compared.at(*divmod(int(np.nanargmax(compared.low)), len(compared.groups)))
     if asked is not None and asked.two_sided and first is not None and first.difference > 0:
         # A group that is flagged more often than the rest leaves another that is flagged less.
-        first = compared.at(*np.unravel_index(np.nanargmin(compared.high), compared.high.shape))
+        first = compared.at(*divmod(int(np.nanargmin(compared.high)), len(compared.groups)))
     return first, None
 
 
@@ -288,7 +293,7 @@ def _by_features(
 
 
 def _too_little_gain(effect: Effect, own: Effect, harm: Harm) -> str | None:
-    if effect.gap(harm.rate) > (1 - LEAST_GAIN) * own.gap(harm.rate):
+    if effect.mean_gap(harm.rate) > (1 - LEAST_GAIN) * own.mean_gap(harm.rate):
         return "hardly narrows the gap"
     if not any(low > 0 for _, (low, _) in effect.improved):
         return "helps the harmed group only within noise"

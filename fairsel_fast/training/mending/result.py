@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from torch import Tensor
 
 from fairsel_fast.common.atomic import atomic, write_text
+from fairsel_fast.common.signatures import keywords_of
 from fairsel_fast.common.wording import listed, percent
 from fairsel_fast.counts.rates import FNR, Rate
 from fairsel_fast.metrics.result import json_value
@@ -62,13 +63,14 @@ class Mending:
         allowed = {x: e for x, e in self.validation.items() if x != OWN and e.objection is None}
         if (rate := self.rate) is None or not allowed:
             return OWN
-        return min(allowed, key=lambda name: allowed[name].gap(rate) + 2 * allowed[name].cost)
+        return min(allowed, key=lambda name: allowed[name].mean_gap(rate) + 2 * allowed[name].cost)
 
     @property
     def remedy(self) -> Remedy:
         """The chosen remedy, which may leave the model alone."""
         return self.remedies[self.chosen]
 
+    @keywords_of(Remedy.predict)
     def predict(self, table: Any, **options: Any) -> Any:
         """As :meth:`Remedy.predict`, with the chosen remedy."""
         return self.remedy.predict(table, **options)

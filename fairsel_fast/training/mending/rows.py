@@ -13,14 +13,13 @@ from torch import Tensor
 
 from fairsel_fast.common.wording import listed
 from fairsel_fast.counts.inputs import Inputs, read_inputs
-from fairsel_fast.data.features import ColumnArrays, feature_kinds, kind_notes, read_columns
+from fairsel_fast.data.feature_columns import FeatureColumns, NamedColumns, read_features
 from fairsel_fast.data.sampling import places_within
 from fairsel_fast.inputs.columns import CPU, read_labels
 from fairsel_fast.inputs.groups import JOINER, NamedGroups
 from fairsel_fast.inputs.identities import Members, rows_of_each
 from fairsel_fast.ops.checks import check_ids
 from fairsel_fast.tables.predictions import Predictions
-from fairsel_fast.training.mending.features import Prose
 
 FOLDS, TEST_SHARE = 3, 0.3
 TEST = FOLDS  # The part of the rows that comes after the folds.
@@ -142,34 +141,24 @@ class Labelled:
             )
 
 
-def read_features(
-    rows: Predictions, labelled: Labelled, *named: Sequence[str]
-) -> tuple[ColumnArrays, Prose, list[str]]:
-    """The columns, the texts, and notes. `named` is features, ignore, categories and texts."""
-    table = rows.table
-    features, ignore, categories, texts = map(table.header.matching, named)
+def features_of(
+    rows: Predictions, labelled: Labelled, named: NamedColumns
+) -> tuple[FeatureColumns, list[str]]:
+    """The features and notes on them. A remedy may not read the label or the group in disguise."""
+    table, named = rows.table, named.spelled_out(rows.table)
     roles = {table.spelling(name): role for name, role in rows.roles.items() if table.has(name)}
-    asked = set(map(table.spelling, [*features, *categories, *texts]))
-    for name in sorted(asked & roles.keys()):
+    for name in sorted(named.inputs & roles.keys()):
         raise ValueError(_refusal(name, f"is {roles[name]}"))
-    table.want(features or table.names)
-    kinds = feature_kinds(table, list(roles), features, ignore, categories, texts)
-    advice = " (--category COL reads a column as categories)"
-    columns = read_columns(table, kinds["number"], kinds["category"], advice)
-    prose = {name: table.texts(name) for name in kinds["text"]}
-
-    notes = []
+    chosen, notes = read_features(table, list(roles), named), []
     secrets = list(labelled.secrets(rows.grouping["group"], bool(rows.grouping["bins"])))
-    for name, values in (columns | {x: np.array(prose[x], object) for x in prose}).items():
+    texts = {name: np.array(cells, object) for name, cells in chosen.prose.items()}
+    for name, values in (chosen.columns | texts).items():
         if secret := _spelled_out(values, secrets):
-            if name in asked:
+            if name in named.inputs:
                 raise ValueError(_refusal(name, f"gives {secret} away"))
             notes.append(f"Left out, as it gives {secret} away: {name!r}.")
-            kinds = {kind: [x for x in names if x != name] for kind, names in kinds.items()}
-            columns.pop(name, None)
-            prose.pop(name, None)
-    notes += kind_notes(kinds)
-    return columns, prose, notes
+            chosen = chosen.without(name)
+    return chosen, notes + chosen.notes()
 
 
 def _refusal(column: str, fault: str) -> str:

@@ -132,7 +132,7 @@ def best_shifts(
 
 
 def _filled(effect: Effect) -> Effect:
-    """A group with no row to measure is given the rate of all rows, so that it pulls neither way."""
+    """A group with no row to measure takes the rate of all rows, and so pulls neither way."""
     overall = np.nan_to_num(effect.values[..., -1:])
     return replace(effect, values=np.where(np.isnan(effect.values), overall, effect.values))
 
@@ -142,12 +142,15 @@ def _least_squares(
 ) -> Array:
     from scipy.optimize import least_squares
 
+    def predicted(step: Array, start: Array, model: Callable[[Array], Effect]) -> Array:
+        return residuals(start + step, model(step))
+
     point = np.zeros(size)
     now = effect_at(point)
     for radius in RADII:
         modelled = _local_model(effect_at, point, now, max(radius / 2, 0.15))
         step = least_squares(
-            lambda step, start, model: residuals(start + step, model(step)),
+            predicted,
             np.zeros(size),
             bounds=(-radius, radius),
             args=(point, modelled),

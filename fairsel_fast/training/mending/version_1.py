@@ -57,7 +57,7 @@ class Calibration(Correction):
         unseen = [name for name in rows.groups.names if name not in self.calibrator.groups]
         notes = [f"New groups, which take the pooled map: {listed(unseen)}."] if unseen else []
         try:
-            calibrated = self.calibrator.transform(rows.groups, logits=logits)
+            calibrated = self.calibrator.transform(rows.arguments["groups"], logits=logits)
         except TypeError as error:  # The groups are numbers and were words, or the reverse.
             raise ValueError(f"{rows.path}: {error}") from error
         return calibrated - float(self.calibrator.pooled(np.zeros(1))[0]), notes
