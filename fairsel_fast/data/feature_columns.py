@@ -39,7 +39,9 @@ _PROTECTED = re.compile(
     r".*\b(sex|gender|female|male|race|racial|ethnicity|ethnic|hispanic|latino|caste|religion|"
     r"religious|disability|disabled|nationality|citizen|citizenship|marital|married|pregnant|"
     r"pregnancy|veteran|sexuality|sexual orientation|national origin|native country|skin tone|"
-    r"skin colou?r|dob|birth ?(date|day|year|place|country)|\w+ of birth)\b.*|"
+    r"skin colou?r|dob|birth ?(date|day|year|place|country)|\w+ of birth)\b.*"
+)
+_AGE = re.compile(
     r"((patient|customer|client|applicant|user|person|employee|student|member) )?age"
     r"( (group|band|bucket|bin|range|cat|category|years|in years|at .*))?"
 )
@@ -88,11 +90,18 @@ class FeatureColumns(NamedTuple):
 
 
 def read_features(
-    table: Table, roles: Sequence[str], named: NamedColumns, kept: Collection[str] = ()
+    table: Table,
+    roles: Sequence[str],
+    named: NamedColumns,
+    *,
+    kept: Collection[str] = (),
+    with_age: bool,
 ) -> FeatureColumns:
     """Ids, times and protected attributes are features only if they are named, or are in `kept`.
 
     `roles` are the columns that have another use, with the label first. `named` is spelled out.
+    Age is an ordinary predictor of a label, so a model may be trained `with_age`. A remedy would
+    read it only as a proxy for the group, and so treat people differently for their age.
     """
     roles, asked = [*map(table.spelling, roles)], {*named.inputs, *kept}
     if roles[0] in (*roles[1:], *named.inputs):
@@ -106,7 +115,7 @@ def read_features(
     table.want(names)
     for name, profile in table.profiles([x for x in names if x not in kind_of]).items():
         kind = _kind_by_cells(profile, name in asked)
-        kind_of[name] = kind if name in asked else _kind_by_name(name, profile) or kind
+        kind_of[name] = kind if name in asked else _kind_by_name(name, profile, with_age) or kind
 
     def of_kind(kind: FeatureKind) -> list[str]:
         return [name for name in names if kind_of[name] == kind]
@@ -140,9 +149,9 @@ def _kind_by_cells(profile: Profile, is_asked: bool) -> FeatureKind:
     return "category" if repeats else "identifier"
 
 
-def _kind_by_name(name: str, profile: Profile) -> FeatureKind | None:
+def _kind_by_name(name: str, profile: Profile, with_age: bool) -> FeatureKind | None:
     words = _words(name)
-    if _PROTECTED.fullmatch(words):
+    if _PROTECTED.fullmatch(words) or (_AGE.fullmatch(words) and not with_age):
         return "protected"
     # A text such as "email" may be a message, and "body mass index" is a measurement.
     if profile.distinct <= FEW_VALUES or profile.mean_words >= PROSE_WORDS:

@@ -108,7 +108,7 @@ def _codes(
 
     def ranked(name: str, values: NDArray[Any]) -> tuple[str, NDArray[Any], str]:
         ranks = np.where(np.isnan(values), -1, np.unique(values, return_inverse=True)[1])
-        return name, ranks, "fractions" if (values % 1 > 0).any() else "whole"
+        return name, ranks, "fractions" if (np.floor(values) < values).any() else "whole"
 
     yield from (ranked(name, numbers[name]) for name in names if name in numbers)
     others = [name for name in names if name not in numbers]

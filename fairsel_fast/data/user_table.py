@@ -148,7 +148,9 @@ def load(
         asked = asked._replace(categories=list(earlier["categories"]), texts=earlier_texts)
     if image is not None and not features:  # Beside an image, a column is an input only if named.
         asked = asked._replace(features=[name for name in asked.features if name != USUAL])
-    chosen = read_features(table, roles, asked, kept=earlier["numbers"] if earlier else ())
+    chosen = read_features(
+        table, roles, asked, kept=earlier["numbers"] if earlier else (), with_age=True
+    )
     columns, prose, kinds = chosen
 
     explained = named | {table.spelling(name) for name in roles if name != id or name == cluster}

@@ -81,7 +81,7 @@ def _gains(mending: Mending, harm: Harm, kept: str) -> Iterator[str]:
             f"{start}, {now.value:.1%} of the {own} of {quoted(harm.group)} {happens}, "
             f"{'down' if now.value <= was.value else 'up'} from {was.value:.1%}. The other rows go "
             f"from {was.others:.1%} to {now.others:.1%}. So the difference goes from "
-            f"{100 * was.difference:.1f} points to {100 * now.difference:.1f}, and narrows by "
+            f"{100 * was.difference:.1f} points to {100 * now.difference:.1f}, a gain of "
             f"{100 * by:.1f} ({interval})."
         )
     if not any(low > 0 for _, (low, _) in after.narrowed):

@@ -58,7 +58,8 @@ def test_ids_times_and_protected_attributes_are_left_out_and_named(command, tmp_
         "maritalStatus": random.choice(["a", "b"], ROWS),
     }
     read, notes = columns_read(command, people().assign(**left_out), tmp_path)
-    assert read == USUAL and all(repr(name) in notes for name in left_out)
+    assert read == USUAL | ({"applicant_age"} if command == "train" else set())
+    assert all(repr(name) in notes for name in left_out)
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from fairsel_fast.data import user_table
+from fairsel_fast.data.features import bucket
 from fairsel_fast.data.sources import Resources
 from fairsel_fast.tables.names import UNKNOWN
 
@@ -26,7 +27,8 @@ def with_cell(row, **cells):
 def test_kinds_are_inferred_and_reported(load):
     data = load([{"": index, **row, "spare": ""} for index, row in enumerate(ROWS)])
     assert list(data.preprocessing["numbers"]) == ["age", "income"]
-    assert data.preprocessing["categories"] == {"job": ["bus driver", "clerk", "nurse"]}
+    jobs = sorted(map(bucket, ["bus driver", "clerk", "nurse"]))
+    assert data.preprocessing["categories"] == {"job": jobs}
     assert (data.class_names, data.group_names) == (["no", "yes"], ["north", "south"])
     left_out = [note.rpartition(": ")[2] for note in data.notes if note.startswith("Left out")]
     assert left_out == ["'id'.", "'spare'."]

@@ -149,7 +149,7 @@ def features_of(
     roles = {table.spelling(name): role for name, role in rows.roles.items() if table.has(name)}
     for name in sorted(named.inputs & roles.keys()):
         raise ValueError(_refusal(name, f"is {roles[name]}"))
-    chosen, notes = read_features(table, list(roles), named), []
+    chosen, notes = read_features(table, list(roles), named, with_age=False), []
     secrets = list(labelled.secrets(rows.grouping["group"], bool(rows.grouping["bins"])))
     texts = {name: np.array(cells, object) for name, cells in chosen.prose.items()}
     for name, values in (chosen.columns | texts).items():
