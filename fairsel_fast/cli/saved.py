@@ -221,6 +221,20 @@ class SavedRule(Saved):
     def of(cls, rule: "ThresholdRule", path: Path = Path()) -> Self:
         return cls(rule.scale.kind, rule.cut, rule.columns or {}, rule.origin, path, rule)
 
+    def by_argument(self, predictions: "Predictions") -> dict[str, Any]:
+        """The keyword `by` for these rows, if the rule's cut-offs differ by a column."""
+        if self.rule.by is None:
+            return {}
+        if self.rule.by_column is None:
+            raise ValueError(
+                "the rule's cut-offs differ by a column whose name it does not know; "
+                'give `fairsel threshold` --by COL, or set "by_column" in the rule\'s file'
+            )
+        column = predictions.text_column(self.rule.by_column)
+        for note in self.rule.fallback_notes(list(map(str, column.names))):
+            warn(note)
+        return {"by": column}
+
     def with_clusters(self, given: AnyColumns, file: Path) -> AnyColumns:
         name, certificate = self.origin and self.origin.cluster, self.rule.certificate
         if given.cluster is None and name and _has(file, [name]):
@@ -267,7 +281,9 @@ class AuditedRule:
             flagged = summary.class_name(rule.positive_class)
             raise ValueError(f"the rule flags class {flagged}; leave out --positive-class")
         with errors_in_flags(predictions):
-            decisions = rule.decisions_for(predictions.arguments)
+            decisions = rule.decisions_for(
+                predictions.arguments | self.saved.by_argument(predictions)
+            )
         assert rule.threshold is not None
         summary = summary.under_rule(decisions, rule.threshold)
         return replace(summary, name=f"{summary.name} under {self.saved.path.name}")

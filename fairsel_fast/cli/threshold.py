@@ -24,9 +24,9 @@ if TYPE_CHECKING:
 # What the command can do, by the option that asks for it, with the options that go with that.
 _CHOOSING = "review_budget", "separate", "positive_class", "save"
 WAYS = {
-    "check": ("rule", "limit", "review_budget", "delta", "positive_class"),
-    "rule": ("positive_class",),
-    "limit": (*_CHOOSING, "delta", "min_group_size", "plot"),
+    "check": ("rule", "limit", "review_budget", "delta", "positive_class", "by"),
+    "rule": ("positive_class", "by"),
+    "limit": (*_CHOOSING, "delta", "min_group_size", "plot", "by"),
     "review_budget": (*_CHOOSING, "flag_share"),
 }
 _PICTURES = ".png", ".svg", ".pdf"
@@ -59,6 +59,10 @@ def threshold(
         float | None,
         _choice("B", "Defer at most this share of all rows, as 0.2. With a limit, certify it too."),
     ] = None,
+    by: Annotated[
+        str | None,
+        _choice("COL", "Give each value of this column, such as the group, its own cut-offs."),
+    ] = None,
     max_risk: Annotated[list[float] | None, _choice("R", "The same as --limit error=R.")] = None,
     risk: Annotated[
         list[str] | None, _choice("NAME", "What each --max-risk limits.", default="error")
@@ -76,7 +80,7 @@ def threshold(
             None,
             "Choose the cut-offs for flagging and clearing apart.",
             "--separate/--no-separate",
-            default="with several limits",
+            default="unless one threshold meets a single limit on error",
         ),
     ] = None,
     flag_share: Annotated[
@@ -110,6 +114,7 @@ def threshold(
             "rule": rule,
             "limit": _limits(limit or [], max_risk or [], risk or []) or None,
             "review_budget": review_budget,
+            "by": by,
             "delta": delta,
             "min_group_size": min_group_size,
             "separate": separate,
@@ -124,7 +129,7 @@ def threshold(
         keywords = {
             "max_risk" if name == "limit" else name: value
             for name, value in given.items()
-            if name not in ("check", "rule", "save", "plot")
+            if name not in ("check", "rule", "save", "plot", "by")
         }
 
         from fairsel_fast.inputs.columns import checked_device
@@ -137,10 +142,14 @@ def threshold(
             check_new_file(out)
         checked = None
         if rule is None:
-            chosen = _choose(file, columns, place, keywords)
+            chosen = _choose(file, columns, place, keywords, by)
             report = reports.rule_report(chosen)
         else:
             saved = SavedRule.load(rule)
+            if by is not None:  # The column may have been renamed.
+                if saved.rule.by is None:
+                    raise ValueError("the rule has the same cut-offs for every row; leave out --by")
+                saved = replace(saved, rule=replace(saved.rule, by_column=by))
             saved.rule.check_positive_class(positive_class)
             columns = saved.columns(columns)
             # What the saved file says of other rows would be taken for a finding about these.
@@ -243,6 +252,8 @@ def _check_files(
         raise ValueError("--check counts rows, and takes no --weight")
     if out is not None and out.suffix.lower() == ".json":
         raise ValueError("--out is a table of decisions; --save RULE.json saves the rule")
+    if "plot" in given and "by" in given:
+        raise ValueError("--plot draws the trade-off of shared cut-offs, and takes no --by")
     if "plot" in given and given["plot"].suffix.lower() not in _PICTURES:
         raise ValueError(f"--plot needs a name that ends in one of {', '.join(_PICTURES)}")
     files = [given[name] for name in ("save", "plot") if name in given]
@@ -253,7 +264,7 @@ def _check_files(
 
 
 def _choose(
-    file: Path, columns: Columns, device: "torch.device", options: dict[str, Any]
+    file: Path, columns: Columns, device: "torch.device", options: dict[str, Any], by: str | None
 ) -> "ThresholdRule":
     from fairsel_fast.decisions.budget import budget_threshold
     from fairsel_fast.decisions.certify import certify_threshold
@@ -263,9 +274,12 @@ def _choose(
     arguments: dict[str, Any] = {"labels": None} | predictions.arguments_on(device)
     if not certifies:  # A budget makes no test. The rule remembers the clusters for --check.
         arguments.pop("clusters", None)
+    if by is not None:
+        options = options | {"by": predictions.text_column(by)}
     with keywords_as_flags(options), errors_in_flags(predictions):
         rule = (certify_threshold if certifies else budget_threshold)(**arguments, **options)
-    return replace(rule, columns=predictions.score_columns, origin=origin_of(columns, predictions))
+    origin = origin_of(columns, predictions)
+    return replace(rule, columns=predictions.score_columns, origin=origin, by_column=by)
 
 
 def _counted(
@@ -274,10 +288,9 @@ def _counted(
     if columns.cluster is not None:
         raise ValueError("--cluster needs --check, since counts make no test")
     predictions = SavedRule.of(rule).read(file, columns)
+    arguments = predictions.arguments_on(device) | SavedRule.of(rule).by_argument(predictions)
     with errors_in_flags(predictions):
-        return replace(
-            rule, counts=rule.count(**{"labels": None} | predictions.arguments_on(device))
-        )
+        return replace(rule, counts=rule.count(**{"labels": None} | arguments))
 
 
 def _check(
@@ -286,8 +299,9 @@ def _check(
     columns = saved.with_groups(columns, file, same="max_risk" not in options)
     columns = saved.with_clusters(columns, file)
     predictions = saved.read(file, columns, labels=None)
+    by = saved.by_argument(predictions)
     with keywords_as_flags(options), errors_in_flags(predictions):
-        return saved.rule.check(**predictions.arguments_on(device), **options)
+        return saved.rule.check(**predictions.arguments_on(device), **by, **options)
 
 
 def _write_decisions(
@@ -295,9 +309,14 @@ def _write_decisions(
 ) -> dict[str, int]:
     from fairsel_fast.decisions.rule import name_decisions, tally_decisions
 
-    predictions = SavedRule.of(rule).read(file, columns, labels=False, groups=False)
+    saved = SavedRule.of(rule)
+    # The joined file serves new rows only for their groups, which the cut-offs may differ by.
+    is_joined = columns.join is not None and rule.by_column in (columns.group or ())
+    predictions = saved.read(file, columns, labels=False, groups=is_joined)
+    arguments = predictions.arguments_on(device) | saved.by_argument(predictions)
+    arguments.pop("groups", None)
     with errors_in_flags(predictions):
-        rows = rule.read(**predictions.arguments_on(device))
+        rows = rule.read(**arguments)
     decisions, names = rule.decide_on(rows), rule.decision_names
     added = {} if rule.classes is None else {"prediction": rows.predictions.cpu()}
     predictions.write(out, {**added, "decision": name_decisions(decisions, names)})

@@ -25,7 +25,8 @@ from fairsel_fast.decisions.scale import Scale, Scored
 
 STEPS = 200
 _SIDE_CUTOFFS = 150
-_PATHS_FOR_ERROR, _PATHS_FOR_POLICY = 12, 128
+_PATHS = 128
+_FOR_ONE_THRESHOLD = 0.8  # The share of delta that the preferred path of one threshold gets.
 _COVERAGES = np.arange(1, STEPS + 1) / STEPS
 
 Gap = tuple[float, float]  # The levels between which a cut-off may lie.
@@ -34,11 +35,8 @@ Gap = tuple[float, float]  # The levels between which a cut-off may lie.
 @dataclass(frozen=True)
 class Candidates:
     cutoffs: Array  # [2, paths, steps]: to clear and to flag, with NaN for never.
-    path_shares: Array  # Of delta. They add up to 1.
-
-    @classmethod
-    def of_one(cls, clear: float | None, flag: float | None) -> "Candidates":
-        return cls(np.array([clear, flag], float).reshape(2, 1, 1), np.ones(1))
+    path_shares: Array  # Each path's share of delta. They add up to 1.
+    prefers_first: bool = False  # Whether the other paths serve only if the first has no rule.
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -74,31 +72,48 @@ def shared_candidates(pilot: Scored) -> Candidates:
     return Candidates(_kept_whole(pilot, cutoffs[:, None]), np.ones(1))
 
 
-def separate_candidates(pilot: Scored, limits: Collection[str]) -> Candidates:
-    """Paths that divide the coverage between the sides in different ways.
+def candidates_for(pilot: Scored, limits: Collection[str], separate: bool | None) -> Candidates:
+    """Paths that divide the coverage between the sides in different ways, and may move the cut.
 
-    A lone limit keeps each cut-off on its side of the model's cut. Several may move them past it.
+    Every policy has the same grid of paths, so that a looser one can find a stricter one's rule.
+    A single limit adds the paths that suit it best. docs/thresholds.md lists their shares.
     """
+    if separate is False or not pilot.scale.kind.has_classes:
+        return shared_candidates(pilot)
     line = _Line(pilot)
     cleared, flagged = line.side_shares
-    sides = guards(limits, False), guards(limits, True)
-    if len(limits) == 1 and sides == (False, True):  # Deferring a cleared row could not lower it.
-        paths = [(np.full(STEPS, cleared), _COVERAGES * flagged)]
-    elif len(limits) == 1 and sides == (True, False):  # Nor could a flagged one lower this.
-        paths = [(_COVERAGES * cleared, np.full(STEPS, flagged))]
-    else:
-        count = _PATHS_FOR_ERROR if len(limits) == 1 else _PATHS_FOR_POLICY
-        paths = [line.shared_path()]
-        for meeting in line.meeting_points(count):
-            clears = _COVERAGES * meeting
-            if len(limits) == 1 or pilot.scale.cut is None:
-                clears = clears.clip(_COVERAGES - flagged, cleared)
-            paths.append((clears, _COVERAGES - clears))
-    # For the error rate of a calibrated model the first path is the best, so it gets much.
-    shares = np.ones(len(paths))
-    shares[0] = max(len(paths) - 1, 1) * (1 if ERROR.name in limits else 0.1)
-    cutoffs = line.cutoffs(*np.array(paths).transpose(1, 0, 2))
-    return Candidates(_kept_whole(pilot, cutoffs), shares / shares.sum())
+    first = [line.shared_path()]
+    # For the error rate of a calibrated model, one threshold is the best, so it gets half of delta.
+    first_share = 0.5 if ERROR.name in limits else 1 / 11
+    if is_one_sided(limits):
+        # Deferring on the other side cannot lower the rate. So one path leaves that side as the
+        # model has it, and a second, which moves the cut, gives it all the remaining rows.
+        first_share, sweep = 0.6, _fine_at_the_ends(STEPS)
+        if guards(limits, flags=True):
+            first = [(np.full(STEPS, cleared), _COVERAGES * flagged), (1 - sweep, sweep)]
+        else:
+            first = [(_COVERAGES * cleared, np.full(STEPS, flagged)), (sweep, 1 - sweep)]
+        first = first[:1] if pilot.scale.cut is None else first
+    paths = list(first)
+    for meeting in line.meeting_points(_PATHS):
+        clears = _COVERAGES * meeting
+        if pilot.scale.cut is None:
+            clears = clears.clip(_COVERAGES - flagged, cleared)
+        paths.append((clears, _COVERAGES - clears))
+    cutoffs = _kept_whole(pilot, line.cutoffs(*np.array(paths).transpose(1, 0, 2)))
+    if prefers_first := prefers_one_threshold(limits, separate):
+        cutoffs[:, :1], first_share = shared_candidates(pilot).cutoffs, _FOR_ONE_THRESHOLD
+    own = first_share * np.array([1] if len(first) == 1 else [0.75, 0.25])
+    return Candidates(cutoffs, np.append(own, [(1 - first_share) / _PATHS] * _PATHS), prefers_first)
+
+
+def is_one_sided(limits: Collection[str]) -> bool:
+    """Whether there is a single limit, which bounds only the false flags or only the misses."""
+    return len(limits) == 1 and guards(limits, flags=False) != guards(limits, flags=True)
+
+
+def prefers_one_threshold(limits: Collection[str], separate: bool | None) -> bool:
+    return not separate and len(limits) == 1 and not is_one_sided(limits)
 
 
 class _Line:

@@ -1,7 +1,7 @@
 """What a certification found: the evidence for a rule, or what blocks every rule."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 from fairsel_fast.common.wording import counted, listed, percent, share
@@ -19,7 +19,7 @@ class GroupTest:
     """One group under the rule or, if none passed, under the candidate that came closest."""
 
     group: GroupName
-    status: Literal["passes", "blocks", "set aside"]
+    status: Literal["passes", "blocks", "set aside", "all deferred"]
     rows: int
     tested: int  # The rows that the risk is a share of. Like `rows`, it counts the pilot's too.
     mistakes: int
@@ -81,6 +81,31 @@ class Tradeoff:
 
 
 @dataclass(frozen=True)
+class Alternative:
+    """A rule that is certified too, and covers more rows by moving the model's cut further.
+
+    Its price is that `rate`, over all rows, rises from `before` to `after`. `cutoffs` are those to
+    clear and to flag, or None if they differ by a column.
+    """
+
+    coverage: float
+    rate: str
+    before: float
+    after: float
+    cutoffs: tuple[float | None, ...] | None
+
+    def __str__(self) -> str:
+        rate = rate_named(self.rate)
+        limit = "fpr" if rate.limits_false_flags else "fnr"
+        return (
+            f"Moving the cut further would meet the policy at {share(self.coverage)} coverage. "
+            f"The price is that {share(self.after)} of all {rate.among.noun} would be "
+            f"{rate.events.adjective}, in place of {share(self.before)}. To trade one for the "
+            f"other, add the limit on {limit} that you can accept."
+        )
+
+
+@dataclass(frozen=True)
 class Certificate:
     """`risk`, `max_risk` and `tests` are those of the first of its `limits`."""
 
@@ -97,6 +122,9 @@ class Certificate:
     conflict: tuple[Clash, ...] = ()
     nearest: tuple[Nearest, ...] = ()
     tradeoffs: tuple[Tradeoff, ...] = ()
+    alternative: Alternative | None = None
+    deferred_groups: tuple[GroupName, ...] = ()  # The rule defers all or nearly all their rows.
+    shared_coverage: float | None = None  # With `by`, what the policy certifies without it.
 
     def __post_init__(self) -> None:
         if not self.limits:  # The first release had one limit, and one level for all candidates.
@@ -116,7 +144,7 @@ class Certificate:
 
     @property
     def uncertified_groups(self) -> list[GroupName]:
-        """Those set aside as too small. The rule decides their rows too, with no guarantee."""
+        """The groups that are set aside as too small. Their rows are decided with no guarantee."""
         return [test.group for test in self.tests if test.status == "set aside"]
 
     @property
@@ -130,7 +158,18 @@ class Certificate:
     def explain(self) -> list[str]:
         """The guarantee, or why there is none and what could be had, as sentences."""
         options = (f"It would pass with {self.change_to(each)}." for each in self.nearest)
-        return [self.claim(), *self.obstacles(), *options, *self.caveats()]
+        return [self.claim(), *self.obstacles(), *options, *self.choices(), *self.caveats()]
+
+    def choices(self) -> list[str]:
+        """What other kinds of rule would cover under the same policy."""
+        lines = []
+        if (shared := self.shared_coverage) is not None:
+            own = f"cover {share(self.coverage)} of the rows" if self.certified else "do not pass"
+            other = f"cover {share(shared)}" if shared else "do not pass"
+            lines.append(f"Cut-offs by value {own}, and shared cut-offs {other}.")
+            if shared > self.coverage * self.certified:
+                lines[-1] += " The column does not help here."
+        return lines if self.alternative is None else [*lines, str(self.alternative)]
 
     def claim(self) -> str:
         small = self.uncertified_groups
@@ -148,11 +187,15 @@ class Certificate:
         chance = percent(self.delta, complement=True)
         if self.certified:
             return f"With {chance} confidence, {joined(parts)}."
-        noun = "threshold" if len(parts) == 1 else "rule"
-        return f"No {noun} shows with {chance} confidence that {joined(parts)}."
+        return f"No rule that was tried shows with {chance} confidence that {joined(parts)}."
 
     def caveats(self) -> list[str]:
         lines = []
+        if self.deferred_groups:
+            lines.append(
+                f"Harm: the rule defers all or nearly all rows of {listed(self.deferred_groups)}, "
+                "so they bear the wait for review that other groups are spared."
+            )
         if self.clusters is not None:
             lines.append(
                 f"The rates are by person, not by row: each of the {self.clusters:,} clusters "
@@ -164,7 +207,7 @@ class Certificate:
         return lines
 
     def change_to(self, other: Nearest) -> str:
-        """What sets a nearest policy apart."""
+        """The words for how another policy differs from this one."""
         changed = {name: x for name, x in other.limits.items() if x != self.policy[name]}
         parts = [limit_title(name, limit) for name, limit in changed.items()]
         if other.min_group_size != self.min_group_size:
@@ -222,7 +265,7 @@ class Certificate:
                 f"and it has {test.rows:,}"
             )
         elif test.tested:
-            cause = f"{found}. At that rate, more rows would not help"
+            cause = f"{found} under that candidate, which is not below the limit"
         else:
             cause = f"no {risk.among_words} among {its} {counted(test.rows, 'row')}"
         return f"{f'Group {test.group!r} blocks it' if is_group else 'It fails'}, with {cause}."
@@ -231,7 +274,7 @@ class Certificate:
         def listing(tests: Sequence[GroupTest]) -> list[dict[str, Any]]:
             return [dict(vars(test)) for test in tests]
 
-        def lists(found: LimitTests | Tradeoff) -> dict[str, Any]:
+        def lists(found: LimitTests | Tradeoff | Alternative) -> dict[str, Any]:
             return {key: list(x) if isinstance(x, tuple) else x for key, x in vars(found).items()}
 
         return vars(self) | {
@@ -241,6 +284,8 @@ class Certificate:
             "conflict": [each._asdict() for each in self.conflict],
             "nearest": list(map(asdict, self.nearest)),
             "tradeoffs": list(map(lists, self.tradeoffs)),
+            "alternative": self.alternative and lists(self.alternative),
+            "deferred_groups": list(self.deferred_groups),
             "blocking_groups": self.blocking_groups,
             "uncertified_groups": self.uncertified_groups,
         }
@@ -266,6 +311,9 @@ class Certificate:
                 )
                 for x in saved.get("tradeoffs", ())
             ),
+            _alternative_from_dict(saved.get("alternative")),
+            tuple(saved.get("deferred_groups", ())),
+            None if saved.get("shared_coverage") is None else float(saved["shared_coverage"]),
         )
 
 
@@ -277,6 +325,12 @@ def limit_title(name: str, limit: float) -> str:
 
 def joined(parts: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+
+
+def _alternative_from_dict(saved: dict[str, Any] | None) -> Alternative | None:
+    if saved is None:
+        return None
+    return replace(Alternative(**saved), cutoffs=saved["cutoffs"] and tuple(saved["cutoffs"]))
 
 
 def _limit_from_dict(saved: dict[str, Any]) -> LimitTests:

@@ -2,42 +2,33 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Unpack
-
-import numpy as np
+from typing import Unpack
 
 from fairsel_fast.common.signatures import keywords_of
-from fairsel_fast.counts.bounds import p_values, rows_to_pass
-from fairsel_fast.decisions import obstacles
-from fairsel_fast.decisions.candidates import separate_candidates, shared_candidates
-from fairsel_fast.decisions.certificate import Certificate, GroupTest, LimitTests
-from fairsel_fast.decisions.clustered import ClusterTally
+from fairsel_fast.counts.table import Counts
+from fairsel_fast.decisions.by_column import certify_by_column
+from fairsel_fast.decisions.candidates import prefers_one_threshold
+from fairsel_fast.decisions.evidence import certificate_of
 from fairsel_fast.decisions.origin import frame_columns
-from fairsel_fast.decisions.pilot import draw_pilot
-from fairsel_fast.decisions.policy import (
-    BUDGET,
-    Policy,
-    check_task,
-    limited,
-    probability,
-    read_limits,
-)
+from fairsel_fast.decisions.policy import BUDGET, Policy, check_task, probability, read_limits
 from fairsel_fast.decisions.rule import ThresholdRule
-from fairsel_fast.decisions.sample import ALL_ROWS, read_sample
+from fairsel_fast.decisions.sample import read_sample
 from fairsel_fast.decisions.scale import read_scored
-from fairsel_fast.decisions.search import Levels, Search
-from fairsel_fast.decisions.tally import CELLS_EACH, EVERYONE, Bucketed, batches
+from fairsel_fast.decisions.search import Search
+from fairsel_fast.decisions.tally import CELLS_EACH
 from fairsel_fast.inputs.columns import Column, common_device
-from fairsel_fast.inputs.groups import UnknownGroup
+from fairsel_fast.inputs.doubts import warn_of_order
+from fairsel_fast.inputs.groups import GroupName, UnknownGroup
 from fairsel_fast.inputs.identities import AnyGroups
 from fairsel_fast.inputs.scores import GivenScores, ScoreArguments
 from fairsel_fast.metrics.decisions import DecisionCounts
 from fairsel_fast.ops.checks import MAX_ROWS, check_between, whole_number
 
 MAX_GROUPS = 20_000
+# A group is deferred wholesale from the first share, unless all rows together pass the second.
+_NEARLY_ALL, _MOST = 0.95, 0.8
 NO_WEIGHTS = (
     "a certificate counts rows, and does not hold with weights; "
     "certify on an unweighted sample of the rows met in use"
@@ -54,6 +45,7 @@ def certify_threshold(
     delta: float = 0.05,
     risk: str = "error",
     separate: bool | None = None,
+    by: Column | None = None,
     clusters: Column | None = None,
     min_group_size: int = 0,
     positive_class: int = 1,
@@ -73,8 +65,11 @@ def certify_threshold(
         max_risk: one limit on `risk`, or several by name, such as ``{"fpr": 0.1, "fnr": 0.3}``.
         review_budget: a further limit, on the share of all rows that is deferred.
         risk: the name of the rate that a single limit is on. docs/audit.md lists the rates.
-        separate: choose the cut-offs for flagging and for clearing apart. That is the default
-            with several limits, and then they may also move past the model's own cut.
+        separate: whether the cut-offs for flagging and for clearing are chosen apart, and may move
+            past the model's own cut. By default they are, except that a single limit on the error
+            keeps one threshold for both sides if any passes.
+        by: a column, such as the groups or a language, whose values each get their own cut-offs.
+            The rule then needs that column for new rows too.
         clusters: ids of rows that are not independent, such as a patient's. Then only the clusters
             need be, and the risks are by person: each cluster counts equally.
         min_group_size: groups with fewer rows are set aside, and listed as uncertified.
@@ -89,11 +84,13 @@ def certify_threshold(
         probability("delta", delta),
         whole_number("min_group_size", min_group_size, 0, MAX_ROWS),
     )
-    given, has_several = GivenScores.of(scores), len(policy.limits) > 1
+    given = GivenScores.of(scores)
     check_task(given.kind, policy.limits, separate)
-    separate = has_several and given.kind.has_classes if separate is None else separate
     device = common_device(*given.columns, labels, groups, clusters)
-    rows = read_scored(given, positive_class, device, as_one_score=separate and has_several)
+    is_apart = separate is not False and not prefers_one_threshold(policy.limits, separate)
+    rows = read_scored(given, positive_class, device, as_one_score=is_apart)
+    if by is not None:
+        warn_of_order(scores=next(iter(given.columns)), by=by)
     sample = read_sample(
         rows,
         labels,
@@ -105,75 +102,30 @@ def certify_threshold(
     )
     check_between("the number of groups", len(sample.groups.names), 0, MAX_GROUPS)
 
-    draw = draw_pilot(sample)
-    pilot = rows.take(draw.pilot)
-    candidates = separate_candidates(pilot, policy.limits) if separate else shared_candidates(pilot)
-    bucketed = Bucketed(sample, candidates)
-    search = Search(bucketed, candidates, draw)
+    search = Search.of(sample, policy, separate)
     best = search.best(policy)
-
-    certificate = _certificate(search, policy, best)
-    if sample.clusters is not None:
-        certificate = replace(certificate, clusters=int(sample.clusters.max()) + 1)
-    rule = ThresholdRule.on(rows.scale, *((None, None) if best is None else candidates[best]))
-    counts = DecisionCounts.of(bucketed.counts(best))
-    return replace(rule, counts=counts, certificate=certificate, columns=frame_columns(scores))
-
-
-def _certificate(search: Search, policy: Policy, best: int | None) -> Certificate:
-    levels = search.levels(policy, best)
-    shown = obstacles.closest(search, policy, levels) if best is None else best
-    limits = tuple(_limit_tests(search, policy, name, shown, levels) for name in policy.limits)
-    needs_advice = best is None and len(search.groups(policy)) > 0
-    return Certificate(
-        certified=best is not None,
-        risk=limits[0].risk,
-        max_risk=limits[0].max_risk,
-        delta=policy.delta,
-        candidates=int((~search.candidates.repeats()).sum()),
-        min_group_size=policy.min_group_size,
-        coverage=float((search.rows[-1] - search.deferred[shown]) / max(search.rows[-1], 1)),
-        tests=limits[0].tests,
-        limits=limits,
-        conflict=obstacles.conflict(search, policy) if needs_advice else (),
-        nearest=obstacles.nearest(search, policy) if needs_advice else (),
-        tradeoffs=obstacles.tradeoffs(search, policy) if len(search.groups(policy)) else (),
-    )
-
-
-def _limit_tests(
-    search: Search, policy: Policy, name: str, candidate: int, levels: Levels
-) -> LimitTests:
-    of_rate, limit, level = limited(name), policy.limits[name], levels.of(name)[candidate]
-    # With more rows, earlier steps would pass too, and hand on their levels.
-    path = candidate // search.candidates.shape[1]
-    hoped_for = max(level, policy.delta * search.candidates.path_shares[path] / 10)
-    is_budget, one = name == BUDGET.name, np.array([candidate])
-    groups = EVERYONE if is_budget else np.arange(len(search.names))
-    by_person, found = None, list[tuple[Any, ...]]()
-    for some in batches(groups, 1):
-        tested, mistakes = search.all.counts(some, of_rate, one)[..., 0]
-        plain, used = (
-            p_values(mistakes, tested, limit),
-            search.tested.p_values(some, of_rate, limit, one),
+    counts = search.counts(best)
+    if by is None:
+        rule = ThresholdRule.on(
+            rows.scale, *((None, None) if best is None else search.candidates[best])
         )
-        passes = (used[:, 0] <= level) & (plain <= policy.delta)
-        shown = np.maximum(plain, used[:, 0]) if isinstance(search.tested, ClusterTally) else plain
-        columns = some, passes, search.rows[some], tested, mistakes, shown
-        found += zip(*(column.tolist() for column in columns), strict=True)
-    if isinstance(search.tested, ClusterTally):
-        by_person = tuple(search.tested.rate(x, of_rate, candidate) for x in groups.tolist())
+        certificate = certificate_of(search, policy, best)
+    else:
+        shared_coverage = 0.0 if best is None else 1 - float(counts.rate(BUDGET)[-1])
+        sample = replace(sample, rows=rows.with_by(by))
+        rule, certificate = certify_by_column(sample, policy, separate)
+        name = getattr(by, "name", None)
+        rule = replace(rule, by_column=name if isinstance(name, str) and name else None)
+        certificate = replace(certificate, shared_coverage=shared_coverage)
+        counts = rule.count_on(sample)
+    clustered = None if sample.clusters is None else int(sample.clusters.max()) + 1
+    certificate = replace(certificate, clusters=clustered, deferred_groups=_deferred_groups(counts))
+    columns = frame_columns(scores)
+    return replace(rule, counts=DecisionCounts.of(counts), certificate=certificate, columns=columns)
 
-    def test(
-        group: int, passes: bool, rows: int, tested: int, mistakes: int, p: float
-    ) -> GroupTest:
-        title = ALL_ROWS if is_budget else search.names[group]
-        if rows < policy.min_group_size and not is_budget:
-            return GroupTest(title, "set aside", rows, tested, mistakes, p, None)
-        needed = None if passes or not tested else rows_to_pass(mistakes / tested, limit, hoped_for)
-        if needed is not None:
-            growth = needed / tested * rows / max(search.units[group], 1)
-            needed = max(math.ceil(rows * growth), rows + 1)
-        return GroupTest(title, "passes" if passes else "blocks", rows, tested, mistakes, p, needed)
 
-    return LimitTests(name, limit, float(level), tuple(test(*each) for each in found), by_person)
+def _deferred_groups(counts: Counts) -> tuple[GroupName, ...]:
+    """The groups that are deferred wholesale, by a rule that decides other rows."""
+    *own, overall = counts.rate(BUDGET).tolist()
+    least = _NEARLY_ALL if overall < _MOST else 1
+    return tuple(x for x, y in zip(counts.groups, own, strict=True) if y >= least and overall < 1)

@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 import numpy as np
 from scipy.stats import hypergeom
+from torch import Tensor
 
 from fairsel_fast.common.wording import counted, listed, percent
 from fairsel_fast.counts.bounds import rows_to_pass
 from fairsel_fast.counts.rates import DEFERRAL
 from fairsel_fast.counts.table import Array
-from fairsel_fast.decisions.candidates import Candidates
 from fairsel_fast.decisions.certificate import GroupTest
 from fairsel_fast.decisions.clustered import ClusterTally
 from fairsel_fast.decisions.decided import Decided
@@ -50,7 +50,7 @@ class Shift:
     before: float | None  # None for a group that is new.
     now: float
     rows: int
-    p_value: float | None  # Corrected likewise. None if it cannot be tested.
+    p_value: float | None  # Bonferroni-corrected, or None if the share cannot be tested.
     moved: bool
 
 
@@ -149,23 +149,23 @@ class Promise:
     spent_budget: bool
 
 
-def check_rule(
-    sample: Sample, cutoffs: tuple[float | None, float | None], promise: Promise, delta: float
-) -> RuleCheck:
-    bucketed = Bucketed(sample, Candidates.of_one(*cutoffs))
-    clusters, alike = None, 1.0
+def check_rule(sample: Sample, decisions: Tensor, promise: Promise, delta: float) -> RuleCheck:
+    bucketed = Bucketed(sample, decisions)
+    clusters, design_effect = None, 1.0
     if sample.clusters is not None:
         sizes = sample.clusters.bincount().double()
-        clusters, alike = len(sizes), float(sizes.square().sum() / sizes.sum())
-    limits = tuple(_limit_checks(bucketed, promise, delta, alike))
+        clusters, design_effect = len(sizes), float(sizes.square().sum() / sizes.sum())
+    limits = tuple(_limit_checks(bucketed, promise, delta, design_effect))
     shifts = tuple(
-        _shifts(promise.before, Decided.of(DecisionCounts.of(bucketed.counts(0))), delta, alike)
+        _shifts(
+            promise.before, Decided.of(DecisionCounts.of(bucketed.counts(0))), delta, design_effect
+        )
     )
     return RuleCheck(limits, shifts, len(sample), sample.has_labels, clusters, delta)
 
 
 def _limit_checks(
-    bucketed: Bucketed, promise: Promise, delta: float, alike: float
+    bucketed: Bucketed, promise: Promise, delta: float, design_effect: float
 ) -> Iterator[LimitCheck]:
     shuffled, tally = draw_pilot(bucketed.sample, size=0).shuffled, bucketed.all
     by_person = None if shuffled is None else ClusterTally(bucketed, shuffled)
@@ -192,7 +192,9 @@ def _limit_checks(
         is_rough = name == BUDGET.name and promise.spent_budget and promise.before is not None
         if is_rough and promise.before is not None:
             rows = sum(promise.before.counts)
-            apart = _differ(np.array([[limit * rows, rows, *mistakes, *tested]]) / alike)
+            apart = _fisher_p_values(
+                np.array([[limit * rows, rows, *mistakes, *tested]]) / design_effect
+            )
             chances = np.maximum(chances, apart / 2)
         fewest = rows_to_pass(0.0, limit, delta) or 0
         for at, group in enumerate(groups.tolist()):
@@ -205,8 +207,10 @@ def _limit_checks(
             yield LimitCheck(names[group], name, limit, *found, str(names[group]) in set_aside)
 
 
-def _shifts(before: Decided | None, now: Decided, delta: float, alike: float) -> Iterator[Shift]:
-    """`alike` rows count as one, as if a cluster's were all decided together."""
+def _shifts(
+    before: Decided | None, now: Decided, delta: float, design_effect: float
+) -> Iterator[Shift]:
+    """Counts are divided by `design_effect`, as if a cluster's rows were all decided alike."""
 
     def by_name(decided: Decided) -> dict[GroupName, tuple[float, ...]]:
         own = dict(zip(decided.groups, decided.group_counts, strict=True))
@@ -222,7 +226,9 @@ def _shifts(before: Decided | None, now: Decided, delta: float, alike: float) ->
     table = table.reshape(-1, 4)
     testable = (table[:, 1] > 0) & (before is not None and not before.is_weighted)
     chances = np.ones(len(table))
-    chances[testable] = (_differ(table[testable] / alike) * testable.sum()).clip(max=1)
+    chances[testable] = (_fisher_p_values(table[testable] / design_effect) * testable.sum()).clip(
+        max=1
+    )
     rows = zip(cases, table.tolist(), chances.tolist(), testable.tolist(), strict=True)
     for (name, decision, *_), (had, of, has, size), p, is_tested in rows:
         shares = had / of if of else None, has / size
@@ -231,7 +237,7 @@ def _shifts(before: Decided | None, now: Decided, delta: float, alike: float) ->
         )
 
 
-def _differ(table: Array) -> Array:
+def _fisher_p_values(table: Array) -> Array:
     """Fisher's two-sided p-values, for rows of: events, out of; and events, out of."""
     had, of, has, size = np.rint(table).astype(np.int64).T
     draw = of + size, had + has, size

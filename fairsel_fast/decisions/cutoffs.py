@@ -52,9 +52,10 @@ def level_window(scale: Scale, flagged: bool, deferred: float, limit: float) -> 
     return Window(scale.sign(flagged), scale.value(deferred, flagged), scale.value(limit, flagged))
 
 
-def cutoff(window: Window, dtype: torch.dtype) -> float:
+def cutoff(window: Window, dtype: torch.dtype, avoid: float | None = None) -> float:
     """The roundest safe number in a window, for scores that came as `dtype`."""
-    return _safest(window.round_numbers(), lambda number: flaws(number, window.sign, dtype))
+    numbers = window.round_numbers()
+    return _safest(numbers, lambda x: flaws(x, window.sign, dtype) + 10 * (x == avoid))
 
 
 def mirrored_cutoffs(

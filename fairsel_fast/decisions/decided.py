@@ -8,14 +8,14 @@ import numpy as np
 from fairsel_fast.inputs.groups import GroupName
 from fairsel_fast.metrics.decisions import DEFERRED, DecisionCounts
 
-Three = tuple[float, ...]  # Rows, or their weight, by decision.
+ByDecision = tuple[float, ...]  # Rows, or their weight, by decision.
 
 
 @dataclass(frozen=True)
 class Decided:
-    counts: Three
+    counts: ByDecision
     groups: tuple[GroupName, ...]
-    group_counts: tuple[Three, ...]
+    group_counts: tuple[ByDecision, ...]
 
     @classmethod
     def of(cls, counts: DecisionCounts) -> "Decided":

@@ -20,10 +20,10 @@ from fairsel_fast.decisions.tally import batches
 
 T = TypeVar("T")
 # Every limit of two digits, from 0.01% to the loosest that is worth a mention.
-_ROUND = [digits / 10**places for places in (5, 4, 3, 2) for digits in range(10, 100)][:-9]
+ROUND_LIMITS = [digits / 10**places for places in (5, 4, 3, 2) for digits in range(10, 100)][:-9]
 _FACTORS = np.geomspace(1.01, 100, 255).tolist()
 _MIDWAY = 1.5
-_MOST_CELLS, _MOST_SUSPECTS = 3 * 10**6, 40
+_MOST_CELLS, _MOST_IN_CONFLICT = 3 * 10**6, 40
 _DEFERRALS = np.arange(101) / 100
 
 
@@ -65,7 +65,7 @@ def conflict(search: Search, policy: Policy) -> tuple[Clash, ...]:
     kept = {
         (name, group): search.tested.p_values(np.array([group]), limited(name), limit)[0]
         for name, limit in policy.limits.items()
-        for group in search.watched(policy, name)[-_MOST_SUSPECTS:].tolist()
+        for group in search.watched(policy, name)[-_MOST_IN_CONFLICT:].tolist()
     }
     shares = search.shares(policy)
 
@@ -99,9 +99,9 @@ def nearest(search: Search, policy: Policy) -> tuple[Nearest, ...]:
 
 
 def _loosened(search: Search, policy: Policy) -> Iterator[Policy]:
-    """With each limit raised by itself, and last with all raised alike."""
+    """Policies that pass with one limit raised, and last one with all raised by one factor."""
     for name, limit in policy.limits.items():
-        higher = [policy.with_limits({name: x}) for x in _ROUND if x > limit]
+        higher = [policy.with_limits({name: x}) for x in ROUND_LIMITS if x > limit]
         yield from _first(higher, lambda each: search.best(each) is not None)
     if len(names := list(policy.limits)) > 1:
         for factor in _first(
@@ -112,7 +112,10 @@ def _loosened(search: Search, policy: Policy) -> Iterator[Policy]:
 
 def _raised(policy: Policy, names: Sequence[str], factor: float) -> Policy:
     def rounded_up(limit: float) -> float:
-        return max(_ROUND[min(bisect_left(_ROUND, limit * factor), len(_ROUND) - 1)], limit)
+        return max(
+            ROUND_LIMITS[min(bisect_left(ROUND_LIMITS, limit * factor), len(ROUND_LIMITS) - 1)],
+            limit,
+        )
 
     return policy.with_limits({name: rounded_up(policy.limits[name]) for name in names})
 
@@ -124,6 +127,9 @@ def _with_fewer_groups(search: Search, policy: Policy, to_meet: Policy) -> Itera
         next(x for places in range(9, -1, -1) if (x := kept - kept % 10**places) > left_out)
         for left_out, kept in pairwise(sizes)
     ]
+    # A guarantee that leaves out most of the groups is not worth suggesting.
+    all_sizes = search.rows[:-1]
+    bounds = [x for x in bounds if 2 * (all_sizes < x).sum() <= len(all_sizes)]
     for size in _first(
         bounds, lambda x: search.best(replace(to_meet, min_group_size=x)) is not None
     ):
@@ -131,7 +137,7 @@ def _with_fewer_groups(search: Search, policy: Policy, to_meet: Policy) -> Itera
 
 
 def _first(choices: Sequence[T], works: Callable[[T], bool]) -> Sequence[T]:
-    """By bisection, so it works, and the one before it does not. Empty if the last does not."""
+    """A choice that works while the one before it does not, or none if the last one fails."""
     if not choices or not works(choices[-1]):
         return []
     return [choices[bisect_left(choices, True, hi=len(choices) - 1, key=works)]]
@@ -152,7 +158,7 @@ def tradeoffs(search: Search, policy: Policy) -> tuple[Tradeoff, ...]:
     """
     looked_at = _surveyed(search)
     of_path = search.candidates.path_shares[looked_at // search.candidates.shape[1]]
-    pull = ndtri(policy.delta * of_path / 2) ** 2
+    z_squared = ndtri(policy.delta * of_path / 2) ** 2
     rates, bounds = {}, {}
     for name in (name for name in policy.limits if name != BUDGET.name):
         worst = rates[name], bounds[name] = np.zeros((2, len(looked_at)))
@@ -160,8 +166,8 @@ def tradeoffs(search: Search, policy: Policy) -> tuple[Tradeoff, ...]:
             tested, mistakes = search.all.counts(groups, limited(name), looked_at)
             rate = mistakes / np.maximum(tested, 1)
             rows = tested * (search.units[groups] / np.maximum(search.rows[groups], 1))[:, None]
-            reach = np.sqrt(pull * (rows * rate * (1 - rate) + pull / 4))
-            bound = (rows * rate + pull / 2 + reach) / (rows + pull)
+            half_width = np.sqrt(z_squared * (rows * rate * (1 - rate) + z_squared / 4))
+            bound = (rows * rate + z_squared / 2 + half_width) / (rows + z_squared)
             np.maximum(worst, [rate.max(0), bound.max(0)], out=worst)
 
     deferred = search.deferred[looked_at] / max(search.rows[-1], 1)

@@ -26,7 +26,7 @@ class Draw:
 
 
 def pilot_size(units: int) -> int:
-    """Of so many rows, or clusters."""
+    """The pilot's size, out of this many independent rows or clusters."""
     return min(units // 10, math.isqrt(4 * units))
 
 
@@ -76,6 +76,7 @@ def _keys(sample: Sample, rows: Tensor | slice) -> list[NDArray[np.generic]]:
     """All that tells rows apart, with the score last, as `np.lexsort` takes it."""
     groups = sample.groups
     columns = [groups.ids] if isinstance(groups, Groups) else list(groups.bits.T)
+    columns += [] if sample.rows.by is None else [sample.rows.by.ids]
     columns += [sample.labels, sample.rows.predictions, sample.rows.values]
     return [column[rows].cpu().numpy() for column in columns]
 

@@ -13,7 +13,7 @@ BUDGET = replace(DEFERRAL, name="review_budget")
 
 
 def limited(name: str) -> Rate:
-    """What the limit of this name is on."""
+    """The rate that the limit of this name bounds."""
     return BUDGET if name == BUDGET.name else rate_named(name, "risk")
 
 
@@ -36,7 +36,7 @@ def guards(limits: Collection[str], flags: bool) -> bool:
 def read_limits(
     max_risk: float | Mapping[str, float], risk: str = "error", review_budget: float | None = None
 ) -> dict[str, float]:
-    """In a fixed order, so that the caller's makes no difference."""
+    """The limits by name, in a fixed order, so that the caller's order makes no difference."""
     if not isinstance(max_risk, Mapping):
         max_risk = {rate_named(risk, "risk").name: max_risk}
     elif risk != "error":

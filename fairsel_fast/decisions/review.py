@@ -23,7 +23,7 @@ class Effect:
 @dataclass(frozen=True)
 class Review:
     budget: float
-    used_labels: bool  # To divide the budget between the sides, which flatters the figures.
+    used_labels: bool  # To divide the budget between the sides, which flatters the accuracy.
     overall: Effect
     effects: tuple[Effect, ...]
 

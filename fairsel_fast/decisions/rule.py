@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import numpy as np
 import torch
@@ -13,7 +15,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fairsel_fast.common.signatures import keywords_of
+from fairsel_fast.common.wording import listed
 from fairsel_fast.counts.inputs import RuleDecisions
+from fairsel_fast.counts.table import Counts
 from fairsel_fast.decisions import views
 from fairsel_fast.decisions.certificate import Certificate
 from fairsel_fast.decisions.decided import Decided
@@ -26,7 +30,7 @@ from fairsel_fast.decisions.origin import (
 )
 from fairsel_fast.decisions.policy import BUDGET, check_task, probability, read_limits
 from fairsel_fast.decisions.review import Review
-from fairsel_fast.decisions.sample import read_sample
+from fairsel_fast.decisions.sample import Sample, read_sample
 from fairsel_fast.decisions.scale import Scale, Scored, given_for_rule, read_scored
 from fairsel_fast.decisions.storage import load_json, number_from_json, number_to_json, save_json
 from fairsel_fast.inputs.columns import Column, as_array, common_device, number
@@ -42,8 +46,17 @@ from fairsel_fast.metrics.uncertainty.harms import Harm, disparities
 if TYPE_CHECKING:
     from fairsel_fast.decisions.check import RuleCheck
 
-FORMAT, VERSION = "fairsel threshold rule", 2
-_SCORE_KEYWORDS = ScoreArguments.__optional_keys__
+FORMAT, VERSION = "fairsel threshold rule", 3
+# A reader of version 2 ignores unknown keys, so only a new version stops it from giving every row
+# the fallback cut-offs. Rules without `by` keep the version that it reads correctly.
+_VERSION_WITHOUT_BY = 2
+_ROW_KEYWORDS = ScoreArguments.__optional_keys__ | {"by"}
+
+Cutoffs = tuple[float | None, float | None]  # To clear, and to flag.
+
+
+class _ByArgument(TypedDict, total=False):
+    by: Column | None
 
 
 @dataclass(frozen=True)
@@ -59,6 +72,9 @@ class ThresholdRule:
         clear, flag: the cut-offs, which a row may equal. None defers that whole side. With
             one score a row they are scores, and may lie on either side of the cut; otherwise they
             are confidences: the user's own, the top probability, or the kappa of class logits.
+        by: the cut-offs (clear, flag) for values of a column, by the values' text. Any other value
+            falls back to `clear` and `flag`. New rows then need ``by=``, their column.
+        by_column: that column's name in a file or a data frame, if it is known.
         cut: the score above which the model predicts 1, if there is one score a row.
         classes: the number of columns, if there is one for each class.
         counts, certificate, review: what was found on the rows that the rule was chosen on.
@@ -70,6 +86,8 @@ class ThresholdRule:
     _: KW_ONLY
     clear: float | None
     flag: float | None
+    by: Mapping[str, Cutoffs] | None = field(default=None, hash=False)
+    by_column: str | None = field(default=None, compare=False)
     cut: float | None = None
     classes: int | None = None
     positive_class: int = 1
@@ -89,11 +107,38 @@ class ThresholdRule:
         scale = self.scale
         object.__setattr__(self, "positive_class", int(self.positive_class))
         object.__setattr__(self, "classes", self.classes and int(self.classes))
-        scale.check_cutoffs(self.clear, self.flag)
+        if self.by is not None:
+            by = {
+                str(value): tuple(x if x is None else number("by", x) for x in (clear, flag))
+                for value, (clear, flag) in self.by.items()
+            }
+            object.__setattr__(self, "by", by)
+        for pair in self._all_cutoffs():
+            scale.check_cutoffs(*pair)
 
     @classmethod
-    def on(cls, scale: Scale, clear: float | None, flag: float | None) -> ThresholdRule:
-        return cls(clear=clear, flag=flag, **scale.to_dict())
+    def on(
+        cls, scale: Scale, clear: float | None, flag: float | None, by: Any = None
+    ) -> ThresholdRule:
+        return cls(clear=clear, flag=flag, by=by, **scale.to_dict())
+
+    def _all_cutoffs(self) -> list[Cutoffs]:
+        return [(self.clear, self.flag), *(self.by or {}).values()]
+
+    def _for_each_row(self, rows: Scored, pick: Callable[..., float | None]) -> Tensor | float:
+        """What `pick` makes of each row's two cut-offs, with NaN in place of None."""
+        fallback = self.clear, self.flag
+        if self.by is None or rows.by is None:
+            return math.nan if (value := pick(*fallback)) is None else value
+        keys = self.keys_for(rows.by.names)
+        picked = [pick(*(fallback if key is None else self.by[key])) for key in keys]
+        return torch.from_numpy(np.array(picked, float)).to(rows.values.device)[rows.by.ids]
+
+    def keys_for(self, values: Sequence[str]) -> list[str | None]:
+        """The key in `by` for each value, or None where it falls back."""
+        own = self.by or {}
+        respelled = {_plain_spelling(key): key for key in own}
+        return [x if x in own else respelled.get(_plain_spelling(x)) for x in values]
 
     @property
     def scale(self) -> Scale:
@@ -102,12 +147,12 @@ class ThresholdRule:
     @property
     def moves_cut(self) -> bool:
         """Whether it flags rows that the model predicts negative, or clears predicted positives."""
-        return self.scale.moved_cut(self.clear, self.flag) != self.cut
+        return any(self.scale.moved_cut(*pair) != self.cut for pair in self._all_cutoffs())
 
     @property
     def threshold(self) -> float | None:
         """The least confidence that is accepted, in the curves' units; None if there is none."""
-        cutoffs = (value for value in (self.clear, self.flag) if value is not None)
+        cutoffs = (value for pair in self._all_cutoffs() for value in pair if value is not None)
         return 0.0 if self.moves_cut else min(map(self.scale.threshold, cutoffs), default=None)
 
     @property
@@ -120,16 +165,17 @@ class ThresholdRule:
         """The accepted share of the rows that the rule was chosen on."""
         return None if (decided := self.decided) is None else decided.coverage
 
-    @keywords_of(ScoreArguments, without=["uncertainty", "loss"])
+    @keywords_of(ScoreArguments, _ByArgument, without=["uncertainty", "loss"])
     def accept(self, **scores: Any) -> Tensor:
         """For each row, whether it is flagged or cleared rather than deferred.
 
         Name the scores as for the metrics, such as ``logits=z``. They must be of the rule's kind.
+        A rule with cut-offs by value also takes ``by=``, as all its methods do.
         """
         column = scores.get("confidence")
         if (
             self.kind == "confidence"
-            and self.clear == self.flag
+            and all(clear == flag for clear, flag in self._all_cutoffs())
             and column is not None
             and scores.get("predictions") is None
         ):
@@ -137,12 +183,12 @@ class ThresholdRule:
             scores["predictions"] = torch.zeros(rows, dtype=torch.uint8)  # They make no difference.
         return self.accept_on(self.read(**scores))
 
-    @keywords_of(ScoreArguments, without=["uncertainty", "loss"])
+    @keywords_of(ScoreArguments, _ByArgument, without=["uncertainty", "loss"])
     def decide(self, **scores: Any) -> Tensor:
         """For each row, 0 if it is flagged, 1 if it is cleared and 2 if it is deferred."""
         return self.decide_on(self.read(**scores))
 
-    @keywords_of(ScoreArguments, without=["uncertainty", "loss"])
+    @keywords_of(ScoreArguments, _ByArgument, without=["uncertainty", "loss"])
     def count(
         self,
         labels: Column | None,
@@ -158,9 +204,13 @@ class ThresholdRule:
         sample = read_sample(
             rows, labels, groups, label_cut=label_cut, unknown_group=unknown_group, weights=weights
         )
-        return DecisionCounts.of(sample.count(self.accept_on(rows)).decided)
+        return DecisionCounts.of(self.count_on(sample))
 
-    @keywords_of(ScoreArguments, without=["uncertainty", "loss"])
+    def count_on(self, sample: Sample) -> Counts:
+        rows = self._with_own_predictions(sample.rows)
+        return replace(sample, rows=rows).count(self.accept_on(rows)).decided
+
+    @keywords_of(ScoreArguments, _ByArgument, without=["uncertainty", "loss"])
     def check(
         self,
         labels: Column | None = None,
@@ -207,9 +257,9 @@ class ThresholdRule:
         if not len(sample):
             raise ValueError("there are no rows to check the rule on")
         promise = Promise(limits, self.decided, tests, is_spent and self.review is not None)
-        return check_rule(sample, (self.clear, self.flag), promise, probability("delta", delta))
+        return check_rule(sample, self.decide_on(sample.rows), promise, probability("delta", delta))
 
-    @keywords_of(read_and_rank, without=["uncertainty", "loss"])
+    @keywords_of(read_and_rank, _ByArgument, without=["uncertainty", "loss"])
     def harms(
         self,
         labels: Column | None,
@@ -222,6 +272,7 @@ class ThresholdRule:
         """As :meth:`Audit.harms`, for the rule's own decisions. It takes an audit's arguments."""
         self.check_positive_class(arguments.get("positive_class"))
         decisions = self.decisions_for(arguments)
+        arguments.pop("by", None)
         own: dict[str, Any] = {"cut": self.cut, "positive_class": self.positive_class}
         arguments.pop("min_count", None)  # An audit takes it, but no harm depends on it.
         inputs = read_and_rank(labels, groups, **arguments | own).under(decisions)
@@ -229,7 +280,7 @@ class ThresholdRule:
 
     def decisions_for(self, arguments: Mapping[str, Any]) -> RuleDecisions:
         """What an audit with these arguments needs in order to judge the rule."""
-        rows = self.read(**{name: arguments[name] for name in arguments.keys() & _SCORE_KEYWORDS})
+        rows = self.read(**{name: arguments[name] for name in arguments.keys() & _ROW_KEYWORDS})
         if not (accepted := self.accept_on(rows)).any():
             raise ValueError("the rule defers every one of these rows, so it decides none to audit")
         return RuleDecisions(rows.predictions, accepted)
@@ -240,19 +291,26 @@ class ThresholdRule:
     def accept_on(self, rows: Scored) -> Tensor:
         """`accept`, for rows that are read and checked already."""
 
-        def reach(cutoff: float | None, flagged: bool) -> Tensor:
-            if cutoff is None:
-                return torch.zeros_like(rows.values, dtype=torch.bool)
+        def reach(flagged: bool) -> Tensor:  # No score reaches a cut-off of NaN.
+            cutoff = self._for_each_row(rows, lambda clear, flag: flag if flagged else clear)
             return rows.values >= cutoff if rows.scale.sign(flagged) > 0 else rows.values <= cutoff
 
-        flagged = rows.flagged
-        return (flagged & reach(self.flag, True)) | (~flagged & reach(self.clear, False))
+        return (rows.flagged & reach(True)) | (~rows.flagged & reach(False))
 
-    @keywords_of(ScoreArguments, without=["uncertainty", "loss"])
+    @keywords_of(ScoreArguments, _ByArgument, without=["uncertainty", "loss"])
     def read(
-        self, *, positive_class: int | None = None, **scores: Unpack[ScoreArguments]
+        self,
+        *,
+        positive_class: int | None = None,
+        by: Column | None = None,
+        **scores: Unpack[ScoreArguments],
     ) -> Scored:
         """New rows, checked against the rule's scale."""
+        if by is None and self.by is not None:
+            column_name = repr(self.by_column) if self.by_column else "a column"
+            raise TypeError(f"the rule's cut-offs differ by {column_name}; pass its values as by=")
+        if by is not None and self.by is None:
+            raise TypeError("the rule has the same cut-offs for every row, and takes no by=")
         self.check_positive_class(positive_class)
         named: dict[str, Any] = dict(scores)
         own = self.scale.kind
@@ -265,18 +323,22 @@ class ThresholdRule:
             raise ValueError(f"the rule's cut is {self.cut}, not {cut}")
         check_column_order(self.columns, frame_columns({own.keyword: column}), "rule")
         array = as_array(own.keyword, column)
-        found = array.shape[1] if array.ndim == 2 else 1
-        if found not in ([self.classes] if self.classes else [1, 1 + own.has_odds]):
-            raise ValueError(f"the rule takes {self.classes or 1} {own.keyword} a row, not {found}")
-        warn_of_order(**named)
+        width = array.shape[1] if array.ndim == 2 else 1
+        if width not in ([self.classes] if self.classes else [1, 1 + own.has_odds]):
+            raise ValueError(f"the rule takes {self.classes or 1} {own.keyword} a row, not {width}")
+        warn_of_order(**named, by=by)
         named |= {"cut": self.cut}
         given = GivenScores.of(named) if own.has_classes else given_for_rule(named)
         if given.kind is not own:
             raise TypeError(f"the rule goes with {own.companion}=, not {given.kind.companion}=")
         rows = read_scored(given, self.positive_class, common_device(*given.columns))
-        if (moved := self.scale.moved_cut(self.clear, self.flag)) is None or moved == self.cut:
+        return self._with_own_predictions(rows if by is None else rows.with_by(by))
+
+    def _with_own_predictions(self, rows: Scored) -> Scored:
+        if not self.moves_cut:
             return rows
-        return replace(rows, predictions=(rows.values > moved).view(torch.uint8))
+        cut = self._for_each_row(rows, self.scale.moved_cut)
+        return replace(rows, predictions=(rows.values > cut).view(torch.uint8))
 
     def check_positive_class(self, given: int | None) -> None:
         if given not in (None, self.positive_class):
@@ -289,7 +351,22 @@ class ThresholdRule:
             return {"accept": describe(flag, True)}
         return {"clear": describe(clear, False, flag), "flag": describe(flag, True, clear)}
 
+    def fallback_notes(self, values: Sequence[str]) -> list[str]:
+        """Names the values that have no cut-offs of their own, since one may be misspelled."""
+        others = [x for x, key in zip(values, self.keys_for(values), strict=True) if key is None]
+        return [f"These values get the fallback cut-offs: {listed(others, 5)}."] * bool(others)
+
+    def for_value(self, value: object) -> ThresholdRule:
+        """The plain rule that decides the rows with this value of `by`."""
+        [key] = self.keys_for([str(value)])
+        clear, flag = (self.clear, self.flag) if key is None else (self.by or {})[key]
+        return ThresholdRule.on(self.scale, clear, flag)
+
     def __str__(self) -> str:
+        if self.by:
+            own = "".join(f"for {value!r}, {self.for_value(value)}. " for value in self.by)
+            others = ThresholdRule.on(self.scale, self.clear, self.flag)
+            return f"{own}for any other value, {others}".replace(". for ", ". For ")
         if self.clear is None and self.flag is None:
             return "defer every row"
         return (
@@ -302,27 +379,32 @@ class ThresholdRule:
 
     @property
     def decision_names(self) -> tuple[str, ...]:
-        """Of what `decide` gives. An answer that is only right or wrong is accepted or deferred."""
+        """The names of the codes that `decide` gives. An answer with no class is "accepted"."""
         return DECISIONS if self.scale.kind.has_classes else ("accepted", *DECISIONS[1:])
 
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON values. docs/thresholds.md describes the keys."""
         numbers = {"clear": self.clear, "flag": self.flag, "threshold": self.threshold}
-        found: dict[str, Any] = {
+        by = {
+            value: {"clear": clear and number_to_json(clear), "flag": flag and number_to_json(flag)}
+            for value, (clear, flag) in (self.by or {}).items()
+        }
+        record: dict[str, Any] = {
             "counts": self.counts,
             "certificate": self.certificate,
             "review": self.review,
         }
-        found |= {"unlabelled": self.unlabelled, "origin": self.origin}
+        record |= {"unlabelled": self.unlabelled, "origin": self.origin}
         return {
             "format": FORMAT,
-            "version": VERSION,
+            "version": _VERSION_WITHOUT_BY if self.by is None else VERSION,
             "rule": str(self),
             **self.scale.to_dict(),
             **{key: value and number_to_json(value) for key, value in numbers.items()},
+            **({} if self.by is None else {"by_column": self.by_column, "by": by}),
             "columns": self.columns and {key: list(names) for key, names in self.columns.items()},
             "coverage": json_value(self.coverage),
-            **{key: value and value.to_dict() for key, value in found.items()},
+            **{key: value and value.to_dict() for key, value in record.items()},
         }
 
     def save(self, path: Path | str) -> None:
@@ -334,13 +416,22 @@ class ThresholdRule:
 
     @classmethod
     def _from_dict(cls, saved: dict[str, Any]) -> ThresholdRule:
-        numbers = (saved[key] for key in ("clear", "flag", "cut"))
-        clear, flag, cut = (None if value is None else number_from_json(value) for value in numbers)
+        def read(entry: dict[str, Any], key: str) -> float | None:
+            return None if entry[key] is None else number_from_json(entry[key])
+
+        clear, flag, cut = (read(saved, key) for key in ("clear", "flag", "cut"))
+        by = by_column = None
+        if saved["version"] > _VERSION_WITHOUT_BY:
+            by = {value: (read(x, "clear"), read(x, "flag")) for value, x in saved["by"].items()}
+            if not isinstance(by_column := saved["by_column"], str | None):
+                raise ValueError(f"{by_column!r} cannot be a column's name")
         counts, certificate, review = map(saved.get, ("counts", "certificate", "review"))
         rule = cls(
             saved["kind"],
             clear=clear,
             flag=flag,
+            by=by,
+            by_column=by_column,
             cut=cut,
             classes=saved["classes"],
             positive_class=saved["positive_class"],
@@ -348,12 +439,19 @@ class ThresholdRule:
             certificate=None if certificate is None else Certificate.from_dict(certificate),
             review=None if review is None else Review.from_dict(review),
             columns=columns_from_dict(saved.get("columns")),
-            unlabelled=(found := saved.get("unlabelled")) and Decided.from_dict(found),
+            unlabelled=(record := saved.get("unlabelled")) and Decided.from_dict(record),
             origin=Origin.from_dict(saved.get("origin")),
         )
         if saved["version"] == 1 and rule.moves_cut:
             raise ValueError("in version 1, clear and flag must each lie on its side of the cut")
         return rule
+
+
+def _plain_spelling(value: str) -> str:
+    """Writers disagree on how to print True and 1.0, so a value is also looked up without that."""
+    if value.lower() in ("true", "false"):
+        return value.lower()
+    return re.sub(r"^(-?\d+)\.0$", r"\1", value)
 
 
 def name_decisions(decisions: Tensor, names: Sequence[str] = DECISIONS) -> NDArray[np.object_]:

@@ -30,14 +30,14 @@ def check_classes(rule: ThresholdRule, class_names: Sequence[object]) -> None:
         raise ValueError(f"the rule's classes are {listed(words)}, and the run's {listed(own)}")
 
 
-def doubts_about_run(
+def mismatch_warnings(
     rule: ThresholdRule,
     decisions: Tensor,
     folder: Path | None,
     class_names: Sequence[object],
     inputs: Sequence[str],
 ) -> Iterator[str]:
-    """The surest sign that there is, if any: the weights, the columns' names, or the decisions.
+    """Warns of the surest sign of a mismatch: the weights, the columns' names, or the decisions.
 
     `inputs` are the columns that the run reads. For a remedy, the unmended score is one of them.
     """

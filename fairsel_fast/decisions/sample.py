@@ -3,7 +3,9 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from fairsel_fast.counts.build import Deferring, count_decided
@@ -40,6 +42,19 @@ class Sample(Inputs):
         if isinstance(self.groups, Groups):
             return replace(self.groups, ids=self.groups.ids[rows])
         return replace(self.groups, bits=self.groups.bits[rows])
+
+    def take(self, rows: NDArray[np.intp]) -> "Sample":
+        """Some of the rows, on the CPU. They can be counted, but not ranked."""
+        at = torch.from_numpy(rows).to(self.labels.device)
+        groups = self.groups_of(at)
+        if isinstance(groups, Groups):
+            groups = replace(groups, ids=groups.ids.cpu())
+        else:
+            groups = replace(groups, bits=groups.bits.cpu())
+        clusters = self.clusters
+        clusters = None if clusters is None else clusters[at].cpu().unique(return_inverse=True)[1]
+        labels, scored = self.labels[at].cpu(), self.rows.take(rows)
+        return replace(self, rows=scored, labels=labels, groups=groups, clusters=clusters)
 
     def count(self, accepted: Tensor) -> Deferring:
         return count_decided(self, self.rows.predictions, accepted)

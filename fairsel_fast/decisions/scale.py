@@ -11,10 +11,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fairsel_fast.common.errors import ArgumentError
+from fairsel_fast.common.errors import ArgumentError, RowError
 from fairsel_fast.common.wording import exact
 from fairsel_fast.counts.inputs import is_class
-from fairsel_fast.inputs.columns import extremes
+from fairsel_fast.inputs.columns import Column, extremes
+from fairsel_fast.inputs.groups import Groups, read_groups
 from fairsel_fast.inputs.scores import GivenScores, Ranking, ScoreKind, kind_named
 from fairsel_fast.ops.checks import MAX_CLASSES, check_ids, whole_number
 
@@ -139,6 +140,7 @@ class Scored:
     dtype: torch.dtype  # That in which the values came.
     given: GivenScores
     ranking: Ranking
+    by: Groups | None = None  # The column whose values have their own cut-offs, named as text.
 
     @cached_property
     def flagged(self) -> Tensor:
@@ -148,7 +150,23 @@ class Scored:
     def take(self, rows: NDArray[np.intp]) -> "Scored":
         """Those rows, on the CPU."""
         at = torch.from_numpy(rows).to(self.values.device)
-        return replace(self, values=self.values[at].cpu(), predictions=self.predictions[at].cpu())
+        values, predictions = self.values[at].cpu(), self.predictions[at].cpu()
+        by = self.by and replace(self.by, ids=self.by.ids[at].cpu())
+        return replace(self, values=values, predictions=predictions, by=by)
+
+    def with_by(self, column: Column) -> "Scored":
+        """The same rows with their values of a column. A missing value is the empty text."""
+        try:
+            coded = read_groups(column, len(self.values), self.values.device, math.nan)
+        except RowError as error:
+            raise RowError("by", error.row, error.value, error.expected) from None
+        except (TypeError, ValueError) as error:
+            raise ArgumentError("by", f"is read as a column of groups is, and {error}") from None
+        texts = ["" if at == coded.unknown else str(x).strip() for at, x in enumerate(coded.names)]
+        used, ids = coded.indices().unique(return_inverse=True)
+        names, places = np.unique(np.array(texts, object)[used.cpu().numpy()], return_inverse=True)
+        ids = torch.from_numpy(places).to(ids.device)[ids]
+        return replace(self, by=Groups(ids, 0, names.tolist(), -1))
 
     def are_whole(self) -> bool:
         """Whether the scores are points or ranks, such as deciles."""

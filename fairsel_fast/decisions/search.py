@@ -13,19 +13,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairsel_fast.counts.table import Array
-from fairsel_fast.decisions.candidates import Candidates
+from fairsel_fast.decisions.candidates import Candidates, candidates_for
 from fairsel_fast.decisions.clustered import ClusterTally
-from fairsel_fast.decisions.pilot import Draw, Indices
+from fairsel_fast.decisions.pilot import Draw, Indices, draw_pilot
 from fairsel_fast.decisions.policy import BUDGET, Policy, guards, limited
+from fairsel_fast.decisions.sample import Sample
 from fairsel_fast.decisions.tally import EVERYONE, Bucketed, CandidateCounts, batches
 from fairsel_fast.inputs.groups import Groups
 
 Mask = NDArray[np.bool_]
 
-_FOR_DEFERRALS = 0.1  # Of delta, where the policy limits those too.
-_FOR_EVERY_STEP = 0.1  # Of a path's share. The rest goes to its starts,
-_STARTS, _DECAY = 6, 1.3  # whose shares fall with this power of their coverage.
-_FIRST_START = 0.08, 0.6  # The range of coverage for it, without a budget.
+FOR_DEFERRALS = 0.1  # The share of delta for the limits on deferral, if there are any.
+_FOR_EVERY_STEP = 0.1  # This share of a path's level is spread evenly, and its starts get the rest.
+_STARTS, _DECAY = 6, 1.3  # The starts' shares fall with this power of their coverage.
+_FIRST_START = 0.08, 0.6  # Without a budget, the first start lies in this range of coverage.
 _WATCHED = 16
 _ROOM_FOR_MISTAKES = 2.2  # A start needs this many times the rows that pass with no mistake.
 
@@ -42,9 +43,11 @@ class Levels:
 
 
 class Search:
-    """Answers for any limits on the risks that the candidates were made for."""
+    """Tests one set of candidates on one sample, under any values of the policy's limits."""
 
-    def __init__(self, bucketed: Bucketed, candidates: Candidates, draw: Draw) -> None:
+    def __init__(self, sample: Sample, candidates: Candidates, draw: Draw) -> None:
+        bucketed = Bucketed(sample, candidates)
+        self.counts = bucketed.counts
         self.candidates, self.names, self.all = candidates, bucketed.names, bucketed.all
         self.scale, self.rows = bucketed.sample.rows.scale, bucketed.all.rows
         self._pilot = bucketed.tally_of(draw.pilot)
@@ -64,11 +67,18 @@ class Search:
         self.deferred = self.all.counts(EVERYONE, BUDGET)[1, 0]
         self._by_size = self.rows[:-1].argsort(kind="stable")
         self._repeats = candidates.repeats()
-        self._suspects = np.zeros(len(self.rows), bool)
+        self._has_blocked = np.zeros(len(self.rows), bool)
         self._worst: dict[tuple[str, float, int], tuple[Array, Indices]] = {}
 
+    @classmethod
+    def of(cls, sample: Sample, policy: Policy, separate: bool | None) -> "Search":
+        """Draws a pilot, and lets it place the candidates."""
+        draw = draw_pilot(sample)
+        pilot = sample.rows.take(draw.pilot)
+        return cls(sample, candidates_for(pilot, policy.limits, separate), draw)
+
     def groups(self, policy: Policy, name: str = "") -> Indices:
-        """Those that the limit of this name binds, the smallest first."""
+        """The groups that the limit of this name applies to, with the smallest first."""
         if name == BUDGET.name:
             return EVERYONE
         return self._by_size[self.rows[self._by_size] >= policy.min_group_size]
@@ -77,32 +87,44 @@ class Search:
         """The smallest groups, and those that have blocked a candidate. The rest seldom matter,
         so they are tested only on a path that is about to be chosen."""
         groups = self.groups(policy, name)
-        return groups[(np.arange(len(groups)) < _WATCHED) | self._suspects[groups]]
+        return groups[(np.arange(len(groups)) < _WATCHED) | self._has_blocked[groups]]
 
-    def best(self, policy: Policy) -> int | None:
-        """The certified candidate with the most coverage."""
+    def best(self, policy: Policy, free_move: float = 0.0) -> int | None:
+        """The certified candidate with the most coverage, of those that move the cut least.
+
+        A move of up to `free_move` counts as none. See `moves`.
+        """
         while len(self.groups(policy)):
-            chances = {name: self.worst_p_values(policy, name) for name in policy.limits}
-            best = self._preferred(
-                policy, np.flatnonzero(self.walk(chances, self.shares(policy))[0])
-            )
-            if best is None or not (blockers := self._other_blockers(policy, chances, best)):
+            p_values = {name: self.worst_p_values(policy, name) for name in policy.limits}
+            certified = np.flatnonzero(self.walk(p_values, self.shares(policy))[0])
+            best = self._preferred(policy, certified, free_move)
+            if best is None or not (blockers := self._other_blockers(policy, p_values, best)):
                 return best
-            self._suspects[blockers] = True
+            self._has_blocked[blockers] = True
         return None
+
+    def moves(self, policy: Policy) -> Array:
+        """How far each candidate passes the model's cut, where no limit bounds what that costs.
+
+        A single limit never counts as such a bound. Otherwise, with a rare label, a limit on the
+        error would be met by clearing every row.
+        """
+        overshoots = self.scale.overshoots(self.candidates.cutoffs.reshape(2, -1))
+        is_bounded = [len(policy.limits) > 1 and guards(policy.limits, x) for x in (False, True)]
+        return np.asarray(overshoots[~np.array(is_bounded)].sum(0))
 
     def levels(self, policy: Policy, best: int | None) -> Levels:
         """The level at which each candidate was tested.
 
         Off the best candidate's path, only the watched groups count.
         """
-        chances = {name: self.worst_p_values(policy, name) for name in policy.limits}
+        p_values = {name: self.worst_p_values(policy, name) for name in policy.limits}
         if best is not None:
-            chances = self._with_all_groups(policy, chances, self._path_of(best))[0]
-        return self.walk(chances, self.shares(policy))[1]
+            p_values = self._with_all_groups(policy, p_values, self._path_of(best))[0]
+        return self.walk(p_values, self.shares(policy))[1]
 
     def worst_p_values(self, policy: Policy, name: str) -> Array:
-        """Each candidate's largest, over the watched groups. Past delta, it may be too low."""
+        """Each candidate's largest p-value over the watched groups. It is exact up to delta."""
         key, watched = (
             (name, policy.limits[name], policy.min_group_size),
             self.watched(policy, name),
@@ -115,24 +137,25 @@ class Search:
         self._worst[key] = worst, watched
         return worst
 
-    def _preferred(self, policy: Policy, certified: Indices) -> int | None:
-        # Any choice among them is safe. The counts that are shown should not belie it.
+    def _preferred(self, policy: Policy, certified: Indices, free_move: float) -> int | None:
+        # Any choice among them is safe, but the printed counts include the pilot's rows, and
+        # should pass too.
         for name, limit in policy.limits.items():
             for groups in batches(self.watched(policy, name), len(certified)):
-                chances = self.all.p_values(groups, limited(name), limit, certified)
-                certified = certified[(chances <= policy.delta).all(0)]
-        # The cut-offs may pass the model's cut for the sake of coverage only where a limit
-        # bounds the mistakes that this brings. Otherwise, they do so no further than they must.
-        clears, flags = self.scale.overshoots(self.candidates.cutoffs.reshape(2, -1)[:, certified])
-        unguarded = clears * (not guards(policy.limits, False)) + flags * (
-            not guards(policy.limits, True)
-        )
-        steps = certified % self.candidates.shape[1]
-        order = np.lexsort((-steps, clears + flags, self.deferred[certified], unguarded))
+                p_values = self.all.p_values(groups, limited(name), limit, certified)
+                certified = certified[(p_values <= policy.delta).all(0)]
+        overshoots = self.scale.overshoots(self.candidates.cutoffs.reshape(2, -1)[:, certified])
+        moves = np.maximum(self.moves(policy)[certified], free_move)
+        paths, steps = np.divmod(certified, self.candidates.shape[1])
+        is_last_resort = (paths > 0) & (self.candidates.prefers_first and not free_move)
+        keys = is_last_resort, moves, self.deferred[certified], overshoots.sum(0), -steps
+        order = np.lexsort(keys[::-1])
         return int(certified[order[0]]) if len(order) else None
 
-    def _other_blockers(self, policy: Policy, chances: Mapping[str, Array], best: int) -> list[int]:
-        """Unwatched groups on whose account `best` is not certified. The quick looks come first."""
+    def _other_blockers(
+        self, policy: Policy, p_values: Mapping[str, Array], best: int
+    ) -> list[int]:
+        """The unwatched groups that block `best`. The cheapest tests are made first."""
         one = np.array([best])
         for name, limit in policy.limits.items():
             if len(others := self._unwatched(policy, name)):
@@ -141,54 +164,54 @@ class Search:
                     return [int(others[plain.argmax()])]
         shares = self.shares(policy)
         for candidates in (one, self._path_of(best)) if len(self._unwatched(policy)) else ():
-            full, culprits = self._with_all_groups(policy, chances, candidates)
+            full, worst_groups = self._with_all_groups(policy, p_values, candidates)
             passes, levels = self.walk(full, shares)
             if not passes[best]:
                 failing = (
                     x[full[name][candidates] > levels.of(name)[candidates]]
-                    for name, x in culprits.items()
+                    for name, x in worst_groups.items()
                 )
                 found = np.concatenate(list(failing))
                 return list(dict.fromkeys(found[found >= 0][::-1].tolist()))[:_WATCHED]
         return []
 
     def _with_all_groups(
-        self, policy: Policy, chances: Mapping[str, Array], candidates: Indices
+        self, policy: Policy, p_values: Mapping[str, Array], candidates: Indices
     ) -> tuple[dict[str, Array], dict[str, Indices]]:
-        """The p-values made whole at these candidates, and whose they are: -1 for a watched one."""
-        full = {name: found.copy() for name, found in chances.items()}
-        culprits = {name: np.full(len(candidates), -1) for name in chances}
+        """These candidates' p-values over all groups, and the worst group, or -1 if watched."""
+        full = {name: found.copy() for name, found in p_values.items()}
+        worst_groups = {name: np.full(len(candidates), -1) for name in p_values}
         for name, limit in policy.limits.items():
             for groups in batches(self._unwatched(policy, name), len(candidates)):
                 found = self.tested.p_values(groups, limited(name), limit, candidates)
                 is_worse = found.max(0) > full[name][candidates]
                 full[name][candidates[is_worse]] = found.max(0)[is_worse]
-                culprits[name][is_worse] = groups[found.argmax(0)[is_worse]]
-        return full, culprits
+                worst_groups[name][is_worse] = groups[found.argmax(0)[is_worse]]
+        return full, worst_groups
 
     def _unwatched(self, policy: Policy, name: str = "") -> Indices:
         groups = self.groups(policy, name)[_WATCHED:]
-        return groups[~self._suspects[groups]]
+        return groups[~self._has_blocked[groups]]
 
     def _path_of(self, candidate: int) -> Indices:
         steps = self.candidates.shape[1]
         return np.arange(steps) + candidate // steps * steps
 
-    def walk(self, chances: Mapping[str, Array], shares: Levels) -> tuple[Mask, Levels]:
+    def walk(self, p_values: Mapping[str, Array], shares: Levels) -> tuple[Mask, Levels]:
         """The candidates that pass, given each limit's p-values, and the levels that they had."""
         risks, deferrals = worst = np.zeros((2, *self.candidates.shape))
-        for name, found in chances.items():
+        for name, found in p_values.items():
             side = worst[int(limited(name).counts_deferrals)]
             np.maximum(side, found.reshape(side.shape), out=side)
         levels = shares.risks.T.copy()
-        for level, following, chance in zip(levels, levels[1:], risks.T, strict=False):
-            following += level * (chance <= level)
+        for level, following, p_value in zip(levels, levels[1:], risks.T, strict=False):
+            following += level * (p_value <= level)
         deferrals = np.maximum.accumulate(deferrals[:, ::-1], 1)[:, ::-1]
         passes = (risks <= levels.T) & (deferrals <= shares.deferrals) & ~self._repeats
         return passes.ravel(), Levels(levels.T, shares.deferrals)
 
     def shares(self, policy: Policy) -> Levels:
-        """Most go to a few starts, the first of which is where a test might begin to pass."""
+        """Each step's share of delta. Most goes to a few starts, from where a test might pass."""
         paths, steps = self.candidates.shape
         enough_rows, within_budget = self._first_steps(policy)[..., None]
         first, rungs = np.maximum(enough_rows, within_budget), np.linspace(0, 1, _STARTS)
@@ -202,7 +225,7 @@ class Search:
         merged = np.bincount((path * steps + original).ravel(), spread.ravel(), spread.size)
 
         kinds = [limited(name).counts_deferrals for name in policy.limits]
-        aside = 1.0 if all(kinds) else _FOR_DEFERRALS * any(kinds)
+        aside = 1.0 if all(kinds) else FOR_DEFERRALS * any(kinds)
         of_path = policy.delta * self.candidates.path_shares[:, None]
         risks = (1 - aside) * of_path * merged.reshape(spread.shape)
         return Levels(risks, np.broadcast_to(aside * of_path, spread.shape))

@@ -101,10 +101,17 @@ def batches(groups: Indices, candidates: int) -> Iterator[Indices]:
 
 
 class Bucketed:
-    """A sample, with each row's bucket and state as one number."""
+    """A sample, with each row's bucket and state as one number.
 
-    def __init__(self, sample: Sample, candidates: Candidates) -> None:
-        bucket, self._spans, buckets = _buckets(sample.rows, candidates)
+    `rules` are the candidates, or one rule's decision for each row, which is then candidate 0.
+    """
+
+    def __init__(self, sample: Sample, rules: Candidates | Tensor) -> None:
+        if isinstance(rules, Candidates):
+            bucket, self._spans, buckets = _buckets(sample.rows, rules)
+        else:
+            bucket = (rules == DEFERRED).int() + 2 * (rules == FLAGGED).int()
+            self._spans, buckets = np.array([[1], [2]]), 3
         confused = sample.wrong & ~sample.rows.flagged
         self.cells = bucket.mul_(STATES).add_(
             torch.maximum(confused.byte(), sample.positive.byte() * POSITIVE)

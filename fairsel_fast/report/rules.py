@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Group, RenderableType
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from fairsel_fast.common.wording import percent, printable, share
@@ -25,7 +25,12 @@ if TYPE_CHECKING:
 
 MOST_GROUPS = 20
 _DEFERRALS = 0, 0.05, 0.1, 0.2, 0.3, 0.4, 0.6, 0.8
-_STYLES = {"blocks": "bold red", "broken": "bold red", "too few rows": "yellow"}
+_STYLES = {
+    "blocks": "bold red",
+    "broken": "bold red",
+    "all deferred": "bold red",
+    "too few rows": "yellow",
+}
 
 
 def rule_report(rule: ThresholdRule) -> Group:
@@ -38,6 +43,7 @@ def rule_report(rule: ThresholdRule) -> Group:
         parts += _guarantee(rule, certificate)
     parts += _decisions(rule)
     if certificate is not None:
+        parts += map(Text, certificate.choices())
         parts += _notes(_uncovered(rule, certificate))
     if rule.review is not None:
         parts += _review(rule, rule.review)
@@ -73,13 +79,23 @@ def _left_out(shown: int, groups: int, which: str) -> list[RenderableType]:
     return [Text(note)] if shown < groups else []
 
 
-def _clauses(rule: ThresholdRule) -> Table:
+def _clauses(rule: ThresholdRule) -> RenderableType:
     rest = "the rest"
     if (decided := rule.decided) is not None:
         budget = rule.review.budget if rule.review else None
         rest += f": {share(decided.counts[DEFERRED] / sum(decided.counts), budget)} of the rows"
         rest += "" if budget is None else f", with a budget of {percent(budget)}"
-    return pairs({verb.capitalize(): x for verb, x in rule.clauses().items()} | {"Defer": rest})
+    if rule.by is None:
+        return pairs({verb.capitalize(): x for verb, x in rule.clauses().items()} | {"Defer": rest})
+    title = Column(Text(printable(rule.by_column or "Value")))
+    table = Table(title, *map(str.capitalize, rule.clauses()), box=None, pad_edge=False)
+    for value in list(rule.by)[:MOST_GROUPS]:
+        table.add_row(
+            Text(printable(value) or "(empty)"), *rule.for_value(value).clauses().values()
+        )
+    table.add_row(Text("any other", style="italic"), *rule.clauses().values())
+    more = [f"{len(rule.by) - MOST_GROUPS:,} more values have their own cut-offs. --json has them."]
+    return Group(table, *_notes(more * (len(rule.by) > MOST_GROUPS)), Text(f"Defer {rest}"))
 
 
 def _largest(decided: Decided) -> list[int]:
@@ -119,6 +135,15 @@ def _uncovered(rule: ThresholdRule, certificate: Certificate) -> Iterator[str]:
     if rule.moves_cut:
         yield f"The rule overrides the model's own cut of {rule.cut:g} for some rows."
     yield from certificate.caveats()
+    if small := [test.rows for test in certificate.tests if test.status == "all deferred"]:
+        yield (
+            (
+                f"No cut-offs passed for them. --min-group-size {max(small) + 1} would give groups "
+                "that small the fallback cut-offs, with no guarantee."
+            )
+            if max(small) < max(test.rows for test in certificate.tests)
+            else "No cut-offs passed for them."
+        )
     if certificate.uncertified_groups:
         yield "The rule decides their rows too, with no guarantee."
     if rule.counts is not None and rule.counts.counts.sum() > rule.counts.group_counts.sum():
@@ -132,7 +157,7 @@ def _refusal(certificate: Certificate) -> Iterator[RenderableType]:
     yield Text(certificate.claim(), style="bold")
     yield from _notes(certificate.obstacles())
     yield from _tests(certificate)
-    yield from _notes(certificate.caveats())
+    yield from _notes([*certificate.choices(), *certificate.caveats()])
     yield from _tradeoffs(certificate)
     if certificate.nearest:
         yield Text("The nearest policies that these rows do certify:", style="bold")
@@ -142,8 +167,8 @@ def _refusal(certificate: Certificate) -> Iterator[RenderableType]:
         yield from _notes(
             ["These rows chose those limits. For the full guarantee, use fresh ones."]
         )
-    elif certificate.blocking_groups:
-        yield Text("These rows certify no limit up to 90% either. It takes more of them.")
+    elif certificate.blocking_groups and certificate.shared_coverage is None:
+        yield Text("These rows certify no limit up to 90% for most of the groups. Add more rows.")
 
 
 def _limit_title(name: str, limit: float) -> str:
@@ -209,7 +234,7 @@ def _review(rule: ThresholdRule, review: Review) -> list[RenderableType]:
         cells = ("undefined" if x is None else share(x) for x in figures[: len(titles)])
         table.add_row(_name(effect.group), *cells)
     if review.used_labels:
-        notes.append("These labels chose the cut-offs, so the figures are a little flattering.")
+        notes.append("These labels chose the cut-offs, so the rates are a little flattering.")
     return [table, *_notes(notes)]
 
 

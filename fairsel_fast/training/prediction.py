@@ -26,7 +26,8 @@ from fairsel_fast.data.splits import Names, Split
 from fairsel_fast.data.text import text_source
 from fairsel_fast.data.text_encoder import TextEncoder
 from fairsel_fast.decisions.rule import ThresholdRule, name_decisions, tally_decisions
-from fairsel_fast.decisions.runs import check_classes, doubts_about_run
+from fairsel_fast.decisions.runs import check_classes, mismatch_warnings
+from fairsel_fast.inputs.groups import NamedGroups
 from fairsel_fast.metrics.decisions import DECISIONS
 from fairsel_fast.ops.class_confidence import class_confidence
 from fairsel_fast.tables.formats.frame import Source, as_source, frame_like
@@ -81,7 +82,9 @@ class Predictor(ABC):
         They come in a frame of the same library, or in a dict for a dict or a path. The options
         are those of :func:`predict_file`. Images are found from the working folder.
         """
-        source, how = as_source(table, self.columns), Scoring(encoder, device)
+        rule = ThresholdRule.load(rule) if isinstance(rule, Path | str) else rule
+        by = [rule.by_column] if rule and rule.by_column else []
+        source, how = as_source(table, [*self.columns, *by]), Scoring(encoder, device)
         opened, columns, _ = self.decide(source, threshold, rule, how)
         opened.close()
         names = {str(name): name for name in self.class_names}
@@ -137,12 +140,18 @@ def _decided(
     accepted, counts = columns["confidence"] >= (threshold or 0), {}
     if rule is not None:
         scores: dict[str, Any] = {rule.kind: rule.scale.kind.from_logits(logits)}
+        if rule.by_column is not None:
+            table.want([rule.by_column])
+            values, ids = table.categories(rule.by_column)
+            scores["by"] = NamedGroups(ids, values)
+            for note in rule.fallback_notes(values):
+                log.warning("Warning: %s", note)
         scored = rule.read(**scores)
         decisions = rule.decide_on(scored)
-        for doubt in doubts_about_run(
+        for warning in mismatch_warnings(
             rule, decisions, saved.folder, saved.class_names, saved.columns
         ):
-            log.warning("Warning: %s", doubt)
+            log.warning("Warning: %s", warning)
         columns["prediction"] = _named(saved, scored.predictions)  # The rule may move the cut.
         columns["decision"], counts = name_decisions(decisions), tally_decisions(decisions)
         accepted = decisions != DECISIONS.index("deferred")
@@ -158,6 +167,11 @@ def _check_fit(rule: ThresholdRule, saved: Predictor) -> None:
         raise ValueError(
             f"the rule is in units of {rule.kind}, and a run gives logits and probabilities; "
             "choose the rule on those"
+        )
+    if rule.by is not None and rule.by_column is None:
+        raise ValueError(
+            "the rule's cut-offs differ by a column whose name it does not know; "
+            "name it with dataclasses.replace(rule, by_column=NAME)"
         )
     classes = len(saved.class_names)
     if (wanted := rule.classes or 1) != (given := 1 if classes == 2 else classes):

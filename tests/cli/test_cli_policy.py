@@ -68,7 +68,7 @@ def test_the_command_that_an_audit_suggests_leads_to_a_rule_even_if_it_certifies
     command = audit.stdout.splitlines()[-1].removeprefix("  fairsel ")
     assert command.startswith("threshold") and "--cluster who" in command
     refused = fairsel(command).stdout
-    assert refused.startswith("No threshold shows") and "The nearest policies" in refused
+    assert refused.startswith("No rule that was tried shows") and "The nearest policies" in refused
     assert re.search(r"^  --limit \w+=0\.\d+", refused, re.MULTILINE)
 
 

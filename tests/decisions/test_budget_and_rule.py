@@ -229,7 +229,8 @@ def test_a_rule_by_hand():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 3}, "has version 3, and this release reads up to 2"),
+        ({"version": 4}, "has version 4, and this release reads up to 3"),
+        ({"version": 3}, "it has no 'by'"),
         ({"format": "other"}, "but a 'other' file"),
         ({"flag": math.nan}, "NaN is not valid JSON"),
         ({"flag": "high"}, "expected a number"),

@@ -14,7 +14,7 @@ from scipy.stats import binom
 
 import fairsel_fast as fs
 from fairsel_fast.decisions import pilot as pilot_module
-from fairsel_fast.decisions.candidates import separate_candidates, shared_candidates
+from fairsel_fast.decisions.candidates import candidates_for, shared_candidates
 from fairsel_fast.decisions.pilot import draw_pilot
 from fairsel_fast.decisions.policy import Policy, limited
 from fairsel_fast.decisions.sample import read_sample
@@ -98,13 +98,12 @@ def risk_counts(risk, labels, predicted, positive_class, accepted):
 def test_the_rule_is_the_passing_candidate_with_most_coverage(kind, risk, positive_class):
     labels, groups, logits = rows()
     arguments, predicted, values = of_kind(kind, logits)
-    rule = fs.certify_threshold(
-        labels, groups, **arguments, max_risk=0.1, risk=risk, positive_class=positive_class
-    )
+    options = {"max_risk": 0.1, "risk": risk, "positive_class": positive_class, "separate": False}
+    rule = fs.certify_threshold(labels, groups, **arguments, **options)
     sample = sample_of(labels, groups, arguments, positive_class)
     draw = draw_pilot(sample)
     candidates = shared_candidates(sample.rows.take(draw.pilot))
-    search = Search(Bucketed(sample, candidates), candidates, draw)
+    search = Search(sample, candidates, draw)
     shares = search.shares(Policy({risk: 0.1}, 0.05)).risks[0]
     is_tested = ~np.isin(np.arange(len(labels)), draw.pilot)
 
@@ -161,8 +160,8 @@ def test_the_levels_add_up_to_delta_and_owe_nothing_to_a_tested_row(limits, over
             {"logits": np.where(in_pilot, logits, other_logits)},
             clusters=clusters,
         )
-        candidates = separate_candidates(sample.rows.take(draw.pilot), limits)
-        search = Search(Bucketed(sample, candidates), candidates, draw)
+        candidates = candidates_for(sample.rows.take(draw.pilot), limits, True)
+        search = Search(sample, candidates, draw)
         found.append(shares := search.shares(Policy(limits, 0.05)))
         assert shares.risks.sum() + shares.deferrals[:, 0].sum() == pytest.approx(0.05)
         assert search.units[-1] == (1000 - len(draw.pilot) if clusters is None else 334 - 33)
@@ -189,7 +188,7 @@ def test_each_candidate_is_counted_as_its_rule_decides(kind, positive_class):
     arguments = of_kind(kind, logits)[0]
     labels = np.where(np.arange(600) % 9 < ("class" in kind), 2, labels)
     sample = sample_of(labels, groups, arguments, positive_class)
-    candidates = separate_candidates(sample.rows.take(draw_pilot(sample).pilot), ["fpr", "fnr"])
+    candidates = candidates_for(sample.rows.take(draw_pilot(sample).pilot), ["fpr", "fnr"], True)
     tally, moves = Bucketed(sample, candidates).all, []
     for index in [*range(0, len(candidates), 1013), *range(199, len(candidates), 2600)]:
         rule = fs.ThresholdRule.on(sample.rows.scale, *candidates[index])
@@ -208,8 +207,8 @@ def test_each_candidate_is_counted_as_its_rule_decides(kind, positive_class):
 def test_separate_cutoffs_can_win_and_with_one_limit_keep_the_models_cut():
     labels, groups, logits = rows(8000)
     options = {"logits": logits, "risk": "fnr", "max_risk": 0.04}
-    shared = fs.certify_threshold(labels, groups, **options)
-    rule = fs.certify_threshold(labels, groups, **options, separate=True)
+    shared = fs.certify_threshold(labels, groups, **options, separate=False)
+    rule = fs.certify_threshold(labels, groups, **options)
     assert rule.coverage > shared.coverage + 0.05
     assert (rule.flag, rule.moves_cut) == (0, False)
     accepted = (logits <= rule.clear) | (logits > 0)

@@ -12,7 +12,6 @@ from scipy.stats import binom, fisher_exact
 
 import fairsel_fast as fs
 from fairsel_fast.decisions import search
-from fairsel_fast.decisions.candidates import Candidates
 from fairsel_fast.decisions.clustered import ClusterTally
 from fairsel_fast.decisions.policy import limited
 from fairsel_fast.decisions.sample import read_sample
@@ -149,7 +148,7 @@ def test_the_clusters_tests_against_a_loop_over_clusters(risk, overlap):
     groups = {"a": given["probs"] > 0.1, "b": own} if overlap else given["groups"]
     options = {"label_cut": None, "unknown_group": None, "clusters": clusters}
     sample = read_sample(rule.read(probs=given["probs"]), given["labels"], groups, **options)
-    tally = ClusterTally(Bucketed(sample, Candidates.of_one(0.2, 0.4)), np.arange(3000))
+    tally = ClusterTally(Bucketed(sample, rule.decide_on(sample.rows)), np.arange(3000))
 
     flagged, cleared, labels = given["probs"] >= 0.4, given["probs"] <= 0.2, given["labels"]
     tested, mistake = {

@@ -301,6 +301,14 @@ class Predictions:
             "identity_cut": self._identity_cut,
         }
 
+    def text_column(self, name: str) -> NamedGroups:
+        """A further column of either file for these rows, with its cells kept as text."""
+        self._sources.rows = self._rows
+        table = self._table if self._table.has(name) else self._sources[name]
+        table.want([name])
+        values, ids = table.categories(name)
+        return NamedGroups(ids, values)
+
     def has_column(self, name: str) -> bool:
         return all(map(self._table.has, self._table.header.matching([name])))
 
