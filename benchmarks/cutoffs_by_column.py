@@ -2,6 +2,7 @@
 
     python benchmarks/cutoffs_by_column.py real FOLDER > benchmarks/results/cutoffs_real.csv
     python benchmarks/cutoffs_by_column.py generated > benchmarks/results/cutoffs_generated.csv
+    python benchmarks/cutoffs_by_column.py loosened --trials 400
 
 A real model is fitted on a third of up to 120,000 rows, and its rule is certified on the rest.
 A generated trial fails if the rule breaks any limit on the population, whose rates are integrated.
@@ -145,16 +146,38 @@ def generated(trials, size=8000):
         }
 
 
+def loosened(trials):
+    """How often a random policy passes, while one with fewer or higher limits does not."""
+    rates, results = ["error", "fdr", "fpr", "fnr", "for", "fpr_all", "fnr_all"], []
+    for seed in range(trials):
+        rng = np.random.default_rng(seed)
+        logits = rng.normal(rng.choice([-4, -2, 0]), 2, 4000)
+        labels = rng.random(4000) < expit(logits + rng.choice([-2, 0, 3]))
+        rows = {"labels": labels, "groups": rng.integers(2, size=4000), "logits": logits}
+        limits = {str(x): rng.uniform(0.05, 0.5) for x in rng.choice(rates, 2, replace=False)}
+        if fs.certify_threshold(**rows, max_risk=limits).certificate.certified:
+            higher = {name: limit * 1.05 for name, limit in limits.items()}
+            rules = (
+                fs.certify_threshold(**rows, max_risk=x) for x in (higher, dict([limits.popitem()]))
+            )
+            results.append([not rule.certificate.certified for rule in rules])
+    for change, lost in zip(
+        ["limits 5% higher", "one of two limits dropped"], np.sum(results, 0), strict=True
+    ):
+        yield {"change": change, "certified": len(results), "lost": lost}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("rows", choices=["real", "generated"])
+    parser.add_argument("rows", choices=["real", "generated", "loosened"])
     parser.add_argument("folder", type=Path, nargs="?", help="that of the real data")
     parser.add_argument("--trials", type=int, default=100)
     options = parser.parse_args()
     if options.rows == "real" and options.folder is None:
         parser.error("give the folder of the real data")
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    results = real(options.folder) if options.rows == "real" else generated(options.trials)
+    simulate = generated if options.rows == "generated" else loosened
+    results = real(options.folder) if options.rows == "real" else simulate(options.trials)
     for index, result in enumerate(results):
         writer.writerows([result.values()] if index else [result, result.values()])
         sys.stdout.flush()

@@ -19,9 +19,9 @@ from fairsel_fast.decisions.scale import read_scored
 from fairsel_fast.decisions.search import Search
 from fairsel_fast.decisions.tally import CELLS_EACH
 from fairsel_fast.inputs.columns import Column, common_device
-from fairsel_fast.inputs.doubts import warn_of_order
 from fairsel_fast.inputs.groups import GroupName, UnknownGroup
 from fairsel_fast.inputs.identities import AnyGroups
+from fairsel_fast.inputs.input_warnings import warn_of_order
 from fairsel_fast.inputs.scores import GivenScores, ScoreArguments
 from fairsel_fast.metrics.decisions import DecisionCounts
 from fairsel_fast.ops.checks import MAX_ROWS, check_between, whole_number

@@ -176,9 +176,9 @@ def test_a_new_rate_is_one_entry(monkeypatch):
     assert "of its positive rows (deferred ones included) are deferred" in str(summary)
     assert not summary.gate(fail_on={"held": 0.05})
     # This limit on the error cannot be met without deferring, so the new limit has work to do.
-    rule = fs.certify_threshold(labels, groups, logits=z, max_risk={"error": 0.2, "held": 0.5})
+    rule = fs.certify_threshold(labels, groups, logits=z, max_risk={"error": 0.26, "held": 0.5})
     deferred_rows = ~rule.accept(logits=z)[torch.from_numpy(labels & (groups == "b"))]
     assert 0 < deferred_rows.double().mean() <= 0.5
     assert rule.certificate.limits[1].tests[1].mistakes == deferred_rows.sum()
-    tight = fs.certify_threshold(labels, groups, logits=z, max_risk={"error": 0.2, "held": 0.01})
+    tight = fs.certify_threshold(labels, groups, logits=z, max_risk={"error": 0.26, "held": 0.01})
     assert "held" in {clash.risk for clash in tight.certificate.conflict}

@@ -252,8 +252,10 @@ def test_small_groups_are_set_aside_and_listed():
 def test_a_group_with_no_tested_rows_or_too_much_risk_blocks():
     labels, groups, logits = faultless({"a": 1000, "b": 1000})
     logits[1000:], labels[1000:] = -3, np.arange(1000) % 5 == 0
-    for risk, cause in (("fdr", "no flagged rows among its 1,000"), ("error", "would not help")):
-        rule = fs.certify_threshold(labels, groups, logits=logits, max_risk=0.05, risk=risk)
+    for risk, cause in (("fdr", "no flagged rows among its 1,000"), ("error", "not below the")):
+        rule = fs.certify_threshold(
+            labels, groups, logits=logits, max_risk={risk: 0.05}, separate=False
+        )
         assert rule.certificate.blocking_groups == ["b"]
         assert rule.certificate.tests[1].rows_needed is None
         assert cause in " ".join(rule.certificate.explain())

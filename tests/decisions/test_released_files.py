@@ -1,4 +1,4 @@
-"""Rules and calibrators that version 0.1.0 saved, with its outputs. Never remake them."""
+"""Rules and calibrators as each format version was first saved, with outputs. Never remake them."""
 
 import json
 from pathlib import Path

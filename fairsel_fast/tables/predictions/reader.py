@@ -304,9 +304,8 @@ class Predictions:
     def text_column(self, name: str) -> NamedGroups:
         """A further column of either file for these rows, with its cells kept as text."""
         self._sources.rows = self._rows
-        table = self._table if self._table.has(name) else self._sources[name]
-        table.want([name])
-        values, ids = table.categories(name)
+        self._sources.want([], [name])
+        values, ids = self._sources[name].categories(name)
         return NamedGroups(ids, values)
 
     def has_column(self, name: str) -> bool:
