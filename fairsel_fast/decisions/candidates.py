@@ -136,7 +136,7 @@ class _Line:
         self._places = np.concatenate([[0], below, [1 - flagged], above, [1]])
 
     def meeting_points(self, count: int) -> Array:
-        """Where paths end, as shares of the rows to clear. A rare side gets more than its share."""
+        """The shares of rows that the paths clear at their ends. A rare side gets extra paths."""
         cleared, flagged = self.side_shares
         below = round(count * cleared**0.5 / (cleared**0.5 + flagged**0.5))
         above = _fine_at_the_ends(count - below) * flagged
@@ -152,7 +152,7 @@ class _Line:
         return clears, flags
 
     def cutoffs(self, cleared: Array, flagged: Array) -> Array:
-        """[2, ...]: those that come nearest to clearing and flagging these shares of the rows."""
+        """The cut-offs, [2, ...], that come nearest to clearing and flagging these shares."""
         middles = (self._places[1:] + self._places[:-1]) / 2
         first = middles.searchsorted(cleared)
         last = np.where(cleared + flagged > 1 - 1e-9, first, middles.searchsorted(1 - flagged))
@@ -161,9 +161,8 @@ class _Line:
         sign = self._pilot.scale.sign(True)
         meet, lower = first == last, clears if sign > 0 else flags
         if self._pilot.scale.cut is not None:
-            meet |= (
-                sign * clears > sign * flags
-            )  # Near places may have been rounded past each other.
+            # Two near places may have been rounded past each other.
+            meet |= sign * clears > sign * flags
         return np.stack([np.where(meet, lower, side) for side in (clears, flags)])
 
     def _at(self, places: NDArray[np.intp], flags: bool) -> Array:
@@ -173,14 +172,14 @@ class _Line:
             for side, levels in zip(SIDES, self._side_levels, strict=True)
         )
         windows = [None, *clear_side[::-1], None, *flag_side, None]
-        found = np.full(len(windows), math.nan)
+        cutoffs = np.full(len(windows), math.nan)
         for place in np.unique(places).tolist():
             if window := windows[place]:
                 if window.sign != scale.sign(flags):  # It lies past the cut.
                     window = Window(-window.sign, window.limit, window.deferred)
-                found[place] = cutoff(window, self._pilot.dtype)
-        found[len(clear_side) + 1] = _open(self._pilot)
-        return np.asarray(found[places])
+                cutoffs[place] = cutoff(window, self._pilot.dtype)
+        cutoffs[len(clear_side) + 1] = _open(self._pilot)
+        return np.asarray(cutoffs[places])
 
 
 def _fine_at_the_ends(count: int) -> Array:
@@ -197,12 +196,12 @@ def _open(pilot: Scored) -> float:
 
 
 def _quantiles(scale: Scale, levels: Array, shares: Array) -> Array:
-    """The levels below which about these shares of the rows lie, by straight lines."""
+    """The levels below which about these shares of the rows lie, by linear interpolation."""
     levels = np.sort(levels)
     finite = levels[np.abs(levels) < 1e300]
     if not len(finite):
         return np.full(len(shares), 0.0 if scale.cut is None else scale.level(scale.cut))
-    # Other rows lie beyond the pilot's, so the lines go on a little.
+    # Other rows lie beyond the pilot's, so the range is extended a little.
     lowest = finite[0] if scale.cut is None else scale.level(scale.cut)
     highest = min(finite[-1] + (finite[-1] - finite[len(finite) // 2]) / 2, scale.top_level)
     knots = np.concatenate([[lowest], levels.clip(lowest, highest), [highest]])

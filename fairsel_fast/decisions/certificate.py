@@ -41,7 +41,7 @@ class LimitTests:
     max_risk: float
     level: float  # The p-value that this candidate had to reach.
     tests: tuple[GroupTest, ...]
-    rates_by_person: tuple[float | None, ...] | None = None  # Of the tested clusters, if any.
+    rates_by_person: tuple[float | None, ...] | None = None  # They are set only with clusters.
 
     @property
     def fewest_tested(self) -> int | None:
@@ -115,7 +115,7 @@ class Certificate:
     delta: float
     candidates: int
     min_group_size: int
-    coverage: float  # Of the candidate that the tests describe.
+    coverage: float  # The coverage of the candidate that the tests describe.
     tests: tuple[GroupTest, ...]
     limits: tuple[LimitTests, ...] = ()
     clusters: int | None = None  # If there are any, the risks are by person.
@@ -256,16 +256,16 @@ class Certificate:
         risk = limited(limit.risk)
         is_group = risk is not BUDGET and self.has_groups
         its = "its" if is_group else "the"
-        found = (
+        count = (
             f"{test.mistakes:,} of {its} {test.tested:,} {risk.among_words} {risk.events.adjective}"
         )
         if test.rows_needed is not None:
             cause = (
-                f"{found}. At these rates it needs about {counted(test.rows_needed, 'row')}, "
+                f"{count}. At these rates it needs about {counted(test.rows_needed, 'row')}, "
                 f"and it has {test.rows:,}"
             )
         elif test.tested:
-            cause = f"{found} under that candidate, which is not below the limit"
+            cause = f"{count} under that candidate, which is not below the limit"
         else:
             cause = f"no {risk.among_words} among {its} {counted(test.rows, 'row')}"
         return f"{f'Group {test.group!r} blocks it' if is_group else 'It fails'}, with {cause}."
@@ -274,8 +274,8 @@ class Certificate:
         def listing(tests: Sequence[GroupTest]) -> list[dict[str, Any]]:
             return [dict(vars(test)) for test in tests]
 
-        def lists(found: LimitTests | Tradeoff | Alternative) -> dict[str, Any]:
-            return {key: list(x) if isinstance(x, tuple) else x for key, x in vars(found).items()}
+        def lists(record: LimitTests | Tradeoff | Alternative) -> dict[str, Any]:
+            return {key: list(x) if isinstance(x, tuple) else x for key, x in vars(record).items()}
 
         return vars(self) | {
             "tests": listing(self.tests),

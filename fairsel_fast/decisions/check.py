@@ -27,8 +27,11 @@ Status = Literal["held", "broken", "too few rows"]
 
 @dataclass(frozen=True)
 class LimitCheck:
-    """One group beside one limit. Too few rows could not have shown the limit to hold, or put the
-    rate above it by no more than chance explains."""
+    """One group's rate, compared with one limit.
+
+    The status is "too few rows" if the rows could not have shown the limit to hold, or if the
+    rate is above it by no more than chance explains.
+    """
 
     group: GroupName
     risk: str
@@ -36,7 +39,7 @@ class LimitCheck:
     rate: float | None
     tested: int
     mistakes: int
-    p_value: float  # Against "within the limit", corrected for the number of checks.
+    p_value: float  # It tests "within the limit", with a Bonferroni correction.
     status: Status
     set_aside: bool  # The rule's certificate made no promise about this group.
 
@@ -123,7 +126,7 @@ class RuleCheck:
 
     def to_dict(self) -> dict[str, Any]:
         parts = {"limits": self.limits, "shifts": self.shifts}
-        lists = {key: [dict(vars(each)) for each in found] for key, found in parts.items()}
+        lists = {key: [dict(vars(each)) for each in entries] for key, entries in parts.items()}
         return {"passed": bool(self), **vars(self), **lists}
 
 
@@ -188,23 +191,23 @@ def _limit_checks(
         tested, mistakes = tally.counts(groups, of_rate)[..., 0]
         units = (by_person.one_each if by_person else tally).counts(groups, of_rate)[0, :, 0]
         # The rate is above the limit just when the share of the other rows is below the rest.
-        chances = (by_person or tally).p_values(groups, of_rate.complement(), 1 - limit)[:, 0]
+        p_values = (by_person or tally).p_values(groups, of_rate.complement(), 1 - limit)[:, 0]
         is_rough = name == BUDGET.name and promise.spent_budget and promise.before is not None
         if is_rough and promise.before is not None:
             rows = sum(promise.before.counts)
             apart = _fisher_p_values(
                 np.array([[limit * rows, rows, *mistakes, *tested]]) / design_effect
             )
-            chances = np.maximum(chances, apart / 2)
+            p_values = np.maximum(p_values, apart / 2)
         fewest = rows_to_pass(0.0, limit, delta) or 0
         for at, group in enumerate(groups.tolist()):
             rate = float(mistakes[at] / tested[at]) if tested[at] else None
             rate = by_person.rate(group, of_rate, 0) if by_person else rate
-            p_value = min(float(chances[at]) * checks, 1.0)
+            p_value = min(float(p_values[at]) * checks, 1.0)
             holds = rate is not None and (rate <= limit or is_rough) and units[at] >= fewest
             status: Status = "broken" if p_value <= delta else "held" if holds else "too few rows"
-            found = rate, int(tested[at]), int(mistakes[at]), p_value, status
-            yield LimitCheck(names[group], name, limit, *found, str(names[group]) in set_aside)
+            result = rate, int(tested[at]), int(mistakes[at]), p_value, status
+            yield LimitCheck(names[group], name, limit, *result, str(names[group]) in set_aside)
 
 
 def _shifts(
@@ -225,11 +228,11 @@ def _shifts(
     table = np.array([[old[x], sum(old), new[x], sum(new)] for _, x, new, old in cases], float)
     table = table.reshape(-1, 4)
     testable = (table[:, 1] > 0) & (before is not None and not before.is_weighted)
-    chances = np.ones(len(table))
-    chances[testable] = (_fisher_p_values(table[testable] / design_effect) * testable.sum()).clip(
+    p_values = np.ones(len(table))
+    p_values[testable] = (_fisher_p_values(table[testable] / design_effect) * testable.sum()).clip(
         max=1
     )
-    rows = zip(cases, table.tolist(), chances.tolist(), testable.tolist(), strict=True)
+    rows = zip(cases, table.tolist(), p_values.tolist(), testable.tolist(), strict=True)
     for (name, decision, *_), (had, of, has, size), p, is_tested in rows:
         shares = had / of if of else None, has / size
         yield Shift(

@@ -41,7 +41,7 @@ class Window(NamedTuple):
         return Window(sign, sign * max(sign * self.deferred, sign * other.deferred), sign * limit)
 
     def round_numbers(self) -> Iterator[float]:
-        """Those in the window, the roundest first, and last of all the limit."""
+        """The numbers in the window, with the roundest first and its limit last."""
         ends = self.sign * self.deferred, self.sign * self.limit
         for number in islice(_round_numbers(*ends), _TRIES):
             yield self.sign * number + 0.0  # The addition turns -0 into 0.
@@ -76,14 +76,14 @@ def mirrored_cutoffs(
     def both_flaws(pair: tuple[float, float]) -> int:
         return flaws(pair[0], clear.sign, dtype) + flaws(pair[1], flag.sign, dtype)
 
-    found = pairs()
-    if (first := next(found, None)) is None:
+    choices = pairs()
+    if (first := next(choices, None)) is None:
         return cutoff(clear, dtype), cutoff(flag, dtype)
-    return _safest(chain([first], found), both_flaws)
+    return _safest(chain([first], choices), both_flaws)
 
 
 def flaws(number: float, sign: int, dtype: torch.dtype) -> int:
-    """0 for a cut-off that is safe. A score that changes side in print counts for most."""
+    """A penalty, which is 0 for a safe cut-off and largest if printing moves a score past it."""
     least = sign * number
     stored, printed = _nearest(number, np.float32)
     # NumPy and torch round a cut-off to float32 before they compare it with float32 scores.
@@ -113,9 +113,9 @@ def whole(number: Any, sign: int) -> Any:
 def _safest(choices: Iterable[T], count_flaws: Callable[[T], int]) -> T:
     seen = []
     for choice in choices:
-        if (found := count_flaws(choice)) == 0:
+        if (count := count_flaws(choice)) == 0:
             return choice
-        seen.append((found, choice))
+        seen.append((count, choice))
     return min(seen, key=lambda entry: entry[0])[1]
 
 

@@ -60,7 +60,7 @@ def closest(search: Search, policy: Policy, levels: Levels) -> int:
 def conflict(search: Search, policy: Policy) -> tuple[Clash, ...]:
     """A smallest set of groups' limits that conflict: drop any one, and the rest can be met.
 
-    Empty if it takes more than a few groups to block every candidate.
+    The set is empty if it takes more than a few groups to block every candidate.
     """
     kept = {
         (name, group): search.tested.p_values(np.array([group]), limited(name), limit)[0]
@@ -71,13 +71,13 @@ def conflict(search: Search, policy: Policy) -> tuple[Clash, ...]:
 
     def can_hold(pairs: dict[tuple[str, int], Array]) -> bool:
         worst: dict[str, Array] = {}
-        for (name, _), chances in pairs.items():
-            worst[name] = np.maximum(worst.get(name, chances), chances)
+        for (name, _), p_values in pairs.items():
+            worst[name] = np.maximum(worst.get(name, p_values), p_values)
         return bool(search.walk(worst, shares)[0].any())
 
     if can_hold(kept):
         return ()
-    # Those that block the fewest candidates are the first to be let off.
+    # The limits that block the fewest candidates are dropped first.
     for spared in sorted(kept, key=lambda pair: (kept[pair] > policy.delta / 100).sum()):
         if not can_hold(others := {pair: x for pair, x in kept.items() if pair != spared}):
             kept = others
@@ -171,7 +171,7 @@ def tradeoffs(search: Search, policy: Policy) -> tuple[Tradeoff, ...]:
             np.maximum(worst, [rate.max(0), bound.max(0)], out=worst)
 
     deferred = search.deferred[looked_at] / max(search.rows[-1], 1)
-    found = []
+    per_rate = []
     for name in (name for name in bounds if not limited(name).counts_deferrals):
         fits = bounds[name] < 1 - 1e-9
         for other in bounds.keys() - {name}:
@@ -182,5 +182,5 @@ def tradeoffs(search: Search, policy: Policy) -> tuple[Tradeoff, ...]:
         shown = np.unique(deferred[records].searchsorted(_DEFERRALS, "right")) - 1
         points = records[shown[shown >= 0]]
         curves = (x[points].round(5).tolist() for x in (deferred, bounds[name], rates[name]))
-        found.append(Tradeoff(name, *map(tuple, curves)))
-    return tuple(found)
+        per_rate.append(Tradeoff(name, *map(tuple, curves)))
+    return tuple(per_rate)

@@ -35,15 +35,15 @@ class Origin:
     def from_dict(cls, saved: dict[str, Any] | None) -> "Origin | None":
         if saved is None:
             return None
-        found: dict[str, Any] = {}
+        values: dict[str, Any] = {}
         for name, default in ((each.name, each.default) for each in fields(cls)):
             value = saved.get(name, default)
             if default == ():
                 value = tuple(value and _names(value))
             elif value is not None and not isinstance(value, _TYPES.get(name, str)):  # type: ignore[arg-type]
                 raise ValueError(f"{value!r} cannot be its {name}")
-            found[name] = value
-        return cls(**found)
+            values[name] = value
+        return cls(**values)
 
 
 def model_digest(folder: Path) -> str | None:
@@ -56,8 +56,8 @@ def model_digest(folder: Path) -> str | None:
 
 def frame_columns(scores: Mapping[str, Any]) -> dict[str, list[str]] | None:
     """The names of the classes' columns, where they come in a data frame."""
-    found = {key: list(map(str, getattr(value, "columns", ()))) for key, value in scores.items()}
-    return {key: names for key, names in found.items() if len(names) > 1} or None
+    columns = {key: list(map(str, getattr(value, "columns", ()))) for key, value in scores.items()}
+    return {key: names for key, names in columns.items() if len(names) > 1} or None
 
 
 def check_column_order(saved: ScoreColumns | None, given: ScoreColumns | None, noun: str) -> None:

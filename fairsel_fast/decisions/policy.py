@@ -19,7 +19,7 @@ def limited(name: str) -> Rate:
 
 @dataclass(frozen=True)
 class Policy:
-    limits: Mapping[str, float]  # By the name of a rate, or of the budget.
+    limits: Mapping[str, float]  # The keys are the names of rates, or that of the budget.
     delta: float
     min_group_size: int = 0
 
@@ -61,6 +61,6 @@ def check_task(kind: ScoreKind, limits: Collection[str], separate: object = Fals
 
 
 def probability(argument: str, value: object) -> float:
-    if not 0 < (found := number(argument, value)) < 1:
+    if not 0 < (share := number(argument, value)) < 1:
         raise ArgumentError(argument, f"must lie between 0 and 1, such as 0.05 for 5%, not {value}")
-    return found
+    return share

@@ -11,7 +11,7 @@ from fairsel_fast.inputs.groups import GroupName
 
 @dataclass(frozen=True)
 class Effect:
-    """On all rows (`before`) and on the accepted ones. None where there is no row to judge."""
+    """A group's rates on all rows (`before`) and on accepted ones, or None with no such row."""
 
     group: GroupName | None  # None for everyone.
     accuracy_before: float | None

@@ -42,13 +42,13 @@ def mismatch_warnings(
     `inputs` are the columns that the run reads. For a remedy, the unmended score is one of them.
     """
     advice = "Its guarantee holds only for the scores that it was chosen on."
-    made_for, found = rule.origin and rule.origin.model, folder and model_digest(folder)
+    made_for, digest = rule.origin and rule.origin.model, folder and model_digest(folder)
     columns = list((rule.columns or {}).get(rule.kind, ()))
-    if made_for and found:
-        if made_for != found:
+    if made_for and digest:
+        if made_for != digest:
             yield f"The rule was made for other scores: those of another run's weights. {advice}"
     elif columns and set(columns) <= set(inputs):
-        if found:  # Otherwise the remedy leaves the score alone.
+        if digest:  # Otherwise the remedy leaves the score alone.
             yield f"The rule was made for other scores: {listed(columns)}, before mending. {advice}"
     elif columns and [x.removeprefix("new_") for x in columns] not in _run_columns(
         rule, class_names

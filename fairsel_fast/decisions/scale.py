@@ -103,7 +103,7 @@ class Scale:
         return np.asarray(np.fmax(past, 0))
 
     def moved_cut(self, clear: float | None, flag: float | None) -> float | None:
-        """The nearest to the model's cut that leaves each accepted row on its rule's side."""
+        """The cut nearest to the model's that leaves each accepted row on its decision's side."""
         if self.cut is None:
             return None
         low, high = (clear, flag) if self.sign(True) > 0 else (flag, clear)
@@ -137,7 +137,7 @@ class Scored:
     scale: Scale
     values: Tensor  # In float64, which holds every score exactly.
     predictions: Tensor
-    dtype: torch.dtype  # That in which the values came.
+    dtype: torch.dtype  # The type in which the values came.
     given: GivenScores
     ranking: Ranking
     by: Groups | None = None  # The column whose values have their own cut-offs, named as text.
@@ -148,7 +148,7 @@ class Scored:
         return is_class(self.predictions, self.scale.positive_class)
 
     def take(self, rows: NDArray[np.intp]) -> "Scored":
-        """Those rows, on the CPU."""
+        """The rows at these positions, on the CPU."""
         at = torch.from_numpy(rows).to(self.values.device)
         values, predictions = self.values[at].cpu(), self.predictions[at].cpu()
         by = self.by and replace(self.by, ids=self.by.ids[at].cpu())

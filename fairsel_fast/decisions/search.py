@@ -132,8 +132,8 @@ class Search:
         worst, done = self._worst.get(key) or (np.zeros(len(self.candidates)), watched[:0])
         for groups in batches(watched[~np.isin(watched, done)], len(worst)):
             if len(alive := np.flatnonzero(worst <= policy.delta)):
-                found = self.tested.p_values(groups, limited(name), key[1], alive)
-                worst[alive] = np.maximum(worst[alive], found.max(0))
+                p_values = self.tested.p_values(groups, limited(name), key[1], alive)
+                worst[alive] = np.maximum(worst[alive], p_values.max(0))
         self._worst[key] = worst, watched
         return worst
 
@@ -171,22 +171,22 @@ class Search:
                     x[full[name][candidates] > levels.of(name)[candidates]]
                     for name, x in worst_groups.items()
                 )
-                found = np.concatenate(list(failing))
-                return list(dict.fromkeys(found[found >= 0][::-1].tolist()))[:_WATCHED]
+                blockers = np.concatenate(list(failing))
+                return list(dict.fromkeys(blockers[blockers >= 0][::-1].tolist()))[:_WATCHED]
         return []
 
     def _with_all_groups(
         self, policy: Policy, p_values: Mapping[str, Array], candidates: Indices
     ) -> tuple[dict[str, Array], dict[str, Indices]]:
         """These candidates' p-values over all groups, and the worst group, or -1 if watched."""
-        full = {name: found.copy() for name, found in p_values.items()}
+        full = {name: own.copy() for name, own in p_values.items()}
         worst_groups = {name: np.full(len(candidates), -1) for name in p_values}
         for name, limit in policy.limits.items():
             for groups in batches(self._unwatched(policy, name), len(candidates)):
-                found = self.tested.p_values(groups, limited(name), limit, candidates)
-                is_worse = found.max(0) > full[name][candidates]
-                full[name][candidates[is_worse]] = found.max(0)[is_worse]
-                worst_groups[name][is_worse] = groups[found.argmax(0)[is_worse]]
+                own = self.tested.p_values(groups, limited(name), limit, candidates)
+                is_worse = own.max(0) > full[name][candidates]
+                full[name][candidates[is_worse]] = own.max(0)[is_worse]
+                worst_groups[name][is_worse] = groups[own.argmax(0)[is_worse]]
         return full, worst_groups
 
     def _unwatched(self, policy: Policy, name: str = "") -> Indices:
@@ -200,9 +200,9 @@ class Search:
     def walk(self, p_values: Mapping[str, Array], shares: Levels) -> tuple[Mask, Levels]:
         """The candidates that pass, given each limit's p-values, and the levels that they had."""
         risks, deferrals = worst = np.zeros((2, *self.candidates.shape))
-        for name, found in p_values.items():
+        for name, own in p_values.items():
             side = worst[int(limited(name).counts_deferrals)]
-            np.maximum(side, found.reshape(side.shape), out=side)
+            np.maximum(side, own.reshape(side.shape), out=side)
         levels = shares.risks.T.copy()
         for level, following, p_value in zip(levels, levels[1:], risks.T, strict=False):
             following += level * (p_value <= level)

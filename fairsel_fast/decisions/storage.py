@@ -33,9 +33,9 @@ def load_json(path: Path | str, name: str, version: int, build: Callable[[dict[s
         content = json.loads(path.read_bytes(), parse_constant=_refuse, object_pairs_hook=_unique)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is not a {name} file, or is damaged: {error}") from error
-    found = content.get("format") if isinstance(content, dict) else None
-    if found != name:
-        other = f", but a {found!r} file" if isinstance(found, str) else ""
+    saved_format = content.get("format") if isinstance(content, dict) else None
+    if saved_format != name:
+        other = f", but a {saved_format!r} file" if isinstance(saved_format, str) else ""
         raise ValueError(f"{path} is not a {name} file{other}")
     saved = content.get("version")
     if type(saved) is not int or not 1 <= saved <= version:

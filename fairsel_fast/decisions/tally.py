@@ -60,14 +60,14 @@ class CandidateCounts:
 
     @classmethod
     def of(cls, table: NDArray[np.int32], spans: Indices) -> "CandidateCounts":
-        """From counts by cell, which is a bucket and a state."""
+        """Sums a table of counts by cell. A cell is a bucket and a state."""
         before = np.zeros((len(table), table.shape[1] // STATES + 1, STATES), np.int32)
         np.cumsum(table.reshape(len(table), -1, STATES), 1, out=before[:, 1:])
         return cls(before, spans)
 
     @property
     def rows(self) -> Integers:
-        """Of each group, and last of everyone."""
+        """The number of rows in each group, and last in all."""
         return np.asarray(self.before[:, -1].sum(1, dtype=np.int64))
 
     def counts(self, groups: Indices, rate: Rate, candidates: Indices | slice = ALL) -> Integers:
@@ -84,13 +84,13 @@ class CandidateCounts:
         sums = np.tensordot(
             np.array([*steps, cells[:, FLAGGED]], float), before.astype(float), (2, 2)
         )
-        found = sums[0].take(start, 2) + sums[1].take(end, 2) + sums[2, ..., -1:]
-        return np.asarray(found, dtype=np.int64)
+        totals = sums[0].take(start, 2) + sums[1].take(end, 2) + sums[2, ..., -1:]
+        return np.asarray(totals, dtype=np.int64)
 
     def p_values(
         self, groups: Indices, rate: Rate, limit: float, candidates: Indices | slice = ALL
     ) -> Array:
-        """[groups, candidates], against the claim that the rate is above the limit."""
+        """The p-values, [groups, candidates], of the hypothesis that the rate is too high."""
         tested, mistakes = self.counts(groups, rate, candidates)
         return quick_p_values(mistakes, tested, limit)
 

@@ -49,6 +49,8 @@ MEASURING = [
     f"threshold {SCORED} --identity is_* --limit error=0.3 --plot limits.png",
     f"threshold {SCORED} --group g --limit error=0.4 --cluster patient",
     f"threshold rows.csv {CLASSES} --group g --review-budget 0.3 --out decided.csv",
+    f"threshold {SCORED} --group g --by g --limit error=0.3 --save rule.json --out decided.csv"
+    f" && threshold {SCORED} --group g --rule rule.json --check",
     f"threshold {SCORED} --group g --limit error=0.3 --save rule.json"
     f" && threshold {SCORED} --group g --rule rule.json --check",
 ]
