@@ -90,7 +90,7 @@ def test_a_risk_is_certified_on_held_out_rows_or_said_not_to_be():
     assert model.rule_.certificate.certified
     assert 0.3 < found.count() / len(X) < 1
     assert all((found != Y)[group == G].mean() < 0.1 for group in "ab")
-    with pytest.warns(UserWarning, match=r"will be deferred\. No threshold"):
+    with pytest.warns(UserWarning, match=r"will be deferred\. No rule"):
         assert quick(max_risk=1e-4).fit(X, Y, G).predict(X, abstain=True).mask.all()
 
 
