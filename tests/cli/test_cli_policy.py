@@ -67,7 +67,8 @@ def test_the_command_that_an_audit_suggests_leads_to_a_rule_even_if_it_certifies
     )
     command = audit.stdout.splitlines()[-1].removeprefix("  fairsel ")
     assert command.startswith("threshold") and "--cluster who" in command
-    refused = fairsel(command).stdout
+    assert parsed(command)["certificate"]["certified"]
+    refused = fairsel(f"{command} --no-separate").stdout
     assert refused.startswith("No rule that was tried shows") and "The nearest policies" in refused
     assert re.search(r"^  --limit \w+=0\.\d+", refused, re.MULTILINE)
 
