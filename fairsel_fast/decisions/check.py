@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 import numpy as np
 from scipy.stats import hypergeom
+from torch import Tensor
 
 from fairsel_fast.common.wording import counted, listed, percent
 from fairsel_fast.counts.bounds import rows_to_pass
 from fairsel_fast.counts.rates import DEFERRAL
 from fairsel_fast.counts.table import Array
-from fairsel_fast.decisions.candidates import Candidates
 from fairsel_fast.decisions.certificate import GroupTest
 from fairsel_fast.decisions.clustered import ClusterTally
 from fairsel_fast.decisions.decided import Decided
@@ -27,8 +27,11 @@ Status = Literal["held", "broken", "too few rows"]
 
 @dataclass(frozen=True)
 class LimitCheck:
-    """One group beside one limit. Too few rows could not have shown the limit to hold, or put the
-    rate above it by no more than chance explains."""
+    """One group's rate, compared with one limit.
+
+    The status is "too few rows" if the rows could not have shown the limit to hold, or if the
+    rate is above it by no more than chance explains.
+    """
 
     group: GroupName
     risk: str
@@ -36,7 +39,7 @@ class LimitCheck:
     rate: float | None
     tested: int
     mistakes: int
-    p_value: float  # Against "within the limit", corrected for the number of checks.
+    p_value: float  # It tests "within the limit", with a Bonferroni correction.
     status: Status
     set_aside: bool  # The rule's certificate made no promise about this group.
 
@@ -50,7 +53,7 @@ class Shift:
     before: float | None  # None for a group that is new.
     now: float
     rows: int
-    p_value: float | None  # Corrected likewise. None if it cannot be tested.
+    p_value: float | None  # Bonferroni-corrected, or None if the share cannot be tested.
     moved: bool
 
 
@@ -123,7 +126,7 @@ class RuleCheck:
 
     def to_dict(self) -> dict[str, Any]:
         parts = {"limits": self.limits, "shifts": self.shifts}
-        lists = {key: [dict(vars(each)) for each in found] for key, found in parts.items()}
+        lists = {key: [dict(vars(each)) for each in entries] for key, entries in parts.items()}
         return {"passed": bool(self), **vars(self), **lists}
 
 
@@ -149,23 +152,23 @@ class Promise:
     spent_budget: bool
 
 
-def check_rule(
-    sample: Sample, cutoffs: tuple[float | None, float | None], promise: Promise, delta: float
-) -> RuleCheck:
-    bucketed = Bucketed(sample, Candidates.of_one(*cutoffs))
-    clusters, alike = None, 1.0
+def check_rule(sample: Sample, decisions: Tensor, promise: Promise, delta: float) -> RuleCheck:
+    bucketed = Bucketed(sample, decisions)
+    clusters, design_effect = None, 1.0
     if sample.clusters is not None:
         sizes = sample.clusters.bincount().double()
-        clusters, alike = len(sizes), float(sizes.square().sum() / sizes.sum())
-    limits = tuple(_limit_checks(bucketed, promise, delta, alike))
+        clusters, design_effect = len(sizes), float(sizes.square().sum() / sizes.sum())
+    limits = tuple(_limit_checks(bucketed, promise, delta, design_effect))
     shifts = tuple(
-        _shifts(promise.before, Decided.of(DecisionCounts.of(bucketed.counts(0))), delta, alike)
+        _shifts(
+            promise.before, Decided.of(DecisionCounts.of(bucketed.counts(0))), delta, design_effect
+        )
     )
     return RuleCheck(limits, shifts, len(sample), sample.has_labels, clusters, delta)
 
 
 def _limit_checks(
-    bucketed: Bucketed, promise: Promise, delta: float, alike: float
+    bucketed: Bucketed, promise: Promise, delta: float, design_effect: float
 ) -> Iterator[LimitCheck]:
     shuffled, tally = draw_pilot(bucketed.sample, size=0).shuffled, bucketed.all
     by_person = None if shuffled is None else ClusterTally(bucketed, shuffled)
@@ -188,25 +191,29 @@ def _limit_checks(
         tested, mistakes = tally.counts(groups, of_rate)[..., 0]
         units = (by_person.one_each if by_person else tally).counts(groups, of_rate)[0, :, 0]
         # The rate is above the limit just when the share of the other rows is below the rest.
-        chances = (by_person or tally).p_values(groups, of_rate.complement(), 1 - limit)[:, 0]
+        p_values = (by_person or tally).p_values(groups, of_rate.complement(), 1 - limit)[:, 0]
         is_rough = name == BUDGET.name and promise.spent_budget and promise.before is not None
         if is_rough and promise.before is not None:
             rows = sum(promise.before.counts)
-            apart = _differ(np.array([[limit * rows, rows, *mistakes, *tested]]) / alike)
-            chances = np.maximum(chances, apart / 2)
+            apart = _fisher_p_values(
+                np.array([[limit * rows, rows, *mistakes, *tested]]) / design_effect
+            )
+            p_values = np.maximum(p_values, apart / 2)
         fewest = rows_to_pass(0.0, limit, delta) or 0
         for at, group in enumerate(groups.tolist()):
             rate = float(mistakes[at] / tested[at]) if tested[at] else None
             rate = by_person.rate(group, of_rate, 0) if by_person else rate
-            p_value = min(float(chances[at]) * checks, 1.0)
+            p_value = min(float(p_values[at]) * checks, 1.0)
             holds = rate is not None and (rate <= limit or is_rough) and units[at] >= fewest
             status: Status = "broken" if p_value <= delta else "held" if holds else "too few rows"
-            found = rate, int(tested[at]), int(mistakes[at]), p_value, status
-            yield LimitCheck(names[group], name, limit, *found, str(names[group]) in set_aside)
+            result = rate, int(tested[at]), int(mistakes[at]), p_value, status
+            yield LimitCheck(names[group], name, limit, *result, str(names[group]) in set_aside)
 
 
-def _shifts(before: Decided | None, now: Decided, delta: float, alike: float) -> Iterator[Shift]:
-    """`alike` rows count as one, as if a cluster's were all decided together."""
+def _shifts(
+    before: Decided | None, now: Decided, delta: float, design_effect: float
+) -> Iterator[Shift]:
+    """Counts are divided by `design_effect`, as if a cluster's rows were all decided alike."""
 
     def by_name(decided: Decided) -> dict[GroupName, tuple[float, ...]]:
         own = dict(zip(decided.groups, decided.group_counts, strict=True))
@@ -221,9 +228,11 @@ def _shifts(before: Decided | None, now: Decided, delta: float, alike: float) ->
     table = np.array([[old[x], sum(old), new[x], sum(new)] for _, x, new, old in cases], float)
     table = table.reshape(-1, 4)
     testable = (table[:, 1] > 0) & (before is not None and not before.is_weighted)
-    chances = np.ones(len(table))
-    chances[testable] = (_differ(table[testable] / alike) * testable.sum()).clip(max=1)
-    rows = zip(cases, table.tolist(), chances.tolist(), testable.tolist(), strict=True)
+    p_values = np.ones(len(table))
+    p_values[testable] = (_fisher_p_values(table[testable] / design_effect) * testable.sum()).clip(
+        max=1
+    )
+    rows = zip(cases, table.tolist(), p_values.tolist(), testable.tolist(), strict=True)
     for (name, decision, *_), (had, of, has, size), p, is_tested in rows:
         shares = had / of if of else None, has / size
         yield Shift(
@@ -231,7 +240,7 @@ def _shifts(before: Decided | None, now: Decided, delta: float, alike: float) ->
         )
 
 
-def _differ(table: Array) -> Array:
+def _fisher_p_values(table: Array) -> Array:
     """Fisher's two-sided p-values, for rows of: events, out of; and events, out of."""
     had, of, has, size = np.rint(table).astype(np.int64).T
     draw = of + size, had + has, size

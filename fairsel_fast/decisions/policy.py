@@ -13,13 +13,13 @@ BUDGET = replace(DEFERRAL, name="review_budget")
 
 
 def limited(name: str) -> Rate:
-    """What the limit of this name is on."""
+    """The rate that the limit of this name bounds."""
     return BUDGET if name == BUDGET.name else rate_named(name, "risk")
 
 
 @dataclass(frozen=True)
 class Policy:
-    limits: Mapping[str, float]  # By the name of a rate, or of the budget.
+    limits: Mapping[str, float]  # The keys are the names of rates, or that of the budget.
     delta: float
     min_group_size: int = 0
 
@@ -36,7 +36,7 @@ def guards(limits: Collection[str], flags: bool) -> bool:
 def read_limits(
     max_risk: float | Mapping[str, float], risk: str = "error", review_budget: float | None = None
 ) -> dict[str, float]:
-    """In a fixed order, so that the caller's makes no difference."""
+    """The limits by name, in a fixed order, so that the caller's order makes no difference."""
     if not isinstance(max_risk, Mapping):
         max_risk = {rate_named(risk, "risk").name: max_risk}
     elif risk != "error":
@@ -61,6 +61,6 @@ def check_task(kind: ScoreKind, limits: Collection[str], separate: object = Fals
 
 
 def probability(argument: str, value: object) -> float:
-    if not 0 < (found := number(argument, value)) < 1:
+    if not 0 < (share := number(argument, value)) < 1:
         raise ArgumentError(argument, f"must lie between 0 and 1, such as 0.05 for 5%, not {value}")
-    return found
+    return share

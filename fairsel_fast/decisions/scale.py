@@ -11,10 +11,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fairsel_fast.common.errors import ArgumentError
+from fairsel_fast.common.errors import ArgumentError, RowError
 from fairsel_fast.common.wording import exact
 from fairsel_fast.counts.inputs import is_class
-from fairsel_fast.inputs.columns import extremes
+from fairsel_fast.inputs.columns import Column, extremes
+from fairsel_fast.inputs.groups import Groups, read_groups
 from fairsel_fast.inputs.scores import GivenScores, Ranking, ScoreKind, kind_named
 from fairsel_fast.ops.checks import MAX_CLASSES, check_ids, whole_number
 
@@ -102,7 +103,7 @@ class Scale:
         return np.asarray(np.fmax(past, 0))
 
     def moved_cut(self, clear: float | None, flag: float | None) -> float | None:
-        """The nearest to the model's cut that leaves each accepted row on its rule's side."""
+        """The cut nearest to the model's that leaves each accepted row on its decision's side."""
         if self.cut is None:
             return None
         low, high = (clear, flag) if self.sign(True) > 0 else (flag, clear)
@@ -136,9 +137,10 @@ class Scored:
     scale: Scale
     values: Tensor  # In float64, which holds every score exactly.
     predictions: Tensor
-    dtype: torch.dtype  # That in which the values came.
+    dtype: torch.dtype  # The type in which the values came.
     given: GivenScores
     ranking: Ranking
+    by: Groups | None = None  # The column whose values have their own cut-offs, named as text.
 
     @cached_property
     def flagged(self) -> Tensor:
@@ -146,9 +148,25 @@ class Scored:
         return is_class(self.predictions, self.scale.positive_class)
 
     def take(self, rows: NDArray[np.intp]) -> "Scored":
-        """Those rows, on the CPU."""
+        """The rows at these positions, on the CPU."""
         at = torch.from_numpy(rows).to(self.values.device)
-        return replace(self, values=self.values[at].cpu(), predictions=self.predictions[at].cpu())
+        values, predictions = self.values[at].cpu(), self.predictions[at].cpu()
+        by = self.by and replace(self.by, ids=self.by.ids[at].cpu())
+        return replace(self, values=values, predictions=predictions, by=by)
+
+    def with_by(self, column: Column) -> "Scored":
+        """The same rows with their values of a column. A missing value is the empty text."""
+        try:
+            coded = read_groups(column, len(self.values), self.values.device, math.nan)
+        except RowError as error:
+            raise RowError("by", error.row, error.value, error.expected) from None
+        except (TypeError, ValueError) as error:
+            raise ArgumentError("by", f"is read as a column of groups is, and {error}") from None
+        texts = ["" if at == coded.unknown else str(x).strip() for at, x in enumerate(coded.names)]
+        used, ids = coded.indices().unique(return_inverse=True)
+        names, places = np.unique(np.array(texts, object)[used.cpu().numpy()], return_inverse=True)
+        ids = torch.from_numpy(places).to(ids.device)[ids]
+        return replace(self, by=Groups(ids, 0, names.tolist(), -1))
 
     def are_whole(self) -> bool:
         """Whether the scores are points or ranks, such as deciles."""
