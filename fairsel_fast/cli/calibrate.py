@@ -141,6 +141,8 @@ def _apply(
     calibrator: "GroupCalibrator", columns: Columns, file: Path, out: Path | None
 ) -> tuple["CalibrationEffect", list[str]]:
     """Applies the calibrator, and returns its effect and the new columns' names."""
+    from fairsel_fast.decisions import fitted_rows
+
     rows = SavedCalibrator.of(calibrator).read(file, columns, labels=False)
     shown = effect = _effect(calibrator, rows)
     if columns.label is not None and rows.has_column(columns.label):
@@ -157,6 +159,9 @@ def _apply(
         "calibrated_logit": effect.logits,
         "calibrated_prediction": effect.predictions,
     }
+    if share := calibrator.fitted_share(**rows.scores):
+        warn(fitted_rows.WARNING.format(share=share))
+        added[fitted_rows.COLUMN] = effect.logits.new_full((len(rows),), round(share, 2) or share)
     return shown, rows.write(out, added) if out else []
 
 

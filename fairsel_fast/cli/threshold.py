@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
     from fairsel_fast.decisions.check import RuleCheck
     from fairsel_fast.decisions.rule import ThresholdRule
+    from fairsel_fast.tables.predictions import Predictions
 
 # What the command can do, by the option that asks for it, with the options that go with that.
 _CHOOSING = "review_budget", "separate", "positive_class", "save"
@@ -271,6 +272,8 @@ def _choose(
 
     certifies = "max_risk" in options
     predictions = columns.read(file, labels=certifies or None)
+    if certifies:
+        _refuse_fitted_rows(predictions)
     arguments: dict[str, Any] = {"labels": None} | predictions.arguments_on(device)
     if not certifies:  # A budget makes no test. The rule remembers the clusters for --check.
         arguments.pop("clusters", None)
@@ -280,6 +283,18 @@ def _choose(
         rule = (certify_threshold if certifies else budget_threshold)(**arguments, **options)
     origin = origin_of(columns, predictions)
     return replace(rule, columns=predictions.score_columns, origin=origin, by_column=by)
+
+
+def _refuse_fitted_rows(predictions: "Predictions") -> None:
+    from fairsel_fast.decisions.fitted_rows import COLUMN
+
+    if predictions.has_column(COLUMN):
+        raise ValueError(
+            f"{predictions.path} has the column {COLUMN!r}: a calibrator, remedy or model was "
+            "fitted on some of these rows, so a test on them would pass too easily. Apply it to "
+            "rows that it never saw, and use those. To test the original scores, use the original "
+            "file."
+        )
 
 
 def _counted(
@@ -299,6 +314,7 @@ def _check(
     columns = saved.with_groups(columns, file, same="max_risk" not in options)
     columns = saved.with_clusters(columns, file)
     predictions = saved.read(file, columns, labels=None)
+    _refuse_fitted_rows(predictions)
     by = saved.by_argument(predictions)
     with keywords_as_flags(options), errors_in_flags(predictions):
         return saved.rule.check(**predictions.arguments_on(device), **by, **options)

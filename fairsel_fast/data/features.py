@@ -71,9 +71,7 @@ class Encoding:
         return len(self.numbers) + len(self.missing) + sum(map(len, self.categories.values()))
 
     def describe(self) -> dict[str, Any]:
-        """`hashed` is left out when false, since a saved run's fingerprint covers every key."""
-        described = {key: x for key, x in asdict(self).items() if key != "hashed" or self.hashed}
-        return {**described, "width": self.width}
+        return {**asdict(self), "width": self.width}
 
     def places(self, name: str, cells: NDArray[Any]) -> NDArray[np.int64]:
         """Each cell's index among its column's categories, or -1 if it is none of them."""

@@ -30,6 +30,7 @@ from fairsel_fast.data.sources import InputSource, WithFeatures
 from fairsel_fast.data.splits import Split, Splits
 from fairsel_fast.data.text import text_preprocessing, text_source
 from fairsel_fast.data.text_encoder import BERT, TextEncoder
+from fairsel_fast.decisions.fitted_rows import FittedRows, row_keys
 from fairsel_fast.inputs.identities import rows_of_each
 from fairsel_fast.tables.bands import parse_bins
 from fairsel_fast.tables.names import (
@@ -183,6 +184,9 @@ def load(
             encoder or images.RESNET, image_size, augment, column=table.spelling(image)
         )
         source, preprocessing = _image_inputs(table, encoding, columns, prose, facts)
+    paths = [] if image is None else [table.texts(image)]
+    keys = row_keys([*columns.values(), *prose.values(), *paths])
+    preprocessing["fitted_rows"] = FittedRows.of(keys, parts != TEST).to_dict()
     rows = Split.from_source(
         source,
         labels,

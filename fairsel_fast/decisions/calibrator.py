@@ -17,6 +17,7 @@ from fairsel_fast.common.errors import ArgumentError
 from fairsel_fast.common.signatures import keywords_of
 from fairsel_fast.decisions import views
 from fairsel_fast.decisions.calibration_maps import MAPS, Array, Map, Tally
+from fairsel_fast.decisions.fitted_rows import WARNING, FittedRows, row_keys
 from fairsel_fast.decisions.origin import (
     Origin,
     ScoreColumns,
@@ -27,7 +28,7 @@ from fairsel_fast.decisions.origin import (
 from fairsel_fast.decisions.storage import load_json, number_from_json, number_to_json, save_json
 from fairsel_fast.inputs.columns import Column, class_ids, common_device, number
 from fairsel_fast.inputs.groups import GroupName, NamedGroups, UnknownGroup, no_groups, read_groups
-from fairsel_fast.inputs.input_warnings import warn_of_order, warn_of_scores
+from fairsel_fast.inputs.input_warnings import warn_of_order, warn_of_scores, warn_user
 from fairsel_fast.inputs.scores import ScoreKind, given_kind, kind_named, one_value_a_row
 from fairsel_fast.ops.checks import MAX_ROWS, check_ids, whole_number
 
@@ -74,6 +75,7 @@ class GroupCalibrator:
         self.cut: float | None = None
         self.columns: ScoreColumns | None = None
         self.origin: Origin | None = None
+        self._fitted_rows: FittedRows | None = None
 
     def fit(
         self,
@@ -103,6 +105,7 @@ class GroupCalibrator:
             reason = f"every label is {int(positive[0])}" if len(positive) else "there are no rows"
             raise ValueError(f"calibration needs rows of both labels, but {reason}")
 
+        self._fitted_rows = FittedRows.of(row_keys([values]))
         limits = _limits(values, AS_INFINITE[units])
         values, fit_map, fits = values.clip(*limits), MAPS[self.method].fit, {}
         for name, rows in _members(groups, len(values), unknown_group):
@@ -142,6 +145,8 @@ class GroupCalibrator:
         if groups is None and self.groups:
             raise TypeError("the calibrator was fitted by group, and needs each row's group")
         check_column_order(self.columns, frame_columns({kind.keyword: column}), "calibrator")
+        if share := self.fitted_share(**{kind.keyword: column}):
+            warn_user(WARNING.format(share=share))
         values = values.clip(*self.limits)
         mapped, rest = np.empty_like(values), np.ones(len(values), bool)
         for name, rows in _members(groups, len(values), unknown_group):
@@ -157,6 +162,12 @@ class GroupCalibrator:
     def predict(self, groups: Column | NamedGroups | None = None, **arguments: Any) -> Tensor:
         """Whether each row is predicted 1 once calibrated. It takes `transform`'s arguments."""
         return self.transform(groups, **arguments, as_logits=True) > self.logit_cut
+
+    @keywords_of(transform, without=["as_logits", "groups", "unknown_group"])
+    def fitted_share(self, **scores: Any) -> float:
+        """Roughly the share of these rows that the maps were fitted on, and 0 for new rows."""
+        keys = row_keys([_read(*given_kind(**scores))[1]])
+        return 0.0 if self._fitted_rows is None else self._fitted_rows.share_of(keys)
 
     @property
     def logit_cut(self) -> float:
@@ -199,7 +210,8 @@ class GroupCalibrator:
         }
 
     def save(self, path: Path | str) -> None:
-        save_json(path, FORMAT, VERSION, self.to_dict())
+        fitted_rows = self._fitted_rows and self._fitted_rows.to_dict()
+        save_json(path, FORMAT, VERSION, self.to_dict() | {"fitted_rows": fitted_rows})
 
     @classmethod
     def load(cls, path: Path | str) -> Self:
@@ -237,6 +249,7 @@ class GroupCalibrator:
                 self.kind.check_cut(self.cut)
         self.columns = columns_from_dict(saved.get("columns"))
         self.origin = Origin.from_dict(saved.get("origin"))
+        self._fitted_rows = FittedRows.from_dict(saved.get("fitted_rows"))
         return self
 
     def _fitted(self) -> Map:

@@ -153,6 +153,12 @@ def warn_of_scores(ranking: Ranking, outcomes: Tensor | None, size: int = SAMPLE
             warnings.warn(problem.text(), InputWarning, stacklevel=level)
 
 
+def warn_user(message: str) -> None:
+    """Warns only if the call came from a user, and not from this package's own work."""
+    if level := _level_of_user():
+        warnings.warn(message, InputWarning, stacklevel=level)
+
+
 def warn_of_order(**columns: object) -> None:
     """Rows are paired by position, where a pandas user may expect them to be paired by index.
 

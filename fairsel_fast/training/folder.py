@@ -26,14 +26,19 @@ from fairsel_fast.tables.files import open_text
 from fairsel_fast.tables.formats.frame import Source
 from fairsel_fast.tables.names import UNKNOWN
 from fairsel_fast.tables.spreadsheets import escape_formula
-from fairsel_fast.tables.table import Table
 from fairsel_fast.training.checkpoint import Checkpoint, read_tensors, under, write_tensors
 from fairsel_fast.training.evaluation import HEADLINES, Evaluation
 from fairsel_fast.training.export import describe_inputs, export_model
 from fairsel_fast.training.methods import METHODS
 from fairsel_fast.training.methods.base import Epoch, Method
 from fairsel_fast.training.model import Classifier, feature_width
-from fairsel_fast.training.prediction import Predictor, Scoring, needed_columns, network_logits
+from fairsel_fast.training.prediction import (
+    Predictor,
+    Scored,
+    Scoring,
+    needed_columns,
+    network_logits,
+)
 from fairsel_fast.training.recipes import build_model, with_every_option
 from fairsel_fast.training.search import settled
 from fairsel_fast.training.settings import AUTO, CUSTOM, TABLE, Settings
@@ -141,7 +146,7 @@ class SavedRun(Predictor):
                 "new one with the saved weights"
             )
 
-    def scored(self, path: Source, how: Scoring) -> tuple[Table, Tensor]:
+    def scored(self, path: Source, how: Scoring) -> Scored:
         self._check_can_rebuild()
         preprocessing = copy.deepcopy(self.preprocessing)
         for kind in ("text", "image"):

@@ -25,6 +25,7 @@ from fairsel_fast.data.sources import (
 from fairsel_fast.data.splits import Names, Split
 from fairsel_fast.data.text import text_source
 from fairsel_fast.data.text_encoder import TextEncoder
+from fairsel_fast.decisions import fitted_rows
 from fairsel_fast.decisions.rule import ThresholdRule, name_decisions, tally_decisions
 from fairsel_fast.decisions.runs import check_classes, mismatch_warnings
 from fairsel_fast.inputs.groups import NamedGroups
@@ -48,6 +49,14 @@ class Scoring(NamedTuple):
     on_progress: Progress = no_progress
 
 
+class Scored(NamedTuple):
+    """A whole table, each row's logits, and the share of its rows that the fit had seen."""
+
+    table: Table
+    logits: Tensor
+    fitted_share: float
+
+
 class Predictor(ABC):
     """What a saved run and a remedy share."""
 
@@ -65,8 +74,8 @@ class Predictor(ABC):
         return True
 
     @abstractmethod
-    def scored(self, path: Source, how: Scoring) -> tuple[Table, Tensor]:
-        """The whole table, and each row's logits."""
+    def scored(self, path: Source, how: Scoring) -> Scored:
+        """Reads the table, and scores every row of it."""
 
     def predict(
         self,
@@ -106,18 +115,22 @@ class Predictor(ABC):
         if rule is not None:
             rule = rule if isinstance(rule, ThresholdRule) else ThresholdRule.load(rule)
             _check_fit(rule, self)
-        table, logits = self.scored(path, how)
-        return table, *_decided(self, table, logits.cpu().double(), threshold, rule)
+        table, logits, share = self.scored(path, how)
+        columns, counts = _decided(self, table, logits.cpu().double(), threshold, rule)
+        if share:
+            log.warning("Warning: %s", fitted_rows.WARNING.format(share=share))
+            columns[fitted_rows.COLUMN] = np.full(len(table), round(share, 2) or share)
+        return table, columns, counts
 
 
 def network_logits(
     model: Classifier, path: Source, preprocessing: Mapping[str, Any], batch_size: int, how: Scoring
-) -> tuple[Table, Tensor]:
+) -> Scored:
     table = open_table(path, preprocessing)
     resources = Resources(choose_device(how.device or default_device()), 0, how.on_progress)
     # New rows are seldom seen twice, so their vectors are not kept.
     with TemporaryDirectory() as cache:
-        inputs, notes = encode_rows(table, preprocessing, Path(cache))
+        inputs, notes, keys = encode_rows(table, preprocessing, Path(cache))
         for note in notes:
             log.info(note)
         if isinstance(inputs, LazyInputs):
@@ -125,7 +138,9 @@ def network_logits(
         unlabelled = torch.zeros(len(inputs), dtype=torch.int64)
         rows = Split(inputs, unlabelled, unlabelled).to(resources.device)
         engine = Engine(model.to(resources.device), progress=how.on_progress)
-        return table, predict(model, rows, batch_size, engine)
+        seen = fitted_rows.FittedRows.from_dict(preprocessing.get("fitted_rows"))
+        share = 0.0 if seen is None else seen.share_of(keys)
+        return Scored(table, predict(model, rows, batch_size, engine), share)
 
 
 def _decided(
@@ -225,8 +240,8 @@ def open_table(path: Source, preprocessing: Mapping[str, Any]) -> Table:
 
 def encode_rows(
     table: Table, preprocessing: Mapping[str, Any], cache: Path
-) -> tuple[Tensor | LazyInputs, list[str]]:
-    """Every row's inputs, prepared as in training, and notes on the cells that were filled in."""
+) -> tuple[Tensor | LazyInputs, list[str], NDArray[np.uint32]]:
+    """Every row's inputs as in training, notes on the cells that were filled in, and its key."""
     encoding, text = _encoding(preprocessing), preprocessing.get("text")
     if text is None and encoding.width and encoding.width != preprocessing["width"]:
         raise ValueError("the run's settings.json is damaged: its inputs do not fit its network")
@@ -234,6 +249,8 @@ def encode_rows(
     dense = encoding.apply(columns) if columns else None
     prose = {name: table.texts(name) for name in text["columns"]} if text else {}
     notes = cell_notes(columns, encoding, prose)
+    paths = table.texts(image_column(preprocessing["image"])) if "image" in preprocessing else None
+    keys = fitted_rows.row_keys([*columns.values(), *prose.values(), *filter(None, [paths])])
 
     source: InputSource
     if image := preprocessing.get("image"):
@@ -250,5 +267,5 @@ def encode_rows(
     elif dense is None:
         raise ValueError("the run's settings.json is damaged: it names no input")
     else:
-        return dense, notes
-    return LazyInputs(source, torch.arange(len(table))), notes
+        return dense, notes, keys
+    return LazyInputs(source, torch.arange(len(table))), notes, keys

@@ -16,6 +16,7 @@ from fairsel_fast.counts.table import Array
 from fairsel_fast.data.feature_columns import NamedColumns
 from fairsel_fast.data.features import ColumnArrays
 from fairsel_fast.data.sources import Progress, no_progress
+from fairsel_fast.decisions.fitted_rows import FittedRows, row_keys
 from fairsel_fast.inputs.groups import GroupName
 from fairsel_fast.inputs.scores import KINDS
 from fairsel_fast.metrics.uncertainty.harms import Harm, disparities
@@ -179,6 +180,7 @@ def mend_rows(
     if use_group:
         by_group = partial(ShiftByGroup, shifted, grouping=rows.grouping)
         families.append(_Family("shift by group", members, by_group))
+    own = replace(own, fitted_rows=FittedRows.of(row_keys([logits.numpy()]), fitted.numpy()))
     limits = Limits(validation.own, harm, goal.max_cost, guarded=asked is None)
     for done, family in enumerate(families):
         on_progress("Fitting remedies", done, len(families))

@@ -13,16 +13,16 @@ import torch
 from torch import Tensor
 
 from fairsel_fast.data.splits import Names
+from fairsel_fast.decisions.fitted_rows import FittedRows, row_keys
 from fairsel_fast.decisions.storage import load_json, save_json
 from fairsel_fast.inputs.columns import CPU
 from fairsel_fast.inputs.scores import kind_named, one_value_a_row
 from fairsel_fast.tables.formats.frame import Source
 from fairsel_fast.tables.predictions import Predictions
-from fairsel_fast.tables.table import Table
 from fairsel_fast.training.checkpoint import read_tensors, write_tensors
 from fairsel_fast.training.mending import version_1
 from fairsel_fast.training.mending.corrections import KINDS_OF_CORRECTION, Correction
-from fairsel_fast.training.prediction import Predictor, Scoring
+from fairsel_fast.training.prediction import Predictor, Scored, Scoring
 
 log = logging.getLogger(__name__)
 FORMAT, VERSION = "fairsel remedy", 2
@@ -76,6 +76,7 @@ class Remedy(Predictor):
     score: OwnScore
     class_names: Names
     correction: Correction
+    fitted_rows: FittedRows | None = None
     positive_class: int = 1
     folder: Path | None = field(default=None, compare=False)
 
@@ -94,16 +95,18 @@ class Remedy(Predictor):
     def gives_probabilities(self) -> bool:
         return self.score.cut == kind_named(self.score.kind).usual_cut
 
-    def scored(self, path: Source, how: Scoring) -> tuple[Table, Tensor]:
+    def scored(self, path: Source, how: Scoring) -> Scored:
         if how.encoder is not None or how.device not in (None, "cpu"):
             log.info("A remedy has no encoder, and runs on the CPU.")
         scores = {self.score.kind: self.score.columns}
         # Every new row is predicted, so errors must not offer to drop any.
         rows = Predictions(path, scores=scores, drop_missing=None, **self.correction.grouping)
-        logits, notes = self.correction.apply(self.score.logits(self.score.centred(rows)), rows)
+        own = self.score.logits(self.score.centred(rows))
+        logits, notes = self.correction.apply(own, rows)
         for note in [*rows.notes, *notes]:
             log.info(note)
-        return rows.table, logits
+        seen = self.fitted_rows
+        return Scored(rows.table, logits, seen.share_of(row_keys([own.numpy()])) if seen else 0.0)
 
     def write(self, folder: Path) -> None:
         """The description comes last, and marks the folder as whole."""
@@ -115,6 +118,7 @@ class Remedy(Predictor):
             "score": asdict(self.score),
             "classes": self.class_names,
             "correction": {"kind": self.correction.kind, **described},
+            "fitted_rows": self.fitted_rows and self.fitted_rows.to_dict(),
             "weights_sha256": _digest(folder / WEIGHTS) if tensors else None,
         }
         save_json(folder / DESCRIPTION, FORMAT, VERSION, description)
@@ -125,7 +129,8 @@ class Remedy(Predictor):
             score = OwnScore(*(saved["score"][key] for key in ("kind", "columns", "cut", "slope")))
             correction = _correction(saved, Path(folder, WEIGHTS), score)
             negative, positive = saved["classes"]
-            return cls(saved["name"], score, [negative, positive], correction, folder=Path(folder))
+            parts = [negative, positive], correction, FittedRows.from_dict(saved.get("fitted_rows"))
+            return cls(saved["name"], score, *parts, folder=Path(folder))
 
         return load_json(Path(folder, DESCRIPTION), FORMAT, VERSION, restored)
 
