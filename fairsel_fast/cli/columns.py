@@ -34,7 +34,7 @@ _SCORE_FLAGS = (
 File = Annotated[
     Path,
     typer.Argument(
-        metavar="FILE", help="CSV, TSV, JSON Lines, NPZ, or Parquet (also a quoted pattern)."
+        metavar="FILE", help="CSV, JSON Lines, NPZ or Parquet; or a folder or quoted pattern."
     ),
 ]
 

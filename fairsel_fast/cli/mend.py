@@ -83,13 +83,13 @@ def mend(
         from fairsel_fast.training.mending.result import PICTURE
 
         named = NamedColumns(*(each or () for each in (features, ignore, categories, texts)))
-        with claim_empty_folder(out):
+        with claim_empty_folder(out) as draft:
             rows, progress = columns.read(file), reporter.advance
             mending = mend_rows(
                 rows, named, goal, rate=rate, use_group=use_group, seed=seed, on_progress=progress
             )
             kept = mending.named(keep)
-            mending.write(out, kept)
+            mending.write(draft, kept)
 
     if as_json:
         print_json(

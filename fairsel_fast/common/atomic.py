@@ -1,12 +1,14 @@
 """Writing a file so that a full disk or a crash leaves the earlier one whole."""
 
+import glob
 import os
 import secrets
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 PARTIAL = ".partial"
+_LOCK = ".lock"
 
 
 @contextmanager
@@ -31,7 +33,7 @@ def atomic(
 def new_file(path: Path) -> AbstractContextManager[Path]:
     """Works like `atomic`, but never overwrites. Of concurrent writers, exactly one succeeds."""
     check_new_path(path)
-    return atomic(path, _own_suffix(), _place_if_free)
+    return _among_writers(path, _place_if_free)
 
 
 def _place_if_free(partial: Path, path: Path) -> None:
@@ -45,8 +47,35 @@ def _place_if_free(partial: Path, path: Path) -> None:
         raise _taken(path) from None
 
 
-def _own_suffix() -> str:
-    return f".{secrets.token_hex(4)}{PARTIAL}"
+@contextmanager
+def _among_writers(path: Path, place: Callable[[Path, Path], object]) -> Iterator[Path]:
+    """Gives this writer a partial file of its own, and a lock that shows that it is still alive."""
+    from filelock import FileLock
+
+    _remove_abandoned(path)
+    suffix = f".{secrets.token_hex(4)}{PARTIAL}"
+    lock = FileLock(f"{path}{suffix}{_LOCK}")
+    try:
+        if path.parent.is_dir():  # The lock would otherwise make the folder.
+            with suppress(OSError, NotImplementedError):  # Some file systems have no locks.
+                lock.acquire()
+        with atomic(path, suffix, place) as partial:
+            yield partial
+    finally:
+        lock.release()
+        with suppress(OSError):
+            os.unlink(lock.lock_file)
+
+
+def _remove_abandoned(path: Path) -> None:
+    """Removes what killed writers of `path` left. A lock ends with its process, however it dies."""
+    from filelock import FileLock
+
+    for lock in path.parent.glob(f"{glob.escape(path.name)}.{'[0-9a-f]' * 8}{PARTIAL}{_LOCK}"):
+        with suppress(OSError, NotImplementedError):  # A timeout is an OSError too.
+            with FileLock(lock, timeout=0):
+                lock.with_suffix("").unlink(missing_ok=True)
+            lock.unlink()
 
 
 def _taken(path: Path) -> ValueError:
@@ -55,6 +84,7 @@ def _taken(path: Path) -> ValueError:
 
 def check_new_path(path: Path) -> None:
     """Refuse a place that is taken or cannot be written to, before any output is written."""
+    _remove_abandoned(path)
     if path.exists():
         raise _taken(path)
     nearest = next(folder for folder in path.absolute().parents if folder.exists())
@@ -64,5 +94,5 @@ def check_new_path(path: Path) -> None:
 
 def write_text(path: Path, text: str) -> None:
     """Several processes may write one path at once, as the ranks of a job do."""
-    with atomic(path, _own_suffix()) as partial:
+    with _among_writers(path, Path.replace) as partial:
         partial.write_text(text, encoding="utf-8")

@@ -1,6 +1,7 @@
 """Errors that keep their keywords apart from their text, so that a command can name its flags."""
 
 from collections.abc import Callable
+from difflib import get_close_matches
 from string import Formatter
 from typing import Any
 
@@ -43,6 +44,15 @@ def as_keyword(keyword: str) -> str:
 
 def flag_of(keyword: str) -> str:
     return _FLAGS.get(keyword, f"--{keyword.replace('_', '-')}")
+
+
+def unexpected_keyword(name: str) -> TypeError:
+    """A flag is singular where its keyword is plural, so the two are easily confused."""
+    known = [*_FLAGS, "groups", "confidence", "class_names", "positive_class", "unknown_group"]
+    meant = {"probability": "probs", "probabilities": "probs", "proba": "probs"}.get(name, name)
+    close = [] if name in known else get_close_matches(meant, known, n=1, cutoff=0.7)
+    hint = f"; did you mean {as_keyword(close[0])}?" if close else ""
+    return TypeError(f"got an unexpected keyword argument {name!r}{hint}")
 
 
 def with_keywords(text: str, spell: Callable[[str], str]) -> str:

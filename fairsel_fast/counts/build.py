@@ -13,6 +13,7 @@ from fairsel_fast.counts.ranked import Ranked, gathered, kinds_of
 from fairsel_fast.counts.rates import ACCEPTED, NEGATIVE, POSITIVE
 from fairsel_fast.counts.table import Array, Counts
 from fairsel_fast.inputs.groups import GroupName
+from fairsel_fast.ops.sums import sums_by
 
 _USUAL_CELLS, _MOST_CELLS, _FEWEST_BUCKETS = 2**21, 2**26, 64  # Points × buckets × groups.
 _UNCOUNTED = 7  # The kernel counts eight kinds of row, and a tally keeps the first five.
@@ -90,7 +91,7 @@ def count_decided(inputs: Inputs, predictions: Tensor, accepted: Tensor) -> Defe
     size = 2 * len(ACCEPTED)
 
     def tally(weights: Tensor | None) -> Array:
-        everyone = cells.bincount(weights, size)[None]
+        everyone = sums_by(cells, weights, size)[None]
         table = torch.cat([inputs.groups.count(cells, size, weights), everyone])
         return table.view(-1, 2, len(ACCEPTED)).transpose(0, 1).double().cpu().numpy()
 

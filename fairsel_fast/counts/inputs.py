@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fairsel_fast.common.errors import ArgumentError
 from fairsel_fast.counts.ranked import Ranked, gathered, kinds_of, rank, with_groups
-from fairsel_fast.inputs.classes import NamedClasses
+from fairsel_fast.inputs.classes import NamedClasses, in_class_order
 from fairsel_fast.inputs.columns import (
     Column,
     checked_device,
@@ -175,7 +175,9 @@ def read_inputs(
         named = NamedClasses.of(labels, positive_class, class_names)
         class_names, positive_class = named.names, named.positive
         labels, companion = named.ids("labels", labels), named.ids("predictions", given.companion)
-        given = replace(given, companion=companion)
+        given = replace(
+            given, column=in_class_order(given.column, class_names), companion=companion
+        )
     columns = *given.columns, labels, groups, weights, clusters
     device = common_device(*columns) if device is None else checked_device(device)
     ranking = given.ranking(device)

@@ -1,5 +1,6 @@
-"""Labels and predictions that are words."""
+"""Labels and predictions that are words, and columns of scores that are named after classes."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -53,6 +54,60 @@ class NamedClasses:
             row = next(row for row, each in enumerate(values) if each is value)
             raise RowError(argument, row, shown, f"one of {listed(self.names)}")
         return np.fromiter(map(class_of.__getitem__, values), np.int64, len(values))
+
+
+def class_order(titles: Sequence[object], names: Sequence[object] | None) -> list[int]:
+    """Returns the position of each class's column, going by the columns' titles where they tell.
+
+    Titles tell if they hold the classes' names or else their numbers, as `p_cat` and `p_0` do.
+    """
+    keys, given = list(map(_spaced, titles)), list(range(len(titles)))
+    if len(keys) < 2:
+        return given
+    classes = list(map(_spaced, names)) if names is not None and len(names) == len(keys) else []
+    if order := _by_template(keys, classes) or _by_template(keys, list(map(str, given))):
+        return order
+    holders = {
+        index: [at for at, key in enumerate(keys) if f" {name} " in f" {key} "]
+        for index, name in enumerate(classes)
+        if any(
+            map(str.isalpha, name)
+        )  # A number in a title may be a position, counted from 0 or 1.
+    }
+    places = {index: own[0] for index, own in holders.items() if len(own) == 1}
+    if all(index == place for index, place in places.items()):
+        return given
+    rest = set(given) - set(places.values())
+    if len(rest) == len(given) - len(places) <= 1:
+        return [places[index] if index in places else min(rest) for index in given]
+    raise ValueError(
+        f"the columns {listed(titles, 6)} name some of the classes {listed(names or (), 6)} in "
+        "another order; name each column after its class, or give them in class order"
+    )
+
+
+def _by_template(keys: list[str], classes: list[str]) -> list[int] | None:
+    """Finds a prefix and a suffix that turn every class's name into a column's title."""
+    place_of = {key: place for place, key in enumerate(keys)}
+    for name in classes:
+        for start in (at for at in range(len(keys[0])) if keys[0].startswith(name, at)):
+            prefix, suffix = keys[0][:start], keys[0][start + len(name) :]
+            order = [place_of.get(prefix + each + suffix, -1) for each in classes]
+            if sorted(order) == list(range(len(keys))):
+                return order
+    return None
+
+
+def _spaced(title: object) -> str:
+    """Separates words by single spaces, so that `P(hot_dog)` holds the name "Hot dog"."""
+    return " ".join(re.sub(r"[_.:=()\[\]]|(?<=\w)-(?=\w)", " ", _key(title)).split())
+
+
+def in_class_order(scores: Any, names: Sequence[object] | None = None) -> Any:
+    """Turns a data frame into a matrix whose columns are in class order, and leaves all else."""
+    if len(getattr(scores, "columns", ())) < 2:
+        return scores
+    return np.asarray(scores)[:, class_order(list(scores.columns), names)]
 
 
 def _words(argument: str, column: Column) -> list[Any] | None:

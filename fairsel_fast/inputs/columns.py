@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from fairsel_fast.common.errors import ArgumentError, RowError
+from fairsel_fast.common.values import is_missing as is_missing
 from fairsel_fast.ops.checks import MAX_ROWS, check_between, check_rows
 from fairsel_fast.ops.core import FLOAT_DTYPES, INTEGER_DTYPES, limit_threads_after_fork
 
@@ -64,20 +65,13 @@ def has_names(table: object) -> bool:
     return hasattr(table, "columns") or isinstance(table, Mapping)
 
 
-def is_missing(value: object) -> bool:
-    try:
-        return value is None or bool(value != value)
-    except TypeError:  # pandas.NA is neither equal nor unequal to itself.
-        return True
-
-
 def as_array(argument: str, column: Column) -> Tensor | NDArray[Any]:
     """Returns a vector or matrix, reading [n, 1] as [n]. Missing values stay None or NaN."""
     array: Tensor | NDArray[Any]
     if isinstance(column, Tensor):
         if column.layout != torch.strided or column.is_nested or column.is_meta:
             raise TypeError(f"{argument} must be a dense tensor that holds values")
-        array = column.detach() if column.requires_grad else column
+        array = (column.detach() if column.requires_grad else column).resolve_neg()
     elif isinstance(column, np.ma.MaskedArray) and np.ma.is_masked(column):
         array = np.where(np.ma.getmaskarray(column), np.array(None), np.asarray(column))
     else:

@@ -6,6 +6,8 @@ import math
 import numbers
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fairsel_fast.common.errors import RowError
+from fairsel_fast.common.values import declared_order
 from fairsel_fast.inputs.columns import (
     Column,
     HoldsColumns,
@@ -30,6 +33,7 @@ from fairsel_fast.inputs.columns import (
 from fairsel_fast.inputs.input_warnings import pandas_indexes, warn_of_order
 from fairsel_fast.ops.checks import MAX_GROUPS, check_between, check_ids
 from fairsel_fast.ops.core import is_forked_child, limit_threads_after_fork
+from fairsel_fast.ops.sums import sums_by
 
 GroupName: TypeAlias = int | bool | str
 UnknownGroup: TypeAlias = GroupName | float | None
@@ -66,7 +70,7 @@ class Groups:
     def count(self, cells: Tensor, num_cells: int, weights: Tensor | None = None) -> Tensor:
         """Counts each group's rows, or their weight, in each cell: [names, num_cells]."""
         size = len(self.names) * num_cells
-        return (self.indices() * num_cells + cells).bincount(weights, size).view(-1, num_cells)
+        return sums_by(self.indices() * num_cells + cells, weights, size).view(-1, num_cells)
 
     def known(self, rows_by_index: NDArray[np.int64]) -> NDArray[np.intp]:
         """Returns the indices of the groups that have rows, except the unknown group."""
@@ -98,7 +102,11 @@ def read_groups(
     if rows == 0:
         return Groups(torch.empty(0, dtype=torch.uint8, device=device), 0, [None], -1)
     if factors is not None:
-        return _from_factors(*factors, device, unknown)
+        return _from_factors(*factors, device, unknown, declared_order(column))
+    if isinstance(array, np.ndarray) and array.dtype.kind in "mM":
+        times, codes = np.unique(array, return_inverse=True)
+        times = times.astype(f"{array.dtype.kind}8[us]").astype(object)
+        return _from_factors(times, codes, device, unknown)
     if isinstance(array, np.ndarray) and (array.dtype.kind in "OUST" or array.dtype == np.uint64):
         return _from_objects(array, device, unknown)
     if isinstance(unknown, str):
@@ -168,17 +176,23 @@ def _index_of(unknown: UnknownGroup, names: Sequence[Any]) -> int:
 
 
 def _from_factors(
-    distinct: NDArray[Any], codes: NDArray[Any], device: torch.device, unknown: UnknownGroup
+    distinct: NDArray[Any],
+    codes: NDArray[Any],
+    device: torch.device,
+    unknown: UnknownGroup,
+    order: Sequence[object] = (),
 ) -> Groups:
     try:
-        coded = _from_objects(distinct, torch.device("cpu"), unknown)
+        coded = _from_objects(distinct, torch.device("cpu"), unknown, order)
     except RowError as error:
         row = int((codes == error.row).argmax())
         raise RowError(error.argument, row, error.value, error.expected) from None
     return replace(coded, ids=torch.from_numpy(coded.ids.numpy()[codes]).to(device))
 
 
-def _from_objects(array: NDArray[Any], device: torch.device, unknown: UnknownGroup) -> Groups:
+def _from_objects(
+    array: NDArray[Any], device: torch.device, unknown: UnknownGroup, order: Sequence[object] = ()
+) -> Groups:
     values = array.tolist()
     try:
         distinct = dict.fromkeys(values)
@@ -209,8 +223,10 @@ def _from_objects(array: NDArray[Any], device: torch.device, unknown: UnknownGro
                 )
 
     names = sorted(set(name_of.values()))
-    if name_of and all(map(_is_band, name_of)):
-        names = [name_of[band] for band in sorted(name_of)]
+    if not order and len(set(map(type, name_of))) == 1 and _has_own_order(next(iter(name_of))):
+        order = sorted(name_of)
+    places = {_name(value): place for place, value in enumerate(order)}
+    names.sort(key=lambda name: places.get(name, len(places)))
     check_between("the number of groups", len(names), 0, MAX_GROUPS - 1)
     index_of = {name: index for index, name in enumerate(names)}
     id_of = {value: index_of.get(name_of.get(value), len(names)) for value in distinct}
@@ -223,16 +239,19 @@ def _from_objects(array: NDArray[Any], device: torch.device, unknown: UnknownGro
 def _name(value: object) -> GroupName | None:
     """Returns a group's plain Python name, or None if the value cannot name a group."""
     value = value.item() if isinstance(value, np.generic) else value
-    if isinstance(value, float) and value.is_integer():
+    if isinstance(value, float | Decimal) and float(value).is_integer():
         return int(value)
     if isinstance(value, int | str):
         return value
-    return str(value) if _is_band(value) else None
+    if isinstance(value, datetime):
+        return str(value).removesuffix(" 00:00:00")
+    return str(value) if _has_own_order(value) else None
 
 
-def _is_band(value: object) -> bool:
-    """Whether the value is an interval, such as `pandas.cut` makes."""
-    return type(value).__name__ == "Interval"
+def _has_own_order(value: object) -> bool:
+    """Whether it is a time, a period or a band of `pandas.cut`, whose text would sort wrongly."""
+    is_of_pandas = type(value).__name__ in ("Interval", "Period")
+    return is_of_pandas or isinstance(value, date | time | timedelta)
 
 
 Factors = tuple[NDArray[Any], NDArray[np.integer[Any]]]
@@ -246,7 +265,7 @@ def factorize(column: Any) -> Factors | None:
     None for a column that its own library cannot code more quickly than Python would.
     """
     library, dtype = type(column).__module__.split(".")[0], getattr(column, "dtype", None)
-    if library == "pandas" and str(dtype) in ("str", "string", "category"):
+    if library == "pandas" and str(dtype).startswith(("str", "category", "period")):
         codes, distinct = column.factorize(use_na_sentinel=False)
         return np.asarray(distinct, dtype=object), codes
     is_text = str(dtype).startswith(("String", "Categorical", "Enum"))

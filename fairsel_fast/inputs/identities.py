@@ -32,6 +32,7 @@ from fairsel_fast.inputs.groups import (
     read_groups,
 )
 from fairsel_fast.ops.checks import check_between, check_rows
+from fairsel_fast.ops.sums import sums_by
 
 MAX_IDENTITIES = 4096
 # Multiplying eight bytes of 0 or 1 by this gathers them as the bits of the top byte.
@@ -99,7 +100,7 @@ class Members:
 
     def count(self, cells: Tensor, num_cells: int, weights: Tensor | None = None) -> Tensor:
         tables = [
-            cells[rows].bincount(None if weights is None else weights[rows], num_cells)
+            sums_by(cells[rows], None if weights is None else weights[rows], num_cells)
             for rows in rows_of_each(self.bits, len(self.names))
         ]
         return torch.stack(tables).to(torch.int64 if weights is None else weights.dtype)

@@ -4,6 +4,7 @@ import math
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from fairsel_fast.inputs.scores import Ranking
 # The checks read evenly spaced rows, and fewer of them in calls that take a millisecond.
 SAMPLE, QUICK_SAMPLE = 32_768, 2048
 _FEWEST_ROWS = 20
+_CROWD = 8  # This many scores seldom come close to a boundary unless some cross it.
 _BEYOND_CHANCE = -3.5  # A random score falls below this z-score once in 4,000.
 _READ_USERS_COLUMNS = ("inputs", "counts", "metrics", "decisions", "integrations", "report.audit")
 _MAKE_OWN_SCORES = ("decisions.calibration_effect",)
@@ -39,14 +41,15 @@ def sampled(column: Any, size: int = SAMPLE) -> Any:
     return column[:: len(column) // size | 1]  # The step is odd, in case the labels alternate.
 
 
+def _sample(column: Tensor, size: int) -> NDArray[np.float64]:
+    return np.asarray(sampled(column, size).double().cpu())
+
+
 def score_problems(
     ranking: Ranking, outcomes: Tensor | None, size: int = SAMPLE
 ) -> list[ScoreProblem]:
     """`outcomes` are the labels, or the losses of a kind that has them."""
-
-    def sample(column: Tensor) -> NDArray[np.float64]:
-        return np.asarray(sampled(column, size).double().cpu())
-
+    sample = partial(_sample, size=size)
     if len(ranking.values) < _FEWEST_ROWS or ranking.source is None:
         return []
     ranking = ranking.by_one_score() if ranking.kind.is_probability else ranking
@@ -71,6 +74,8 @@ def _of_scores(
             "The logits look like probabilities.",
             "All lie from 0 to 1. They are read as logits, as named; probabilities go in {probs}.",
         )
+    if values.ndim == 1:
+        yield from _of_another_kind(ranking, values, truth)
     if truth is None:
         return
     if values.shape[1:] == (2,):
@@ -88,12 +93,75 @@ def _of_scores(
             "It is higher for label 0 than for label 1, so the results may mislead. Give the score "
             "of class 1, or check which class the labels call 1.",
         )
-    if ranking.rule == "probability" and 0.5 <= low < high and truth.mean() < values.mean() - 0.15:
-        yield ScoreProblem(
-            "The probabilities look like confidences.",
-            "None is below 0.5. They are read as those of class 1, as named; that of the "
-            "predicted class goes in {confidence}, with {predictions}.",
-        )
+
+
+def _of_another_kind(
+    ranking: Ranking, values: NDArray[Any], truth: NDArray[Any] | None
+) -> Iterator[ScoreProblem]:
+    """Scores that all lie on one side of the cut may be right, so each sign needs more evidence."""
+    kind, low, high = ranking.kind, values.min(), values.max()
+    if kind.is_probability and 0.5 <= low < high:
+        if truth is not None and truth.mean() < values.mean() - 0.15:
+            yield ScoreProblem(
+                "The probabilities look like confidences.",
+                "None is below 0.5. They are read as those of class 1, as named; that of the "
+                "predicted class goes in {confidence}, with {predictions}. If they are those of "
+                "class 0, the score is reversed.",
+            )
+    elif kind.has_odds and not kind.is_probability and low < high:
+        if -1 < high <= ROUNDING and _fit_as_logarithms(values, truth):
+            yield ScoreProblem(
+                "The logits look like log-probabilities.",
+                "None is above 0. They are read as logits, as named; give their exponentials in "
+                "{probs}, or give them in {scores} with {cut} at -0.693.",
+            )
+        if low >= 0 and truth is not None and truth.mean() < 0.6 and not ranking.cut:
+            yield ScoreProblem(
+                "The logits look like scores on another scale.",
+                "None is below 0. They are read as logits, as named; percentages, odds and "
+                "points go in {scores}, with {cut}.",
+            )
+
+
+def _fit_as_logarithms(values: NDArray[Any], truth: NDArray[Any] | None) -> bool:
+    """Whether they crowd against 0, or predict the labels far better as log p than as logits."""
+    if ((values > -0.1) & (values < 0)).sum() >= _CROWD:
+        return True
+    if truth is None:
+        return False
+    probs = np.exp(values)
+    gains = (truth - probs / (1 + probs)) ** 2 - (truth - probs) ** 2
+    return bool(gains.sum() > 2 * math.sqrt((gains**2).sum()))
+
+
+def refuse_sorted(
+    by_class: NDArray[Any], labels: NDArray[Any] | None, are_probabilities: bool
+) -> None:
+    """Refuses scores that were sorted within each row, as a top-k list is.
+
+    A weak or untrained model may also rank the classes alike in every row. But then neighbouring
+    scores keep apart, whereas sorted ones often come close and yet never cross. Two sorted columns
+    look like a rare class's, so they are refused only if the labels contradict them.
+    """
+    if by_class.ndim != 2 or len(by_class) < _FEWEST_ROWS or by_class.shape[1] < 2:
+        return
+    for top, values in (0, by_class), (by_class.shape[1] - 1, by_class[:, ::-1]):
+        if not (values[:, :-1] >= values[:, 1:]).all() or (values == values[0]).all():
+            continue
+        with np.errstate(invalid="ignore", divide="ignore"):
+            logits = np.log(values) if are_probabilities else values
+            best = 1 / np.exp(logits - logits[:, :1]).sum(1)
+            gaps = np.nan_to_num(logits[:, :-1] - logits[:, 1:], posinf=1e3)
+        close = int(((gaps > 0) & (gaps < np.median(gaps, 0) / 5)).sum(0).max())
+        crowds = values.shape[1] > 2 and close >= max(_CROWD, len(values) / 20)
+        excess = 0 if labels is None else best.mean() - (labels == top).mean()
+        is_contradicted = excess > max(0.15, 1.5 / math.sqrt(len(values))) and best.std() > 0.05
+        if crowds or (is_contradicted and (close > 0 or values.shape[1] > 2)):
+            raise ValueError(
+                f"the class scores {'ascend' if top else 'descend'} in every row, so they seem "
+                "sorted by size, and no longer say which class each is for. Give them in class "
+                "order, or give the top score as a confidence, with the predicted class"
+            )
 
 
 def _of_confidence(
@@ -149,6 +217,9 @@ def _lift(predicted: NDArray[Any], truth: NDArray[Any]) -> float:
 
 def warn_of_scores(ranking: Ranking, outcomes: Tensor | None, size: int = SAMPLE) -> None:
     if level := _level_of_user():
+        if ranking.by_class is not None:
+            labels = None if outcomes is None else _sample(outcomes, size)
+            refuse_sorted(_sample(ranking.by_class, size), labels, ranking.kind.is_probability)
         for problem in score_problems(ranking, outcomes, size):
             warnings.warn(problem.text(), InputWarning, stacklevel=level)
 

@@ -17,7 +17,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fairsel_fast.common.errors import ArgumentError, RowError
+from fairsel_fast.common.errors import ArgumentError, RowError, unexpected_keyword
+from fairsel_fast.inputs.classes import in_class_order
 from fairsel_fast.inputs.columns import (
     ROUNDING,
     Column,
@@ -100,7 +101,7 @@ class ScoreKind:
         return self.usual_cut is None and self.companion is None
 
     def read(self, column: Column, device: torch.device) -> Tensor:
-        return score_values(self.keyword, column, device)
+        return score_values(self.keyword, in_class_order(column), device)
 
     def one_score(self, two_columns: Tensor) -> Tensor:
         """Reduces a column for each of two classes to the score of class 1."""
@@ -315,7 +316,7 @@ class GivenScores:
     def of(cls, arguments: Mapping[str, Any], *, for_rule: bool = True) -> GivenScores:
         """A rule needs a score that rises with confidence, and rows that are right or wrong."""
         for name in arguments.keys() - {*KINDS, *BY_COMPANION, "uncertainty", "cut"}:
-            raise TypeError(f"got an unexpected keyword argument {name!r}")
+            raise unexpected_keyword(name)
         given = {name: value for name, value in arguments.items() if value is not None}
         if for_rule and given.keys() & {"uncertainty", "loss"}:
             raise TypeError("uncertainty= and loss= are for audits; a rule takes neither")

@@ -72,7 +72,8 @@ def checked(
         raise TypeError(f"{argument} must be {' or '.join(map(str, dtypes))}, not {tensor.dtype}")
     if tensor.device != device:
         raise ValueError(f"{argument} must be on {device}, not {tensor.device}")
-    return tensor.contiguous()
+    # A lazily negated view keeps its sign in a flag, which a kernel would not see.
+    return tensor.resolve_neg().contiguous()
 
 
 def checked_columns(scores: Tensor, **ids: Tensor) -> list[Tensor]:

@@ -81,12 +81,17 @@ class ParityRows(NamedTuple):
     def real(self) -> torch.dtype:
         return torch.float64 if self.logits.dtype is torch.float64 else torch.float32
 
+    @property
+    def wide(self) -> torch.dtype:
+        """The fallback computes in this type. Apple's MPS has no float64."""
+        return torch.float32 if self.logits.is_mps else torch.float64
+
 
 def tally(rows: ParityRows) -> Tensor:
     """Returns the batch's flattened counts, then the number of rows with a bad id or NaN."""
     labels, labelled = rows.labels.long(), rows.labelled()
     good = rows.good_groups() & rows.good_labels() & ~(rows.logits.isnan() & labelled)
-    steps = (rows.logits.double().nan_to_num() / STEP).ceil().clamp(1 - THRESHOLDS, THRESHOLDS)
+    steps = (rows.logits.to(rows.wide).nan_to_num() / STEP).ceil().clamp(1 - THRESHOLDS, THRESHOLDS)
     cells = (steps.long() + THRESHOLDS - 1) * 2 + (labels == 1)
     members = (torch.cat([rows.members(), good[:, None]], 1) & labelled[:, None]).long()
     counts = labels.new_zeros(2 * BINS, rows.num_groups + 1).index_add_(0, cells, members)
@@ -98,15 +103,15 @@ def gradient(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Returns the penalty, its gradient and the new counts. A bad id or NaN gives NaN."""
     batch, spoiled = batch[:-1].view(rows.table), batch[-1] > 0
-    size = batch[-1].sum().double()
+    size = batch[-1].sum().to(rows.wide)
     updated = (counts * (-size / window).exp().view(1, 1, 1)).long() + batch * ONE_ROW
     counts = torch.where(spoiled, counts, updated)
-    penalty, slopes = _slopes(counts.double() / ONE_ROW, smoothing)
+    penalty, slopes = _slopes(counts.to(rows.wide) / ONE_ROW, smoothing)
 
-    logits = rows.logits.double()[:, None]
+    logits = rows.logits.to(rows.wide)[:, None]
     accepted = ((logits - _thresholds(logits)) / STEP).sigmoid()
     shapes = torch.cat([accepted * (1 - accepted) / STEP, (-logits).sigmoid()], 1)
-    by_label = (rows.members().double() @ slopes.flatten(1)).unflatten(1, (2, -1))
+    by_label = (rows.members().to(rows.wide) @ slopes.flatten(1)).unflatten(1, (2, -1))
     own = torch.where(rows.labels[:, None] == 1, by_label[:, 1], by_label[:, 0])
     outputs = penalty, (own * shapes).sum(1).where(rows.labelled(), 0.0) * _share(processes, size)
     penalty, for_logits = (x.masked_fill(spoiled, math.nan).to(rows.real) for x in outputs)
@@ -120,8 +125,9 @@ def _slopes(counts: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
     total, pooled = by_bin[-1].sum(), (right[-1] + 0.5) / (above[-1] + 1)
     precision = (right[:-1] + PRIOR_ROWS * pooled) / (above[:-1] + PRIOR_ROWS)
     trust = above[:-1] / (above[:-1] + PRIOR_ROWS)
-    high, low = (trust * (sign * precision / SOFTNESS).exp() for sign in (1, -1))
-    lead = _share(high, high.sum(0)) - _share(low, low.sum(0))
+    # A softmax stays within float32, where the exponentials themselves would overflow.
+    high, low = ((sign * precision / SOFTNESS + trust.log()).softmax(0) for sign in (1, -1))
+    lead = (high - low).where(trust.sum(0) > 0, 0)
 
     # A threshold's weight is the coverage that it stands for, if two groups have a precision.
     pairs = ((trust.sum(0).square() - trust.square().sum(0)) / 2).clamp(0, 1)

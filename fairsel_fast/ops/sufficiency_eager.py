@@ -34,6 +34,14 @@ class EagerOptions(NamedTuple):
     max_residuals: int  # Backward would hold a chunk anyway, so that many are kept.
 
 
+def _any_negated(tensors: tuple[Any, ...]) -> bool:
+    """DLPack does not carry the sign of a lazily negated view, which the dispatcher resolves."""
+    for tensor in tensors:  # noqa: SIM110 (A generator would take twice as long.)
+        if isinstance(tensor, Tensor) and tensor.is_neg():
+            return True
+    return False
+
+
 class _Attach(torch.autograd.Function):
     """Attaches losses that are already computed to autograd's graph."""
 
@@ -49,7 +57,7 @@ class _Attach(torch.autograd.Function):
         saved, needs, gradients = ctx.saved_tensors, ctx.needs_input_grad[1:], None
         if len(upstream) > 3 and upstream[3] is not None:
             upstream = *upstream[:3], upstream[3].contiguous(), upstream[4]
-        if not (torch.is_grad_enabled() or needs_dispatcher()):
+        if not (torch.is_grad_enabled() or needs_dispatcher() or _any_negated(upstream)):
             call = TORCH, saved, ctx.settings, saved[-1], upstream, needs
             gradients = launch("sufficiency_eager_backward", saved[0], *call)
         return None, *(
@@ -98,6 +106,7 @@ def eager_losses(
         torch.compiler.is_compiling()
         or not (features.is_cpu or (features.is_cuda and not cuda_problem(features.get_device())))
         or needs_dispatcher()
+        or _any_negated(tensors)
         or isinstance(lam, Tensor)
         or (code := _SCALAR_REDUCTIONS.get(reduction)) is None
     ):

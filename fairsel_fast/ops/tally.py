@@ -20,6 +20,7 @@ from fairsel_fast.ops.checks import check_between, checked
 from fairsel_fast.ops.core import address, define_op, launch
 from fairsel_fast.ops.rank_rows import RANKED_SCHEMA, RankedRows
 from fairsel_fast.ops.shuffle_blocks import MAX_SEED, random_words
+from fairsel_fast.ops.sums import sums_by
 
 MAX_TALLY_CELLS = 2**30
 
@@ -74,7 +75,7 @@ def tally_rows_fallback(*arguments: Any) -> Tensor:
         hashed = ((random_words(seed, units) >> 32) & 2**32 - 1) * buckets >> 32
         cells += units.where((units >= 0) & (units < buckets), hashed)
     cells, size = cells * kinds + rows.flags % kinds, (len(ends) + 1) * buckets * kinds
-    tables = [cells.bincount(rows.all_weights() * each, size).double() for each in rows.members()]
+    tables = [sums_by(cells, rows.all_weights() * each, size).double() for each in rows.members()]
     return torch.stack([table.view(-1, buckets, kinds)[:-1] for table in tables], 2)
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fairsel_fast.common.wording import exact
 from fairsel_fast.tables.header import name_key
-from fairsel_fast.tables.names import A_GROUP, UNKNOWN, parse_name
+from fairsel_fast.tables.names import UNKNOWN, expected_group, parse_name
 from fairsel_fast.tables.table import Table
 
 
@@ -45,7 +45,7 @@ def read_bands(
     if None not in marks and (absent := np.isnan(values)).any():
         texts, codes = table.categories(column)
         if (empty := absent & ~np.array([parse_name(x) in marks for x in texts])[codes]).any():
-            raise table.cell_error(column, int(empty.argmax()), A_GROUP)
+            raise table.cell_error(column, int(empty.argmax()), expected_group(table))
     known = ~np.isnan(values)
     values = values if stored is None else stored
     places = np.searchsorted(np.array(edges, values.dtype), values, "right")

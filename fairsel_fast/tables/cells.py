@@ -3,6 +3,7 @@
 No text of the user's enters a query. Paths are bound as parameters, and columns go by position.
 """
 
+import json
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -13,22 +14,23 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from fairsel_fast.common.wording import listed
 from fairsel_fast.tables.formats import open_table_file
-from fairsel_fast.tables.formats.base import Database, database_errors, query_name, query_names
+from fairsel_fast.tables.formats.base import (
+    Database,
+    connect,
+    database_errors,
+    query_name,
+    query_names,
+)
 from fairsel_fast.tables.formats.frame import Frame, Source
-from fairsel_fast.tables.header import ColumnNames
+from fairsel_fast.tables.header import ColumnNames, numeric_fields
 
 log = logging.getLogger(__name__)
 
-_SETTINGS: dict[str, Any] = {
-    "autoinstall_known_extensions": False,
-    "autoload_known_extensions": False,
-    # A Parquet column's stated maximum ignores NaN, which would then pass `x <= 1` unread.
-    # The others take time that grows faster than the number of columns.
-    "disabled_optimizers": "statistics_propagation, in_clause",
-}
 _FETCHED_ROWS = 16384
-MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "null", "none")  # These mark a missing number.
+# These mark a missing number. Stata, SAS and SPSS write the full stop.
+MISSING = ("", ".", "?", "na", "<na>", "n/a", "#n/a", "nan", "null", "none")
 
 
 class Cells:
@@ -52,16 +54,14 @@ class Cells:
         every_column: bool = False,
         keep_empty: bool = False,
     ) -> None:
-        import duckdb  # Here, so that the bundled data sets train without it.
-
         self.path: Path = path.path if isinstance(path, Frame) else path
-        self._db = duckdb.connect(config=_SETTINGS | {"threads": torch.get_num_threads()})
-        self._db.execute("SET enable_progress_bar = false")
+        self._db = connect(torch.get_num_threads())
         with self._reading():
             self._file = open_table_file(self._db, path, [*columns, *optional], keep_empty)
         self.names = self._file.names
         self.header = ColumnNames(self.names)
-        self.missing_advice = ""  # This is added to the error about a missing cell.
+        # This is added to the error about a missing cell. With None, no flag is offered.
+        self.missing_advice: str | None = ""
         self._fields: dict[str, str | None] = {}  # The `cell` names of nested ones; None if absent.
         self._field_cells: list[str] = []
         self._twins: dict[int, list[int]] = {}  # Columns of one name, until they are compared.
@@ -118,21 +118,40 @@ class Cells:
         """Returns the column's name as the file spells it."""
         return column if self._field(column) else self.names[self._index(column)]
 
+    def declared_order(self, column: str) -> list[str]:
+        return [] if self._field(column) else self._file.declared_order(self._index(column))
+
     def cell_error(self, column: str, row: int, expected: str) -> ValueError:
         """Builds an error that shows a cell as it is written, and where to find it."""
         text = self.written(column, row)
         content = f"holds {text[:60]!r}" if text else "is empty"
         if self.missing_advice and text.lower() in MISSING:
             expected += f". {self.missing_advice}"
+        if text.startswith(("{", "[")) and (fields := self._numeric_fields(column, row)):
+            expected = f"{expected}. The cell is nested, so name a field: {listed(fields, 4)}"
         return ValueError(
             f"{self.path}, {self.locate(row)}: column {column!r} {content}; expected {expected}"
         )
 
     def written(self, column: str, row: int) -> str:
-        text = self.text(column)
+        return str(self._at(self.text(column), row))
+
+    def _at(self, expression: str, row: int) -> Any:
         self._load()
         place = int(row if self._order is None else self._order[row])
-        return str(self._one(f"SELECT {text} FROM cells LIMIT 1 OFFSET {place}"))
+        query = f"SELECT {expression} FROM cells LIMIT 1 OFFSET {place}"
+        with self._reading():
+            return self.execute(query).fetchall()[0][0]
+
+    def _numeric_fields(self, column: str, row: int) -> list[str]:
+        try:
+            return numeric_fields(column, json.loads(self._at(self._json(self.cell(column)), row)))
+        except (TypeError, ValueError):  # The text only looks like JSON.
+            return []
+
+    def _json(self, cell: str) -> str:
+        is_text = self.types()[cell] == "VARCHAR"
+        return f"TRY_CAST({cell} AS JSON)" if is_text else f"to_json({cell})"
 
     def locate(self, row: int) -> str:
         return self._file.locate(int(row if self._taken is None else self._taken[row]))
@@ -222,9 +241,7 @@ class Cells:
         whole, name = self.cell(".".join(parts[:end])), f"field{len(self._fields)}"
         keys = (key.replace("~", "~0").replace("/", "~1") for key in parts[end:])
         self.execute(f"SET VARIABLE {name} = $pointer", pointer="/" + "/".join(keys))
-        is_text = self.types()[whole] == "VARCHAR"
-        objects = f"TRY_CAST({whole} AS JSON)" if is_text else f"to_json({whole})"
-        field = f"json_extract_string({objects}, getvariable('{name}'))"
+        field = f"json_extract_string({self._json(whole)}, getvariable('{name}'))"
         if not self.execute(f"SELECT 1 FROM file WHERE {field} IS NOT NULL LIMIT 1").fetchall():
             return None
         self._field_cells.append(f"{field} AS {name}")
@@ -270,7 +287,3 @@ class Cells:
                 yield from map(result.fetchall().__getitem__, self._order.tolist())
             while rows := result.fetchmany(_FETCHED_ROWS):
                 yield from rows
-
-    def _one(self, query: str) -> Any:
-        with self._reading():
-            return self.execute(query).fetchall()[0][0]

@@ -2,12 +2,13 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from fairsel_fast.common.wording import first_few
 
 LISTED_COLUMNS = 20
+_NUMBER = r"[+-]?\d*[.,]?\d+(e[+-]?\d+)?"
 
 
 class ColumnNames:
@@ -49,14 +50,37 @@ class ColumnNames:
     def absent(self, path: Path, wanted: str) -> ValueError:
         """Builds the error for a column that the header lacks."""
         key, hint = name_key(wanted), ""
-        if any(f" {key} " in f" {name} " for name in self._by_key) and len(self._names) <= 2:
-            hint = " Its cells must be separated by commas, semicolons, tabs or |, not by spaces."
+        if self._look_like_data():
+            hint = " It seems to have no header: add a first row that names the columns."
         elif "," in wanted and all(name in self for name in self.matching([wanted])):
             hint = " This takes one column."
         elif close := difflib.get_close_matches(key, self._by_key, n=1):
             hint = f" Did you mean {self._names[self._by_key[close[0]][0]]!r}?"
         listed = first_few([name[:40] for name in self._names], LISTED_COLUMNS, repr)
         return ValueError(f"{path} has no column {wanted!r}.{hint} Its columns are {listed}.")
+
+    def _look_like_data(self) -> bool:
+        """pandas names columns 0, 1, 2 and so on by default, and those are a header."""
+        numbers = [name for name in self._by_key if re.fullmatch(_NUMBER, name)]
+        if len(numbers) > 2 and numbers == list(map(str, range(len(numbers)))):
+            return False
+        return 2 * len(numbers) >= len(self._by_key) or not all(map(str.isdigit, numbers))
+
+
+def numeric_fields(column: str, cell: object) -> list[str]:
+    """Names the fields of a nested cell that may hold scores, with the likeliest first."""
+
+    def fields(name: str, value: object) -> Iterator[tuple[int, str]]:
+        if isinstance(value, list) and value and all(type(x) in (int, float) for x in value):
+            yield 0, name
+        elif isinstance(value, list | dict):
+            for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+                yield from fields(f"{name}.{key}", inner)
+        elif type(value) in (int, float, str) and re.fullmatch(_NUMBER, str(value)):
+            yield 1 + isinstance(value, int), name
+
+    ranked = sorted(fields(column, cell), key=lambda field: field[0])
+    return [name for _, name in ranked if name != column]
 
 
 def pattern_of(wanted: str) -> re.Pattern[str]:

@@ -3,7 +3,8 @@
 import logging
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from string import ascii_lowercase
 from typing import Any
 
 import numpy as np
@@ -14,22 +15,29 @@ from fairsel_fast.tables.table import Table
 
 log = logging.getLogger(__name__)
 
-A_GROUP = 'a group (--unknown-group "" keeps rows that have none)'
 FEW_GROUPS = 20
 UNKNOWN = -100  # The id of a row of no known group: the one that torch's losses ignore.
 
 _MISSING = {"", "nan", "#n/a"}
 # These are also names (North America, no religion), so they are missing only among numbers.
-MISSING_AMONG_NUMBERS = {"na", "n/a", "null", "none"}
+# MySQL and Hive write \N, and Stata and SAS write .a to .z.
+MISSING_AMONG_NUMBERS = {*MISSING, "-", "--", "\\n", *(f".{x}" for x in ascii_lowercase)} - _MISSING
 # A leading zero marks a code, such as a postcode, which stays text. So does "1,000".
 _WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:\.0+|,00?)?")
 FRACTION = re.compile(r"[+-]?\d*[.,]\d+(e[+-]?\d+)?", re.IGNORECASE)
 
 
+def expected_group(table: Table) -> str:
+    advice = ' (--unknown-group "" keeps rows that have none)'
+    return "a group" if table.missing_advice is None else f"a group{advice}"
+
+
 def read_group_column(
     table: Table, column: str, unknown: Collection[str]
 ) -> tuple[list[Any], NDArray[np.int32]]:
-    names, ids = read_names(table, column, A_GROUP, unknown)
+    names, ids = read_names(
+        table, column, expected_group(table), unknown, table.declared_order(column)
+    )
     if len(names) > FEW_GROUPS:
         _check_not_continuous(table, column, names)
     return names, ids
@@ -68,16 +76,21 @@ def missing_names(
 def _parsed(texts: list[str], marks: Collection[object]) -> list[Any]:
     names = [parse_name(text) for text in texts]
     words = {name for name in names if isinstance(name, str) and name not in marks}
-    has_numbers = any(isinstance(name, int) for name in names)
+    words -= (fractions := set(filter(FRACTION.fullmatch, words)))
+    has_numbers = bool(fractions) or any(isinstance(name, int) for name in names)
     if has_numbers and all(word.casefold() in MISSING_AMONG_NUMBERS for word in words):
         return [None if name in words else name for name in names]
     return names
 
 
 def read_names(
-    table: Table, column: str, expected: str, unknown: Collection[str] = ()
+    table: Table,
+    column: str,
+    expected: str,
+    unknown: Collection[str] = (),
+    order: Sequence[str] = (),
 ) -> tuple[list[Any], NDArray[np.int32]]:
-    """Returns the sorted names, and each row's index into them or UNKNOWN.
+    """Returns the names, sorted or in `order`, and each row's index into them or UNKNOWN.
 
     Only the distinct texts pass through Python, so millions of rows never become strings.
     """
@@ -90,6 +103,8 @@ def read_names(
     # Among words, a number is a word like any other.
     kind: Any = str if any(isinstance(name, str) for name in set(names) - marks) else int
     ordered = sorted(set(names) - marks, key=kind)
+    declared = {parse_name(text): place for place, text in enumerate(order)}
+    ordered.sort(key=lambda name: declared.get(name, len(declared)))
     index = {name: position for position, name in enumerate(ordered)}
     lookup = np.array([index.get(name, UNKNOWN) for name in names], dtype=np.int32)
     return [kind(name) for name in ordered], lookup[codes]

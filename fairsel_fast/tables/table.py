@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairsel_fast.tables.cells import MISSING, Cells
-from fairsel_fast.tables.formats.delimited import Delimited
 
 INTEGER_TYPES = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "UTINYINT", "USMALLINT", "UINTEGER")
 _A_NUMBER = "a number"
 _MAYBE_THOUSANDS = r"[+-]?[1-9]\d{0,2},\d{3}"
+_A_WORD = r"[^\d\[{]*|#.*"  # A spreadsheet's #DIV/0! is one, despite its digit.
 _CELLS_AT_ONCE = 2**24
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY, _YEAR = r"[0-3]?\d(st|nd|rd|th)?", r"(\d{4}|\d\d)"
@@ -81,11 +81,25 @@ class Table(Cells):
                     raise self.cell_error(column, row, expected)
                 yield np.ascontiguousarray(values)
 
-    def missing_numbers(self, columns: Sequence[str]) -> list[NDArray[np.bool_]]:
-        """Marks each column's cells that are empty, NaN, `NA` or the like."""
+    def missing_numbers(
+        self, columns: Sequence[str], stray_word: bool = False
+    ) -> list[NDArray[np.bool_]]:
+        """Marks each column's cells that are empty, NaN, `NA` or the like.
+
+        With `stray_word`, one other word, such as `error`, is missing too. Several words would more
+        likely mean that the wrong column was named.
+        """
+        self.want(columns)
+        texts = [x for x in columns if stray_word and self.types()[self.cell(x)] == "VARCHAR"]
+        query = f"""SELECT DISTINCT lower(text) FROM {self._stacked(texts)}
+                    WHERE TRY_CAST(text AS DOUBLE) IS NULL AND regexp_full_match(text, '{_A_WORD}')
+                    AND lower(text) NOT IN {(*MISSING, "true", "false", "yes", "no")} LIMIT 2"""
+        words = [word for (word,) in self.execute(query).fetchall()] if texts else []
+        self.execute("SET VARIABLE marks = $marks", marks=[*MISSING, *words[: len(words) == 1]])
         cells = zip(map(self.cell, columns), map(self.text, columns), strict=True)
         tests = [
-            f"coalesce(isnan(TRY_CAST({cell} AS DOUBLE)), lower({text}) IN {MISSING})"
+            f"""coalesce(isnan(TRY_CAST({cell} AS DOUBLE)),
+                         list_contains(getvariable('marks'), lower({text})))"""
             for cell, text in cells
         ]
         return list(map(np.asarray, self.arrays(tests)))
@@ -100,7 +114,7 @@ class Table(Cells):
 
     def check_thousands_points(self, columns: Sequence[str]) -> None:
         """Refuse `1.234` among whole numbers in a file with decimal commas, where it is 1234."""
-        if isinstance(self._file, Delimited) and self._file.suggests_decimal_commas:
+        if self._file.suggests_decimal_commas():
             point = "contains(text, '.')"
             thousands = f"regexp_full_match(replace(text, '.', ','), '{_MAYBE_THOUSANDS}')"
             expected = "no thousands separator; if this is a fraction, write a fourth decimal"

@@ -8,6 +8,8 @@ from __future__ import annotations
 import copy
 import csv
 import json
+import os
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, fields, replace
@@ -258,11 +260,34 @@ def claim_folder(path: Path, settings: Settings, resume: bool) -> Iterator[RunFo
 
 
 @contextmanager
-def claim_empty_folder(path: Path) -> Iterator[None]:
+def claim_empty_folder(path: Path) -> Iterator[Path]:
+    """Yields a draft folder, whose files are copied into `path` once they are all written.
+
+    The draft is removed last. So if it exists, it names the files that a killed process copied.
+    """
+    draft = path / PARTIAL
+
+    def discard() -> None:
+        if draft.is_dir():
+            for each in draft.iterdir():
+                (path / each.name).unlink(missing_ok=True)
+            shutil.rmtree(draft)
+
     with _locked(path, 0):
+        discard()
         if {each.name for each in path.iterdir()} - {LOCK}:
             raise ValueError(f"{path} is not empty, and is never overwritten; name another folder")
-        yield
+        draft.mkdir()
+        try:
+            yield draft
+            for each in draft.iterdir():
+                with each.open("rb") as source, (path / each.name).open("wb") as target:
+                    shutil.copyfileobj(source, target)
+                    target.flush()
+                    os.fsync(target.fileno())
+            shutil.rmtree(draft)
+        finally:
+            discard()
 
 
 @contextmanager

@@ -137,7 +137,7 @@ def make_settings(dataset: str | Path, method: str = "sufficiency", **changes: A
         if not is_table(Path(name)):
             raise ValueError(
                 f"there is no data set {name!r}; choose from {', '.join(RECIPES)}, "
-                "or name a table that exists: a file, or a folder or pattern of Parquet files"
+                "or name a table that exists: a file, or a folder or pattern of parts"
             )
         if changes.get("data") is not None:
             raise ValueError(f"{name} is itself the data; leave out the data path")

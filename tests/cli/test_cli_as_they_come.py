@@ -271,9 +271,9 @@ def test_groups_between_commas_are_intersected():
     assert "repeat --unknown-group" in audit("--unknown-group a,c").stderr
 
 
-def test_a_table_with_spaces_is_told_the_separators():
+def test_a_table_with_spaces_is_read():
     CLEAN.to_csv("in.csv", sep=" ", index=False)
-    assert_refused(audit(), "commas, semicolons, tabs or |")
+    assert_audit_of(audit(), CLEAN)
 
 
 def test_a_long_cell_is_read_up_to_the_limit_which_is_then_named():

@@ -170,8 +170,7 @@ REFUSED = {
     "twice": ("label,group,score,score\n1,a,1,2\n", "2 columns named 'score'"),
     "no rows": ("label,group,score\n", "no rows"),
     "empty": ("", "is empty"),
-    "utf-16": (CLEAN.encode("utf-16"), "UTF-8"),
-    "latin-1": ((CLEAN + "1,é,2\n").encode("latin-1"), "UTF-8"),
+    "no known encoding": ((CLEAN + "1,\x81,2\n").encode("latin-1"), "UTF-8"),
 }
 
 

@@ -3,17 +3,26 @@
 import glob
 import signal
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from fairsel_fast.common.errors import is_interrupt
+from fairsel_fast.tables.files import temporary_folder
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 Database: TypeAlias = "DuckDBPyConnection"
+
+_SETTINGS: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    # A Parquet column's stated maximum ignores NaN, which would then pass `x <= 1` unread.
+    # The others take time that grows faster than the number of columns.
+    "disabled_optimizers": "statistics_propagation, in_clause",
+}
 
 
 class TableFile(Protocol):
@@ -26,6 +35,35 @@ class TableFile(Protocol):
 
     def locate(self, row: int) -> str:
         """Says where a person would look for this row, which is counted from 0."""
+
+    def suggests_decimal_commas(self) -> bool:
+        return False
+
+    def declared_order(self, column: int) -> list[str]:
+        """Lists a column's categories, if its type puts them in an order."""
+        return []
+
+
+def connect(threads: int) -> Database:
+    import duckdb  # This is imported here, so that the bundled data sets train without it.
+
+    db = duckdb.connect(config=_SETTINGS | {"threads": threads})
+    db.execute("SET enable_progress_bar = false")
+    # By default every connection spills into ./.tmp under the same names, and corrupts the others.
+    db.execute("SET temp_directory = $folder", {"folder": str(temporary_folder(db))})
+    return db
+
+
+def check_same_columns(names_by_part: Mapping[Path, Sequence[str]]) -> None:
+    (first, names), *others = names_by_part.items()
+    for part, own in others:
+        if odd := set(names).symmetric_difference(own):
+            raise ValueError(f"only one of {first} and {part} has the column {min(odd)!r}")
+
+
+def sql_list(texts: Iterable[str]) -> str:
+    """Quotes the package's own constants for use after `IN`."""
+    return "('" + "', '".join(sorted(texts)) + "')"
 
 
 @contextmanager

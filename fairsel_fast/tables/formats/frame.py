@@ -7,12 +7,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from fairsel_fast.inputs.columns import is_missing
-from fairsel_fast.tables.formats.base import Database, query_name
+from fairsel_fast.common.values import declared_order, is_missing
+from fairsel_fast.tables.formats.base import Database, TableFile, query_name
 from fairsel_fast.tables.header import name_key
 
 
-class Frame:
+class Frame(TableFile):
     """A pandas or polars frame, or a dict of columns. The columns are copied as they are needed."""
 
     # Errors name a table by its path, and relative paths in its cells start at that path's parent.
@@ -41,6 +41,9 @@ class Frame:
         # DuckDB would otherwise convert Python's strings again for every query.
         db.execute("CREATE OR REPLACE TABLE file AS FROM frame")
         db.unregister("frame")
+
+    def declared_order(self, column: int) -> list[str]:
+        return list(map(str, declared_order(self._table[self._keys[column]])))
 
     def locate(self, row: int) -> str:
         return f"row {row + 1}"

@@ -12,13 +12,13 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from fairsel_fast.tables.formats.base import Database, query_name
+from fairsel_fast.tables.formats.base import Database, TableFile, query_name
 from fairsel_fast.tables.header import name_key
 
 MAX_MATRIX_COLUMNS = 10_000
 
 
-class Npz:
+class Npz(TableFile):
     """Arrays of another length or shape, such as a list of class names, are not columns."""
 
     def __init__(self, path: Path, wanted: Sequence[str]) -> None:

@@ -1,11 +1,17 @@
 """Parquet: one file, or the parts that a pattern or a folder holds."""
 
-import glob
 from collections.abc import Sequence
 from pathlib import Path
 
-from fairsel_fast.tables.formats.base import Database, escaped_path, query_names
-from fairsel_fast.tables.header import natural_order
+from fairsel_fast.tables.formats.base import (
+    Database,
+    TableFile,
+    check_same_columns,
+    escaped_path,
+    query_name,
+    sql_list,
+)
+from fairsel_fast.tables.parts import NULL_PARTITIONS, Part, partitions_in
 
 
 def is_parquet(path: Path) -> bool:
@@ -13,44 +19,48 @@ def is_parquet(path: Path) -> bool:
         return file.read(4) == b"PAR1"
 
 
-def parquet_parts(path: Path) -> list[Path]:
-    """The files of a folder or a pattern, with `part-2` before `part-10`."""
-    candidates = path.rglob("*.parquet") if path.is_dir() else glob.glob(str(path), recursive=True)
-    # Spark and its like keep their own records and unfinished parts under such names.
-    root = len(path.parts) - (not path.is_dir())
-    parts = [
-        part
-        for part in map(Path, candidates)
-        if part.is_file() and not any(name.startswith(("_", ".")) for name in part.parts[root:])
-    ]
-    return sorted(parts, key=natural_order)
-
-
-class Parquet:
-    def __init__(self, db: Database, path: Path, parts: Sequence[Path]) -> None:
-        if not parts:
-            if path.exists():
-                raise ValueError(f"{path} is not a file, or a folder with .parquet files")
-            is_pattern = glob.escape(str(path)) != str(path)
-            raise ValueError(f"no file matches {path}" if is_pattern else f"{path} does not exist")
-        self._db, self._parts = db, parts
-        for part in parts:
+class Parquet(TableFile):
+    def __init__(self, db: Database, parts: Sequence[Part]) -> None:
+        self._db, self._parts = db, [part.path for part in parts]
+        for part in self._parts:
             if not is_parquet(part):
-                raise ValueError(f"{part} is not Parquet, the only format that is read in parts")
-        self.names = _names(db, parts[0])
-        for part in parts[1:]:
-            if odd := set(self.names).symmetric_difference(_names(db, part)):
-                raise ValueError(f"only one of {parts[0]} and {part} has the column {min(odd)!r}")
+                raise ValueError(f"{part} is not Parquet, as the other parts are")
+        names = {part: _names(db, part) for part in self._parts}
+        check_same_columns(names)
+        self._stored = names[self._parts[0]]
+        self._keys = [key for key in parts[0].partitions if key not in self._stored]
+        self.names = [*self._stored, *self._keys]
+        # DuckDB takes partitions from the whole path, and lets them replace a file's own columns.
+        folders = self._parts[0].absolute().parts[:-1]
+        stored = set(map(str.lower, self._stored))
+        for key in partitions_in(folders) if self._keys else ():
+            is_above = key not in parts[0].partitions and key.lower() in stored
+            if is_above or (key in self._keys and key.lower() in stored):
+                raise ValueError(
+                    f"{self._parts[0]} has a column {key!r}, and lies in a folder that gives it "
+                    "another value; rename that folder"
+                )
 
     def load(self, db: Database, columns: Sequence[int]) -> None:
         # A view is used, as decoding a column again is cheaper than a copy. Parts match by name, or
         # later parts would be cast to the first one's types, and their fractions rounded.
         db.execute("SET VARIABLE parts = $parts", {"parts": list(map(escaped_path, self._parts))})
+        cells = list(map(query_name, range(len(self.names))))
+        stored = [f'"={place}"' for place in range(len(self._stored))]  # No key has such a name.
+        found = [f"{name} AS {cell}" for name, cell in zip(stored, cells, strict=False)]
+        for place, key in enumerate(self._keys, len(self._stored)):
+            db.execute(f"SET VARIABLE key{place} = $key", {"key": key})
+            cell = cells[place]
+            found.append(f"COLUMNS(lambda name: name = getvariable('key{place}')) AS {cell}")
+            cells[place] = f"if({cell} IN {sql_list(NULL_PARTITIONS)}, NULL, {cell}) AS {cell}"
+        # Partitions stay text, so that `01` is not read as 1.
         db.execute(
-            f"""CREATE OR REPLACE VIEW file AS SELECT {query_names(columns)}
-                FROM read_parquet(getvariable('parts'), hive_partitioning = false,
+            f"""CREATE OR REPLACE VIEW file AS SELECT {", ".join(cells[x] for x in columns)} FROM (
+                SELECT {", ".join(found)}
+                FROM read_parquet(getvariable('parts'), hive_partitioning = {bool(self._keys)},
+                                  hive_types_autocast = false,
                                   union_by_name = {len(self._parts) > 1})
-                AS parts({query_names(range(len(self.names)))})"""
+                AS parts({", ".join(stored)}))"""
         )
 
     def locate(self, row: int) -> str:

@@ -14,6 +14,7 @@ from fairsel_fast.metrics import NamedGroups, intersect
 from fairsel_fast.tables.bands import read_bands
 from fairsel_fast.tables.header import ColumnNames
 from fairsel_fast.tables.names import (
+    MISSING_AMONG_NUMBERS,
     UNKNOWN,
     check_spellings,
     parse_name,
@@ -82,6 +83,10 @@ def _near_misses(names: Sequence[object], unknown: Collection[str]) -> Iterator[
         yield f"holds {listed}, which count as different groups."
     for key in sorted(marks & alike.keys()):
         yield f"holds {alike[key][0]!r}, which stays a group: --unknown-group is spelled otherwise."
+    for name in names:
+        # "None" is left out, since it is so often a real answer.
+        if str(name).casefold() in MISSING_AMONG_NUMBERS - {"none", "-"} and not unknown:
+            yield f"holds {name!r}, which is a group; if it means missing, add --unknown-group."
     spelled = set(map(spelling_key, names))
     for mark in unknown:
         if "," in mark and spelled & {spelling_key(part.strip()) for part in mark.split(",")}:

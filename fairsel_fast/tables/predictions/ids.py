@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fairsel_fast.tables.formats.base import sql_list
 from fairsel_fast.tables.names import MISSING_AMONG_NUMBERS
 from fairsel_fast.tables.table import INTEGER_TYPES, Table, number_integers
 
@@ -99,7 +100,7 @@ def _marked_missing(ids: Ids) -> NDArray[np.bool_] | bool:
     table, text = ids.table, ids.table.text(ids.column)
     if table.types()[table.cell(ids.column)] != "VARCHAR":
         return False
-    marked = f"lower({text}) IN {tuple(sorted(MISSING_AMONG_NUMBERS))}"
+    marked = f"lower({text}) IN {sql_list(MISSING_AMONG_NUMBERS)}"
     words = f"SELECT 1 FROM cells WHERE TRY_CAST({text} AS DOUBLE) IS NULL AND NOT {marked} LIMIT 1"
     return False if table.execute(words).fetchall() else np.asarray(table.array(marked))
 

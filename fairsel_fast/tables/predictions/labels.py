@@ -70,6 +70,15 @@ class Classes:
             return list(self.names)
         return None if self.positive is None else [f"not {self.positive}", self.positive]
 
+    def advice(self, ids: NDArray[Any]) -> str:
+        """Says how to read numbers that were refused as class ids, such as codes from 1."""
+        codes = [f"{code:g}" for code in np.unique(ids)]
+        if self.words() or (len(codes) > 2 and codes[0] == "0"):
+            return ""
+        if len(codes) <= 2:
+            return f" (--positive {codes[-1]} reads that value as class 1)"
+        return " (for classes that are not counted from 0, repeat --class NAME in class order)"
+
     def name_of(self, index: int) -> str:
         return self.names[index] if self.names else str(index)
 

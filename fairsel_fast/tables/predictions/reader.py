@@ -1,7 +1,7 @@
 """A file of predictions, as the arguments of any metric, with errors that point into the file."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from copy import copy
 from itertools import product
 from pathlib import Path
@@ -12,37 +12,40 @@ import torch
 from numpy.typing import NDArray
 
 from fairsel_fast.common.errors import RowError, as_keyword
-from fairsel_fast.inputs.columns import CPU, as_tensor
+from fairsel_fast.inputs.columns import as_tensor
 from fairsel_fast.inputs.identities import Members
-from fairsel_fast.inputs.input_warnings import ScoreProblem, sampled, score_problems
-from fairsel_fast.inputs.scores import KINDS, GivenScores
+from fairsel_fast.inputs.input_warnings import ScoreProblem
 from fairsel_fast.metrics import CoverageAreas, NamedGroups, coverage_areas
 from fairsel_fast.tables.bands import parse_bins
 from fairsel_fast.tables.formats.frame import Source
 from fairsel_fast.tables.header import name_key
-from fairsel_fast.tables.names import missing_names, names_differ
+from fairsel_fast.tables.names import missing_names
+from fairsel_fast.tables.predictions.facts import (
+    check_same,
+    coded_labels,
+    read_events,
+    read_outcomes,
+    read_weights,
+)
 from fairsel_fast.tables.predictions.grouping import (
-    CodedLabels,
     identity_columns,
     read_identity_columns,
     read_intersection,
 )
 from fairsel_fast.tables.predictions.ids import Ids, missing_ids, read_cluster_column, repeats_note
-from fairsel_fast.tables.predictions.joins import ONLY_EVENTS, Join, align, event_labels
+from fairsel_fast.tables.predictions.joins import ONLY_EVENTS, Join, align
 from fairsel_fast.tables.predictions.labels import Classes
+from fairsel_fast.tables.predictions.scores import problems_of, read_scores
 from fairsel_fast.tables.predictions.sources import Sources
 from fairsel_fast.tables.predictions.tasks import (
     ColumnsByKeyword,
     TaskColumns,
     expand_patterns,
-    is_by_class,
     tasks_of,
 )
 from fairsel_fast.tables.selection import DROP_MISSING, complete_rows, parse_where
 from fairsel_fast.tables.table import Table
 from fairsel_fast.tables.writer import write_with_columns
-
-_ROUNDED_SUM = 0.1  # How far from 1 probabilities that were saved with few digits may add up.
 
 
 class Predictions:
@@ -54,7 +57,7 @@ class Predictions:
     the other options, under their flags. `suggest_cluster` lets the note on repeated ids advise
     `--cluster`. `outcome` is the metrics' keyword for the column `label`: "labels", "correct" or
     "loss". With several labels, or attributes in `each`, this is the first of :meth:`several`.
-    With `drop_missing=None`, an error does not offer that option.
+    With `drop_missing=None`, an error offers no flag for a missing cell.
 
     Attributes:
         label, attribute: the columns of this reading's labels and, out of `each`, its groups.
@@ -125,10 +128,11 @@ class Predictions:
         # New rows need not have the columns by which the labelled ones were chosen.
         sources.select(self._where, strict=has_labels)
         for table in sources.in_step:
-            table.missing_advice = DROP_MISSING if drop_missing is False else ""
+            table.missing_advice = {False: DROP_MISSING, True: "", None: None}[drop_missing]
         self._all_rows, self._read_groups = sources.rows, dict[str | None, Any]()
 
         self.notes: list[str]
+        self.scores: dict[str, NDArray[Any]]
         self._read(self._tasks[0], self._attributes[0])
         self.notes = [*sources.notes, *self._selection_notes(has_labels), *self.notes]
         if id is not None and not self._by_id:
@@ -168,9 +172,12 @@ class Predictions:
         self._rows, has_all_rows = sources.rows, not self.notes
 
         self.labels = self._read_labels()
-        self.scores = self._read_scores(task.scores)
+        self._read_scores(task.scores)
         self.class_names = self._classes.words() or self._score_titles()
-        self.weights = None if self._weight is None else self._read_weights(self._weight)
+        self.weights: NDArray[np.float64] | None = None
+        if self._weight is not None:
+            self._origins["weights"] = sources[self._weight], [self._weight]
+            self.weights = read_weights(sources[self._weight], self._weight)
         self.clusters = None if self._cluster is None else read_cluster_column(self._cluster_ids())
         shared = self._read_groups if has_all_rows and not self._by_label else {}
         if attribute not in shared:
@@ -198,7 +205,9 @@ class Predictions:
             if keyword == "predictions":
                 missing[names[0]] = self._classes.missing(table, names[0])
             else:
-                missing.update(zip(names, table.missing_numbers(names), strict=True))
+                missing.update(
+                    zip(names, table.missing_numbers(names, stray_word=True), strict=True)
+                )
         for name in groups:
             missing[name] = missing_names(sources[name], name, self._unknown, name in self._bins)
         if self._weight is not None:
@@ -212,7 +221,10 @@ class Predictions:
         return Ids(self._table if self._by_id else self._sources[self._cluster], self._cluster)
 
     def _groups_of(self, groups: Sequence[str]) -> NamedGroups | Members | None:
-        sources, cells = self._sources, self._label_cells() if self._by_label else None
+        sources, label, cells = self._sources, self.label, None
+        if self._by_label and self.labels is not None:
+            title = "event" if label is None else sources[label].spelling(label).strip()
+            cells = coded_labels(self.labels, title, self._classes)
         if groups:
             columns = [(sources[name], name) for name in groups]
             intersection, notes = read_intersection(columns, self._unknown, cells, self._bins)
@@ -223,36 +235,18 @@ class Predictions:
 
     def _read_labels(self) -> NDArray[Any] | None:
         sources, label = self._sources, self.label
-        if sources.lists_events and (label is None or sources[label] is sources.second):
-            ours, events = sources.ids()
-            own = np.ones(len(events.table), np.uint8)
-            own = own if label is None else self._classes.labels(events.table, label)
-            labels, notes = event_labels(ours, events, own)
+        if sources.lists_events:
+            labels, notes = read_events(sources, label, self._classes)
             self.notes += notes
             return labels
         if label is None:
             return None
-        if sources.lists_events:
-            raise ValueError(f"{label!r} is a column of {self.path}; the events are the labels")
         self._origins[self._outcome] = sources[label], [label]
-        return self._outcomes(sources[label], label)
-
-    def _outcomes(self, table: Table, column: str) -> NDArray[Any]:
-        if self._outcome != "loss":
-            return self._classes.labels(table, column)
-        table.check_thousands_points([column])
-        return table.numbers(column)
+        return read_outcomes(sources[label], label, self._outcome, self._classes)
 
     def score_problems(self) -> list[ScoreProblem]:
         """Lists signs that the scores are reversed, or are not of the kind that was named."""
-        sample = {name: sampled(values) for name, values in self.scores.items()}
-        outcomes = None if self.labels is None else sampled(self.labels)
-        if self._outcome != "labels":
-            sample[self._outcome] = outcomes
-        with suppress(ValueError, TypeError):  # A metric will name the fault, and its row.
-            ranking = GivenScores.of(sample | {"cut": self.cut}, for_rule=False).ranking(CPU)
-            return score_problems(ranking, None if outcomes is None else torch.tensor(outcomes))
-        return []
+        return problems_of(self.arguments, self._outcome)
 
     def __len__(self) -> int:
         return len(next(iter(self.scores.values()), self.labels))  # type: ignore[arg-type]
@@ -340,6 +334,8 @@ class Predictions:
                     f"expected {expected}"
                 ) from error
             table, names = self._origins[error.argument]
+            if error.argument in ("labels", "predictions", "correct"):
+                expected += self._classes.advice(self.arguments[error.argument])
             row = np.atleast_1d(self.arguments[error.argument][error.row])
             culprit = int((np.isnan(row) | (row == error.value)).argmax())
             column = names[min(culprit, len(names) - 1)]  # One column may hold lists.
@@ -372,15 +368,16 @@ class Predictions:
             facts = [x for x in facts if x != self.label or self._outcome == "labels"]
             witness = self.label if self._outcome == "labels" else next(iter(facts), None)
             other.notes = align(self._table, other._table, self._id, witness in facts)
+            advice = "" if self._id else " (--id COL matches rows in any order)"
             for column in facts:
-                self._check_same(other._table, column)
+                classes = self._classes if column == self.label else None
+                check_same(self._table, other._table, column, classes, advice)
         other._table.missing_advice = ""
         if self._outcome != "labels":
             label = str(label or self.label)
             other._origins[self._outcome] = other._table, [label]
-            other.labels = other._outcomes(other._table, label)
-        other._task = TaskColumns(self.label, expand_patterns(scores, other._table.header))
-        other.scores = other._read_scores(other._task.scores)
+            other.labels = read_outcomes(other._table, label, self._outcome, self._classes)
+        other._read_scores(expand_patterns(scores, other._table.header))
         return other
 
     def write(self, out: Path, columns: Mapping[str, Any]) -> list[str]:
@@ -388,84 +385,18 @@ class Predictions:
         self._sources.rows = self._rows
         return write_with_columns(self._table, out, columns)
 
-    def _check_same(self, other: Table, column: str) -> None:
-        if column == self.label:
-            differs = self._classes.labels(other, column) != self.labels
-        else:
-            differs = names_differ(self._table, other, column)
-        if differs.any():
-            row = int(differs.argmax())
-            advice = "" if self._id else " (--id COL matches rows in any order)"
-            same = f"{self._table.written(column, row)!r}, as in {self.path}{advice}"
-            raise other.cell_error(column, row, same)
-
-    def _read_scores(self, scores: ColumnsByKeyword) -> dict[str, NDArray[Any]]:
-        table, read = self._table, {}
-        for keyword, names in scores.items():
-            self._origins[keyword] = table, names
-            if keyword == "predictions":
-                read[keyword] = self._classes.predictions(table, names[0])
-            elif is_by_class(keyword):
-                read[keyword] = self._read_by_class(names)
-                if len(names) > 1 and any(
-                    "*" in x and x not in names for x in self._named_scores[keyword]
-                ):
-                    self.notes.append(f"The classes' columns are, in order: {names}.")
-                if KINDS[keyword].is_probability and (
-                    count := _rows_not_summing_to_one(read[keyword])
-                ):
-                    self.notes.append(
-                        f"In {count:,} rows the probabilities do not add up to 1. They are read "
-                        "as one model's classes; --against compares two models."
-                    )
-            else:
-                table.check_thousands_points(names)
-                read[keyword] = table.numbers(names[0])
-        return read
+    def _read_scores(self, columns: ColumnsByKeyword) -> None:
+        table = self._table
+        self.scores, columns, notes = read_scores(
+            table, columns, self._named_scores, self._classes, self.labels
+        )
+        if self.cut is not None and any(x.shape[1:] > (2,) for x in self.scores.values()):
+            raise ValueError("--cut applies to a single logit, probability or score for each row")
+        self._task = TaskColumns(self.label, columns)
+        self._origins |= {keyword: (table, names) for keyword, names in columns.items()}
+        self.notes += notes
 
     def _score_titles(self) -> list[str] | None:
         """Returns the names of the score columns, if each class has one."""
         names = next(iter(self.score_columns.values()), [])
         return [self._table.spelling(x).strip() for x in names] if len(names) > 1 else None
-
-    def _read_by_class(self, names: Sequence[str]) -> NDArray[Any]:
-        table = self._table
-        if len(names) > 1:
-            values = np.empty((len(table), len(names)))
-            for index, numbers in enumerate(table.numbers_of(names)):
-                values[:, index] = numbers
-        elif (lists := table.matrix(names[0])) is not None:
-            values = lists
-        else:
-            # One float32 score ranks as its float64 would, in half the memory and time.
-            single = table.as_stored(names[0], "FLOAT", ["FLOAT"])
-            values = (table.numbers(names[0]) if single is None else single)[:, None]
-        self._classes.check_count(values.shape[1])
-        if values.shape[1] > 2 and self.cut is not None:
-            raise ValueError("--cut applies to a single logit, probability or score for each row")
-        return values[:, 0] if values.shape[1] == 1 else values
-
-    def _read_weights(self, column: str) -> NDArray[np.float64]:
-        table = self._sources[column]
-        self._origins["weights"] = table, [column]
-        table.check_thousands_points([column])
-        weights = table.numbers(column)
-        if not (good := np.isfinite(weights) & (weights >= 0)).all():
-            raise table.cell_error(column, int(good.argmin()), "a finite weight of 0 or more")
-        if not weights.any():
-            raise ValueError(f"{table.path}: every weight in column {column!r} is 0")
-        return weights
-
-    def _label_cells(self) -> CodedLabels:
-        assert self.labels is not None
-        values, ids = np.unique(self.labels, return_inverse=True)
-        title = (
-            "event"
-            if self.label is None
-            else self._sources[self.label].spelling(self.label).strip()
-        )
-        return [f"{title}={self._classes.name_of(int(value))}" for value in values], ids
-
-
-def _rows_not_summing_to_one(probs: NDArray[np.float64]) -> int:
-    return int((abs(probs.sum(1) - 1) > _ROUNDED_SUM).sum()) if probs.ndim == 2 else 0

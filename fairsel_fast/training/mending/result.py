@@ -115,8 +115,8 @@ class Mending:
 
     def save(self, folder: Path | str, remedy: str | None = None) -> None:
         """Keep the chosen remedy, or the one named, in a new or empty folder."""
-        with claim_empty_folder(Path(folder)):
-            self.write(Path(folder), self.named(remedy))
+        with claim_empty_folder(Path(folder)) as draft:
+            self.write(draft, self.named(remedy))
 
     def write(self, folder: Path, remedy: Remedy) -> None:
         from matplotlib.figure import Figure

@@ -10,6 +10,7 @@ from fairsel_fast.data.sampling import cell_keys
 from fairsel_fast.data.splits import Batch, Splits
 from fairsel_fast.nn import SufficiencyHead, SufficiencyRegularizer
 from fairsel_fast.nn.regularizer import LAGGING_PENALTY
+from fairsel_fast.ops.sums import sums_by
 from fairsel_fast.tables.names import UNKNOWN
 from fairsel_fast.training.methods.base import Epoch, EpochPlan, Losses, Method, Step, check_number
 from fairsel_fast.training.model import Classifier, task_loss
@@ -186,5 +187,5 @@ class _ForEachIdentity(nn.ModuleList):
 def _shares(groups: Tensor, weights: Tensor, num_groups: int) -> Tensor | None:
     """The groups' frequencies among the rows as they are drawn. None if no row has a group."""
     known = groups != UNKNOWN
-    totals = groups[known].long().bincount(weights[known], minlength=num_groups)
+    totals = sums_by(groups[known].long(), weights[known], num_groups)
     return totals / totals.sum() if known.any() else None

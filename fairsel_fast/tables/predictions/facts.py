@@ -1,0 +1,63 @@
+"""Reads what a file says about its rows apart from scores and groups: outcomes and weights."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairsel_fast.tables.names import names_differ
+from fairsel_fast.tables.predictions.grouping import CodedLabels
+from fairsel_fast.tables.predictions.joins import event_labels
+from fairsel_fast.tables.predictions.labels import Classes
+from fairsel_fast.tables.predictions.sources import Sources
+from fairsel_fast.tables.table import Table
+
+
+def read_outcomes(table: Table, column: str, outcome: str, classes: Classes) -> NDArray[Any]:
+    if outcome != "loss":
+        return classes.labels(table, column)
+    table.check_thousands_points([column])
+    return table.numbers(column)
+
+
+def read_events(
+    sources: Sources, label: str | None, classes: Classes
+) -> tuple[NDArray[Any], list[str]]:
+    """Returns the labels that a joined file of events gives, and notes."""
+    if label is not None and sources[label] is not sources.second:
+        raise ValueError(
+            f"{label!r} is a column of {sources.first.path}; the events are the labels"
+        )
+    ours, events = sources.ids()
+    if label is None:
+        return event_labels(ours, events, np.ones(len(events.table), np.uint8))
+    return event_labels(ours, events, classes.labels(events.table, label))
+
+
+def read_weights(table: Table, column: str) -> NDArray[np.float64]:
+    table.check_thousands_points([column])
+    weights = table.numbers(column)
+    if not (good := np.isfinite(weights) & (weights >= 0)).all():
+        raise table.cell_error(column, int(good.argmin()), "a finite weight of 0 or more")
+    if not weights.any():
+        raise ValueError(f"{table.path}: every weight in column {column!r} is 0")
+    return weights
+
+
+def coded_labels(labels: NDArray[Any], title: str, classes: Classes) -> CodedLabels:
+    values, ids = np.unique(labels, return_inverse=True)
+    return [f"{title}={classes.name_of(int(value))}" for value in values], ids
+
+
+def check_same(
+    ours: Table, theirs: Table, column: str, classes: Classes | None, advice: str
+) -> None:
+    """Refuses two files that disagree on a row's group, or with `classes` on its label."""
+    if classes is None:
+        differs = names_differ(ours, theirs, column)
+    else:
+        differs = classes.labels(theirs, column) != classes.labels(ours, column)
+    if differs.any():
+        row = int(differs.argmax())
+        same = f"{ours.written(column, row)!r}, as in {ours.path}{advice}"
+        raise theirs.cell_error(column, row, same)
