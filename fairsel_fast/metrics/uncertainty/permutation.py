@@ -28,6 +28,7 @@ from fairsel_fast.metrics.uncertainty.draws import (
     scan_steps,
 )
 from fairsel_fast.ops.shuffle_blocks import shuffle_blocks
+from fairsel_fast.ops.sums import sums_by
 from fairsel_fast.ops.tally import tally_windows
 
 _ROUNDING = 1e-9  # Estimates this close are equal, however their sums were rounded.
@@ -120,7 +121,7 @@ class _Table:
         rings = ((turned - first) % gathered(sizes, block) + first).int()
         wrong, whole = (~rows.right).view(torch.uint8), self._running(rows).sum(0)
         if rows.clusters is not None:
-            rates = gathered(self.block_of.bincount(wrong.double()) / sizes, self.block_of)
+            rates = gathered(sums_by(self.block_of, wrong.double()) / sizes, self.block_of)
             expected = self._running(replace(rows, weights=rows.weighted(rates))).sum(0)
             widening = _design_effects(rows, wrong, rates).sqrt()[:, None]
 
@@ -154,8 +155,8 @@ def _design_effects(rows: Ranked, wrong: Tensor, rates: Tensor) -> Tensor:
     def products(values: Tensor) -> tuple[Tensor, Tensor]:
         """Of each row with itself, and with the other rows of its cluster."""
         terms = rows.weighted(values)[places]
-        own = groups.bincount(terms**2, count)
-        return own, (cells // rows.num_clusters).bincount(cell_of.bincount(terms) ** 2, count) - own
+        own = sums_by(groups, terms**2, count)
+        return own, sums_by(cells // rows.num_clusters, sums_by(cell_of, terms) ** 2, count) - own
 
     (_, covariance), (variance, at_most) = (
         products(wrong - rates),
@@ -171,9 +172,9 @@ def _unmixed(rows: Ranked, starts: Tensor) -> NDArray[np.bool_]:
     block = gathered(torch.repeat_interleave(sizes.int()), places)
     cells, own = (groups.long() * len(sizes) + block).unique_consecutive(return_counts=True)
     of_group = cells // max(len(sizes), 1)
-    size = of_group.bincount(own.double(), count)
-    mixing = of_group.bincount(
-        own * (1 - own.double() / sizes[cells - of_group * len(sizes)]), count
+    size = sums_by(of_group, own.double(), count)
+    mixing = sums_by(
+        of_group, own * (1 - own.double() / sizes[cells - of_group * len(sizes)]), count
     )
     unmixed = (size > 0) & (mixing <= _LEAST_MIXING * size * (1 - size / len(rows)))
     return np.asarray(unmixed.cpu())
@@ -235,7 +236,7 @@ def split_weights(rows: Ranked, starts: Tensor) -> tuple[Ranked, float]:
     if rows.weights is None:
         return rows, 1.0
     wrong, block = (~rows.right).double(), torch.repeat_interleave(starts.diff())
-    surprise = wrong - (block.bincount(wrong) / starts.diff())[block]
+    surprise = wrong - (sums_by(block, wrong) / starts.diff())[block]
     logs = rows.weights.log()
     _refuse_factors_by_group(rows, wrong, surprise, logs)
     factor = (surprise @ logs / (surprise @ surprise)).nan_to_num(nan=0.0).exp()
@@ -247,7 +248,7 @@ def _refuse_factors_by_group(rows: Ranked, *columns: Tensor) -> None:
     groups, places, *_ = rows.positives
 
     def total(values: Tensor) -> Tensor:
-        return groups.bincount(values).double()
+        return sums_by(groups, values).double()
 
     sizes, errors = groups.bincount(), total(columns[0][places])
     wrong, surprise, logs = (x[places] - (total(x[places]) / sizes)[groups] for x in columns)
