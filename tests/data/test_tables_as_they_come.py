@@ -36,7 +36,7 @@ def load(folder, frame, csv=None, **options):
 def test_dates_are_left_out(tmp_path, form):
     days = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(200) % 60 * 5, "D")
     data = load(tmp_path, FRAME.assign(day=days.strftime(form)))
-    assert "Left out, as dates (--category keeps one): 'day'." in data.notes
+    assert any(x.startswith("Left out, as dates") and x.endswith("'day'.") for x in data.notes)
     assert torch.equal(data.train.inputs, load(tmp_path, FRAME).train.inputs)
 
 

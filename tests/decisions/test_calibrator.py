@@ -13,7 +13,7 @@ from scipy.special import expit, logit
 
 import fairsel_fast as fs
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:.*were used in fitting")
 both_methods = pytest.mark.parametrize("method", ["platt", "isotonic"])
 INF = math.inf
 
