@@ -1,6 +1,7 @@
 """How often the audit's intervals cover, and its tests and gates err, where the truth is known."""
 
 import argparse
+import warnings
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -179,10 +180,76 @@ def finds_the_group(make: Callable[[], Rows], _: int) -> Outcomes:
     return {"names it": any(harm.group == 1 for harm in fs.Audit(**overconfident(make())).harms())}
 
 
+def with_mean_1(shape: str, rows: int) -> Tensor:
+    """Losses of a shape such as "log-normal 2", where the number is sigma, or Pareto's index."""
+    name, _, number = shape.partition(" ")
+    size, uniform = float(number or 1), 1 - torch.rand(rows, dtype=torch.float64)
+    return {
+        "exponential": -uniform.log(),
+        "uniform": 2 * uniform,
+        "squared": torch.special.ndtri(uniform) ** 2,
+        "log-normal": (size * torch.special.ndtri(uniform) - size**2 / 2).exp(),
+        "Pareto": uniform ** (-1 / size) * (size - 1) / size,
+    }[name]
+
+
+def two_tails(
+    first: str, rows: int, second: str, others: int, times: float = 1, largest: float | None = None
+) -> Rows:
+    """Group 1 has the first shape, and `times` the mean. One of its losses may be `largest`."""
+    loss = torch.cat([times * with_mean_1(first, rows), with_mean_1(second, others)])
+    if largest is not None:
+        loss[0] = largest
+    groups = (torch.arange(len(loss)) < rows).long()
+    return {"groups": groups, "loss": loss, "confidence": torch.rand(len(loss))}
+
+
+def loss_gate_fails(make: Callable[[], Rows], _: int) -> Outcomes:
+    harms = [harm for harm in fs.Audit(**make()).harms(rates=["error"]) if harm.group == 1]
+    return {"names it": bool(harms), "by over 0.5": any(harm.least > 0.5 for harm in harms)}
+
+
+def rises(times: float, _: int) -> Outcomes:
+    """The 100 least sure rows are log-normal. The rest have `times` their mean, and an outlier."""
+    rows = two_tails("exponential", 900, "log-normal 2", 100, times, None if times == 1 else 1e4)
+    audit = fs.Audit(confidence=-torch.arange(1000.0), loss=rows["loss"], groups=[0] * 1000)
+    return {"a risk rises": any(rise.p_value <= ALPHA for rise in audit.declines())}
+
+
+def models_differ(times: float, seed: int) -> Outcomes:
+    """On 200 rows, an exponential loss has `times` the mean of a log-normal one."""
+    losses = times * with_mean_1("exponential", 200), with_mean_1("log-normal 2", 200)
+    first, second = (fs.Audit(confidence=torch.rand(200), loss=loss) for loss in losses)
+    found = first.against(second, resamples=200, seed=seed).intervals
+    own = second.risks(resamples=200, seed=seed).intervals
+    differ = {f"{x} differs": found[x][0] > 0 or found[x][1] < 0 for x in ("risk", "aurc")}
+    return differ | {f"covers {x}": own[x][0] <= 1 <= own[x][1] for x in ("risk", "aurc")}
+
+
+def sites(sizes: list[int], groups: int = 2, effect: float = 1.0) -> Rows:
+    """Each cluster is in one group, and shifts the true logit of its rows by a normal effect."""
+    ids = torch.repeat_interleave(torch.tensor(sizes))
+    rows = fair(torch.randint(groups, (len(sizes),))[ids])
+    true_logits = rows["logits"] + effect * torch.randn(len(sizes))[ids]
+    return rows | {"labels": true_logits.sigmoid().bernoulli().long(), "clusters": ids}
+
+
+def shuffles_alarm(make: Callable[[], Rows], seed: int) -> Outcomes:
+    summary = fs.Audit(**make()).summary(resamples=0, permutations=SHUFFLES, seed=seed)
+    p_value = summary.areas.p_value
+    return {
+        "names a harm": bool(summary.harms),
+        "gap alarm": p_value <= ALPHA,
+        "precision trails": bool(summary.hurt_groups),
+        "fail_above": not summary.gate(0.02),
+        "no p-value": np.isnan(p_value),
+    }
+
+
 TINY = partial(with_tiny_groups, [1, 2, 3, 5, 10, 20, 40] * 5)
 SMALL = partial(with_tiny_groups, [40] * 10)
 FIVE_ROWS = partial(patients, 1000, 5, 2, 1.0)
-STUDIES: dict[str, tuple[Callable[[Any, int], Outcomes], Callable[[], Rows] | None]] = {
+STUDIES: dict[str, tuple[Callable[[Any, int], Outcomes], Any]] = {
     "fair: 2 groups": (false_alarms, partial(even, 15_000, 2)),
     "fair: 200 groups": (false_alarms, partial(even, 15_000, 200)),
     "fair: 35 tiny groups": (false_alarms, TINY),
@@ -226,6 +293,40 @@ STUDIES: dict[str, tuple[Callable[[Any, int], Outcomes], Callable[[], Rows] | No
     ),
     "loss: uneven weights": (false_losses, lambda: with_losses(uneven_weights(SMALL()))),
     "loss: patients": (false_losses, lambda: with_losses(FIVE_ROWS())),
+    **{
+        f"tails: {case}": (false_losses, partial(two_tails, *case))
+        for case in [
+            ("log-normal 2", 100, "exponential", 2000),
+            ("log-normal 2", 30, "uniform", 2000),
+            ("log-normal 2", 1000, "exponential", 5000),
+            ("log-normal 2.5", 300, "exponential", 2000),
+            ("Pareto 1.5", 100, "uniform", 2000),
+            ("squared", 50, "uniform", 2000),
+        ]
+    },
+    **{
+        f"tails, power: {case}": (loss_gate_fails, partial(two_tails, *case))
+        for case in [
+            ("exponential", 5000, "exponential", 5000, 3, 1e4),
+            ("exponential", 100, "exponential", 5000, 3, 1e12),
+            ("squared", 200, "squared", 2000, 1.5),
+            ("squared", 2000, "squared", 200, 2),
+            ("log-normal 1.5", 1000, "log-normal 1.5", 1000, 2),
+        ]
+    },
+    "tails: abstaining": (rises, 1),
+    "tails, power: abstaining": (rises, 10),
+    "tails: two models": (models_differ, 1),
+    "tails, power: two models": (models_differ, 4),
+    "clusters: one of 2,000 rows": (shuffles_alarm, partial(sites, [2000] + [1] * 1500)),
+    "clusters: 20 of 200 rows": (shuffles_alarm, partial(sites, [200] * 20)),
+    "clusters: 1 to 100 rows": (shuffles_alarm, partial(sites, list(range(1, 101)), 4)),
+    "clusters: patients": (shuffles_alarm, FIVE_ROWS),
+    "clusters: patients, 20 groups": (shuffles_alarm, partial(patients, 1000, 5, 20, 0.9)),
+    "clusters: 40 patients": (shuffles_alarm, partial(patients, 40, 100, 2, 0.5)),
+    "clusters, power: patients": (shuffles_alarm, lambda: overconfident(patients(300, 5, 2, 0.5))),
+    "clusters, power: 60 sites": (shuffles_alarm, lambda: overconfident(sites([50] * 60))),
+    "intervals: 12 patients": (intervals_cover, partial(patients, 12, 100, 2, 0.5)),
     "several: 14 labels by 3 attributes": (false_joint_harms, None),
     "gates: fair": (gates_fail, SMALL),
     "gates: a fifth overconfident": (gates_fail, lambda: overconfident(SMALL())),
@@ -242,6 +343,7 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=1000)
     parser.add_argument("--only", nargs="+", default=[""], help="the starts of studies' names")
     options = parser.parse_args()
+    warnings.simplefilter("ignore", fs.InputWarning)
     for name, (study, make) in STUDIES.items():
         if name.startswith(tuple(options.only)):
             torch.manual_seed(0)

@@ -157,12 +157,6 @@ def audit(
             columns = deployed.columns(columns, file)
             positive_class = deployed.positive_class(positive_class)
         predictions = columns.read(file)
-        if _look_like_counts(predictions.weights) and (resamples, permutations) != (0, 0):
-            warn(
-                "the weights are whole numbers. If they count repeated rows, give each its own "
-                "line: intervals, tests and the gate take a line for one observation, and would "
-                "miss a real gap."
-            )
         options["name"] = file.name
         summary: Summary | JointSummary
         if predictions.readings > 1:
@@ -187,6 +181,9 @@ def audit(
         if report is not None:
             summary.write_html(report, gate=gate)
 
+    for finding in summary.findings if predictions.weights is not None else ():
+        if finding.topic == "weights":
+            warn(str(finding))
     if as_json:
         print_json({**summary.to_dict(), "gate": None if gate is None else gate.to_dict()})
     elif isinstance(summary, JointSummary):
@@ -209,10 +206,6 @@ def audit(
     if gate is not None:
         typer.echo(str(gate), err=True)
         raise typer.Exit(0 if gate.passed else 1)
-
-
-def _look_like_counts(weights: Any) -> bool:
-    return weights is not None and weights.max() > 1 and not (weights % 1).any()
 
 
 def _limits(fail_on: list[str]) -> dict[str, float]:

@@ -12,6 +12,7 @@ _FLAGS = {
     "scores": "--score",
     "predictions": "--prediction",
     "weights": "--weight",
+    "counts": "--count",
     "clusters": "--cluster",
     "labels": "--label",
 }

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -26,15 +27,23 @@ from fairsel_fast.inputs.identities import (
     may_overlap,
     read_any_groups,
 )
-from fairsel_fast.inputs.input_warnings import QUICK_SAMPLE, SAMPLE, warn_of_order, warn_of_scores
+from fairsel_fast.inputs.input_warnings import (
+    COUNTS_AS_WEIGHTS,
+    QUICK_SAMPLE,
+    SAMPLE,
+    warn_of_order,
+    warn_of_scores,
+    warn_user,
+)
 from fairsel_fast.inputs.scores import GivenScores, Ranking
 from fairsel_fast.ops.checks import MAX_CLASSES, MAX_ROWS, check_between, whole_number
-from fairsel_fast.ops.coverage import ScoredRows
+from fairsel_fast.ops.coverage import OUTCOMES, ScoredRows
 from fairsel_fast.ops.rank_rows import MAX_RANKED_ROWS
 from fairsel_fast.ops.shuffle_blocks import MAX_DRAWS
 
 MOST_TESTED_CLASSES = 100
 MAX_DRAW_CELLS = 10**8  # Groups times draws.
+_MOST_STRATA, _FEWEST_SAMPLED = 12, 30  # Distinct weights, and rows, of a weighted sample.
 
 
 class RuleDecisions(NamedTuple):
@@ -123,6 +132,26 @@ class Inputs:
             )
         return self
 
+    @cached_property
+    def weights_look_like_counts(self) -> bool:
+        """Whether the rows seem to be lines of a table of counts, which tests would undercount.
+
+        Sampling weights can be whole numbers too, but those take a few values, on any rows.
+        """
+        if self.weights is None or (self.weights % 1).any() or not (self.weights > 1).any():
+            return False
+        ranked = self.ranked
+        start = max(len(ranked) - SAMPLE, 0) // 2  # Neighbours are taken, so that ties show.
+        columns = ranked.weights, ranked.confidence, ranked.flags % OUTCOMES, ranked.groups
+        weights, *cells = (x[start : start + SAMPLE].double() for x in columns if x is not None)
+        values = weights.unique().tolist()
+        if values[:3] == [1, 2, 3] or len(values) > _MOST_STRATA or len(weights) < _FEWEST_SAMPLED:
+            return True
+        if len(cells[0].unique()) > 0.8 * len(weights):
+            return False
+        # Lines that share scores, yet never repeat one another, were grouped.
+        return len(np.unique(torch.column_stack(cells).cpu().numpy(), axis=0)) == len(weights)
+
     @property
     def has_one_score(self) -> bool:
         return self.ranking.has_one_score
@@ -183,6 +212,7 @@ def read_inputs(
     ranking = given.ranking(device)
     rows = len(ranking.values)
     groups = no_groups(rows) if groups is None else groups
+    will_test = will_rank and not is_batch
     will_rank |= (
         may_overlap(groups) or given.kind.has_losses or weights is not None or clusters is not None
     )
@@ -209,6 +239,8 @@ def read_inputs(
     # On a GPU, a quick call would wait for the sample longer than it works.
     if not is_batch and (will_rank or device.type == "cpu"):
         warn_of_scores(ranking, inputs.outcomes, SAMPLE if will_rank else QUICK_SAMPLE)
+    if will_test and inputs.weights_look_like_counts:
+        warn_user(COUNTS_AS_WEIGHTS.text())
     return inputs
 
 

@@ -230,6 +230,13 @@ def warn_user(message: str) -> None:
         warnings.warn(message, InputWarning, stacklevel=level)
 
 
+COUNTS_AS_WEIGHTS = ScoreProblem(
+    "The weights look like counts of rows.",
+    "If they count repeated rows, give them as {counts}: as weights, tests and gates take each "
+    "line for one observation, and can miss a harm.",
+)
+
+
 def warn_of_order(**columns: object) -> None:
     """Rows are paired by position, where a pandas user may expect them to be paired by index.
 

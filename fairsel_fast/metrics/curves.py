@@ -17,6 +17,7 @@ from fairsel_fast.counts.rates import DEFERRAL, ERROR, FDR, FNR, Rate
 from fairsel_fast.inputs.columns import Column
 from fairsel_fast.inputs.groups import GroupName, UnknownGroup
 from fairsel_fast.inputs.identities import AnyGroups
+from fairsel_fast.inputs.input_warnings import COUNTS_AS_WEIGHTS, warn_user
 from fairsel_fast.inputs.scores import ScoreArguments
 from fairsel_fast.metrics.curve_counts import checked_points, count_at_points
 from fairsel_fast.metrics.plots import plot_against_coverage
@@ -102,6 +103,8 @@ def coverage_curves(
         clusters=clusters,
         points=checked_points(points),
     )
+    if level is not None and inputs.weights_look_like_counts:
+        warn_user(COUNTS_AS_WEIGHTS.text())
     return curves_of(inputs.right_or_wrong(), points, min_count, level)
 
 

@@ -9,6 +9,7 @@ of the first kind among the accepted weight is then the mean loss, at every thre
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,11 +23,12 @@ from fairsel_fast.metrics.result import Result
 from fairsel_fast.metrics.totals import Estimates, estimates_of, reported
 from fairsel_fast.metrics.uncertainty.bootstrap import (
     Intervals,
+    at_least_as_wide,
     intervals_of,
     resample,
     widened_for_few_errors,
 )
-from fairsel_fast.metrics.uncertainty.means import LossSums, ScaledLosses
+from fairsel_fast.metrics.uncertainty.means import LossSums, ScaledLosses, mean_intervals
 from fairsel_fast.ops.checks import whole_number
 from fairsel_fast.ops.coverage import RIGHT
 from fairsel_fast.ops.shuffle_blocks import MAX_SEED
@@ -90,25 +92,21 @@ def risk_curves(inputs: Inputs, points: int | None, level: float | None) -> Risk
         ends = {f"{of}risk": curves.bands.get(f"{of}accuracy") for of in ("", "group_")}
         bands = {name: (1 - x[1].cpu(), 1 - x[0].cpu()) for name, x in ends.items() if x}
         return RiskCurves(curves.groups, **fields, bands=bands)
-    return _loss_curves(inputs, ScaledLosses.of(losses), checked_points(points), level)
+    return _loss_curves(inputs, losses, checked_points(points), level)
 
 
 def _loss_curves(
-    inputs: Inputs, losses: ScaledLosses, points: int | None, level: float | None
+    inputs: Inputs, in_units: Tensor, points: int | None, level: float | None
 ) -> RiskCurves:
-    ranked = inputs.ranked
+    ranked, losses = inputs.ranked, ScaledLosses.of(in_units)
     ends = ends_of_points(ranked, points)
     sums = LossSums.of(ranked, losses, ends).accepted()
-    mean, (rows, weight) = sums.mean(), sums.by_row[:2].cpu().mT
+    mean, (rows, weight) = sums.mean(losses), sums.by_row[:2].cpu().mT
 
-    def in_units(shares: Any) -> Tensor:
-        return torch.from_numpy(losses.in_units(shares.clip(0)).T)
-
-    risk, coverage, bands = in_units(mean.value), weight / weight[:, -1:], {}
+    risk, coverage, bands = torch.from_numpy(mean.value.T), weight / weight[:, -1:], {}
     if level is not None:
-        everyone = sums.map(lambda table: table[..., -1:]).mean()
-        reach = mean.reach(everyone, (1 - checked_level(level)) / 2)
-        low, high = in_units(mean.value - reach), in_units(mean.value + reach)
+        interval = mean_intervals(ranked, in_units, ends, (1 - checked_level(level)) / 2)
+        low, high = (torch.from_numpy(end.clip(losses.lowest).T) for end in interval)
         bands = {"risk": (low[-1], high[-1]), "group_risk": (low[:-1], high[:-1])}
     threshold = inputs.ranking.to_threshold(ranked.confidence[ends - 1]).cpu()
     rows = rows.long()
@@ -177,4 +175,10 @@ def group_risks(inputs: Inputs, resamples: int, level: float, seed: int) -> Grou
         intervals[name] = in_units(low), in_units(high)
         low, high = (reported(end[..., -1].numpy()) for end in bands[f"{of}risk"])
         intervals[f"{of}risk"] = low, high
+        if inputs.ranked_losses is not None or ranked.clusters is not None:
+            low, high = at_least_as_wide(
+                intervals[name], (low, high), name, f"{of}risk", fields, drawn
+            )
+            lowest = np.asarray(low).clip(loss_rows.losses.lowest)
+            intervals[name] = reported(lowest), high
     return GroupRisks(**fields, resamples=resamples, level=level, intervals=intervals)

@@ -66,7 +66,7 @@ def _loss_areas(inputs: Inputs, convention: str) -> RiskAreas:
     if convention != "fairsel":
         raise ArgumentError("convention", f"must be fairsel for a loss, not {convention!r}")
     loss_rows = LossRows(inputs)
-    (shares, lowest, span), sums = loss_rows.losses, _loss_sums(loss_rows)
+    (shares, lowest, span, _), sums = loss_rows.losses, _loss_sums(loss_rows)
     aurc, augrc = sums.steps / sums.weight, sums.error_trapezoids / sums.weight**2
     shares, order = shares.sort()
     weights = inputs.ranked.weighted(torch.ones_like(shares))[order] / sums.weight

@@ -125,7 +125,7 @@ def test_a_group_whose_loss_is_higher_and_rises_is_named(device):
 def test_a_plain_interval_is_students():
     from scipy import stats
 
-    loss = regression(40)["loss"]
+    loss = np.arange(40.0)  # With no skew, neither end allows for a missed row.
     expected = stats.ttest_1samp(loss, 0).confidence_interval(0.9)
     risks = fs.Audit(confidence=np.arange(40), loss=loss).risks(resamples=20, level=0.9)
     assert risks.intervals["risk"] == pytest.approx(expected)

@@ -27,7 +27,7 @@ def audit(text, flags=""):
         (CLEAN + '1,  "f",.6,e\n', "", "which count as different groups"),
         (CLEAN + "1,Other,.6,e\n", "--unknown-group other", "'Other', which stays a group"),
         (WEIGHTED.format(0.9), "--prob t", "In 4 rows the probabilities do not add up to 1"),
-        (WEIGHTED.format(30), "--weight t", "If they count repeated rows"),
+        (WEIGHTED.format(30), "--weight t", "give them as --count"),
     ],
 )
 def test_a_doubtful_file_gets_one_warning(text, flags, warning):

@@ -34,6 +34,7 @@ RESAMPLED = (*AREAS, "accuracy", "worst_group_accuracy", "group_accuracy", "grou
 # The extreme of many groups. Resampling adds noise to each, which pushes the extreme out further.
 _EXTREMES = ("precision_gap_area", "worst_group_accuracy")
 
+_CLEAR_SKEW = 0.6  # Of resampled means. It is 1 if one row carries their variance.
 FEW_ERRORS = 100  # Counted by what they add to an area's variance.
 
 # See Note [Draws on a table]. The steps are finer at the top, where a few rows make a precision.
@@ -125,6 +126,31 @@ def widened_for_few_errors(
             wider = np.maximum(ends[1], most) if side else np.minimum(ends[0], 1 - most)
             ends[side] = np.where(few, wider, ends[side])
     return reported(ends[0]), reported(ends[1])
+
+
+def at_least_as_wide(
+    interval: tuple[Estimate, Estimate],
+    of_mean: tuple[Estimate, Estimate],
+    name: str,
+    mean: str,
+    observed: Mapping[str, Estimate],
+    resampled: Estimates,
+) -> tuple[Estimate, Estimate]:
+    """Widens an interval to reach as many standard errors as that of a mean of the same rows.
+
+    Resamples allow neither for a tail that the rows lack nor for few clusters. `of_mean` does.
+    """
+    own, theirs = (np.ma.masked_invalid(resampled[x]).anom(0) for x in (name, mean))
+    spread = np.asarray(theirs.std(0))
+    scale = np.nan_to_num(ratio(np.asarray(own.std(0)), spread - 1e-14), nan=1.0)
+    skew = np.nan_to_num(ratio(np.asarray((theirs**3).mean(0)), spread**3))
+    centre, middle = np.asarray(observed[name]), np.asarray(observed[mean])
+    low, high = (centre + scale * (np.asarray(end) - middle) for end in of_mean)
+    # Away from a tail that a few rows carry, the resamples that lack those rows reach far enough.
+    ends = [np.asarray(end) for end in interval]
+    low = np.where((low < ends[0]) & (skew < _CLEAR_SKEW), low, ends[0])
+    high = np.where((high > ends[1]) & (skew > -_CLEAR_SKEW), high, ends[1])
+    return reported(low), reported(high)
 
 
 def intervals_of(

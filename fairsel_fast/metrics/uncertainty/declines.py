@@ -22,7 +22,7 @@ from fairsel_fast.counts.table import Array, ratio
 from fairsel_fast.inputs.groups import GroupName
 from fairsel_fast.metrics.curve_counts import checked_points, count_at_points, ends_of_points
 from fairsel_fast.metrics.result import Result
-from fairsel_fast.metrics.uncertainty.means import LossSums, ScaledLosses
+from fairsel_fast.metrics.uncertainty.means import LossSums, ScaledLosses, leads
 from fairsel_fast.metrics.uncertainty.shares import COMPLEMENT_OF
 from fairsel_fast.ops.checks import whole_number
 
@@ -59,7 +59,7 @@ def clearest_declines(inputs: Inputs, min_count: int, points: int) -> list[Decli
     if (losses := inputs.ranked_losses) is None:
         tests = _test_shares(inputs, min_count, points)
     else:
-        tests = _test_means(inputs.ranked, ScaledLosses.of(losses), points)
+        tests = _test_means(inputs.ranked, losses, points)
     order = np.lexsort((-tests.evidence[tests.is_worse], tests.p_values[tests.is_worse]))
     declines: dict[int, Decline] = {}
     for group, rate, point in np.argwhere(tests.is_worse)[order].tolist():
@@ -122,17 +122,22 @@ def _test_shares(inputs: Inputs, min_count: int, points: int) -> _Tests:
     return _Tests(rates, ratio(accepted, accepted[-1:]), values, rows, declined, p_values, standard)
 
 
-def _test_means(ranked: Ranked, losses: ScaledLosses, points: int) -> _Tests:
+def _test_means(ranked: Ranked, losses: Tensor, points: int) -> _Tests:
     """Welch's test of the accepted rows' mean loss against that of the deferred rows."""
     ends = ends_of_points(ranked, whole_number("points", points, 1, 1000)).unique()
-    sums = LossSums.of(ranked, losses, ends)
-    kept = sums.accepted()
-    accepted, full = kept.mean(), kept.map(lambda table: table[:, -1:]).mean()
-    chances = accepted.chance_of_lead(sums.deferred().mean(), full)
+
+    def sides(scaled: ScaledLosses) -> list[LossSums]:
+        sums = LossSums.of(ranked, scaled, ends)
+        return [sums.accepted(), sums.deferred()]
+
+    plain, *capped = leads(losses, sides)
+    chances = np.fmin.reduce([lead.p_value() for lead in (plain, *capped)])
     p_values = np.fmin(chances * np.isfinite(chances[:, :-1]).sum(), 1)
-    rises = accepted.value > full.value * (1 + _ROUNDING)
-    weights, evidence = kept.by_row[1, :, -1].cpu().numpy(), -np.nan_to_num(chances, nan=1)
-    tables: list[Any] = [losses.in_units(accepted.value), accepted.rows, rises, p_values, evidence]
+    accepted, full = plain.first, plain.first.value[-1:]
+    rises = accepted.value > full + _ROUNDING * (full - float(losses.min()))
+    weights = ranked.tally(ends)[:, -1].sum(1).cumsum(0).cpu().numpy()
+    evidence = -np.nan_to_num(chances, nan=1)
+    tables: list[Any] = [accepted.value, accepted.rows, rises, p_values, evidence]
     return _Tests([ERROR.name], weights / weights[-1], *(x.T[:-1, None] for x in tables))
 
 

@@ -12,14 +12,16 @@ from fairsel_fast.inputs.groups import GroupName
 from fairsel_fast.metrics.areas import CoverageAreas, areas_of
 from fairsel_fast.metrics.group_risks import GroupRisks, LossRows, group_risks
 from fairsel_fast.metrics.result import Result
-from fairsel_fast.metrics.totals import Estimates
+from fairsel_fast.metrics.totals import Estimates, reported
 from fairsel_fast.metrics.uncertainty.bootstrap import (
     RESAMPLED,
     Estimate,
     Intervals,
+    at_least_as_wide,
     intervals_of,
     resample,
 )
+from fairsel_fast.metrics.uncertainty.means import mean_intervals
 from fairsel_fast.ops.checks import MAX_ROWS, whole_number
 from fairsel_fast.ops.shuffle_blocks import MAX_SEED
 
@@ -73,9 +75,34 @@ def difference(
     differences = {name: getattr(one, name) - getattr(other, name) for name in ours}
     resampled = {name: ours[name] - theirs[name] for name in ours}
     intervals, undefined = intervals_of(resampled, differences, level, lowest=-1)
+    has_classes = first.ranking.kind.has_classes
+    names = ("accuracy", "accuracy_area") if has_classes else ("risk", "aurc")
+    if len(first.ranked):
+        for of, paired in zip(("", "group_"), _paired_intervals(first, second, level), strict=True):
+            for name in names:
+                evidence = of + name, of + names[0], differences, resampled
+                intervals[of + name] = at_least_as_wide(intervals[of + name], paired, *evidence)
     return ModelDifference(
         one.groups, differences, intervals, undefined, resamples, level, one, other
     )
+
+
+def _paired_intervals(
+    first: Inputs, second: Inputs, level: float
+) -> list[tuple[Estimate, Estimate]]:
+    """Of the difference in accuracy or risk, from that of each row: overall, and by group."""
+
+    def by_row(inputs: Inputs) -> Tensor:
+        ranked, values = inputs.ranked, inputs.ranked_losses
+        if values is None:
+            values = (ranked.right == inputs.ranking.kind.has_classes).double()
+        values = values.new_zeros(len(inputs.labels)).index_put_((ranked.order,), values)
+        return values.to(first.labels.device)[first.ranked.order]
+
+    is_bounded = first.ranked_losses is None and second.ranked_losses is None
+    paired, everyone = by_row(first) - by_row(second), first.ranked.ends_reaching([1])
+    low, high = mean_intervals(first.ranked, paired, everyone, (1 - level) / 2, is_bounded)
+    return [(reported(low[0, at]), reported(high[0, at])) for at in (-1, slice(-1))]
 
 
 def _check_same_rows(first: Inputs, second: Inputs) -> None:

@@ -28,7 +28,7 @@ from fairsel_fast.counts.rates import (
 from fairsel_fast.counts.table import Array, Counts, ratio
 from fairsel_fast.inputs.groups import GroupName
 from fairsel_fast.metrics.result import Result, json_value
-from fairsel_fast.metrics.uncertainty.means import LossSums, ScaledLosses
+from fairsel_fast.metrics.uncertainty.means import LossSums, ScaledLosses, leads
 
 
 class RateAt(NamedTuple):
@@ -203,7 +203,7 @@ def disparities(
     if inputs.ranked_losses is not None:
         at = [at for at, (rate, *_) in enumerate(compared) if rate is ERROR]
         ends = inputs.ranked.ends_reaching([coverage, 1])
-        means = _mean_losses(inputs.ranked, ScaledLosses.of(inputs.ranked_losses), ends, tail)
+        means = _mean_losses(inputs.ranked, inputs.ranked_losses, ends, tail)
         for table, by_step in zip((*values, low, high, could_be_higher), means, strict=True):
             table[at] = by_step[::-1][: len(at)]  # Full coverage comes first.
     two_sided = np.array([[rate.two_sided] for rate, *_ in compared])
@@ -241,16 +241,17 @@ def _of_own_label(own: Counts, others: Counts) -> Counts:
     return replace(others, **tables)
 
 
-def _mean_losses(ranked: Ranked, losses: ScaledLosses, ends: Tensor, tail: float) -> list[Any]:
+def _mean_losses(ranked: Ranked, losses: Tensor, ends: Tensor, tail: float) -> list[Any]:
     """[steps, groups]: each side's mean, and what `differences` gives for shares."""
-    sides = [side.accepted() for side in LossSums.with_others(ranked, losses, ends)]
-    own, others, pooled = (sums.mean() for sums in (*sides, sides[0] + sides[1]))
-    reach = np.hypot(own.reach(pooled, tail), others.reach(pooled, tail))
-    difference = own.value - others.value
-    # Rounding must not part two means of equal losses.
-    ends_of_interval = (losses.span * (difference + sign * (reach + 1e-12)) for sign in (-1, 1))
-    means = map(losses.in_units, (own.value, others.value))
-    return [*means, *ends_of_interval, 1 - others.value > reach]
+
+    def sides(scaled: ScaledLosses) -> list[LossSums]:
+        return [side.accepted() for side in LossSums.with_others(ranked, scaled, ends)]
+
+    plain, *capped = leads(losses, sides)
+    low = np.fmax.reduce([lead.low(tail) for lead in (plain, *capped)])
+    own, others = plain.first.value, plain.second.value
+    could_be_higher = float(losses.max()) - own + low > 0
+    return [own, others, low, plain.high(tail), could_be_higher]
 
 
 def seldom_flagged(ranked: Ranked, min_count: int, alpha: float) -> list[GroupName]:

@@ -7,7 +7,7 @@ overlapping identities whole, and every shuffle's gap is defined over the same c
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -35,6 +35,8 @@ _ROUNDING = 1e-9  # Estimates this close are equal, however their sums were roun
 _TESTED = ("precision_gap_area", "group_precision_lead")
 _STEPS = 48  # By coverage, and as many again by predicted positives.
 _LEAST_MIXING = 0.05  # Of what a shuffle that ignored confidence would give a group.
+_FEWEST_CLUSTERS = 10  # Effective ones, from which to estimate how alike a cluster's rows are.
+_NEGLIGIBLE_PAIRS = 0.1  # Of the variance, if the rows of each cluster were copies.
 
 
 def permutation_test(ranked: Ranked, min_count: int, shuffles: int, seed: int) -> dict[str, Any]:
@@ -51,18 +53,22 @@ def permutation_test(ranked: Ranked, min_count: int, shuffles: int, seed: int) -
         return scan(as_if_right, sources=sources, wrong_factor=factor, draws=draws)
 
     exact = observed = scan(positives)
+    holds_level = True
     table_pays = len(ranked) > TABLE_FROM_ROWS and 2 * _STEPS * len(ranked.names) < len(positives)
     if table_pays or (ranked.clusters is not None and len(positives)):
         table = _Table(positives, as_if_right, factor, levels, starts, min_count)
         observed, null = table.observed(), table.shuffled(shuffles, seed)
+        holds_level = table.dependence is None or table.dependence.is_known
     else:
         null = in_chunks(shuffles, chunk_for_scans(positives), _TESTED, run)
 
     gaps, leads = (np.concatenate([observed[name], null[name]]) for name in _TESTED)
     # The test could find nothing for groups that the shuffles hardly mix, or do not move at all.
     unmixed = _unmixed(positives, starts)
-    tested = ~unmixed & (np.ptp(leads, 0) > _ROUNDING)
-    can_move = np.ptp(gaps) > _ROUNDING and (~unmixed & ~np.isnan(leads[0])).sum() > 1
+    tested = ~unmixed & (np.ptp(leads, 0) > _ROUNDING) & holds_level
+    can_move = (
+        holds_level and np.ptp(gaps) > _ROUNDING and (~unmixed & ~np.isnan(leads[0])).sum() > 1
+    )
     return {
         "permutations": shuffles,
         "null_gap": float(gaps[1:].mean()),
@@ -100,6 +106,11 @@ class _Table:
         halfway = (levels[pad(self.ends[:-1], (1, 0))] + levels[self.ends - 1]) / 2
         self.spans = pad(halfway, (0, 1), value=1.0).diff()
         self.rows = self._running(positives, power=0).sum(0)
+        wrong = (~positives.right).double()
+        self.rates = gathered(sums_by(self.block_of, wrong) / starts.diff(), self.block_of)
+        self.dependence = None
+        if positives.clusters is not None:
+            self.dependence = _dependence(as_if_right, wrong, self.rates, self.block_of)
 
     def _running(self, rows: Ranked, power: int = 1) -> Tensor:
         """[2, steps, groups + 1, 1]: the wrong rows so far, and the right ones."""
@@ -120,50 +131,85 @@ class _Table:
         first = gathered(starts, block)
         rings = ((turned - first) % gathered(sizes, block) + first).int()
         wrong, whole = (~rows.right).view(torch.uint8), self._running(rows).sum(0)
-        if rows.clusters is not None:
-            rates = gathered(sums_by(self.block_of, wrong.double()) / sizes, self.block_of)
-            expected = self._running(replace(rows, weights=rows.weighted(rates))).sum(0)
-            widening = _design_effects(rows, wrong, rates).sqrt()[:, None]
+        if (dependence := self.dependence) is not None:
+            expected = self._running(replace(rows, weights=rows.weighted(self.rates))).sum(0)
+            random = np.random.default_rng(seed)
 
         def run(first: int, draws: int) -> Estimates:
             places, sources = shuffle_blocks(starts, len(rows), seed, first // width * 2, 2)
+            if dependence is not None:
+                places = dependence.with_copies(places, random)
             windows = (
                 places.add(self.block_of, alpha=width),
                 gathered(gathered(wrong, sources), rings),
             )
             errors = running_sums(tally_windows(*rows.rows, self.ends, *windows, draws))
-            if rows.clusters is not None:
-                errors = (expected + widening * (errors - expected)).clamp(min=0).minimum(whole)
+            if dependence is not None:
+                errors = expected + dependence.widening[:, None] * (errors - expected)
+                errors = errors.clamp(min=0).minimum(whole)
             return self._estimates(errors * self.wrong_factor, whole - errors)
 
         return in_chunks(shuffles, width, _TESTED, run)
 
 
-def _design_effects(rows: Ranked, wrong: Tensor, rates: Tensor) -> Tensor:
-    """[groups + 1]: how many times clusters raise the variance of each group's errors.
+class _Dependence(NamedTuple):
+    """How shuffles imitate clusters.
 
-    Shuffles treat rows as independent. A small group's own estimate is noisy, so it gets no less
-    than follows from the correlation within all clusters.
+    One mistake that a cluster repeats moves a precision by a jump, which no rescaling of
+    independent rows imitates. So a cluster's rows in one block share an outcome about as often as
+    they do in the data, and only the rest of the design effect rescales the deviations.
     """
+
+    followers: Tensor  # The rows that come after another of their cluster in their block,
+    leaders: Tensor  # and for each the first of those.
+    copying: float  # The chance that a follower takes its leader's outcome.
+    widening: Tensor  # [groups + 1]
+    is_known: bool  # False if too few clusters show how alike their rows are, and that matters.
+
+    def with_copies(self, places: Tensor, random: np.random.Generator) -> Tensor:
+        chosen = torch.from_numpy(random.random(len(self.followers)) < self.copying)
+        chosen = chosen.to(places.device)
+        return places.index_put((self.followers[chosen],), places[self.leaders[chosen]])
+
+
+def _dependence(rows: Ranked, wrong: Tensor, rates: Tensor, block_of: Tensor) -> _Dependence:
     assert rows.clusters is not None
     groups, places, _, everyone, _ = rows.positives
-    count = len(rows.names) + 1
+    count, size = len(rows.names) + 1, len(rows)
     groups, places = pad(groups, (0, len(everyone)), value=count - 1), torch.cat([places, everyone])
-    keys = groups.long() * rows.num_clusters + rows.clusters[places]
-    cells, cell_of = keys.unique(return_inverse=True)
+    errors, deviations = rows.weighted(wrong - rates), rows.weighted((rates * (1 - rates)).sqrt())
+    variance = sums_by(groups, deviations[places] ** 2, count)
 
-    def products(values: Tensor) -> tuple[Tensor, Tensor]:
-        """Of each row with itself, and with the other rows of its cluster."""
-        terms = rows.weighted(values)[places]
-        own = sums_by(groups, terms**2, count)
-        return own, sums_by(cells // rows.num_clusters, sums_by(cell_of, terms) ** 2, count) - own
+    def pairs(unit_of: Tensor, values: Tensor) -> Tensor:
+        """For each unit, the sum of the products of each of its rows with each other one."""
+        return sums_by(unit_of, values) ** 2 - sums_by(unit_of, values**2)
 
-    (_, covariance), (variance, at_most) = (
-        products(wrong - rates),
-        products((rates * (1 - rates)).sqrt()),
-    )
-    pooled = (covariance[-1] / at_most[-1]).nan_to_num().clamp(0, 1) * at_most
-    return 1 + (covariance.minimum(at_most).maximum(pooled) / variance).nan_to_num().clamp(min=0)
+    def correlation(unit_of: Tensor) -> Tensor:
+        shared = pairs(unit_of, errors).sum() / pairs(unit_of, deviations).sum()
+        return shared.nan_to_num().clamp(0, 1)
+
+    def by_group(units: Tensor, span: int, *columns: Tensor) -> list[Tensor]:
+        cells, cell_of = (groups.long() * span + units[places]).unique(return_inverse=True)
+        return [sums_by(cells // span, pairs(cell_of, x[places]), count) for x in columns]
+
+    keys = block_of.long() * rows.num_clusters + rows.clusters
+    row, cell_of = torch.arange(size, device=keys.device), keys.unique(return_inverse=True)[1]
+    leaders = row.scatter_reduce(0, cell_of, row, "amin", include_self=False)[cell_of]
+    followers, copying = (leaders != row).nonzero()[:, 0], correlation(cell_of)
+    covariance, at_most = by_group(rows.clusters, rows.num_clusters, errors, deviations)
+    copied = copying * by_group(leaders, size, deviations)[0]
+
+    # A small group's own estimate is noisy, so it gets no less than all clusters suggest.
+    covariance = covariance.minimum(at_most).maximum(correlation(rows.clusters) * at_most)
+    by_cluster = pairs(rows.clusters, deviations)
+    clusters = float((by_cluster.sum() ** 2 / by_cluster.square().sum()).nan_to_num())
+    matters = bool(at_most[-1] > _NEGLIGIBLE_PAIRS * variance[-1])
+    # An estimate from few clusters is padded, much as Student's t pads the normal quantile.
+    covariance = (covariance + 3 / max(clusters, 1) * (variance + covariance)).minimum(at_most)
+    effects = ((variance + covariance) / (variance + copied)).nan_to_num(1.0).clamp(min=1)
+    is_known = clusters >= _FEWEST_CLUSTERS or not matters
+    copies = followers, leaders[followers], float(copying.sqrt())
+    return _Dependence(*copies, effects.sqrt(), is_known)
 
 
 def _unmixed(rows: Ranked, starts: Tensor) -> NDArray[np.bool_]:

@@ -60,6 +60,7 @@ def findings_of(summary: Measurements, quote: Quote = quoted) -> list[Finding]:
             replace(each, topic="against", headline=f"With {quote(other.name)}: {each.headline}")
             for topic in (verdict.score_warnings, *cautions)
             for each in topic(other, quote)
+            if each.topic != "weights"  # The models share them.
         ]
     return [*first, *verdict.harms(summary, quote, MOST_HARMS), *rest]
 
@@ -116,6 +117,8 @@ def trailing(summary: Measurements, quote: Quote) -> Iterator[Finding]:
         )
     elif all(map(math.isnan, p_values)) or not verdict.can_test(summary, FDR.name):
         detail = "The groups have too few flags, or too few of similar confidence, to compare."
+        if summary.num_clusters:
+            detail += " Or a few clusters hold too many of them."
         yield Finding("trailing", CAUTION, "Whose precision trails cannot be tested.", detail)
     else:
         behind = [at for at in summary.worst_first if leads[at] < -1e-12 and p_values[at] <= 1]
@@ -189,6 +192,8 @@ def gap(summary: Measurements, _: Quote) -> Iterator[Finding]:
         gap += f", over the {share(areas.precision_gap_coverage)} of coverage where two are defined"
     if summary.shuffles_refused or gap_has_no_power(summary):
         why = summary.shuffles_refused or "no shuffle of similar predictions can move it"
+        if summary.num_clusters and not summary.shuffles_refused:
+            why = f"a few clusters hold too many of the flags, or {why}"
         detail = f"{gap}. {sentence(why).rstrip('.')}."
         yield Finding("gap", CAUTION, "The precision gap cannot be tested.", detail)
         return

@@ -127,9 +127,18 @@ def _gap(summary: Measurements, limit: float) -> Check:
     return False, f"{subject} is above {limit:g}"
 
 
+def _happens_to_defer_nobody(summary: Measurements) -> bool:
+    """Whether ties or a rule defer no row. A gate that no score could fail is a mistake."""
+    could_defer = summary.has_score and summary.asked_coverage < 1
+    is_compared = len(summary.areas.groups) > 1 and (could_defer or summary.disparities.is_of_rule)
+    return is_compared and summary.point.coverage == 1
+
+
 def _harms(summary: Measurements, rate: str, limit: float) -> Check:
     harms = [harm for harm in summary.disparities.harms(above=limit) if harm.figure == rate]
     name, verb = RATES[rate].in_prose, "differ from" if RATES[rate].two_sided else "exceed"
+    if RATES[rate].counts_deferrals and _happens_to_defer_nobody(summary):
+        return True, f"no row is deferred, so no group's {name} exceeds the other rows'"
     if not can_test(summary, rate):
         return False, f"{name} cannot be tested for any group"
     if not harms:
@@ -152,7 +161,10 @@ def _harms(summary: Measurements, rate: str, limit: float) -> Check:
 
 def _not_judged(summary: Measurements, judged: list[str], has_gap: bool) -> Iterator[str]:
     """What a pass could be mistaken to cover."""
-    if cells := untested(summary, judged):
+    if summary.inputs.weights_look_like_counts:
+        yield "if the weights count rows, only --count lets the gate see them all"
+    defers = summary.point.coverage < 1
+    if cells := untested(summary, [x for x in judged if defers or not RATES[x].counts_deferrals]):
         yield f"{by_group(cells, quoted)} cannot be tested"
     undefined = summary.class_areas.undefined_groups if has_gap else []
     small = [*summary.small_groups, *undefined]

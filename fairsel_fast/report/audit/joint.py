@@ -31,6 +31,7 @@ MOST_HARMS, MOST_LISTED, MOST_ROWS = 3, 3, 30
 # What the verdict says of the audits that have a finding on each of these topics.
 _GATHERED = {
     ("score", CAUTION): "The score seems reversed or misnamed in",
+    ("weights", CAUTION): "The weights look like counts of rows, which go in --count, in",
     ("falling", BEYOND_CHANCE): "Abstention backfires for some group in",
     ("trailing", BEYOND_CHANCE): "Some group's precision trails in",
     ("gap", BEYOND_CHANCE): "The precision gap exceeds chance in",
@@ -201,7 +202,7 @@ class JointSummary:
 
     def _findings(self, quote: Quote) -> Iterator[Finding]:
         gathered = list(self._gathered())
-        yield from (each for each in gathered if each.topic == "score")
+        yield from (each for each in gathered if each.topic in ("score", "weights"))
         harms = [
             (x, part) for part, own in self.parts.items() for x in own.disparities.distinct_harms()
         ]
@@ -218,7 +219,7 @@ class JointSummary:
         elif not harms and any(x.disparities.testable.any() for x in self.parts.values()):
             detail = f"That is no proof of fairness. {together}"
             yield Finding("harm", WITHIN_CHANCE, "No harm was found beyond chance.", detail)
-        yield from (each for each in gathered if each.topic != "score")
+        yield from (each for each in gathered if each.topic not in ("score", "weights"))
 
     def _gathered(self) -> Iterator[Finding]:
         said = {part: {(x.topic, x.kind) for x in own.findings} for part, own in self.parts.items()}

@@ -80,6 +80,8 @@ class Screen:
 def _is_on_screen(finding: Finding) -> bool:
     if (finding.topic, finding.kind) == ("gap", BEYOND_CHANCE):
         return False  # The line of areas has its p-value.
+    if finding.topic == "weights":
+        return False  # The command warns of them on stderr.
     always = "against", "harm", "falling", "base_rates"
     return finding.topic in always or finding.kind in (BEYOND_CHANCE, CAUTION)
 

@@ -12,7 +12,7 @@ from fairsel_fast.common.errors import flag_of, with_keywords
 from fairsel_fast.common.wording import counted, percent
 from fairsel_fast.counts.rates import RATES
 from fairsel_fast.inputs.groups import GroupName
-from fairsel_fast.inputs.input_warnings import score_problems
+from fairsel_fast.inputs.input_warnings import COUNTS_AS_WEIGHTS, score_problems
 from fairsel_fast.metrics.measurements import Measurements
 from fairsel_fast.metrics.result import Result
 from fairsel_fast.metrics.uncertainty.harms import Harm, can_differ_in
@@ -67,9 +67,12 @@ def scope(summary: Measurements) -> str:
 
 
 def score_warnings(summary: Measurements, _: Quote) -> Iterator[Finding]:
-    """Says so if the score seems reversed, or of another kind than it was named."""
+    """Says so if the score seems reversed or misnamed, or the weights seem to be counts."""
     for each in score_problems(summary.inputs.ranking, summary.inputs.outcomes):
         yield Finding("score", CAUTION, each.headline, with_keywords(each.advice, flag_of))
+    if summary.inputs.weights_look_like_counts:
+        headline, advice = COUNTS_AS_WEIGHTS
+        yield Finding("weights", CAUTION, headline, with_keywords(advice, flag_of))
 
 
 def can_test(summary: Measurements, rate: str) -> bool:
