@@ -22,7 +22,6 @@ from fairsel_fast.metrics.uncertainty.bootstrap import (
     AREAS,
     Estimate,
     Intervals,
-    at_least_as_wide,
     intervals_of,
     resample,
     widened_for_few_errors,
@@ -171,22 +170,15 @@ def areas_of(
     level, seed = checked_level(level), whole_number("seed", seed, 0, MAX_SEED)
     fields = _point_estimates(inputs, min_count)
     if resamples:
-        means = () if inputs.clusters is None else ("accuracy", "group_accuracy")
-        observed = {name: fields[name] for name in (*AREAS, *means)}
-        resampled = resample(inputs.ranked, min_count, resamples, seed, observed)
-        of_areas = {name: resampled[name] for name in AREAS}
-        intervals, fields["undefined_resamples"] = intervals_of(of_areas, fields, level)
-        shares = share_intervals(count_at_points(inputs, 1, for_intervals=True), min_count, level)
+        resampled = resample(
+            inputs.ranked, min_count, resamples, seed, {x: fields[x] for x in AREAS}
+        )
+        intervals, fields["undefined_resamples"] = intervals_of(resampled, fields, level)
         for of, units in zip(("", "group_"), inputs.ranked.count_units(), strict=True):
-            name, mean = f"{of}accuracy_area", f"{of}accuracy"
+            name = f"{of}accuracy_area"
             evidence = fields[name], resampled[name], units
             intervals[name] = widened_for_few_errors(intervals[name], *evidence, level)
-            if means:
-                ends = at_least_as_wide(
-                    intervals[name], shares[mean], name, mean, fields, resampled
-                )
-                low, high = (reported(np.asarray(end).clip(0, 1)) for end in ends)
-                intervals[name] = low, high
+        shares = share_intervals(count_at_points(inputs, 1, for_intervals=True), min_count, level)
         fields["intervals"] = intervals | shares
         fields |= {"resamples": resamples, "level": level}
     if permutations:

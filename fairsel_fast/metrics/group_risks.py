@@ -175,7 +175,7 @@ def group_risks(inputs: Inputs, resamples: int, level: float, seed: int) -> Grou
         intervals[name] = in_units(low), in_units(high)
         low, high = (reported(end[..., -1].numpy()) for end in bands[f"{of}risk"])
         intervals[f"{of}risk"] = low, high
-        if inputs.ranked_losses is not None or ranked.clusters is not None:
+        if inputs.ranked_losses is not None:
             low, high = at_least_as_wide(
                 intervals[name], (low, high), name, f"{of}risk", fields, drawn
             )
