@@ -186,6 +186,8 @@ class Lead(NamedTuple):
         from scipy.special import stdtr
 
         first, second, lead = self._least()
+        # Like tails partly cancel in a difference, so the first side's offsets the missed row.
+        lead = lead + (first.skew * self.first.error).clip(0, second.value - self.second.value)
         error = np.hypot(first.error, second.error)
         inverse = sum(ratio(ratio(x.error, error) ** 4, x.units - 1) for x in (first, second))
         return np.asarray(stdtr(1 / inverse, ratio(-lead, error)))
