@@ -21,6 +21,7 @@ import typer
 
 from fairsel_fast.cli.errors import flag_of
 from fairsel_fast.cli.output import warn
+from fairsel_fast.common.errors import NOT_WITH_COUNTS
 
 if TYPE_CHECKING:
     from fairsel_fast.inputs.scores import ScoreKind
@@ -101,6 +102,9 @@ class Columns:
         bool, _rows(None, "Leave out, and count, rows with an empty cell.", "--drop-missing")
     ] = False
     weight: Annotated[str | None, _rows("COL", "How much each row counts.")] = None
+    count: Annotated[
+        str | None, _rows("COL", "How many independent rows each line stands for.")
+    ] = None
     cluster: Annotated[
         str | None, _rows("COL", "Rows that share this id, as a patient's do, are not independent.")
     ] = None
@@ -154,6 +158,7 @@ class Columns:
             identity_cut=self.identity_cut,
             by_label=self.by_label and groups,
             weight=self.weight if labels else None,
+            count=self.count if labels else None,
             cluster=self.cluster if labels else None,
             suggest_cluster=self.takes_clusters,
             cut=self.cut,
@@ -235,6 +240,9 @@ class Columns:
                 "this command takes no --cluster: it treats rows as independent, "
                 "so give it one row from each cluster"
             )
+        for name, given in ("weights", self.weight), ("clusters", self.cluster):
+            if self.count is not None and given is not None:
+                raise ValueError(f"--count cannot go with {flag_of(name)}: {NOT_WITH_COUNTS[name]}")
         for flag in () if self.is_for_audit else ("loss", "uncertainty", "each"):
             if getattr(self, flag):
                 raise ValueError(f"only `fairsel audit` takes --{flag}")

@@ -16,6 +16,12 @@ _FLAGS = {
     "clusters": "--cluster",
     "labels": "--label",
 }
+# Why each of these cannot go with counts, and what to do instead.
+NOT_WITH_COUNTS = {
+    "weights": "give the rows themselves with their weights, or for the estimates alone give "
+    "each line's total weight as its weight",
+    "clusters": "a line stands for independent rows, so give the rows themselves",
+}
 
 
 class ArgumentError(ValueError):

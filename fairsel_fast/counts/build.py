@@ -74,7 +74,7 @@ def _count(
     rows = tally(power=0)
     absent: Sequence[Array | None] = [None] * len(rows)
     weights = squares = by_cluster = absent
-    if ranked.weights is not None:  # A difference of weights may be rounding alone.
+    if ranked.is_weighted:  # A difference of weights may be rounding alone.
         weights, squares = (
             [table * (own > 0) for table, own in zip(tally(power=power), rows, strict=True)]
             for power in (1, 2)
@@ -95,7 +95,7 @@ def count_decided(inputs: Inputs, predictions: Tensor, accepted: Tensor) -> Defe
         table = torch.cat([inputs.groups.count(cells, size, weights), everyone])
         return table.view(-1, 2, len(ACCEPTED)).transpose(0, 1).double().cpu().numpy()
 
-    tables = [tally(None)]
+    tables = [tally(inputs.counts)]
     if inputs.weights is not None:
         tables += tally(inputs.weights), tally(inputs.weights.square())
     known = inputs.groups.known((tables[-1][:, :-1] > 0).sum((0, 2)))

@@ -18,6 +18,7 @@ from fairsel_fast.inputs.columns import (
     common_device,
     number,
     read_clusters,
+    read_counts,
     read_weights,
 )
 from fairsel_fast.inputs.groups import Groups, UnknownGroup, no_groups
@@ -36,7 +37,7 @@ from fairsel_fast.inputs.input_warnings import (
     warn_user,
 )
 from fairsel_fast.inputs.scores import GivenScores, Ranking
-from fairsel_fast.ops.checks import MAX_CLASSES, MAX_ROWS, check_between, whole_number
+from fairsel_fast.ops.checks import MAX_CLASSES, MAX_COUNTED_ROWS, check_between, whole_number
 from fairsel_fast.ops.coverage import OUTCOMES, ScoredRows
 from fairsel_fast.ops.rank_rows import MAX_RANKED_ROWS
 from fairsel_fast.ops.shuffle_blocks import MAX_DRAWS
@@ -69,6 +70,7 @@ class Inputs:
     losses: Tensor | None = None
     class_names: list[str] | None = None
     rule: RuleDecisions | None = None
+    counts: Tensor | None = None  # The rows that each line stands for. Then it has no `weights`.
 
     def under(self, rule: RuleDecisions | None) -> "Inputs":
         """The same rows under a rule, or under none. They are not ranked again."""
@@ -89,7 +91,10 @@ class Inputs:
     @cached_property
     def ranked(self) -> Ranked:
         with self.ranking.kind.in_errors():
-            ranked = rank(self.ranking, self.labels, self.positive_class, self.weights)
+            weights = self.weights if self.counts is None else self.counts
+            ranked = rank(self.ranking, self.labels, self.positive_class, weights)
+        if self.counts is not None:
+            ranked = replace(ranked, counts=ranked.weights)
         ranked = with_groups(ranked, self.groups, self.min_group_size)
         if self.clusters is not None:
             count = int(self.clusters.max()) + 1 if len(self.clusters) else 0
@@ -186,6 +191,7 @@ def read_inputs(
     unknown_group: UnknownGroup,
     weights: Column | None,
     label_cut: float | None,
+    counts: Column | None = None,
     clusters: Column | None = None,
     min_group_size: int = 0,
     device: str | torch.device | None = None,
@@ -198,7 +204,8 @@ def read_inputs(
 
     The scores of a batch are too few to doubt, and may be those of an untrained model.
     """
-    warn_of_order(labels=labels, groups=groups, weights=weights, clusters=clusters, **scores)
+    facts = {"weights": weights, "counts": counts, "clusters": clusters}
+    warn_of_order(labels=labels, groups=groups, **facts, **scores)
     given = GivenScores.of(scores, for_rule=False)
     if labels is not None and (class_names is not None or isinstance(positive_class, str)):
         named = NamedClasses.of(labels, positive_class, class_names)
@@ -207,7 +214,7 @@ def read_inputs(
         given = replace(
             given, column=in_class_order(given.column, class_names), companion=companion
         )
-    columns = *given.columns, labels, groups, weights, clusters
+    columns = *given.columns, labels, groups, *facts.values()
     device = common_device(*columns) if device is None else checked_device(device)
     ranking = given.ranking(device)
     rows = len(ranking.values)
@@ -216,6 +223,7 @@ def read_inputs(
     will_rank |= (
         may_overlap(groups) or given.kind.has_losses or weights is not None or clusters is not None
     )
+    will_rank |= counts is not None
     if will_rank:
         check_between("the number of rows", rows, 0, MAX_RANKED_ROWS)
     coded = read_any_groups(groups, rows, device, unknown_group, points or rows)
@@ -230,10 +238,11 @@ def read_inputs(
         read_weights(weights, rows, device),
         whole_number("positive_class", positive, 0, ranking.num_classes - 1),
         None if clusters is None else read_clusters(clusters, rows, device),
-        whole_number("min_group_size", min_group_size, 0, MAX_ROWS),
+        whole_number("min_group_size", min_group_size, 0, MAX_COUNTED_ROWS),
         will_rank,
         tests_every_class=positive_class is None,
         losses=losses,
+        counts=read_counts(counts, rows, device, weights=weights, clusters=clusters),
         class_names=None if class_names is None else list(map(str, class_names)),
     )
     # On a GPU, a quick call would wait for the sample longer than it works.

@@ -1,4 +1,10 @@
-"""Rows in order of confidence, with their groups and weights: what one sort leaves for all else."""
+"""Rows in order of confidence, with their groups and weights: what one sort leaves for all else.
+
+Note [Counted lines]
+A line that stands for n rows goes through the kernels with the weight n, which gives every share
+and area of those rows. Where the kernels count rows instead, `Ranked` counts them from `counts`.
+Places, such as the ends of steps, always refer to lines.
+"""
 
 import math
 from collections.abc import Sequence
@@ -53,9 +59,35 @@ class Ranked:
     clusters: Tensor | None = None  # Numbered from 0, up to
     num_clusters: int = 0
     small_groups: list[GroupName] = field(default_factory=list)  # Set aside, and not in `names`.
+    counts: Tensor | None = None  # See Note [Counted lines]. As a rule, this is `weights` itself.
 
     def __len__(self) -> int:
         return len(self.order)
+
+    @property
+    def is_weighted(self) -> bool:
+        """Whether a row's weight may be other than 1."""
+        return self.weights is not None and self.weights is not self.counts
+
+    @cached_property
+    def num_rows(self) -> int:
+        return len(self) if self.counts is None else int(self.counts.sum())
+
+    @property
+    def unknown_rows(self) -> int:
+        """The number of rows that are in no background."""
+        if self.known is None:
+            return 0
+        return int((~self.known if self.counts is None else self.counts[~self.known]).sum())
+
+    def lines_of(self, rows: Tensor) -> Tensor:
+        """The place of the line that holds each of these rows, which are numbered from 0."""
+        if self.counts is None:
+            return rows
+        return torch.searchsorted(self.counts.cumsum(0), rows.double(), right=True)
+
+    def rows_before(self, places: Tensor) -> Tensor:
+        return places if self.counts is None else pad(self.counts.cumsum(0), (1, 0)).long()[places]
 
     @property
     def rows(self) -> RankedRows:
@@ -88,12 +120,13 @@ class Ranked:
         rows = Ranked(
             order, confidence, with_run_ends(flags, confidence), groups, self.names, weights
         )
-        return replace(rows, clusters=clusters, num_clusters=self.num_clusters)
+        counts = weights if self.counts is self.weights else gathered(self.counts, places)
+        return replace(rows, clusters=clusters, num_clusters=self.num_clusters, counts=counts)
 
     @property
     def slack(self) -> float:
         """Sums of weights round, so a share of them this close to another equals it."""
-        return 0.0 if self.weights is None else 1e-10
+        return 1e-10 if self.is_weighted else 0.0
 
     @cached_property
     def run_ends(self) -> Tensor:
@@ -110,9 +143,10 @@ class Ranked:
         shares = torch.as_tensor(coverages, dtype=torch.float64, device=self.flags.device)
         if (size := len(self)) == 0:
             return torch.zeros_like(shares, dtype=torch.int64)
-        if self.weights is None:  # Compared as quotients, so that 55 rows of 100 reach 0.55.
-            rows = (shares * size).round()
-            last = (rows - (rows / rows.new_tensor([size]) >= shares).double()).long()
+        if not self.is_weighted:  # Compared as quotients, so that 55 rows of 100 reach 0.55.
+            rows = (shares * self.num_rows).round()
+            reaches = rows / rows.new_tensor([self.num_rows]) >= shares
+            last = self.lines_of((rows - reaches.double()).long())
         else:
             running = self._running_weight
             last = torch.searchsorted(running, shares * (1 - self.slack) * running[-1])
@@ -135,7 +169,7 @@ class Ranked:
 
         With `buckets`, the units are dealt into that many, along an axis after the steps.
         """
-        are_counts = power == 0 or self.weights is None
+        are_counts = power == 0 or not self.is_weighted
         if (
             buckets
             or not are_counts
@@ -157,8 +191,10 @@ class Ranked:
 
     def tally_by_flags(self, ends: Tensor, power: int, buckets: int = 0, seed: int = 0) -> Tensor:
         """As ``tally_rows`` gives it: with an axis of buckets, and with 4 kinds or 8."""
-        weights = None if power == 0 else self.weights
-        weights = weights**power if weights is not None and power > 1 else weights
+        weights = self.weights if power and self.is_weighted else self.counts
+        weights = (
+            weights**power if weights is not None and self.is_weighted and power > 1 else weights
+        )
         flags, kinds = (self.flags, OUTCOMES) if self.kinds is None else (self.kinds, 8)
         dealt = (self.units, buckets, seed) if buckets else (None, 1, 0)
         groups = self.groups if self.names else None
@@ -189,7 +225,7 @@ class Ranked:
     def count_units(self) -> tuple[Any, Any]:
         """Counts the clusters, or else the rows: an int for all rows, and a tensor by group."""
         if self.clusters is None:
-            return len(self), self.group_rows
+            return self.num_rows, self.group_rows
         if self.groups.dim() == 2:
             *sizes, total = (
                 int(self.clusters[x].bincount().gt(0).sum()) for x in self.rows.members()
@@ -224,8 +260,39 @@ class Ranked:
         """Arrays [draws, groups + 1]. The keywords are further fields of ScanInput."""
         count = len(self.names)
         rows = ScanInput(self.flags, self.groups, max(count, 1), self.weights, min_count, **draws)
-        totals = scan_ranked(*rows).cpu().numpy()[:, -count - 1 :]
-        return Totals(*np.moveaxis(totals, 2, 0))
+        if self.counts is not None and min_count > 1 and count:
+            rows = self._with_min_count_in_lines(rows)
+        totals = Totals(*np.moveaxis(scan_ranked(*rows).cpu().numpy()[:, -count - 1 :], 2, 0))
+        return totals if self.counts is None else totals._replace(positive_rows=totals.positives)
+
+    def _with_min_count_in_lines(self, rows: ScanInput) -> ScanInput:
+        """The kernel defines a precision from a number of lines that is the same for all groups.
+
+        So each group gets as many weightless lines as make it reach that number just where its
+        rows reach `min_count`.
+        """
+        assert self.counts is not None
+        (groups, places, *_), count = self.positives, len(self.names)
+        counts = self.counts[places].long()
+        totals = counts.new_zeros(count).index_add_(0, groups, counts)
+        too_few = counts.cumsum(0) - (totals.cumsum(0) - totals)[groups] < rows.min_count
+        entries, early = groups.bincount(minlength=count), groups[too_few].bincount(minlength=count)
+        padded = torch.repeat_interleave((early.max() - early) * (early < entries))
+        crossing = places[(entries.cumsum(0) - entries + early)[padded]]
+        own = padded.int()
+        if self.groups.dim() == 2:
+            own = self.groups.new_zeros(len(padded), self.groups.shape[1])
+            own.scatter_(1, padded[:, None] // 32, (1 << padded[:, None] % 32).int())
+        # The sort is stable, so the added lines come just before the line at the crossing.
+        everyone = torch.arange(len(self) + 1, device=places.device)
+        source, order = torch.cat([crossing, everyone[:-1]]).sort(stable=True)
+        return rows._replace(
+            flags=pad(self.flags, (len(padded), 0), value=POSITIVE)[order],
+            groups=torch.cat([own, self.groups])[order],
+            weights=pad(self.counts, (len(padded), 0))[order],
+            levels=None if rows.levels is None else rows.levels[torch.cat([source, everyone[-1:]])],
+            min_count=int(early.max()) + 1,
+        )
 
 
 def rank(ranking: Ranking, labels: Tensor, positive_class: int, weights: Tensor | None) -> Ranked:
@@ -256,7 +323,7 @@ def with_groups(ranked: Ranked, groups: Groups | Members, min_size: int) -> Rank
         ranked = replace(ranked, groups=ids, names=list(groups.names))
         sizes = ranked.group_rows.numpy()
         ranked = _keeping(ranked, known := groups.known(sizes))
-        if sizes[known].sum() < len(ranked):
+        if sizes[known].sum() < ranked.num_rows:
             ranked = replace(ranked, backgrounds=[Background(ranked.groups >= 0, slice(None))])
     if not min_size:
         return ranked

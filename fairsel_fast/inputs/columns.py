@@ -12,9 +12,9 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from fairsel_fast.common.errors import ArgumentError, RowError
+from fairsel_fast.common.errors import NOT_WITH_COUNTS, ArgumentError, RowError
 from fairsel_fast.common.values import is_missing as is_missing
-from fairsel_fast.ops.checks import MAX_ROWS, check_between, check_rows
+from fairsel_fast.ops.checks import MAX_COUNTED_ROWS, MAX_ROWS, check_between, check_rows
 from fairsel_fast.ops.core import FLOAT_DTYPES, INTEGER_DTYPES, limit_threads_after_fork
 
 Column: TypeAlias = Tensor | ArrayLike
@@ -186,6 +186,23 @@ def read_weights(column: Column | None, rows: int, device: torch.device) -> Tens
     good = (weights == 0) | ((weights >= 1 / MAX_WEIGHT) & (weights <= MAX_WEIGHT))
     check_rows("weights", weights, good, f"0, or a weight from {1 / MAX_WEIGHT} to {MAX_WEIGHT}")
     return weights
+
+
+def read_counts(
+    column: Column | None, rows: int, device: torch.device, **others: object
+) -> Tensor | None:
+    """Reads how many rows each line stands for. `others` are the weights and the clusters."""
+    if column is None:
+        return None
+    for name in (name for name, other in others.items() if other is not None):
+        raise ValueError(f"counts cannot go with {name}: {NOT_WITH_COUNTS[name]}")
+    given = as_tensor("counts", as_vector("counts", column, rows), device)
+    counts = given.double()
+    good = (counts >= 0) & (counts.frac() == 0)
+    check_rows("counts", given, good, "a whole number of rows, 0 or more")
+    is_exact = counts.cumsum(0) <= MAX_COUNTED_ROWS
+    check_rows("counts", given, is_exact, f"counts that add up to {MAX_COUNTED_ROWS:,} at most")
+    return counts
 
 
 def read_clusters(column: Column, rows: int, device: torch.device) -> Tensor:

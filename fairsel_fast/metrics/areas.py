@@ -107,6 +107,7 @@ def coverage_areas(
     positive_class: int | str = 1,
     unknown_group: UnknownGroup = None,
     weights: Column | None = None,
+    counts: Column | None = None,
     label_cut: float | None = None,
     clusters: Column | None = None,
     resamples: int = 0,
@@ -139,6 +140,8 @@ def coverage_areas(
             Such rows count in the overall estimates and in no group's.
         weights: [n], 0 or more. A row of weight 2 counts as two tied rows, except in counts of
             rows and for `min_count`. A row of weight 0 is left out.
+        counts: [n] whole numbers. Each line then stands for that many independent rows, in
+            every estimate, interval and test. It cannot go with `weights` or `clusters`.
         label_cut: for fractional labels: the class is 1 where the label is at least this.
         clusters: [n] ids, shared by rows that are not independent, such as one patient's. The
             estimates stay the same; their intervals and tests allow for it.
@@ -154,6 +157,7 @@ def coverage_areas(
         positive_class=positive_class,
         unknown_group=unknown_group,
         weights=weights,
+        counts=counts,
         label_cut=label_cut,
         clusters=clusters,
         will_rank=bool(resamples or permutations),
@@ -198,8 +202,8 @@ def _point_estimates(inputs: Inputs, min_count: int) -> dict[str, Any]:
         known_rows = int(estimates["group_rows"].sum())
     else:
         ranked = inputs.ranked
-        names, rows = ranked.names, len(ranked)
-        known_rows = rows if ranked.known is None else int(ranked.known.count_nonzero())
+        names, rows = ranked.names, ranked.num_rows
+        known_rows = rows - ranked.unknown_rows
         if ranked.weights is None and ranked.groups.dim() == 1:
             outputs = ranked_areas(*ranked.rows[:3], ranked.confidence, min_count)
             areas, counts = (output.cpu().numpy() for output in outputs)

@@ -68,7 +68,7 @@ def _from_ranked(ranked: Ranked, points: int | None, for_intervals: bool) -> Poi
     else:
         confidence = ranked.confidence.new_full(ends.shape, math.nan)
     rows = weight = squares = ranked.tally(ends, power=0).cumsum_(0)
-    if ranked.weights is not None:
+    if ranked.is_weighted:
         weight = squares = ranked.tally(ends).cumsum_(0)
         squares = ranked.tally(ends, power=2).cumsum_(0) if for_intervals else weight
     by_cluster = None

@@ -1,6 +1,6 @@
 """Two variants of the precision gap: over each group's own coverage, and steadied."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -38,6 +38,7 @@ def own_coverage_gap(ranked: Ranked, min_count: int) -> OwnCoverageGap:
     )
     weights = gathered(gathered(ranked.weights, places), order)
     merged = Ranked(order, earliness, flags, gathered(groups, order), ranked.names, weights)
+    merged = merged if ranked.counts is None else replace(merged, counts=weights)
     levels = torch.nn.functional.pad(-earliness, (0, 1), value=1.0)
     return OwnCoverageGap(*_gap(merged, levels, min_count))
 

@@ -39,11 +39,14 @@ def margins(inputs: Inputs, bins: int) -> Margins:
     lowest = widest = 0.0
     if len(finite):
         lowest = min(float(finite[-1]), 0.0)  # A caller's own confidence may be negative.
-        widest = float(finite[len(finite) // 200]) - lowest  # A few rows must not set the scale.
+        # A few rows must not set the scale.
+        start = (sure == finite[0]).byte().argmax()
+        first, end = ranked.rows_before(torch.stack([start, start + len(finite)]))
+        widest = float(sure[ranked.lines_of(first + (end - first) // 200)]) - lowest
     half, widest = bins // 2, widest or 1.0
     steps = (sure - lowest).mul_(half / widest).clamp_(0, half - 1).int()
     wrong, right = ERROR.split(ranked.tally(steps.bincount(minlength=half).flip(0).cumsum(0)))
     counts = torch.cat([wrong, right.flip(0)]).T.contiguous().cpu()
-    counts = counts.long() if ranked.weights is None else counts
+    counts = counts if ranked.is_weighted else counts.long()
     edges = torch.linspace(-widest, widest, bins + 1, dtype=torch.float64)
     return Margins(edges, counts[-1], ranked.names, counts[:-1])

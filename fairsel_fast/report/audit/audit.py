@@ -80,7 +80,7 @@ class Audit:
         return self._inputs.ranked
 
     def __repr__(self) -> str:
-        return f"<Audit of {len(self._ranked):,} rows in {len(self.groups):,} groups>"
+        return f"<Audit of {self._ranked.num_rows:,} rows in {len(self.groups):,} groups>"
 
     @property
     def groups(self) -> list[GroupName]:

@@ -61,7 +61,7 @@ class Predictions:
 
     Attributes:
         label, attribute: the columns of this reading's labels and, out of `each`, its groups.
-        labels, groups, weights: as the metrics take them, or None.
+        labels, groups, weights, counts: as the metrics take them, or None.
         clusters: an integer code for each row, or None.
         scores: the keyword arguments that hold the scores, such as `{"logits": array}`.
         class_names: the classes' words in class order, or None if they have only numbers.
@@ -80,6 +80,7 @@ class Predictions:
         identity_cut: float | None = None,
         by_label: bool = False,
         weight: str | None = None,
+        count: str | None = None,
         cluster: str | None = None,
         suggest_cluster: bool = False,
         cut: float | None = None,
@@ -104,11 +105,12 @@ class Predictions:
         self._given_classes, self._named_scores = classes or Classes(), scores
         self._unknown, self._identity_cut, self._by_label = unknown_groups, identity_cut, by_label
         self._weight, self._cluster, self._drop_missing = weight, cluster, drop_missing
+        self._count = count
         self._where, self._given_bins = parse_where(where), list(bins)
 
         # Ids that serve as clusters are the first file's, though both files have them.
         self._by_id = cluster is not None and id is not None and name_key(cluster) == name_key(id)
-        facts = [name for name in (weight, None if self._by_id else cluster) if name is not None]
+        facts = [x for x in (weight, count, None if self._by_id else cluster) if x is not None]
         hints = [name for names in scores.values() for name in names]
         hints += [*facts, *groups, *each, *identities, *self._where, *filter(None, [label])]
         self._sources = sources = Sources(path, id, join, hints)
@@ -178,6 +180,11 @@ class Predictions:
         if self._weight is not None:
             self._origins["weights"] = sources[self._weight], [self._weight]
             self.weights = read_weights(sources[self._weight], self._weight)
+        self.counts: NDArray[np.float64] | None = None
+        if self._count is not None:  # The metrics check the values.
+            self._origins["counts"] = sources[self._count], [self._count]
+            sources[self._count].check_thousands_points([self._count])
+            self.counts = sources[self._count].numbers(self._count)
         self.clusters = None if self._cluster is None else read_cluster_column(self._cluster_ids())
         shared = self._read_groups if has_all_rows and not self._by_label else {}
         if attribute not in shared:
@@ -256,6 +263,7 @@ class Predictions:
         """Returns the keyword arguments of a metric, leaving out those that were not named."""
         named: dict[str, Any] = {self._outcome: self.labels, "groups": self.groups, **self.scores}
         named |= {"cut": self.cut, "weights": self.weights, "clusters": self.clusters}
+        named["counts"] = self.counts
         return {keyword: value for keyword, value in named.items() if value is not None}
 
     def arguments_on(self, device: torch.device) -> dict[str, Any]:
@@ -280,7 +288,7 @@ class Predictions:
             "the score": [name for names in self._task.scores.values() for name in names],
             "the label": [self.label],
             "the group": [*self._shared_groups, *(x for each in self._identities for x in each)],
-            "about the rows": [self._weight, self._cluster, self._id, *self._where],
+            "about the rows": [self._weight, self._count, self._cluster, self._id, *self._where],
         }
         return {name: role for role, names in named.items() for name in names if name}
 
