@@ -106,6 +106,7 @@ def _check_columns(columns: Columns) -> None:
         "--identity: a row needs one group to have one map; use --group": columns.identity,
         "--by-label: new rows have no label to choose their map by": columns.by_label,
         "--weight: every row counts once": columns.weight,
+        "--count: every line counts once, so give it the rows themselves": columns.count,
         "--confidence: it needs a score for label 1; use --logit, --prob or --score": (
             columns.confidence or columns.prediction or columns.correct
         ),

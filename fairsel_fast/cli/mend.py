@@ -105,6 +105,8 @@ def mend(
 def _check_columns(columns: Columns) -> None:
     if columns.confidence or columns.prediction or columns.correct:
         raise ValueError("mend needs a score for label 1; use --logit, --prob or --score")
+    if columns.count is not None:
+        raise ValueError("mend takes no --count: it divides and fits rows, so give it those")
     if columns.by_label:
         raise ValueError(
             "mend takes no --by-label: the label is not known when a remedy is applied"

@@ -250,7 +250,7 @@ def _check_files(
     if "rule" in given and "check" not in given and out is None and not columns.has_labels:
         raise ValueError("--rule needs --out NEW_FILE, --check, or --label to count decisions")
     if "check" in given and columns.weight is not None:
-        raise ValueError("--check counts rows, and takes no --weight")
+        raise ValueError("--check counts rows, and takes no --weight; counts of rows go in --count")
     if out is not None and out.suffix.lower() == ".json":
         raise ValueError("--out is a table of decisions; --save RULE.json saves the rule")
     if "plot" in given and "by" in given:

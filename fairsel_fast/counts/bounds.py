@@ -180,6 +180,9 @@ def quick_p_values(mistakes: Any, tested: Any, max_risk: float) -> Array:
     """Upper bounds on `p_values`, which are exact unless negligible or the limit is reached."""
     bound = np.exp(-strength(mistakes, tested, max_risk))
     close = (bound > _NEGLIGIBLE) & (bound < 1)
+    if np.max(tested, initial=0) >= 2**31:  # Two such counts do not fit in one integer.
+        bound[close] = p_values(mistakes[close], tested[close], max_risk)
+        return bound
     # Small groups have few distinct counts, and finding those is quicker than the sums.
     pairs, places = np.unique(tested[close] << 32 | mistakes[close], return_inverse=True)
     bound[close] = p_values(pairs & (2**32 - 1), pairs >> 32, max_risk)[places]

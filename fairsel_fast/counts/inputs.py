@@ -247,7 +247,9 @@ def read_inputs(
     )
     # On a GPU, a quick call would wait for the sample longer than it works.
     if not is_batch and (will_rank or device.type == "cpu"):
-        warn_of_scores(ranking, inputs.outcomes, SAMPLE if will_rank else QUICK_SAMPLE)
+        warn_of_scores(
+            ranking, inputs.outcomes, SAMPLE if will_rank else QUICK_SAMPLE, inputs.counts
+        )
     if will_test and inputs.weights_look_like_counts:
         warn_user(COUNTS_AS_WEIGHTS.text())
     return inputs

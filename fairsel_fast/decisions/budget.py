@@ -52,6 +52,7 @@ def budget_threshold(
     label_cut: float | None = None,
     unknown_group: UnknownGroup = None,
     weights: Column | None = None,
+    counts: Column | None = None,
     **scores: Unpack[ScoreArguments],
 ) -> ThresholdRule:
     """The rule that defers the least sure rows, as many as `review_budget` allows.
@@ -77,7 +78,7 @@ def budget_threshold(
         raise ArgumentError("flag_share", f"must be from 0 to 1, not {flag_share}")
     given = given_for_rule(scores) if labels is None else GivenScores.of(scores)
     check_task(given.kind, (), separate or flag_share is not None)
-    device = common_device(*given.columns, labels, groups, weights)
+    device = common_device(*given.columns, labels, groups, weights, counts)
     rows = read_scored(given, positive_class, device)
     sample = read_sample(
         rows,
@@ -86,13 +87,16 @@ def budget_threshold(
         label_cut=label_cut,
         unknown_group=unknown_group,
         weights=weights,
+        counts=counts,
         needs_labels=False,
-    )
+    ).without_empty_lines()
+    rows = sample.rows
     uses_labels = separate and flag_share is None
     if uses_labels and not sample.has_labels:
         raise ArgumentError("separate", "needs labels, to find the mistakes; or set the flag share")
     scale, values, flagged = rows.scale, rows.values.cpu().numpy(), rows.flagged.cpu().numpy()
-    sizes = None if sample.weights is None else sample.weights.cpu().numpy()
+    amounts = sample.weights if sample.counts is None else sample.counts
+    sizes = None if amounts is None else amounts.cpu().numpy()
     total = len(values) if sizes is None else float(sizes.sum())
     if not total:
         raise ValueError("a review budget needs rows to be a share of, and there are none")
@@ -112,13 +116,13 @@ def budget_threshold(
         )
     rule = ThresholdRule.on(scale, *cutoffs)
     counted = sample.count(rule.accept_on(rows))
-    counts = DecisionCounts.of(counted.decided)
+    decided = DecisionCounts.of(counted.decided)
     review = measure_review(counted if sample.has_labels else None, budget, uses_labels)
     rule = replace(rule, review=review, columns=frame_columns(scores))
     return (
-        replace(rule, counts=counts)
+        replace(rule, counts=decided)
         if sample.has_labels
-        else replace(rule, unlabelled=Decided.of(counts))
+        else replace(rule, unlabelled=Decided.of(decided))
     )
 
 

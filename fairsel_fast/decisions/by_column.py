@@ -68,7 +68,8 @@ def _values_holding_groups(sample: Sample, policy: Policy) -> list[int]:
     if not isinstance(sample.groups, Groups):
         return []
     (ids, names), groups = _column(sample), sample.groups.indices().numpy()
-    is_bound = np.bincount(groups)[groups] >= policy.min_group_size
+    counts = None if sample.counts is None else sample.counts.numpy()
+    is_bound = np.bincount(groups, counts)[groups] >= policy.min_group_size
     is_bound &= groups != sample.groups.unknown
     pairs = np.unique(groups[is_bound] * len(names) + ids[is_bound])
     if len(pairs) > len(np.unique(pairs // len(names))):
@@ -136,7 +137,7 @@ def _certify_each_value(
         certified=certified,
         delta=policy.delta,
         candidates=sum(part.candidates for part in parts),
-        coverage=_coverage(counts) if meets_limits else float(closest / len(sample)),
+        coverage=_coverage(counts) if meets_limits else float(closest / sample.num_rows),
         tests=tests[0].tests,
         limits=tuple(tests),
         nearest=tuple(nearest),
@@ -214,9 +215,9 @@ def _joined(
 def _certify_on_one_scale(
     sample: Sample, policy: Policy, separate: bool | None, advise: bool = True
 ) -> tuple[ThresholdRule, Certificate]:
-    units = len(sample) if sample.clusters is None else int(sample.clusters.max()) + 1
+    units = sample.num_rows if sample.clusters is None else int(sample.clusters.max()) + 1
     draw = draw_pilot(sample, min(int(units * _PILOT_SHARE), _LARGEST_PILOT))
-    pilot, (ids, names) = sample.take(draw.pilot), _column(sample)
+    pilot, (ids, names) = replace(sample.take(draw.pilot), counts=None), _column(sample)
     sizes = np.bincount(ids[draw.pilot], minlength=len(names))
     largest = np.sort(np.argsort(-sizes, kind="stable")[:MOST_VALUES])
     values = largest[sizes[largest] >= _FEWEST_PILOT_ROWS]
@@ -225,7 +226,7 @@ def _certify_on_one_scale(
 
     def pilot_coverage(marks: Array) -> float:
         # The pilot is a third as large as the tested rows, so a lax test is the best forecast.
-        lax = Policy(policy.limits, 0.9, int(policy.min_group_size * len(pilot) / len(sample)))
+        lax = Policy(policy.limits, 0.9, int(policy.min_group_size * len(pilot) / sample.num_rows))
         search = _search_on(pilot, marks, line_of, draw_pilot(pilot), policy, separate)
         return _coverage(search.counts(search.best(lax)))
 

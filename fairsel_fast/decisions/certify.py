@@ -24,14 +24,15 @@ from fairsel_fast.inputs.identities import AnyGroups
 from fairsel_fast.inputs.input_warnings import warn_of_order
 from fairsel_fast.inputs.scores import GivenScores, ScoreArguments
 from fairsel_fast.metrics.decisions import DecisionCounts
-from fairsel_fast.ops.checks import MAX_ROWS, check_between, whole_number
+from fairsel_fast.ops.checks import MAX_COUNTED_ROWS, check_between, whole_number
 
 MAX_GROUPS = 20_000
 # A group is deferred wholesale from the first share, unless all rows together pass the second.
 _NEARLY_ALL, _MOST = 0.95, 0.8
 NO_WEIGHTS = (
     "a certificate counts rows, and does not hold with weights; "
-    "certify on an unweighted sample of the rows met in use"
+    "certify on an unweighted sample of the rows met in use, "
+    "or name counts of rows as such (--count, or counts=)"
 )
 
 
@@ -52,6 +53,7 @@ def certify_threshold(
     label_cut: float | None = None,
     unknown_group: UnknownGroup = None,
     weights: None = None,
+    counts: Column | None = None,
     **scores: Unpack[ScoreArguments],
 ) -> ThresholdRule:
     """The rule with the most coverage at which every group's risks are within their limits.
@@ -82,11 +84,11 @@ def certify_threshold(
     policy = Policy(
         read_limits(max_risk, risk, review_budget),
         probability("delta", delta),
-        whole_number("min_group_size", min_group_size, 0, MAX_ROWS),
+        whole_number("min_group_size", min_group_size, 0, MAX_COUNTED_ROWS),
     )
     given = GivenScores.of(scores)
     check_task(given.kind, policy.limits, separate)
-    device = common_device(*given.columns, labels, groups, clusters)
+    device = common_device(*given.columns, labels, groups, counts, clusters)
     is_apart = separate is not False and not prefers_one_threshold(policy.limits, separate)
     rows = read_scored(given, positive_class, device, as_one_score=is_apart)
     if by is not None:
@@ -97,6 +99,7 @@ def certify_threshold(
         groups,
         label_cut=label_cut,
         unknown_group=unknown_group,
+        counts=counts,
         clusters=clusters,
         cells_each=CELLS_EACH,
     )
@@ -104,24 +107,28 @@ def certify_threshold(
 
     search = Search.of(sample, policy, separate)
     best = search.best(policy)
-    counts = search.counts(best)
+    decided = search.counts(best)
     if by is None:
         rule = ThresholdRule.on(
             rows.scale, *((None, None) if best is None else search.candidates[best])
         )
         certificate = certificate_of(search, policy, best)
     else:
-        shared_coverage = 0.0 if best is None else 1 - float(counts.rate(BUDGET)[-1])
-        sample = replace(sample, rows=rows.with_by(by))
+        shared_coverage = 0.0 if best is None else 1 - float(decided.rate(BUDGET)[-1])
+        sample = replace(sample, rows=rows.with_by(by)).without_empty_lines()
         rule, certificate = certify_by_column(sample, policy, separate)
         name = getattr(by, "name", None)
         rule = replace(rule, by_column=name if isinstance(name, str) and name else None)
         certificate = replace(certificate, shared_coverage=shared_coverage)
-        counts = rule.count_on(sample)
+        decided = rule.count_on(sample)
     clustered = None if sample.clusters is None else int(sample.clusters.max()) + 1
-    certificate = replace(certificate, clusters=clustered, deferred_groups=_deferred_groups(counts))
+    certificate = replace(
+        certificate, clusters=clustered, deferred_groups=_deferred_groups(decided)
+    )
     columns = frame_columns(scores)
-    return replace(rule, counts=DecisionCounts.of(counts), certificate=certificate, columns=columns)
+    return replace(
+        rule, counts=DecisionCounts.of(decided), certificate=certificate, columns=columns
+    )
 
 
 def _deferred_groups(counts: Counts) -> tuple[GroupName, ...]:

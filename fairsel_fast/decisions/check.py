@@ -164,7 +164,7 @@ def check_rule(sample: Sample, decisions: Tensor, promise: Promise, delta: float
             promise.before, Decided.of(DecisionCounts.of(bucketed.counts(0))), delta, design_effect
         )
     )
-    return RuleCheck(limits, shifts, len(sample), sample.has_labels, clusters, delta)
+    return RuleCheck(limits, shifts, sample.num_rows, sample.has_labels, clusters, delta)
 
 
 def _limit_checks(

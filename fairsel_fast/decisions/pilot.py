@@ -18,24 +18,28 @@ from fairsel_fast.inputs.groups import Groups
 
 Indices = NDArray[np.intp]
 
+_LARGEST_PILOT = 2**20  # Only counted lines can stand for enough rows to reach it.
+
 
 @dataclass(frozen=True)
 class Draw:
-    pilot: Indices
+    pilot: Indices  # A counted line appears once for each of its rows that was drawn.
     shuffled: Indices | None = None  # With clusters: all the other rows, in a random order.
 
 
 def pilot_size(units: int) -> int:
     """The pilot's size, out of this many independent rows or clusters."""
-    return min(units // 10, math.isqrt(4 * units))
+    return min(units // 10, math.isqrt(4 * units), _LARGEST_PILOT)
 
 
 def draw_pilot(sample: Sample, size: int | None = None) -> Draw:
     counted = sample.positive, sample.rows.flagged, sample.wrong
-    random = np.random.default_rng([len(sample), *(int(x.count_nonzero()) for x in counted)])
+    rows, counts = sample.num_rows, sample.counts
+    totals = (x.count_nonzero() if counts is None else counts[x].sum() for x in counted)
+    random = np.random.default_rng([rows, *map(int, totals)])
     if sample.clusters is None:
-        size = pilot_size(len(sample)) if size is None else size
-        return Draw(_rows_at(sample, np.sort(random.choice(len(sample), size, replace=False))))
+        size = pilot_size(rows) if size is None else size
+        return Draw(_rows_at(sample, np.sort(random.choice(rows, size, replace=False))))
 
     clusters = sample.clusters.cpu().numpy()
     order = _clustered_order(sample, clusters)
@@ -61,6 +65,9 @@ def _rows_at(sample: Sample, ranks: Indices) -> Indices:
     """Only the rows that tie with one of these ranks need to be put in full order."""
     if not len(ranks):
         return ranks
+    if sample.counts is not None:  # These are the very rows that the expanded lines would give.
+        order = np.lexsort(_keys(sample, slice(None)))
+        return order[sample.counts.cpu().numpy()[order].cumsum().searchsorted(ranks, "right")]
     values = sample.rows.values
     ordered = _sorted(values)
     picked = ordered[torch.from_numpy(ranks).to(values.device)]

@@ -195,6 +195,7 @@ class ThresholdRule:
         groups: AnyGroups | None = None,
         *,
         weights: Column | None = None,
+        counts: Column | None = None,
         label_cut: float | None = None,
         unknown_group: UnknownGroup = None,
         **scores: Any,
@@ -202,7 +203,13 @@ class ThresholdRule:
         """What the rule does to labelled rows, such as those of a later month."""
         rows = self.read(**scores)
         sample = read_sample(
-            rows, labels, groups, label_cut=label_cut, unknown_group=unknown_group, weights=weights
+            rows,
+            labels,
+            groups,
+            label_cut=label_cut,
+            unknown_group=unknown_group,
+            weights=weights,
+            counts=counts,
         )
         return DecisionCounts.of(self.count_on(sample))
 
@@ -219,6 +226,7 @@ class ThresholdRule:
         max_risk: Mapping[str, float] | None = None,
         review_budget: float | None = None,
         delta: float = 0.05,
+        counts: Column | None = None,
         clusters: Column | None = None,
         label_cut: float | None = None,
         unknown_group: UnknownGroup = None,
@@ -251,10 +259,11 @@ class ThresholdRule:
             groups,
             label_cut=label_cut,
             unknown_group=unknown_group,
+            counts=counts,
             clusters=clusters,
             needs_labels=False,
         )
-        if not len(sample):
+        if not sample.num_rows:
             raise ValueError("there are no rows to check the rule on")
         promise = Promise(limits, self.decided, tests, is_spent and self.review is not None)
         return check_rule(sample, self.decide_on(sample.rows), promise, probability("delta", delta))

@@ -11,7 +11,7 @@ from torch import Tensor
 from fairsel_fast.counts.build import Deferring, count_decided
 from fairsel_fast.counts.inputs import Inputs, is_class
 from fairsel_fast.decisions.scale import Scored
-from fairsel_fast.inputs.columns import Column, extremes, read_clusters, read_weights
+from fairsel_fast.inputs.columns import Column, extremes, read_clusters, read_counts, read_weights
 from fairsel_fast.inputs.groups import Groups, NamedGroups, UnknownGroup
 from fairsel_fast.inputs.identities import AnyGroups, Members, read_any_groups
 from fairsel_fast.inputs.input_warnings import warn_of_order, warn_of_scores
@@ -29,6 +29,16 @@ class Sample(Inputs):
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def num_rows(self) -> int:
+        return len(self) if self.counts is None else int(self.counts.sum())
+
+    def without_empty_lines(self) -> "Sample":
+        """A line with the count 0 must not place a cut-off."""
+        if self.counts is None or self.counts.all():
+            return self
+        return self.take(np.flatnonzero(self.counts.cpu().numpy()))
 
     @cached_property
     def wrong(self) -> Tensor:
@@ -54,7 +64,8 @@ class Sample(Inputs):
         clusters = self.clusters
         clusters = None if clusters is None else clusters[at].cpu().unique(return_inverse=True)[1]
         labels, scored = self.labels[at].cpu(), self.rows.take(rows)
-        return replace(self, rows=scored, labels=labels, groups=groups, clusters=clusters)
+        taken = replace(self, rows=scored, labels=labels, groups=groups, clusters=clusters)
+        return taken if self.counts is None else replace(taken, counts=self.counts[at].cpu())
 
     def count(self, accepted: Tensor) -> Deferring:
         return count_decided(self, self.rows.predictions, accepted)
@@ -72,6 +83,7 @@ def read_sample(
     label_cut: float | None,
     unknown_group: UnknownGroup,
     weights: Column | None = None,
+    counts: Column | None = None,
     clusters: Column | None = None,
     cells_each: int = 1,
     needs_labels: bool = True,
@@ -87,8 +99,9 @@ def read_sample(
         check_ids("labels", classes, scale.num_classes)
     scores, companion = rows.given.columns
     facts = {"labels": labels, "groups": groups, "weights": weights, "clusters": clusters}
-    warn_of_order(scores=scores, **facts, **{scale.kind.companion or "": companion})
-    warn_of_scores(rows.ranking, classes if has_labels else None)
+    warn_of_order(scores=scores, counts=counts, **facts, **{scale.kind.companion or "": companion})
+    sizes = read_counts(counts, size, device, weights=weights, clusters=clusters)
+    warn_of_scores(rows.ranking, classes if has_labels else None, counts=sizes)
     groups = one_group(size) if groups is None else groups
     coded = read_any_groups(groups, size, device, unknown_group, cells_each)
     ids = None if clusters is None else read_clusters(clusters, size, device)
@@ -102,4 +115,4 @@ def read_sample(
         scale.positive_class,
         ids,
     )
-    return Sample(*shared, rows=rows, has_labels=has_labels)
+    return Sample(*shared, counts=sizes, rows=rows, has_labels=has_labels)

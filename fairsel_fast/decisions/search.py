@@ -63,7 +63,7 @@ class Search:
             # Here one group's size says something of another's rows, so the pilot guesses it.
             seen = self._pilot.rows
             self._sizes = (seen + np.sqrt(seen) + 1) / (seen[-1] + 1) * self.units[-1]
-        self._pilot_units = len(draw.pilot) * self.units[-1] / max(self.rows[-1], 1)
+        self._pilot_units = len(draw.pilot) * float(self.units[-1]) / max(self.rows[-1], 1)
         self.deferred = self.all.counts(EVERYONE, BUDGET)[1, 0]
         self._by_size = self.rows[:-1].argsort(kind="stable")
         self._repeats = candidates.repeats()

@@ -25,6 +25,7 @@ from fairsel_fast.decisions.sample import Sample
 from fairsel_fast.decisions.scale import Scored
 from fairsel_fast.inputs.groups import Groups
 from fairsel_fast.metrics.decisions import CLEARED, DEFERRED, FLAGGED
+from fairsel_fast.ops.sums import sums_by
 
 # A row's state is its label: a negative, a negative that is taken for another negative class, or a
 # positive. With the decision, it gives the row's outcome.
@@ -42,6 +43,7 @@ ALL = slice(None)
 _CELLS_AT_ONCE = 2**16
 
 Integers = NDArray[np.int64]
+Table = NDArray[np.int32 | np.int64]  # Only counted lines need the wider type.
 
 
 @cache
@@ -55,13 +57,13 @@ def cells_of(rate: Rate) -> Integers:
 class CandidateCounts:
     """The counts of thousands of candidates at once, as running sums over the buckets."""
 
-    before: NDArray[np.int32]  # [groups and then everyone, buckets + 1, state]: running sums.
+    before: Table  # [groups and then everyone, buckets + 1, state]: running sums.
     spans: Indices  # [2, candidates]: the first bucket that is deferred, and the first flagged.
 
     @classmethod
-    def of(cls, table: NDArray[np.int32], spans: Indices) -> "CandidateCounts":
+    def of(cls, table: Table, spans: Indices) -> "CandidateCounts":
         """Sums a table of counts by cell. A cell is a bucket and a state."""
-        before = np.zeros((len(table), table.shape[1] // STATES + 1, STATES), np.int32)
+        before = np.zeros((len(table), table.shape[1] // STATES + 1, STATES), table.dtype)
         np.cumsum(table.reshape(len(table), -1, STATES), 1, out=before[:, 1:])
         return cls(before, spans)
 
@@ -123,6 +125,7 @@ class Bucketed:
         self.all = self._tally(table)
 
     def tally_of(self, rows: Indices) -> CandidateCounts:
+        """Each index stands for one row, even where a line stands for many."""
         return self._tally(self._count(torch.from_numpy(rows).to(self.cells.device)))
 
     def counts(self, candidate: int | None) -> Counts:
@@ -134,17 +137,18 @@ class Bucketed:
             self.names, np.hstack(parts) @ np.eye(len(rates.OUTCOMES))[_OUTCOME_OF.ravel()]
         )
 
-    def _count(self, rows: Tensor | None) -> NDArray[np.int32]:
+    def _count(self, rows: Tensor | None) -> Table:
         groups = self.sample.groups if rows is None else self.sample.groups_of(rows)
-        cells = self.cells if rows is None else self.cells[rows]
-        table = groups.count(cells, self.size).int()
-        if isinstance(groups, Groups):  # Each row is in one, if only the unknown one.
-            everyone = table.sum(0)
-        else:
-            everyone = cells.bincount(minlength=self.size)
-        return torch.cat([table, everyone.int()[None]]).cpu().numpy()
+        cells, counts = (
+            (self.cells, self.sample.counts) if rows is None else (self.cells[rows], None)
+        )
+        dtype = torch.int32 if self.sample.counts is None else torch.int64
+        table = groups.count(cells, self.size, counts).to(dtype)
+        is_partition = isinstance(groups, Groups)  # Each row is in one, if only the unknown one.
+        everyone = table.sum(0) if is_partition else sums_by(cells, counts, self.size)
+        return torch.cat([table, everyone.to(dtype)[None]]).cpu().numpy()
 
-    def _tally(self, table: NDArray[np.int32]) -> CandidateCounts:
+    def _tally(self, table: Table) -> CandidateCounts:
         return CandidateCounts.of(table[np.append(self.known, -1)], self._spans)
 
 

@@ -37,20 +37,26 @@ class ScoreProblem(NamedTuple):
         return f"{self.headline} {with_keywords(self.advice, spell)}"
 
 
-def sampled(column: Any, size: int = SAMPLE) -> Any:
+def sampled(column: Any, size: int = SAMPLE, counts: Any = None) -> Any:
+    """With `counts`, a line is taken once for each sampled row that it stands for."""
+    if counts is not None:
+        ends = np.append(0, (counts.cpu() if isinstance(counts, Tensor) else counts).cumsum(0))
+        rows = np.arange(0, total := int(ends[-1]), total // size | 1)
+        return column[ends.searchsorted(rows, "right") - 1]
     return column[:: len(column) // size | 1]  # The step is odd, in case the labels alternate.
 
 
-def _sample(column: Tensor, size: int) -> NDArray[np.float64]:
-    return np.asarray(sampled(column, size).double().cpu())
+def _sample(column: Tensor, size: int, counts: Tensor | None) -> NDArray[np.float64]:
+    return np.asarray(sampled(column, size, counts).double().cpu())
 
 
 def score_problems(
-    ranking: Ranking, outcomes: Tensor | None, size: int = SAMPLE
+    ranking: Ranking, outcomes: Tensor | None, size: int = SAMPLE, counts: Tensor | None = None
 ) -> list[ScoreProblem]:
     """`outcomes` are the labels, or the losses of a kind that has them."""
-    sample = partial(_sample, size=size)
-    if len(ranking.values) < _FEWEST_ROWS or ranking.source is None:
+    sample = partial(_sample, size=size, counts=counts)
+    rows = len(ranking.values) if counts is None else counts.sum()
+    if rows < _FEWEST_ROWS or ranking.source is None:
         return []
     ranking = ranking.by_one_score() if ranking.kind.is_probability else ranking
     values = sample(ranking.values if ranking.by_class is None else ranking.by_class)
@@ -215,12 +221,16 @@ def _lift(predicted: NDArray[Any], truth: NDArray[Any]) -> float:
     return float(((predicted == truth).mean() - chance) / spread) if spread else 0.0
 
 
-def warn_of_scores(ranking: Ranking, outcomes: Tensor | None, size: int = SAMPLE) -> None:
+def warn_of_scores(
+    ranking: Ranking, outcomes: Tensor | None, size: int = SAMPLE, counts: Tensor | None = None
+) -> None:
     if level := _level_of_user():
         if ranking.by_class is not None:
-            labels = None if outcomes is None else _sample(outcomes, size)
-            refuse_sorted(_sample(ranking.by_class, size), labels, ranking.kind.is_probability)
-        for problem in score_problems(ranking, outcomes, size):
+            labels = None if outcomes is None else _sample(outcomes, size, counts)
+            refuse_sorted(
+                _sample(ranking.by_class, size, counts), labels, ranking.kind.is_probability
+            )
+        for problem in score_problems(ranking, outcomes, size, counts):
             warnings.warn(problem.text(), InputWarning, stacklevel=level)
 
 

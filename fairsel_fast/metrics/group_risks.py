@@ -140,9 +140,12 @@ class LossRows:
         estimates = estimates_of(self.rows.scan(1), 1)
         return {ours: reported(estimates[theirs][0]) for ours, theirs in NAMES.items()}
 
-    def resampled(self, observed: dict[str, Any], resamples: int, seed: int) -> Estimates:
+    def resampled(
+        self, observed: dict[str, Any], resamples: int, seed: int, is_paired: bool = False
+    ) -> Estimates:
         seed = whole_number("seed", seed, 0, MAX_SEED)
-        drawn = resample(self.rows, 1, resamples, seed, {NAMES[x]: observed[x] for x in NAMES})
+        named = {NAMES[x]: observed[x] for x in NAMES}
+        drawn = resample(self.rows, 1, resamples, seed, named, is_paired)
         return {ours: drawn[theirs] for ours, theirs in NAMES.items()}
 
 
@@ -153,9 +156,8 @@ def group_risks(inputs: Inputs, resamples: int, level: float, seed: int) -> Grou
         checked_level(level),
     )
     observed, in_units = loss_rows.observed(), loss_rows.losses.in_units
-    known = len(ranked) if ranked.known is None else int(ranked.known.count_nonzero())
     fields: dict[str, Any] = {name: in_units(share) for name, share in observed.items()}
-    fields |= {"rows": len(ranked), "unknown_rows": len(ranked) - known}
+    fields |= {"rows": ranked.num_rows, "unknown_rows": ranked.unknown_rows}
     fields |= {"groups": ranked.names, "group_rows": ranked.group_rows}
     if not (resamples and len(ranked)):
         return GroupRisks(**fields)
@@ -166,7 +168,8 @@ def group_risks(inputs: Inputs, resamples: int, level: float, seed: int) -> Grou
         risk_curves(inputs, 1, level).bands,
     )
     # A loss that the sample missed is taken to be as large as those that carry its mean.
-    missed = float(shares @ shares / shares.sum()) if shares.any() else 1.0
+    summed = shares if ranked.counts is None else shares * ranked.counts
+    missed = float(summed @ shares / summed.sum()) if shares.any() else 1.0
     intervals: Intervals = {}
     for of, units in zip(("", "group_"), ranked.count_units(), strict=True):
         name = f"{of}aurc"

@@ -158,7 +158,7 @@ class Measurements:
         joint_level = level if audits == 1 else 1 - (1 - level) / audits
         compared = disparities(inputs, float(coverage), joint_level, rates)
 
-        draws = default_draws(len(inputs.ranked), len(inputs.ranked.names))
+        draws = default_draws(inputs.ranked.num_rows, len(inputs.ranked.names))
         resamples = draws if resamples is None else resamples
         shuffles = draws if _has_groups(inputs) and not is_by_label else 0
         areas, refusal = _areas(inputs, min_count, resamples, level, permutations, shuffles, seed)

@@ -42,9 +42,9 @@ def risk_areas(inputs: Inputs, convention: str) -> RiskAreas:
             "convention", f"must be one of {', '.join(CONVENTIONS)}, not {convention!r}"
         )
     by_row = convention == "torch-uncertainty"
-    if by_row and ranked.weights is not None:
+    if by_row and ranked.is_weighted:
         raise ValueError("TorchUncertainty's convention has no weights")
-    if len(ranked) < 1 + by_row:
+    if ranked.num_rows < 1 + by_row:
         return RiskAreas(math.nan, math.nan, math.nan, math.nan, convention)
 
     sums = risk_sums(ranked)
@@ -53,9 +53,8 @@ def risk_areas(inputs: Inputs, convention: str) -> RiskAreas:
         aurc = sums.trapezoids / sums.weight
         best = risk + (1 - risk) * math.log1p(-risk) if risk < 1 else 1.0, risk**2 / 2
     elif by_row:
-        rows = torch.arange(1, len(ranked) + 1, device=ranked.flags.device).double()
-        aurc, augrc = _from_first_row(rows, _spread_over_ties(ranked))
-        best = _from_first_row(rows, (rows - (sums.weight - sums.errors)).clamp(min=0))
+        aurc, augrc = _from_first_row(*_spread_over_ties(ranked))
+        best = _from_first_row(*_right_first(sums))
     else:
         aurc, best = sums.steps / sums.weight, (_best_steps(ranked, sums), risk**2 / 2)
     return RiskAreas(aurc, augrc, aurc - best[0], augrc - best[1], convention)
@@ -72,6 +71,8 @@ def _loss_areas(inputs: Inputs, convention: str) -> RiskAreas:
     weights = inputs.ranked.weighted(torch.ones_like(shares))[order] / sums.weight
     lost = (shares * weights).cumsum(0)
     best = weights @ (lost / weights.cumsum(0)), weights @ (lost - shares * weights / 2)
+    if (counts := inputs.ranked.counts) is not None:  # The best ranking parts a line's rows.
+        best = _summed_risks(shares, counts[order]) / sums.weight, best[1]
     excesses = span * (aurc - float(best[0])), span * (augrc - float(best[1]))
     return RiskAreas(lowest + span * aurc, lowest / 2 + span * augrc, *excesses, convention)
 
@@ -92,22 +93,35 @@ def _loss_sums(loss_rows: LossRows, max_risk: float = 0.0) -> RiskSums:
 
 def _best_steps(ranked: Ranked, sums: RiskSums) -> float:
     """The AURC with every right row first. Of the wrong ones, the lightest do best to follow."""
-    if ranked.weights is None:
-        wrong = ranked.confidence.new_ones(int(sums.errors))
-    else:
-        wrong = ranked.weights[~ranked.right].sort().values
+    if ranked.weights is None or not ranked.is_weighted:
+        return float(_summed_risks(*_right_first(sums))) / sums.weight
+    wrong = ranked.weights[~ranked.right].sort().values
     errors = wrong.cumsum(0)
     return float(wrong @ (errors / (errors + (sums.weight - sums.errors)))) / sums.weight
 
 
-def _from_first_row(rows: Tensor, errors: Tensor) -> tuple[float, float]:
-    spans = len(rows) - 1
-    aurc, augrc = torch.trapezoid(errors / rows), torch.trapezoid(errors / len(rows))
-    return float(aurc) / spans, float(augrc) / spans
+def _right_first(sums: RiskSums) -> Tensor:
+    """The losses and the sizes of two runs: the right rows, and then the wrong ones."""
+    return torch.tensor([[0, 1], [sums.weight - sums.errors, sums.errors]], dtype=torch.float64)
 
 
-def _spread_over_ties(ranked: Ranked) -> Tensor:
-    """The errors up to each row, on average over every order of the tied rows."""
-    sizes = pad(ranked.run_ends, (1, 0)).diff()
-    errors = pad((~ranked.right).cumsum(0)[ranked.run_ends - 1], (1, 0)).diff().double()
-    return (errors / sizes).repeat_interleave(sizes).cumsum(0)
+def _summed_risks(losses: Tensor, sizes: Tensor) -> Tensor:
+    """The sum over the rows of the mean loss up to each, for runs of rows with equal losses."""
+    rows, lost = sizes.cumsum(0), (losses * sizes).cumsum(0)
+    harmonic = (rows + 1).digamma() - (rows - sizes + 1).digamma()  # Of 1 / k, over a run's rows.
+    return lost[-1] + (lost - losses * rows) @ harmonic
+
+
+def _from_first_row(losses: Tensor, sizes: Tensor) -> tuple[float, float]:
+    """Both areas by trapezoids between single rows, for runs of rows with equal losses."""
+    rows, lost, first = sizes.sum(), (losses * sizes).cumsum(0), losses[sizes > 0][0]
+    aurc = _summed_risks(losses, sizes) - (first + lost[-1] / rows) / 2
+    augrc = (sizes @ (lost - losses * (sizes - 1) / 2) - (first + lost[-1]) / 2) / rows
+    return float(aurc / (rows - 1)), float(augrc / (rows - 1))
+
+
+def _spread_over_ties(ranked: Ranked) -> tuple[Tensor, Tensor]:
+    """Each run's error rate and size. Over every order of tied rows, each has that mean error."""
+    sizes = ranked.rows_before(pad(ranked.run_ends, (1, 0))).diff().double()
+    errors = pad(ranked.weighted(~ranked.right).cumsum(0)[ranked.run_ends - 1], (1, 0)).diff()
+    return errors / sizes, sizes

@@ -44,7 +44,7 @@ def audit(
     it, in the units of `response_method`: by default "decision_function" if a binary model has
     one, and otherwise "predict_proba".
     """
-    by_row = {name: options.get(name) for name in ("weights", "clusters")}
+    by_row = {name: options.get(name) for name in ("weights", "counts", "clusters")}
     warn_of_order(X=X, y=y, sensitive_features=sensitive_features, **by_row)
     last = last_step(estimator)
     pos_label = options.pop("pos_label", getattr(last, "pos_label", None))

@@ -1,10 +1,13 @@
 """Percentile intervals by the Poisson bootstrap, whose resamples only reweight the sorted rows."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
 from fairsel_fast.counts.ranked import Ranked
 from fairsel_fast.counts.rates import (
@@ -16,6 +19,7 @@ from fairsel_fast.counts.rates import (
 )
 from fairsel_fast.counts.table import Array, ratio
 from fairsel_fast.metrics.totals import Estimates, estimates_of, reported
+from fairsel_fast.metrics.uncertainty.counted import alike, counts_by_unit, expanded, to_table
 from fairsel_fast.metrics.uncertainty.draws import (
     TABLE_CHUNK,
     TABLE_FROM_ROWS,
@@ -24,6 +28,7 @@ from fairsel_fast.metrics.uncertainty.draws import (
     running_sums,
     scan_steps,
 )
+from fairsel_fast.ops.coverage import OUTCOMES
 
 Estimate: TypeAlias = Any  # A float, or a tensor with one value for each group.
 Intervals: TypeAlias = dict[str, tuple[Estimate, Estimate]]
@@ -45,9 +50,21 @@ _COPIES = np.repeat(np.arange(6.0), [94, 94, 47, 16, 4, 1])
 
 
 def resample(
-    ranked: Ranked, min_count: int, resamples: int, seed: int, observed: Mapping[str, Estimate]
+    ranked: Ranked,
+    min_count: int,
+    resamples: int,
+    seed: int,
+    observed: Mapping[str, Estimate],
+    is_paired: bool = False,
 ) -> Estimates:
-    """The estimates that `observed` names. A row's score has no say in how often it is drawn."""
+    """The estimates that `observed` names. A row's score has no say in how often it is drawn.
+
+    Only counted lines are merged by score, for speed, unless `is_paired` with another model's.
+    """
+    if ranked.counts is not None:
+        if ranked.num_rows > TABLE_FROM_ROWS:
+            return _resample_lines(ranked, min_count, resamples, seed, observed, is_paired)
+        ranked = expanded(ranked)[0]
     cells = len(_COVERAGES) * _BUCKETS * (len(ranked.names) + 1)
     if len(ranked) > TABLE_FROM_ROWS and cells <= min(4 * len(ranked), 2**24):
         return _resample_buckets(ranked, min_count, resamples, seed, observed)
@@ -77,15 +94,7 @@ def _resample_buckets(
             (table.flatten(2).mT @ drawn).unflatten(1, table.shape[2:]).unbind(2)
             for table in tables
         )
-        positives = weight[FALSE_POSITIVE] + weight[TRUE_POSITIVE]
-        right = weight[TRUE_NEGATIVE] + weight[TRUE_POSITIVE]
-        seen = sum(
-            weight[OTHER_MISTAKE:], weight[FALSE_NEGATIVE] + weight[TRUE_NEGATIVE] + positives
-        )
-        counted = rows[0][FALSE_POSITIVE] + rows[0][TRUE_POSITIVE] if rows else positives
-        return scan_steps(
-            positives, weight[TRUE_POSITIVE], counted, min_count, accuracy=(seen, right)
-        )
+        return _scan_table(weight, rows[0] if rows else None, min_count)
 
     random, coarse = np.random.default_rng(seed), estimates(np.ones((1, buckets)))
     chunk = max(TABLE_CHUNK // tables[0][:, 0].numel(), 64)
@@ -95,6 +104,55 @@ def _resample_buckets(
         observed,
         lambda _, draws: estimates(_COPIES[random.integers(256, size=(draws, buckets))]),
     )
+    return _centred(resampled, coarse, observed)
+
+
+def _resample_lines(
+    lines: Ranked,
+    min_count: int,
+    resamples: int,
+    seed: int,
+    observed: Mapping[str, Estimate],
+    is_paired: bool,
+) -> Estimates:
+    """The copies of n rows add up to a Poisson count with the mean n."""
+    assert lines.counts is not None
+    ends = lines.ends_reaching(_COVERAGES).unique()
+    steps = torch.repeat_interleave(ends.diff(prepend=ends.new_zeros(1)))
+    cells, shape = lines.flags.long() % OUTCOMES * len(ends) + steps, (OUTCOMES, len(ends))
+    if is_paired or lines.is_weighted:
+        units, means = lines.order.long().cpu().numpy(), counts_by_unit(lines).cpu().numpy()
+    else:
+        units = alike(lines, cells)
+        means = np.bincount(units, lines.counts.cpu().numpy())
+    matrix = to_table(lines, cells, units, math.prod(shape))
+
+    def estimates(copies: NDArray[Any]) -> Estimates:
+        table = torch.from_numpy(matrix @ copies.T).view(*shape, -1, len(copies))
+        return _scan_table([running_sums(x) for x in table], None, min_count)
+
+    random, chunk = np.random.default_rng(seed), max(TABLE_CHUNK // max(matrix.shape), 1)
+    resampled = in_chunks(
+        resamples, chunk, observed, lambda _, n: estimates(random.poisson(means, (n, len(means))))
+    )
+    return _centred(resampled, estimates(means[None]), observed)
+
+
+def _scan_table(
+    weight: Sequence[Tensor], rows: Sequence[Tensor] | None, min_count: int
+) -> Estimates:
+    """From running sums [steps, groups + 1, draws] of each kind. With no `rows`, all weigh 1."""
+    positives = weight[FALSE_POSITIVE] + weight[TRUE_POSITIVE]
+    right = weight[TRUE_NEGATIVE] + weight[TRUE_POSITIVE]
+    seen = sum(weight[OTHER_MISTAKE:], weight[FALSE_NEGATIVE] + weight[TRUE_NEGATIVE] + positives)
+    counted = positives if rows is None else rows[FALSE_POSITIVE] + rows[TRUE_POSITIVE]
+    return scan_steps(positives, weight[TRUE_POSITIVE], counted, min_count, accuracy=(seen, right))
+
+
+def _centred(
+    resampled: Estimates, coarse: Estimates, observed: Mapping[str, Estimate]
+) -> Estimates:
+    """Moves a table's resamples by as much as its own estimates differ from the exact ones."""
     return {
         name: (values + np.nan_to_num(np.asarray(observed[name]) - coarse[name])).clip(0, 1)
         for name, values in resampled.items()

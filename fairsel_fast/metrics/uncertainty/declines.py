@@ -130,7 +130,7 @@ def _test_means(ranked: Ranked, losses: Tensor, points: int) -> _Tests:
         sums = LossSums.of(ranked, scaled, ends)
         return [sums.accepted(), sums.deferred()]
 
-    plain, *capped = leads(losses, sides)
+    plain, *capped = leads(ranked, losses, sides)
     chances = np.fmin.reduce([lead.p_value() for lead in (plain, *capped)])
     p_values = np.fmin(chances * np.isfinite(chances[:, :-1]).sum(), 1)
     accepted, full = plain.first, plain.first.value[-1:]

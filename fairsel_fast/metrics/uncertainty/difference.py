@@ -65,9 +65,11 @@ def difference(
         if inputs.ranking.kind.has_classes:
             areas = areas_of(inputs, min_count, 0, level, 0, seed)
             observed = {name: getattr(areas, name) for name in RESAMPLED}
-            return areas, resample(inputs.ranked, min_count, resamples, seed, observed)
+            return areas, resample(
+                inputs.ranked, min_count, resamples, seed, observed, is_paired=True
+            )
         rows = LossRows(inputs)
-        shares = rows.resampled(rows.observed(), resamples, seed)
+        shares = rows.resampled(rows.observed(), resamples, seed, is_paired=True)
         risks = {name: rows.losses.in_units(values) for name, values in shares.items()}
         return group_risks(inputs, 0, level, seed), risks
 
@@ -114,6 +116,7 @@ def _check_same_rows(first: Inputs, second: Inputs) -> None:
             "the kind of task": (kind.has_classes, kind.has_losses),
             "labels": inputs.labels if kind.has_classes else len(inputs.labels),
             "weights": inputs.weights,
+            "counts": inputs.counts,
             "clusters": inputs.clusters,
             "group names": ranked.names,
             "groups": groups,

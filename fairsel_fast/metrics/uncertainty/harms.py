@@ -247,7 +247,7 @@ def _mean_losses(ranked: Ranked, losses: Tensor, ends: Tensor, tail: float) -> l
     def sides(scaled: ScaledLosses) -> list[LossSums]:
         return [side.accepted() for side in LossSums.with_others(ranked, scaled, ends)]
 
-    plain, *capped = leads(losses, sides)
+    plain, *capped = leads(ranked, losses, sides)
     low = np.fmax.reduce([lead.low(tail) for lead in (plain, *capped)])
     own, others = plain.first.value, plain.second.value
     could_be_higher = float(losses.max()) - own + low > 0

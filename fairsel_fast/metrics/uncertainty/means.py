@@ -114,8 +114,9 @@ def _tables(ranked: Ranked, losses: ScaledLosses, ends: Tensor, tally: Any) -> t
 
     weights, weighted = ranked.weights, ranked.weighted(losses.shares)
     capped = [] if losses.is_capped is None else [losses.is_capped.double()]
-    if weights is None:
-        terms, places = [None, weighted, weighted**2, weighted**3], [0, 0, 1, 0, 1, 2, 0, 1, 2, 3]
+    if weights is None or not ranked.is_weighted:
+        terms = [None, *(weighted * losses.shares**k for k in range(3))]
+        places = [0, 0, 1, 0, 1, 2, 0, 1, 2, 3]
     else:
         terms = [None, *(weights**n * losses.shares**k for n in (1, 2, 3) for k in range(n + 1))]
         places = list(range(len(terms)))
@@ -193,7 +194,9 @@ class Lead(NamedTuple):
         return np.asarray(stdtr(1 / inverse, ratio(-lead, error)))
 
 
-def leads(losses: Tensor, sides: Callable[[ScaledLosses], Sequence[LossSums]]) -> Iterator[Lead]:
+def leads(
+    ranked: Ranked, losses: Tensor, sides: Callable[[ScaledLosses], Sequence[LossSums]]
+) -> Iterator[Lead]:
     """The lead of one side's mean over the other's, and then leads that are truly no larger.
 
     In those, the first side's highest losses are capped, or the second side's lowest are raised.
@@ -206,7 +209,7 @@ def leads(losses: Tensor, sides: Callable[[ScaledLosses], Sequence[LossSums]]) -
     yield (plain := measured(ScaledLosses.of(losses)))
     for sign in 1, -1:
         near, far = plain[:2][::sign]
-        caps = _caps(losses, sign)
+        caps = _caps(ranked, losses, sign)
         while (sign * near.skew > _FEW_CARRY_IT).any() and (scaled := next(caps, None)):
             lead = measured(scaled)
             near, capped = lead[:2][::sign]
@@ -230,21 +233,28 @@ def mean_intervals(
 
     plain, bounds = measured(ScaledLosses.of(losses))
     for sign in () if is_bounded else (1, -1):
-        mean, caps, tighter = plain, _caps(losses, sign), np.fmax if sign > 0 else np.fmin
+        mean, caps, tighter = plain, _caps(ranked, losses, sign), np.fmax if sign > 0 else np.fmin
         while (sign * mean.skew > _FEW_CARRY_IT).any() and (scaled := next(caps, None)):
             mean, capped = measured(scaled)
             bounds[-sign] = tighter(bounds[-sign], capped[-sign])
     return bounds[-1], bounds[1]
 
 
-def _caps(losses: Tensor, sign: int) -> Iterator[ScaledLosses]:
+def _caps(ranked: Ranked, losses: Tensor, sign: int) -> Iterator[ScaledLosses]:
     """Each cap is a loss at most a third as far beyond the median as the last."""
     signed = sign * losses
     median, cap = signed.median(), signed.max()
+    if (counts := ranked.counts) is not None:
+        rising, order = signed.sort()
+        median = rising[torch.searchsorted(counts[order].cumsum(0), ranked.num_rows / 2)]
     for _ in range(_MOST_CAPS):
         cap = signed.where(signed <= median + (cap - median) / 3, median).max()
         is_capped = signed > cap
-        if 4 * int(is_capped.sum()) > len(losses) or not is_capped.any():
+        if (
+            not 0
+            < 4 * int((is_capped if counts is None else counts[is_capped]).sum())
+            <= ranked.num_rows
+        ):
             return
         yield ScaledLosses.of(sign * signed.minimum(cap))._replace(is_capped=is_capped)
         if cap == median:

@@ -19,6 +19,7 @@ from fairsel_fast.counts.ranked import Ranked, gathered
 from fairsel_fast.counts.rates import FDR
 from fairsel_fast.counts.table import Array
 from fairsel_fast.metrics.totals import Estimates, estimates_of
+from fairsel_fast.metrics.uncertainty.counted import alike, dealt, expanded, to_table
 from fairsel_fast.metrics.uncertainty.draws import (
     TABLE_CHUNK,
     TABLE_FROM_ROWS,
@@ -34,6 +35,7 @@ from fairsel_fast.ops.tally import tally_windows
 _ROUNDING = 1e-9  # Estimates this close are equal, however their sums were rounded.
 _TESTED = ("precision_gap_area", "group_precision_lead")
 _STEPS = 48  # By coverage, and as many again by predicted positives.
+_MOST_BLOCKS = 2**20  # Only counted lines can stand for enough rows to reach it.
 _LEAST_MIXING = 0.05  # Of what a shuffle that ignored confidence would give a group.
 _FEWEST_CLUSTERS = 10  # Effective ones, from which to estimate how alike a cluster's rows are.
 _NEGLIGIBLE_PAIRS = 0.1  # Of the variance, if the rows of each cluster were copies.
@@ -42,6 +44,9 @@ _NEGLIGIBLE_PAIRS = 0.1  # Of the variance, if the rows of each cluster were cop
 def permutation_test(ranked: Ranked, min_count: int, shuffles: int, seed: int) -> dict[str, Any]:
     """The fields of CoverageAreas that the test fills."""
     positives, levels = ranked.known_positives
+    if positives.counts is not None and positives.num_rows <= TABLE_FROM_ROWS:
+        positives, places = expanded(positives)
+        levels = torch.cat([levels[places], levels[-1:]])
     starts = _blocks(positives)
     as_if_right, factor = split_weights(positives, starts)
 
@@ -54,8 +59,13 @@ def permutation_test(ranked: Ranked, min_count: int, shuffles: int, seed: int) -
 
     exact = observed = scan(positives)
     holds_level = True
-    table_pays = len(ranked) > TABLE_FROM_ROWS and 2 * _STEPS * len(ranked.names) < len(positives)
-    if table_pays or (ranked.clusters is not None and len(positives)):
+    is_large = ranked.num_rows > TABLE_FROM_ROWS
+    table_pays = is_large and 2 * _STEPS * len(ranked.names) < len(positives)
+    if (
+        table_pays
+        or positives.counts is not None
+        or (ranked.clusters is not None and len(positives))
+    ):
         table = _Table(positives, as_if_right, factor, levels, starts, min_count)
         observed, null = table.observed(), table.shuffled(shuffles, seed)
         holds_level = table.dependence is None or table.dependence.is_known
@@ -100,7 +110,8 @@ class _Table:
         self.block_of = torch.repeat_interleave(starts.diff().int())
         size, shares = len(positives), torch.linspace(0, 1, _STEPS + 1).to(levels)
         by_coverage = torch.searchsorted(levels, levels[0] + (1 - levels[0]) * shares) - 1
-        places = torch.cat([by_coverage, (shares**2 * size).long()]).clamp(0, size - 1)
+        by_positives = positives.lines_of((shares**2 * positives.num_rows).long())
+        places = torch.cat([by_coverage, by_positives]).clamp(0, size - 1)
         self.ends = positives.ends_of_runs(places).unique()
         # Between the ends of two steps, each stands for the nearer half.
         halfway = (levels[pad(self.ends[:-1], (1, 0))] + levels[self.ends - 1]) / 2
@@ -122,7 +133,27 @@ class _Table:
     def observed(self) -> Estimates:
         return self._estimates(*self._running(self.positives))
 
+    def _dealt(self, shuffles: int, seed: int) -> Estimates:
+        """Shuffles counted lines: each block's mistakes are dealt out among its rows."""
+        lines, random = self.positives, np.random.default_rng(seed)
+        assert lines.counts is not None
+        steps = torch.repeat_interleave(self.ends.diff(prepend=self.ends.new_zeros(1)))
+        units = alike(lines, self.block_of.long() * len(self.ends) + steps)
+        matrix, counts = to_table(lines, steps, units, len(self.ends)), lines.counts.long().cpu()
+        sizes, firsts = np.bincount(units, counts).astype(np.int64), self.starts[:-1].cpu().numpy()
+        starts = np.append(np.minimum.reduceat(units, firsts), len(sizes))
+        wrong, whole = np.add.reduceat((counts * ~lines.right.cpu()).numpy(), firsts), self.rows
+
+        def run(_: int, draws: int) -> Estimates:
+            table = torch.from_numpy(matrix @ dealt(sizes, starts, wrong, draws, random))
+            errors = running_sums(table.view(len(self.ends), -1, draws).to(whole))
+            return self._estimates(errors, whole - errors)
+
+        return in_chunks(shuffles, max(TABLE_CHUNK // max(matrix.shape), 1), _TESTED, run)
+
     def shuffled(self, shuffles: int, seed: int) -> Estimates:
+        if self.positives.counts is not None:
+            return self._dealt(shuffles, seed)
         rows, starts, sizes = self.as_if_right, self.starts, self.starts.diff()
         # No more turns than a usual block has rows, or they would repeat.
         width = max(min(math.isqrt(len(rows)), TABLE_CHUNK // self.rows.numel(), 256, shuffles), 2)
@@ -217,33 +248,35 @@ def _unmixed(rows: Ranked, starts: Tensor) -> NDArray[np.bool_]:
     sizes, count = starts.diff(), len(rows.names)
     block = gathered(torch.repeat_interleave(sizes.int()), places)
     cells, own = (groups.long() * len(sizes) + block).unique_consecutive(return_counts=True)
+    if rows.counts is not None:
+        own = sums_by(torch.repeat_interleave(own), rows.counts[places])
+        sizes = rows.rows_before(starts).diff()
     of_group = cells // max(len(sizes), 1)
     size = sums_by(of_group, own.double(), count)
     mixing = sums_by(
         of_group, own * (1 - own.double() / sizes[cells - of_group * len(sizes)]), count
     )
-    unmixed = (size > 0) & (mixing <= _LEAST_MIXING * size * (1 - size / len(rows)))
+    unmixed = (size > 0) & (mixing <= _LEAST_MIXING * size * (1 - size / rows.num_rows))
     return np.asarray(unmixed.cpu())
 
 
 def _blocks(rows: Ranked) -> Tensor:
     """Where each starts. With √n rows in each, more rows give both finer and fuller blocks."""
-    size, count = len(rows), math.isqrt(len(rows))
-    ends = pad(rows.run_ends, (1, 0))
+    size, count = rows.num_rows, min(math.isqrt(rows.num_rows), _MOST_BLOCKS)
+    ends = rows.rows_before(pad(rows.run_ends, (1, 0)))
     wanted = torch.linspace(0, size, count + 1, dtype=torch.float64).long().to(ends.device)
     # A run of ties that a cut would split becomes a block of its own.
     after, before = torch.searchsorted(ends, wanted), torch.searchsorted(ends, wanted, right=True)
 
     def drop(first: Tensor, last: Tensor) -> Tensor:
-        sure = rows.confidence
-        return (sure[first.clamp(min=0)] - sure[last.clamp(max=size - 1)]).nan_to_num(nan=0.0)
+        high, low = (rows.confidence[rows.lines_of(x.clamp(0, size - 1))] for x in (first, last))
+        return (high - low).nan_to_num(nan=0.0)
 
     # Nor may a block span a cliff: a drop in confidence greater than a block's on either side.
     inner = ends[1:-1]
     beside = drop(inner - count, inner - 1).maximum(drop(inner, inner + count - 1))
     cliffs = inner[drop(inner - 1, inner) > beside]
-    starts: Tensor = torch.cat([ends[after], ends[before - 1], cliffs]).unique()
-    return starts
+    return rows.lines_of(torch.cat([ends[after], ends[before - 1], cliffs]).unique())
 
 
 def _corrected_p_values(leads: Array) -> Array:
@@ -279,7 +312,7 @@ def split_weights(rows: Ranked, starts: Tensor) -> tuple[Ranked, float]:
     Weights that come from sampling groups must stay with their rows in a shuffle, and those from
     sampling labels must follow the outcomes. A regression within the blocks tells them apart.
     """
-    if rows.weights is None:
+    if rows.weights is None or not rows.is_weighted:
         return rows, 1.0
     wrong, block = (~rows.right).double(), torch.repeat_interleave(starts.diff())
     surprise = wrong - (sums_by(block, wrong) / starts.diff())[block]

@@ -34,7 +34,8 @@ def suggestion(summary: Measurements, gate: Gate | None, is_usual: bool) -> Sugg
         return None
     inputs = summary.inputs
     is_binary = inputs.ranking.predictions is None and inputs.positive_class == 1
-    if is_binary and (summary.areas.group_rows >= ROWS_TO_MEND).sum() >= 2:
+    can_mend = is_binary and inputs.counts is None
+    if can_mend and (summary.areas.group_rows >= ROWS_TO_MEND).sum() >= 2:
         is_default = is_usual and failed is None and not harm.rate.counts_deferrals
         purpose = f"mend the {harm.rate.in_prose} of {quoted(harm.group)}"
         flags = [] if is_default else ["--rate", harm.figure]

@@ -68,7 +68,8 @@ def scope(summary: Measurements) -> str:
 
 def score_warnings(summary: Measurements, _: Quote) -> Iterator[Finding]:
     """Says so if the score seems reversed or misnamed, or the weights seem to be counts."""
-    for each in score_problems(summary.inputs.ranking, summary.inputs.outcomes):
+    inputs = summary.inputs
+    for each in score_problems(inputs.ranking, inputs.outcomes, counts=inputs.counts):
         yield Finding("score", CAUTION, each.headline, with_keywords(each.advice, flag_of))
     if summary.inputs.weights_look_like_counts:
         headline, advice = COUNTS_AS_WEIGHTS

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fairsel_fast.ops.checks import MAX_COUNTED_ROWS
 from fairsel_fast.tables.names import names_differ
 from fairsel_fast.tables.predictions.grouping import CodedLabels
 from fairsel_fast.tables.predictions.joins import event_labels
@@ -34,13 +35,17 @@ def read_events(
     return event_labels(ours, events, classes.labels(events.table, label))
 
 
-def read_weights(table: Table, column: str) -> NDArray[np.float64]:
+def read_weights(table: Table, column: str, are_counts: bool = False) -> NDArray[np.float64]:
     table.check_thousands_points([column])
-    weights = table.numbers(column)
-    if not (good := np.isfinite(weights) & (weights >= 0)).all():
-        raise table.cell_error(column, int(good.argmin()), "a finite weight of 0 or more")
+    weights, noun, expected = table.numbers(column), "weight", "a finite weight of 0 or more"
+    good = np.isfinite(weights) & (weights >= 0)
+    if are_counts:
+        good &= (weights == weights.round()) & (weights <= MAX_COUNTED_ROWS)
+        noun, expected = "count", f"a whole number of rows, from 0 to {MAX_COUNTED_ROWS:.0e}"
+    if not good.all():
+        raise table.cell_error(column, int(good.argmin()), expected)
     if not weights.any():
-        raise ValueError(f"{table.path}: every weight in column {column!r} is 0")
+        raise ValueError(f"{table.path}: every {noun} in column {column!r} is 0")
     return weights
 
 

@@ -181,10 +181,9 @@ class Predictions:
             self._origins["weights"] = sources[self._weight], [self._weight]
             self.weights = read_weights(sources[self._weight], self._weight)
         self.counts: NDArray[np.float64] | None = None
-        if self._count is not None:  # The metrics check the values.
+        if self._count is not None:
             self._origins["counts"] = sources[self._count], [self._count]
-            sources[self._count].check_thousands_points([self._count])
-            self.counts = sources[self._count].numbers(self._count)
+            self.counts = read_weights(sources[self._count], self._count, are_counts=True)
         self.clusters = None if self._cluster is None else read_cluster_column(self._cluster_ids())
         shared = self._read_groups if has_all_rows and not self._by_label else {}
         if attribute not in shared:
@@ -217,8 +216,8 @@ class Predictions:
                 )
         for name in groups:
             missing[name] = missing_names(sources[name], name, self._unknown, name in self._bins)
-        if self._weight is not None:
-            [missing[self._weight]] = sources[self._weight].missing_numbers([self._weight])
+        for name in filter(None, (self._weight, self._count)):
+            [missing[name]] = sources[name].missing_numbers([name])
         if self._cluster is not None:
             missing[self._cluster] = missing_ids(self._cluster_ids())
         return missing

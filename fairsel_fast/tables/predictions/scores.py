@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -89,9 +90,10 @@ def _check_matrix(
 
 def problems_of(arguments: Mapping[str, Any], outcome: str) -> list[ScoreProblem]:
     """`arguments` are those of a metric, and `outcome` is the keyword of its labels."""
-    others = {"labels", "groups", "weights", "clusters", "cut"}
-    sample = {name: sampled(values) for name, values in arguments.items() if name not in others}
-    outcomes = torch.tensor(sampled(arguments[outcome])) if outcome in arguments else None
+    others = {"labels", "groups", "weights", "counts", "clusters", "cut"}
+    some = partial(sampled, counts=arguments.get("counts"))
+    sample = {name: some(values) for name, values in arguments.items() if name not in others}
+    outcomes = torch.tensor(some(arguments[outcome])) if outcome in arguments else None
     with suppress(ValueError, TypeError):  # A metric will name the fault, and its row.
         given = GivenScores.of(sample | {"cut": arguments.get("cut")}, for_rule=False)
         return score_problems(given.ranking(CPU), outcomes)
