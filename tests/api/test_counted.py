@@ -123,11 +123,19 @@ def test_draws_on_many_rows_agree_in_distribution(grouping):
     audits = both(fs.Audit, columns, counts)
     ours, theirs = (x.areas(resamples=2000, permutations=2000) for x in audits)
     assert ours.null_gap == pytest.approx(theirs.null_gap, rel=0.05)
+    assert ours.unmixed_groups == theirs.unmixed_groups == []
     assert_same(ours.group_precision_lead.tolist(), theirs.group_precision_lead.tolist())
     # The rows' own resamples come from 256 buckets, so their width varies by 5% with the seed.
     for name in "accuracy_area", "precision_gap_area":
         widths = [np.ptp(x.intervals[name]) for x in (ours, theirs)]
         assert widths[0] == pytest.approx(widths[1], rel=0.2)
+
+
+def test_a_group_that_shuffles_cannot_mix_is_found_among_many_rows():
+    columns, counts = lines(3, 300, 3000)
+    columns["groups"][columns["logits"] > 3] = 7
+    for areas in both(fs.coverage_areas, columns, counts, permutations=20):
+        assert areas.unmixed_groups == [7]
 
 
 @pytest.mark.parametrize("task", ["logits", "loss"])

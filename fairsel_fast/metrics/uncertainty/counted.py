@@ -108,7 +108,8 @@ def hypergeometric(
     at, sign = np.arange(marked.size), np.ones(marked.size, np.int64)
     while len(at):
         small = urns.max(0) <= _NUMPYS_LARGEST_URN
-        drawn[at[small]] += sign[small] * random.hypergeometric(*urns[:, small], wanted[small])
+        last = random.hypergeometric(urns[0, small], urns[1, small], wanted[small])
+        drawn[at[small]] += sign[small] * last
         rest = ~small & (wanted > 0)
         at, sign, urns, wanted = at[rest], sign[rest], urns[:, rest], wanted[rest]
         chosen = random.binomial(urns, wanted / urns.sum(0))
