@@ -11,7 +11,7 @@ from fairsel_fast.common.errors import ArgumentError, RowError
 from fairsel_fast.ops.core import FLOAT_DTYPES, INTEGER_DTYPES
 
 MAX_ROWS = 2**31 - 1
-MAX_COUNTED_ROWS = 10**15  # Sums of counts are then exact in float64.
+MAX_COUNTED_ROWS = 10**13  # Beyond this, SciPy's beta quantiles make intervals too narrow.
 MAX_GROUPS = 2**24
 MAX_CLASSES = 2**31 - 1
 

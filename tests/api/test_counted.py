@@ -160,7 +160,7 @@ def fair_lines(seed, rows):
 
 @pytest.mark.parametrize("rows", [10**6, 10**11])
 def test_tests_and_intervals_hold_their_level(rows):
-    columns, counts = fair_lines(0, 10**15)
+    columns, counts = fair_lines(0, 10**13)
     truth, p_values, covered = fs.coverage_areas(**columns, counts=counts).accuracy_area, [], 0
     for seed in range(100):
         counts = fair_lines(seed, rows)[1]
@@ -233,7 +233,7 @@ def test_a_certificate_and_its_check_count_past_32_bits():
     assert not rule.check(**columns, counts=counts, max_risk={"error": worst - 1e-4})
 
 
-@pytest.mark.parametrize("bad", [-1, 1.5, math.nan, math.inf, None, 2 * 10**15])
+@pytest.mark.parametrize("bad", [-1, 1.5, math.nan, math.inf, None, 10**13])
 def test_a_bad_count_is_named_with_its_row(bad):
     columns = {"labels": [0, 1, 1], "logits": [-1.0, 1.0, 2.0], "counts": [3, bad, 1]}
     with pytest.raises(ValueError, match=r"counts has .* at row 1"):

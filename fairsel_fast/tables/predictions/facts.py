@@ -41,7 +41,7 @@ def read_weights(table: Table, column: str, are_counts: bool = False) -> NDArray
     good = np.isfinite(weights) & (weights >= 0)
     if are_counts:
         good &= (weights == weights.round()) & (weights <= MAX_COUNTED_ROWS)
-        noun, expected = "count", f"a whole number of rows, from 0 to {MAX_COUNTED_ROWS:.0e}"
+        noun, expected = "count", f"a whole number of rows, from 0 to {MAX_COUNTED_ROWS:,}"
     if not good.all():
         raise table.cell_error(column, int(good.argmin()), expected)
     if not weights.any():
