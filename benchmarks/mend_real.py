@@ -9,6 +9,8 @@ not by the library. fairlearn gives decisions and no scores, so it has no figure
 """
 
 import argparse
+import csv
+import itertools
 import sys
 import time
 import warnings
@@ -26,6 +28,9 @@ from fairsel_fast.training import mend
 
 COVERAGE = 0.8
 OXONFAIR_GAP = 0.01
+OXONFAIR_GROUPS = 4  # With the five of RedditBias, its grid search asks for 132 GB.
+FIELDS = "pair", "split", "method", "chosen", "rate", "harmed", "gap", "gap_full", "harmed_full"
+FIELDS += "harmed_80", "other_gap", "flagged", "accuracy", "accuracy_area", "seconds"
 FAIRLEARN = {"fpr": "false_positive_rate_parity", "fnr": "false_negative_rate_parity"}
 OXONFAIR = {
     "fpr": "false_pos_rate",
@@ -134,6 +139,8 @@ def results(folder, name, seed):
     if harm.figure in FAIRLEARN:
         logits = with_fairlearn(known, fresh, harm.figure)
         yield {"method": "fairlearn", **facts, **measured(fresh, logits, harm, has_scores=False)}
+    if known["group"].nunique() > OXONFAIR_GROUPS:
+        return
     for method, estimated in {
         "OxonFair": None,
         "OxonFair, inferred groups": estimated_groups(known, fresh, features),
@@ -165,12 +172,13 @@ def main():
     if options.folder is None:
         parser.error("give either the folder of data or --table")
     warnings.simplefilter("ignore", FutureWarning)
-    pd.DataFrame(
-        {"pair": name, "split": split, **row}
-        for name in options.pairs
-        for split in range(options.splits)
-        for row in results(options.folder, name, split)
-    ).to_csv(sys.stdout, index=False, float_format="%.4f")
+    writer = csv.DictWriter(sys.stdout, FIELDS, lineterminator="\n")
+    writer.writeheader()
+    for name, split in itertools.product(options.pairs, range(options.splits)):
+        for row in results(options.folder, name, split):
+            cells = {key: f"{x:.4f}" if isinstance(x, float) else x for key, x in row.items()}
+            writer.writerow({"pair": name, "split": split, **cells})
+        sys.stdout.flush()
 
 
 if __name__ == "__main__":
