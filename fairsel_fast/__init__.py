@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     )
     from fairsel_fast.ops import backend_info
     from fairsel_fast.report.audit import Audit, Audits
+    from fairsel_fast.report.tally import Tally, tally
 
 __version__ = "0.1.0"
 
@@ -71,6 +72,7 @@ __all__ = [
     "SteadyGap",
     "SufficiencyHead",
     "SufficiencyRegularizer",
+    "Tally",
     "ThresholdRule",
     "backend_info",
     "budget_threshold",
@@ -80,6 +82,7 @@ __all__ = [
     "intersect",
     "score_gaps",
     "sufficiency_loss",
+    "tally",
 ]
 
 # These need SciPy or Rich, which most programs can do without.
@@ -87,9 +90,11 @@ _LATE = {
     "Audit": "report.audit",
     "Audits": "report.audit",
     "GroupCalibrator": "decisions.calibrator",
+    "Tally": "report.tally",
     "ThresholdRule": "decisions.rule",
     "budget_threshold": "decisions.budget",
     "certify_threshold": "decisions.certify",
+    "tally": "report.tally",
 }
 
 

@@ -17,6 +17,7 @@ from fairsel_fast.cli.info import info
 from fairsel_fast.cli.mend import mend
 from fairsel_fast.cli.output import exit_on_failure
 from fairsel_fast.cli.predict import predict
+from fairsel_fast.cli.tally import tally
 from fairsel_fast.cli.threshold import threshold
 from fairsel_fast.cli.train import train
 
@@ -75,7 +76,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (audit, threshold, calibrate, mend, train, compare, predict, bench, info):
+for command in (audit, tally, threshold, calibrate, mend, train, compare, predict, bench, info):
     app.command(cls=_Command)(command)
 
 

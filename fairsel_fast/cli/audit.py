@@ -16,6 +16,7 @@ from fairsel_fast.cli.flags import takes_flags
 from fairsel_fast.cli.output import JsonFlag, exit_on_bad_input, print_json, show, warn
 from fairsel_fast.cli.progress import reporting
 from fairsel_fast.cli.saved import AuditedRule
+from fairsel_fast.cli.tally import tally_if_too_large
 from fairsel_fast.common.wording import listed
 from fairsel_fast.counts.rates import RATES, rates_named
 
@@ -122,14 +123,25 @@ def audit(
         "level": level,
         "seed": seed,
     }
-    settings = {"min_count": min_count, "min_group_size": min_group_size, "device": device}
+    settings: dict[str, Any] = {
+        "min_count": min_count,
+        "min_group_size": min_group_size,
+        "device": device,
+    }
     flags = [*options, *settings, "fail_above", "fail_on", "positive_class", "rate"]
-    with exit_on_bad_input(), reporting(), keywords_as_flags(flags):
+    with exit_on_bad_input(), reporting() as reporter, keywords_as_flags(flags):
         if fail_above is not None and permutations == 0:
             raise ValueError("--fail-above needs shuffles, which --permutations 0 turns off")
         if fail_above is not None and columns.by_label:
             raise ValueError("--fail-above needs a precision gap, and --by-label leaves none")
         limits = _limits(fail_on or [])
+
+        if (tally := columns.saved_tally(file)) is None:
+            tally = tally_if_too_large(file, columns, reporter, against=against, rule=rule)
+        elif against or rule:
+            raise ValueError(f"--{'against' if against else 'rule'} needs rows, not a tally")
+        else:
+            columns = columns.filled_from(tally)
 
         from fairsel_fast.counts.inputs import checked_level
         from fairsel_fast.report.audit.gate import (
@@ -156,7 +168,7 @@ def audit(
             deployed = AuditedRule.load(rule, clashes=clashes)
             columns = deployed.columns(columns, file)
             positive_class = deployed.positive_class(positive_class)
-        predictions = columns.read(file)
+        predictions = columns.read(file) if tally is None else columns.read_tally(tally, file)
         options["name"] = file.name
         summary: Summary | JointSummary
         if predictions.readings > 1:
@@ -167,6 +179,7 @@ def audit(
                 options["permutations"] = shuffles_to_gate(len(audits), checked_level(level))
             summary = JointSummary.of(audits, **options)
         else:
+            settings |= {} if tally is None else {"grid": tally.columns.grid}
             ours = _audit_of(predictions, positive_class, settings)
             if against:
                 other = columns.read_against(predictions, against)
@@ -227,11 +240,13 @@ def _audit_of(
     predictions: "Predictions", positive_class: str | None, settings: dict[str, Any]
 ) -> "Audit":
     from fairsel_fast.report.audit import Audit
+    from fairsel_fast.report.audit.tallied import TalliedAudit
 
+    kind = TalliedAudit if "grid" in settings else Audit
     names = predictions.class_names if "labels" in predictions.arguments else None
     index = _class_index(positive_class, names or [])
     with errors_in_flags(predictions):
-        audit = Audit(**predictions.arguments, **settings, class_names=names, positive_class=index)
+        audit = kind(**predictions.arguments, **settings, class_names=names, positive_class=index)
     covers_all = audit.num_classes in (2, len(audit.tested_classes))
     if positive_class is not None and index is None and not covers_all:
         raise ValueError(f"--positive-class all cannot cover {audit.num_classes:,} classes")
@@ -288,7 +303,8 @@ def _next_step(
     given = context.params
     can_act = given["rule"] is None and not (columns.uncertainty or columns.each)
     is_usual = len([*_typed(context, ["rate", "fail_on", "min_group_size", "level"])]) == 1
-    if can_act and (step := suggestion(summary, gate, is_usual)) is not None:
+    step = suggestion(summary, gate, is_usual) if can_act else None
+    if step is not None and (summary.area_error is None or step.command == "threshold"):
         purpose, typed = step.purpose, _typed(context, [field.name for field in fields(columns)])
         words = [step.command, *typed, *step.flags]
         if step.command == "mend":

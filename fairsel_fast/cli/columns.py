@@ -13,9 +13,9 @@ A second model is `columns.read_against(predictions, against)`.
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import typer
 
@@ -25,6 +25,7 @@ from fairsel_fast.common.errors import NOT_WITH_COUNTS
 
 if TYPE_CHECKING:
     from fairsel_fast.inputs.scores import ScoreKind
+    from fairsel_fast.report.tally import Tally
     from fairsel_fast.tables.predictions import Predictions
 
 _SCORE_FLAGS = (
@@ -134,7 +135,14 @@ class Columns:
         file serves only for groups that they lack. With `labels` None, they are read if named, and
         the weights, clusters and joined file serve in either case.
         """
-        self._check(bool(labels))
+        from fairsel_fast.tables.tallies.lines import saved_tallies
+
+        if saved_tallies(file):
+            raise ValueError(
+                f"{file} is a tally, and this needs the rows themselves. A tally serves an audit, "
+                "and the choice of a rule"
+            )
+        self.check(bool(labels))
         labels = labels is not False
         scores = self.score_columns()
 
@@ -174,6 +182,42 @@ class Columns:
         if predictions.readings > 1 and not self.is_for_audit:
             raise ValueError("only `fairsel audit` takes several columns of labels; name one")
         return _with_notes_shown(predictions)
+
+    def saved_tally(self, file: Path) -> "Tally | None":
+        """Loads the file if it is a tally. Flags are then not needed, and may only repeat it."""
+        from fairsel_fast.report.tally import Tally
+        from fairsel_fast.tables.header import ColumnNames
+        from fairsel_fast.tables.tallies.lines import saved_tallies
+
+        if not saved_tallies(file):
+            return None
+        tally = Tally.load(file)
+        own, header = self.filled_from(tally, only=True), ColumnNames(tally.columns.names)
+        for name in (each.name for each in fields(self) if each.name != "drop_missing"):
+            given, saved = getattr(self, name), getattr(own, name)
+            if name in ("group", "identity") and given and saved:
+                given, saved = set(header.matching(given)), set(saved)
+            if given is not None and given is not False and given not in ([], saved):
+                flag = "--class" if name == "classes" else flag_of(name)
+                how = (
+                    f"with {flag} {saved!r}"
+                    if saved is not None and saved is not False
+                    else f"without {flag}"
+                )
+                raise ValueError(f"{file} is a tally that was made {how}; leave that flag out")
+        return tally
+
+    def filled_from(self, tally: "Tally", only: bool = False) -> Self:
+        """Takes the flags that a tally was made with. With `only`, it keeps none of its own."""
+        flags = {
+            x: list(y) or None if isinstance(y, tuple) else y
+            for x, y in asdict(tally.columns).items()
+        }
+        flags |= {x: [flags[x]] for x in ("logit", "prob") if flags[x]}
+        return replace(type(self)() if only else self, **flags)
+
+    def read_tally(self, tally: "Tally", file: Path) -> "Predictions":
+        return _with_notes_shown(tally.predictions(file))
 
     def read_against(self, predictions: "Predictions", against: Sequence[str]) -> "Predictions":
         """Reads another model's scores for the same rows, in the same order.
@@ -234,7 +278,7 @@ class Columns:
             raise ValueError("--cut applies to a single column of logits, probabilities or scores")
         return given
 
-    def _check(self, labels: bool) -> None:
+    def check(self, labels: bool) -> None:
         if self.cluster is not None and not self.takes_clusters:
             raise ValueError(
                 "this command takes no --cluster: it treats rows as independent, "

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
     from fairsel_fast.decisions.check import RuleCheck
     from fairsel_fast.decisions.rule import ThresholdRule
+    from fairsel_fast.report.tally import Tally
     from fairsel_fast.tables.predictions import Predictions
 
 # What the command can do, by the option that asks for it, with the options that go with that.
@@ -133,6 +134,11 @@ def threshold(
             if name not in ("check", "rule", "save", "plot", "by")
         }
 
+        if (tally := columns.saved_tally(file)) is not None and rule is None:
+            columns = columns.filled_from(tally)
+            if out is not None and apply is None:
+                raise ValueError(f"{file} is a tally; name the rows for --out with --apply FILE")
+
         from fairsel_fast.inputs.columns import checked_device
         from fairsel_fast.report import rules as reports
         from fairsel_fast.tables.writer import check_new_file
@@ -143,7 +149,7 @@ def threshold(
             check_new_file(out)
         checked = None
         if rule is None:
-            chosen = _choose(file, columns, place, keywords, by)
+            chosen = _choose(file, columns, place, keywords, by, tally)
             report = reports.rule_report(chosen)
         else:
             saved = SavedRule.load(rule)
@@ -265,13 +271,21 @@ def _check_files(
 
 
 def _choose(
-    file: Path, columns: Columns, device: "torch.device", options: dict[str, Any], by: str | None
+    file: Path,
+    columns: Columns,
+    device: "torch.device",
+    options: dict[str, Any],
+    by: str | None,
+    tally: "Tally | None",
 ) -> "ThresholdRule":
     from fairsel_fast.decisions.budget import budget_threshold
     from fairsel_fast.decisions.certify import certify_threshold
 
     certifies = "max_risk" in options
-    predictions = columns.read(file, labels=certifies or None)
+    if tally is None:
+        predictions = columns.read(file, labels=certifies or None)
+    else:
+        predictions = columns.read_tally(tally, file)
     if certifies:
         _refuse_fitted_rows(predictions)
     arguments: dict[str, Any] = {"labels": None} | predictions.arguments_on(device)
@@ -281,6 +295,7 @@ def _choose(
         options = options | {"by": predictions.text_column(by)}
     with keywords_as_flags(options), errors_in_flags(predictions):
         rule = (certify_threshold if certifies else budget_threshold)(**arguments, **options)
+    rule = rule if tally is None else tally.for_real_scores(rule)
     origin = origin_of(columns, predictions)
     return replace(rule, columns=predictions.score_columns, origin=origin, by_column=by)
 

@@ -2,6 +2,10 @@
 
 from typing import Any
 
+ROUNDING = 5e-5  # How far past 0 or 1 float32 sums may carry a probability.
+# A table has this column if a calibrator, remedy or model was fitted on some of its rows.
+FITTED_COLUMN = "used_in_fit"
+
 
 def is_missing(value: object) -> bool:
     try:

@@ -16,7 +16,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-COLUMN = "used_in_fit"  # A file that holds the scores of fitted rows is marked by this column.
+from fairsel_fast.common.values import FITTED_COLUMN
+
+COLUMN = FITTED_COLUMN
 KEPT = 1000
 WARNING = (
     "about {share:.0%} of these rows were used in fitting, so their new scores look better than "

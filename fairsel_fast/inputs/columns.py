@@ -21,7 +21,6 @@ Column: TypeAlias = Tensor | ArrayLike
 
 CPU = torch.device("cpu")
 MAX_WEIGHT = 1e100  # Products of two sums of weights then stay within float64.
-ROUNDING = 5e-5  # How far past 0 or 1 float32 sums may carry a probability.
 _TRUTHS = {"true": 1, "yes": 1, "false": 0, "no": 0}
 
 

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fairsel_fast.common.errors import as_keyword, with_keywords
-from fairsel_fast.inputs.columns import ROUNDING, HoldsColumns
+from fairsel_fast.common.values import ROUNDING
+from fairsel_fast.inputs.columns import HoldsColumns
 from fairsel_fast.inputs.scores import Ranking
 
 # The checks read evenly spaced rows, and fewer of them in calls that take a millisecond.

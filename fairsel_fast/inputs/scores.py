@@ -18,9 +18,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fairsel_fast.common.errors import ArgumentError, RowError, unexpected_keyword
+from fairsel_fast.common.values import ROUNDING
 from fairsel_fast.inputs.classes import in_class_order
 from fairsel_fast.inputs.columns import (
-    ROUNDING,
     Column,
     as_array,
     class_ids,

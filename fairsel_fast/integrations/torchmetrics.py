@@ -1,4 +1,4 @@
-"""The coverage metrics as a torchmetrics Metric, exact over any batches and ranks."""
+"""The coverage metrics as torchmetrics Metrics: one that is exact, and one of a fixed size."""
 
 from __future__ import annotations
 
@@ -6,22 +6,25 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
 from fairsel_fast.common.signatures import keywords_of
+from fairsel_fast.counts.grid import Grid
 from fairsel_fast.counts.inputs import read_inputs
 from fairsel_fast.data.extras import require
-from fairsel_fast.inputs.columns import Column, class_ids, finite_number
+from fairsel_fast.inputs.columns import Column, class_ids, finite_number, read_labels
 from fairsel_fast.inputs.groups import UnknownGroup
 from fairsel_fast.inputs.identities import AnyGroups
-from fairsel_fast.inputs.scores import kind_named
+from fairsel_fast.inputs.scores import kind_named, one_value_a_row
 from fairsel_fast.integrations.figures import FIGURES, checked_figure
 from fairsel_fast.integrations.kept_rows import KeptRows, check_same_facts, joined, looks_padded
 from fairsel_fast.metrics import NamedGroups, coverage_areas
-from fairsel_fast.ops.checks import MAX_ROWS, whole_number
+from fairsel_fast.ops.checks import MAX_ROWS, check_ids, check_rows, whole_number
 from fairsel_fast.report.audit import Audit
+from fairsel_fast.report.audit.tallied import TalliedAudit
 
 require("torchmetrics", "torchmetrics")
 
@@ -29,7 +32,7 @@ from torchmetrics import Metric  # noqa: E402
 from torchmetrics.utilities.distributed import gather_all_tensors  # noqa: E402
 from torchmetrics.utilities.exceptions import TorchMetricsUserError  # noqa: E402
 
-__all__ = ["CoverageMetric"]
+__all__ = ["CoverageMetric", "TalliedCoverageMetric"]
 
 # A chunk's header outweighs a small batch, so a run of small chunks is joined into one.
 RUN_OF_CHUNKS, SMALL_CHUNK_BYTES = 32, 2**18
@@ -223,6 +226,99 @@ class CoverageMetric(Metric):
 
     def _apply(self, fn: Callable[..., Any], exclude_state: Sequence[str] = "") -> nn.Module:
         return super()._apply(fn, exclude_state=["chunks"])
+
+
+class TalliedCoverageMetric(Metric):
+    """Counts rows on the grid of :func:`tally`, in a state of fixed size that ranks sum.
+
+    Args:
+        kind: logits or probs, with one score a row.
+        num_groups: the groups are numbered from 0, and -1 marks a row of no known group.
+
+    The other arguments are those of :class:`CoverageMetric`.
+    """
+
+    is_differentiable = False
+    full_state_update = False
+    counts: Tensor  # [groups + 1, label, prediction, cell], with the unknown group first.
+
+    def __init__(
+        self,
+        kind: str,
+        num_groups: int = 0,
+        *,
+        figure: str | None = None,
+        cut: float | None = None,
+        min_count: int = 1,
+        positive_class: int = 1,
+        label_cut: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if kind not in ("logits", "probs"):
+            raise ValueError(f"a fixed size needs logits or probs, not {kind!r}")
+        self.kind, self.cut, self.positive_class = kind, cut, positive_class
+        self.num_groups = whole_number("num_groups", num_groups, 0, 1000)
+        self.figure = None if figure is None else checked_figure(figure)
+        self.min_count = whole_number("min_count", min_count, 1, MAX_ROWS)
+        self.label_cut = None if label_cut is None else finite_number("label_cut", label_cut)
+        vars(self)["higher_is_better"] = FIGURES.get(figure or "")
+        shape = self.num_groups + 1, 2, 2, len(Grid(kind, cut).usual_cells())
+        self.add_state("counts", torch.zeros(shape, dtype=torch.int64), dist_reduce_fx="sum")
+
+    def update(self, preds: Column, target: Column, groups: Column | None = None) -> None:
+        device, kind, grid = self.counts.device, kind_named(self.kind), Grid(self.kind, self.cut)
+        scores = one_value_a_row(kind, preds, device)
+        kind.check_values(scores)
+        labels = read_labels(target, len(scores), device, self.label_cut)
+        check_ids("labels", labels, 2)
+        if (groups is None) != (self.num_groups == 0):
+            raise ValueError("give both num_groups and each batch's groups, or neither")
+        line = labels.long()
+        if groups is not None:
+            ids = class_ids("groups", groups, len(scores), device).long()
+            is_known = (ids >= -1) & (ids < self.num_groups)
+            check_rows("groups", ids, is_known, f"a group from 0 to {self.num_groups - 1}, or -1")
+            line = line + 2 * (ids + 1)
+        cells = grid.cell(grid.place(scores.detach().double(), torch.where), torch.where)
+        usual = grid.usual_cells()
+        steps = (cells.abs().view(torch.int64) - usual.start) // usual.step
+        places = (2 * line + (cells > 0)) * len(usual) + steps.clamp(0, len(usual) - 1)
+        self.counts.view(-1).index_add_(0, places, torch.ones_like(places))
+
+    def compute(self) -> Tensor | dict[str, Tensor]:
+        areas = self._audit().areas()
+        figures = {
+            name: torch.tensor(getattr(areas, name), dtype=torch.float64, device=self.device)
+            for name in (*FIGURES, "rows")
+        }
+        return figures if self.figure is None else figures[self.figure]
+
+    def audit(self) -> TalliedAudit:
+        """Returns an audit, with its `area_error`. It syncs like `compute`."""
+        with self.sync_context(
+            self.dist_sync_fn,
+            should_sync=self._to_sync and not self._is_synced,
+            should_unsync=not self._is_synced,
+        ):
+            return self._audit()
+
+    def _audit(self) -> TalliedAudit:
+        grid, counts = Grid(self.kind, self.cut), self.counts.cpu().numpy()
+        groups, labels, sides, steps = used = counts.nonzero()
+        usual = grid.usual_cells()
+        sizes = (usual.start + steps * usual.step).view(np.float64)
+        lines: dict[str, Any] = {self.kind: grid.score(np.where(sides, sizes, -sizes))}
+        return TalliedAudit(
+            grid,
+            labels=labels,
+            groups=NamedGroups(groups - 1, range(self.num_groups)),
+            counts=counts[used],
+            cut=self.cut,
+            min_count=self.min_count,
+            positive_class=self.positive_class,
+            **lines,
+        )
 
 
 def _rows_of(chunks: Sequence[Tensor]) -> KeptRows:

@@ -24,6 +24,7 @@ from fairsel_fast.inputs.columns import Column, finite_number, number
 from fairsel_fast.inputs.groups import GroupName, UnknownGroup
 from fairsel_fast.inputs.identities import AnyGroups
 from fairsel_fast.inputs.scores import ScoreArguments
+from fairsel_fast.metrics.area_error import AreaError
 from fairsel_fast.metrics.areas import CoverageAreas, areas_of
 from fairsel_fast.metrics.bias_aucs import BiasAUCs, bias_aucs
 from fairsel_fast.metrics.curves import OperatingPoint, operating_point
@@ -113,6 +114,7 @@ class Measurements:
     coverage_at_risk: float | None
     disparities: Disparities
     against: OtherModel | None = None
+    area_error: AreaError | None = None  # Only the audit of a tally has one.
 
     @classmethod
     def measure(

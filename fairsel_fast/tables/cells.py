@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from fairsel_fast.common.wording import listed
@@ -22,6 +21,7 @@ from fairsel_fast.tables.formats.base import (
     database_errors,
     query_name,
     query_names,
+    usual_threads,
 )
 from fairsel_fast.tables.formats.frame import Frame, Source
 from fairsel_fast.tables.header import ColumnNames, numeric_fields
@@ -39,7 +39,8 @@ class Cells:
     The file must have `columns`. The `optional` ones are read along with them if it has them, as
     are all with `every_column`; any other costs another pass over the file when it is first used.
     `keep_empty` keeps a row that has all its cells, each empty. `doc.level` names the field
-    `level` of the objects in column `doc`.
+    `level` of the objects in column `doc`. With `may_spill`, the cells of a large text file are
+    kept in a temporary folder.
 
     Queries find the rows in the view `cells`, with each column under its `cell` name. The view is
     always in file order: after `take`, results are reordered, which costs far less than the cells.
@@ -53,9 +54,10 @@ class Cells:
         optional: Sequence[str] = (),
         every_column: bool = False,
         keep_empty: bool = False,
+        may_spill: bool = False,
     ) -> None:
         self.path: Path = path.path if isinstance(path, Frame) else path
-        self._db = connect(torch.get_num_threads())
+        self._db = connect(usual_threads(), may_spill)
         with self._reading():
             self._file = open_table_file(self._db, path, [*columns, *optional], keep_empty)
         self.names = self._file.names
@@ -257,15 +259,15 @@ class Cells:
         self._file_rows = rows
 
     def _update_view(self) -> None:
-        used = np.full(self._file_rows or 0, self._taken is None)
         self._order = self._types = None
+        shown = "file"
         if self._taken is not None:
+            used = np.zeros(self._file_rows or 0, np.bool_)
             used[self._taken] = True
             self._order = np.cumsum(used)[self._taken] - 1
-        shown = "file"
-        if not used.all():
-            self._db.register("uses", {"used": used})
-            shown = "file POSITIONAL JOIN uses WHERE used"
+            if not used.all():
+                self._db.register("uses", {"used": used})
+                shown = "file POSITIONAL JOIN uses WHERE used"
         columns = ", ".join([query_names(sorted(self._loaded)), *self._field_cells])
         self._db.execute(f"CREATE OR REPLACE VIEW cells AS SELECT {columns} FROM {shown}")
 

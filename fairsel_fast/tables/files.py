@@ -65,6 +65,18 @@ def first_bytes(path: Path) -> bytes:
         return file.read(16)
 
 
+def unpacked_start(path: Path) -> tuple[bytes, float]:
+    """Returns a file's first megabyte, and its size, both unpacked. That size is an estimate."""
+    with _open_bytes(path) as file:
+        start = file.read(2**20)
+    if len(start) < 2**20:
+        return start, len(start)
+    is_packed = path.suffix.lower() in _UNPACKERS
+    return start, path.stat().st_size * (
+        1.5 * 2**20 / len(zlib.compress(start)) if is_packed else 1
+    )
+
+
 def temporary_folder(owner: object) -> Path:
     """Makes a folder that is removed when `owner` is freed, or when this process exits."""
     folder, process = mkdtemp(prefix="fairsel-"), os.getpid()

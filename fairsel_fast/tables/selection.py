@@ -59,15 +59,22 @@ def _equal(texts: Sequence[str], value: str) -> NDArray[np.bool_] | None:
 
 
 def complete_rows(
-    path: Path, missing: Mapping[str, NDArray[np.bool_]]
+    path: Path, missing: Mapping[str, NDArray[np.bool_]], sizes: NDArray[np.int64] | None = None
 ) -> tuple[NDArray[np.bool_], list[str]]:
-    """Returns the rows in which no column is `missing`, and a note if there are others."""
+    """Returns the rows in which no column is `missing`, and a note if there are others.
+
+    `sizes` says how many rows each stands for.
+    """
+
+    def count(rows: NDArray[np.bool_]) -> int:
+        return int(rows.sum() if sizes is None else sizes[rows].sum())
+
     kept: NDArray[np.bool_] = ~np.any(list(missing.values()), axis=0)
-    counts = [f"{int(rows.sum()):,} in {name!r}" for name, rows in missing.items() if rows.any()]
+    counts = [f"{count(rows):,} in {name!r}" for name, rows in missing.items() if rows.any()]
     if not kept.any():
         raise ValueError(f"{path}: every row has a missing cell ({first_few(counts, 5)})")
     note = (
-        f"--drop-missing leaves out {int((~kept).sum()):,} of the {len(kept):,} rows of {path}. "
-        f"Missing cells: {first_few(counts, 5)}."
+        f"--drop-missing leaves out {count(~kept):,} of the {count(kept) + count(~kept):,} rows "
+        f"of {path}. Missing cells: {first_few(counts, 5)}."
     )
     return kept, [note] if counts else []

@@ -234,18 +234,27 @@ class Table(Cells):
                     SELECT unnest(range({len(columns)})) AS place, unnest(row) AS cell
                     FROM (SELECT [{cells}] AS row FROM cells)))"""
 
-    def _numbers_from_text(self, columns: Sequence[str], missing: list[str]) -> Any:
-        """Parses the text into [columns, rows], which is masked where a cell is no number."""
+    def number_sql(self, column: str) -> str:
+        """Returns SQL for a text column's numbers. It is null where `numbers` would refuse."""
+        cell = f"{self.cell(column)}::VARCHAR"
+        self.check_thousands_points([column])
+        if self.execute(f"SELECT 1 FROM cells WHERE contains({cell}, ',') LIMIT 1").fetchall():
+            self._check_decimal_marks([column])
+        return f"coalesce(TRY_CAST({cell} AS DOUBLE), {_number_in(f'trim({cell})')})"
+
+    def _check_decimal_marks(self, columns: Sequence[str]) -> None:
         comma = r"regexp_full_match(text, '[^.,]*\d,\d[^.,]*')"
         maybe_thousands = f"""bool_or({comma}) AND (bool_or(contains(text, '.')) OR
             bool_and(regexp_full_match(text, '{_MAYBE_THOUSANDS}')) FILTER ({comma}))"""
         expected = "one decimal mark throughout, and no thousands separator"
         self._refuse(columns, maybe_thousands, comma, expected)
+
+    def _numbers_from_text(self, columns: Sequence[str], missing: list[str]) -> Any:
+        """Parses the text into [columns, rows], which is masked where a cell is no number."""
+        self._check_decimal_marks(columns)
         values = self._vector(
             f"""SELECT CASE WHEN list_contains($missing::VARCHAR[], lower(text)) THEN 'NaN'::DOUBLE
-                            WHEN lower(text) IN ('true', 'yes') THEN 1
-                            WHEN lower(text) IN ('false', 'no') THEN 0
-                            ELSE TRY_CAST(translate(text, ',\N{MINUS SIGN}', '.-') AS DOUBLE) END
+                            ELSE {_number_in("text")} END
                 FROM {self._stacked(columns)}""",
             missing=missing,
         )
@@ -266,6 +275,12 @@ class Table(Cells):
         with self._reading():
             [values] = self.execute(query, **parameters).fetchnumpy().values()
         return values
+
+
+def _number_in(text: str) -> str:
+    return f"""CASE WHEN lower({text}) IN ('true', 'yes') THEN 1
+                    WHEN lower({text}) IN ('false', 'no') THEN 0
+                    ELSE TRY_CAST(translate({text}, ',\N{MINUS SIGN}', '.-') AS DOUBLE) END"""
 
 
 def number_integers(ids: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int32]]:

@@ -62,6 +62,7 @@ def findings_of(summary: Measurements, quote: Quote = quoted) -> list[Finding]:
             for each in topic(other, quote)
             if each.topic != "weights"  # The models share them.
         ]
+    first += verdict.rounded_scores(summary)
     return [*first, *verdict.harms(summary, quote, MOST_HARMS), *rest]
 
 

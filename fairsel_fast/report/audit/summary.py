@@ -90,6 +90,7 @@ class Summary(Measurements):
             "against": against,
             "findings": self.findings,
         }
+        parts |= {} if self.area_error is None else {"area_error": self.area_error}
         return {**self.areas.to_dict(), **json_value(self._task_parts() | parts)}
 
     def _task_parts(self) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from fairsel_fast.common.errors import flag_of, with_keywords
 from fairsel_fast.common.wording import counted, percent
 from fairsel_fast.counts.rates import RATES
 from fairsel_fast.inputs.groups import GroupName
+from fairsel_fast.inputs.identities import Members
 from fairsel_fast.inputs.input_warnings import COUNTS_AS_WEIGHTS, score_problems
 from fairsel_fast.metrics.measurements import Measurements
 from fairsel_fast.metrics.result import Result
@@ -74,6 +75,21 @@ def score_warnings(summary: Measurements, _: Quote) -> Iterator[Finding]:
     if summary.inputs.weights_look_like_counts:
         headline, advice = COUNTS_AS_WEIGHTS
         yield Finding("weights", CAUTION, headline, with_keywords(advice, flag_of))
+
+
+def rounded_scores(summary: Measurements) -> Iterator[Finding]:
+    if (error := summary.area_error) is None:
+        return
+    bounds = {"accuracy": error.accuracy_area, "precision gap": error.precision_gap_area}
+    # Two digits may round down, so a bound is raised by the most that they can lose.
+    texts = [f"the {name} area by at most {1.05 * x:.1e}" for name, x in bounds.items() if x == x]
+    detail = "Each decision is exact, and rows with the same rounded score count as tied."
+    if isinstance(summary.inputs.groups, Members):
+        detail += (
+            " A tally does not keep how identities overlap, so the interval and the test of the "
+            "precision gap are approximate."
+        )
+    yield Finding("tally", CAUTION, f"The tally's rounding moved {' and '.join(texts)}.", detail)
 
 
 def can_test(summary: Measurements, rate: str) -> bool:

@@ -1,7 +1,9 @@
 """Every format of table implements this interface."""
 
 import glob
+import os
 import signal
+import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 
 Database: TypeAlias = "DuckDBPyConnection"
 
+_SPILL_MEGABYTES = 128  # For each thread, and once more.
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -44,10 +47,21 @@ class TableFile(Protocol):
         return []
 
 
-def connect(threads: int) -> Database:
+def usual_threads() -> int | None:
+    """Follows torch if it is loaded, and else the variable that it would follow. None is all."""
+    if get_threads := getattr(sys.modules.get("torch"), "get_num_threads", None):
+        return int(get_threads())
+    wanted = os.environ.get("OMP_NUM_THREADS", "")
+    return int(wanted) or None if wanted.isdecimal() else None
+
+
+def connect(threads: int | None, may_spill: bool = False) -> Database:
     import duckdb  # This is imported here, so that the bundled data sets train without it.
 
-    db = duckdb.connect(config=_SETTINGS | {"threads": threads})
+    db = duckdb.connect(config=_SETTINGS | ({"threads": threads} if threads else {}))
+    if may_spill:
+        [(used,)] = db.execute("SELECT current_setting('threads')").fetchall()
+        db.execute(f"SET memory_limit = '{_SPILL_MEGABYTES * (used + 1)}MB'")
     db.execute("SET enable_progress_bar = false")
     # By default every connection spills into ./.tmp under the same names, and corrupts the others.
     db.execute("SET temp_directory = $folder", {"folder": str(temporary_folder(db))})

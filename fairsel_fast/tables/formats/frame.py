@@ -18,7 +18,8 @@ class Frame(TableFile):
     # Errors name a table by its path, and relative paths in its cells start at that path's parent.
     path = Path("the data frame")
 
-    def __init__(self, table: Any, wanted: Collection[str] = ()) -> None:
+    def __init__(self, table: Any, wanted: Collection[str] = (), path: Path = path) -> None:
+        self.path = path
         if not (isinstance(table, Mapping) or hasattr(table, "columns")):
             raise TypeError(
                 f"expected a data frame, a dict of columns or a path, not {type(table)}"

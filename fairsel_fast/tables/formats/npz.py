@@ -3,7 +3,7 @@
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from statistics import mode
 from typing import Any
@@ -76,6 +76,16 @@ class Npz(TableFile):
             pickled = "it holds Python objects, which could run code; save them with .astype(str)"
             cause = pickled if "allow_pickle" in str(error) else error
             raise ValueError(f"cannot read {self._path}: {cause}") from error
+
+
+def npz_rows(path: Path) -> int:
+    """Returns the length of the longest array, or 0 for a file that reading will refuse."""
+    with (
+        suppress(ValueError, zipfile.BadZipFile, zlib.error, EOFError),
+        zipfile.ZipFile(path) as file,
+    ):
+        return max((*_shape(file, name), 0)[0] for name in file.namelist() if name.endswith(".npy"))
+    return 0
 
 
 def _shape(archive: zipfile.ZipFile, member: str) -> tuple[int, ...]:

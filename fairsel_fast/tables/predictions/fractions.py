@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fairsel_fast.inputs.columns import ROUNDING
+from fairsel_fast.common.values import ROUNDING
 from fairsel_fast.tables.table import INTEGER_TYPES, Table
 
 _NO, _YES, _EMPTY, _UNREAD = range(4)
@@ -38,7 +38,7 @@ def cut_columns(table: Table, columns: Sequence[str], cut: float | None) -> list
     if cut is not None and not math.isfinite(cut):
         raise ValueError(f"a cut-off must be a finite number, not {cut}")
     cells = [table.cell(column) for column in columns]
-    if math.isinf(_bounds(cut)[1]):
+    if math.isinf(bounds_for(cut)[1]):
         table.check_thousands_points(columns)
     types = table.types()
     # The query applies the cut, so that a cell reaches NumPy as two bits and not nine bytes.
@@ -64,7 +64,7 @@ def _any_bits(packed: NDArray[np.uint8]) -> int:
     return int(np.bitwise_or.reduce(packed))
 
 
-def _bounds(cut: float | None) -> tuple[float, float]:
+def bounds_for(cut: float | None) -> tuple[float, float]:
     if cut is None:
         return 0, 1
     return (-ROUNDING, 1 + ROUNDING) if 0 < cut < 1 else (-math.inf, math.inf)
@@ -81,7 +81,9 @@ def _outcome(cell: str, kind: str, cut: float | None, shift: int) -> str:
     # The cut takes the column's type, since 0.7 in float32 is below 0.7 but should reach it.
     kind = "FLOAT" if kind == "FLOAT" else "DOUBLE"
     value = f"TRY_CAST({cell} AS {kind})"
-    low, high, least = (f"'{float(x)}'::{kind}" for x in (*_bounds(cut), 1 if cut is None else cut))
+    low, high, least = (
+        f"'{float(x)}'::{kind}" for x in (*bounds_for(cut), 1 if cut is None else cut)
+    )
     below = f"{value} = 0" if cut is None else f"{value} >= {low} AND {value} < {least}"
     return f"""{start} WHEN {below} THEN {no}
                        WHEN {value} BETWEEN {least} AND {high} THEN {yes}
@@ -93,7 +95,7 @@ def _cell_by_cell(
     table: Table, column: str, values: NDArray[np.float64], cut: float | None
 ) -> NDArray[np.uint8]:
     """This slow path handles decimal commas, words such as `yes` and `NA`, and errors."""
-    low, high = _bounds(cut)
+    low, high = bounds_for(cut)
     if cut is None:
         good, expected = np.isin(values, (0, 1)), "0 or 1 (--identity-cut X reads fractions)"
     else:

@@ -1,0 +1,76 @@
+"""How far the areas of a tally can be from those of its rows.
+
+A tally knows the order of its cells, but not the order within one. While the rows of a cell enter,
+a rate is lowest if all its misses come first, and highest if all its hits do. The bounds take that
+worst case for every row, so they are certain, and usually far above the real error.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairsel_fast.counts.table import Array, ratio
+from fairsel_fast.metrics.result import Result
+
+
+@dataclass(frozen=True, eq=False)
+class AreaError(Result):
+    """No area of the rows is further than this from the tally's. NaN marks an undefined area."""
+
+    accuracy_area: float
+    group_accuracy_area: float  # This is the largest bound of any group.
+    precision_gap_area: float
+
+
+def area_error(
+    areas: Any,
+    levels: Array,
+    counts: Array,
+    is_right: NDArray[np.bool_],
+    is_flagged: NDArray[np.bool_],
+    groups: Iterable[NDArray[np.intp]],
+    min_count: int,
+) -> AreaError:
+    """`areas` are the tally's own, and `groups` gives the lines of each of their groups."""
+    distinct, cells = np.unique(-levels, return_inverse=True)
+
+    def by_cell(lines: Any) -> tuple[Array, Array]:
+        hits = np.bincount(cells[lines], counts[lines] * is_right[lines], len(distinct))
+        return hits, np.bincount(cells[lines], counts[lines], len(distinct))
+
+    def accuracy_error(lines: Any, area: float) -> float:
+        hits, rows = by_cell(lines)
+        ends = (ratio((rows * end).sum(), rows.sum()) for end in _range(hits, rows))
+        return float(max(abs(end - area) for end in ends))
+
+    sizes = by_cell(slice(None))[1]
+    widest, narrowest = np.zeros((2, 2, len(sizes))) - np.inf  # Each has a maximum and a -minimum.
+    possible, certain = np.zeros((2, len(sizes)), int)
+    by_group = []
+    for lines, area in zip(groups, areas.group_accuracy_area.tolist(), strict=True):
+        by_group.append(accuracy_error(lines, area))
+        hits, rows = by_cell(lines[is_flagged[lines]])
+        low, high = _range(hits, rows)
+        may_count, counts_already = rows.cumsum() >= min_count, rows.cumsum() - rows >= min_count
+        widest = np.maximum(widest, np.where(may_count, [high, -low], -np.inf))
+        narrowest = np.maximum(narrowest, np.where(counts_already, [low, -high], -np.inf))
+        possible, certain = possible + may_count, certain + counts_already
+
+    # In the one cell where the gap may begin, it is anything from 0 to 1, or it is undefined.
+    has_gap, may_have = certain > 1, possible > 1
+    lowest = sizes @ np.where(has_gap, narrowest.sum(0).clip(0), 0)
+    highest = sizes @ np.where(has_gap, widest.sum(0), may_have)
+    gap = abs(ratio(np.array([lowest, highest]), sizes @ may_have) - areas.precision_gap_area).max()
+    worst = float(np.fmax.reduce(by_group, initial=np.nan))
+    return AreaError(accuracy_error(slice(None), areas.accuracy_area), worst, float(gap))
+
+
+def _range(hits: Array, rows: Array) -> tuple[Array, Array]:
+    """Returns the lowest and the highest rate of hits that is possible within each cell."""
+    hits_before, rows_before = hits.cumsum() - hits, rows.cumsum() - rows
+    low = ratio(hits_before, rows_before + rows - hits)
+    high = ratio(hits_before + hits, rows_before + hits)
+    return np.nan_to_num(low, nan=1), np.nan_to_num(high, nan=0)

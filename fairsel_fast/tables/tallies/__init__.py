@@ -1,0 +1,1 @@
+"""Tables of counts by group, label and rounded score. Nothing here imports torch."""

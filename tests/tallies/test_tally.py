@@ -1,0 +1,255 @@
+"""A tally against the rows that it counts, which are generated."""
+
+import re
+import shutil
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from scipy.special import expit
+
+import fairsel_fast as fs
+from fairsel_fast.counts.grid import Grid
+
+ROLES = {"label": "y", "group": "g", "logit": "z"}
+GRIDS = [
+    Grid("logits"),
+    Grid("logits", -1.3),
+    Grid("probs"),
+    Grid("probs", 0.07),
+    Grid("scores", 0.3),
+    Grid("confidence"),
+]
+CASES = [
+    ROLES,
+    {"label": "y", "prob": "p", "cut": 0.2, "group": ["g", "age"], "bins": "age=30,50.5"},
+    {"label": "share", "label_cut": 0.7, "score": "z", "cut": 1, "group": "g", "by_label": True},
+    {"label": "y", "logit": "z", "identity": ["a", "b", "a&b"]},
+    {"label": "y", "logit": "z", "identity": ["share", "a"], "identity_cut": 0.7},
+    {"correct": "y", "confidence": "p", "group": "odd `name`. \"x\""},
+    {"label": "y", "confidence": "p", "prediction": "a", "where": {"g": ["u", "v"]}},
+]
+
+
+def generated(n=3000, seed=0, mean=-1, spread=2.5):
+    random = np.random.default_rng(seed)
+    z = random.normal(mean, spread, n).astype(np.float32)
+    g = random.choice(["u", "v", "w"], n)
+    columns = {
+        "y": (random.random(n) < expit(z + (g == "u"))).astype(np.int8),
+        "z": z,
+        "p": expit(z.astype(float)),
+        "g": g,
+        "age": random.uniform(18, 80, n),
+        "share": (random.integers(0, 11, n) / 10).astype(np.float32),
+        "a": random.random(n) < 0.6,
+        "b": np.where(random.random(n) < 0.2, np.nan, random.random(n) < 0.7),
+        'odd `name`. "x"': random.integers(0, 3, n) * 1.0,
+    }
+    return pd.DataFrame(columns)
+
+
+def in_polars(frame):
+    return pl.DataFrame({x: frame[x].to_numpy() if x != "g" else list(frame[x]) for x in frame})
+
+
+def with_extremes():
+    frame = generated()
+    frame.loc[:5, "z"] = np.array([0, 1e-30, -1e-30, np.inf, -np.inf, 3e38], np.float32)
+    frame.loc[:5, "p"] = [0, 1, 0.2, 1e-300, 1 + 1e-6, -1e-6]
+    return frame
+
+
+def awkward_scores(grid):
+    random, cut = np.random.default_rng(0), grid.cut or 0
+    scores = np.append(random.normal(cut, 5, 5000), [cut, np.inf, -np.inf, 1e300, 0, 1])
+    if grid.kind == "probs":
+        scores = np.append(expit(3 * scores), [cut, 5e-324])
+    near = cut + np.array([-1e-9, 1e-9, -1e-4, 1e-4])
+    return np.sort(np.concatenate([scores, near, np.nextafter(cut, [-1, 1])]))
+
+
+@pytest.mark.parametrize("grid", GRIDS, ids=str)
+def test_rounding_keeps_the_order_and_each_decision(grid):
+    scores = awkward_scores(grid)
+    rounded = grid.rounded(scores)
+    assert (rounded[1:] >= rounded[:-1]).all()
+    assert ((rounded > (grid.cut or 0)) == (scores > (grid.cut or 0))).all()
+
+
+@pytest.mark.parametrize("grid", GRIDS, ids=str)
+@pytest.mark.parametrize("sign", [1, -1])
+def test_an_edge_treats_real_scores_as_its_cutoff_treats_rounded_ones(grid, sign):
+    for cutoff in (0.01, 0.25, 0.5, 0.9, 0.99999):
+        edge = grid.edge(cutoff, sign)
+        scores = np.append(awkward_scores(grid), [edge, *np.nextafter(edge, [-1, 2])])
+        accepted = sign * grid.rounded(scores) >= sign * cutoff
+        assert ((sign * scores >= sign * edge) == accepted).all()
+
+
+@pytest.mark.parametrize("roles", CASES)
+def test_every_engine_and_format_gives_the_same_counts(roles, tmp_path):
+    frame = with_extremes()
+    in_polars(frame).write_parquet(tmp_path / "rows.parquet")
+    frame.astype({"z": float}).to_csv(tmp_path / "rows.csv", index=False)
+    counts = fs.tally(frame, **roles)
+    relation = duckdb.connect().read_parquet(str(tmp_path / "rows.parquet"))
+    for other in (in_polars(frame).lazy(), relation, *tmp_path.iterdir()):
+        assert fs.tally(other, **roles) == counts
+    assert sum(fs.tally(part, **roles) for part in (frame[:700], frame[700:])) == counts
+    counts.save(tmp_path / "counts.parquet")
+    assert fs.Tally.load(tmp_path / "counts.parquet") == counts
+
+
+def test_spark_gives_the_same_counts(tmp_path, monkeypatch):
+    sql = pytest.importorskip("pyspark.sql")
+    if shutil.which("java") is None:
+        pytest.skip("Spark needs Java")
+    monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+    monkeypatch.chdir(tmp_path)
+    frame = with_extremes()
+    in_polars(frame).write_parquet("rows.parquet")
+    builder = sql.SparkSession.builder.master("local[1]").config("spark.ui.enabled", "false")
+    builder = builder.config("spark.driver.host", "127.0.0.1")
+    with builder.config("spark.sql.shuffle.partitions", 2).getOrCreate() as spark:
+        rows = spark.read.parquet((tmp_path / "rows.parquet").as_uri())
+        for roles in CASES:
+            assert fs.tally(rows, **roles) == fs.tally(frame, **roles)
+        with pytest.raises(ValueError, match="column 'z' is out of range; expected a probability"):
+            fs.tally(rows, label="y", prob="z")
+
+
+@pytest.mark.parametrize("mean, spread", [(-3, 2.5), (0, 1), (0, 6)])
+@pytest.mark.parametrize("flag, column", [("logit", "z"), ("prob", "p")])
+def test_the_stated_error_bounds_the_real_one(mean, spread, flag, column):
+    frame = generated(60_000, 1, mean, spread)
+    audit = fs.tally(frame, label="y", group="g", **{flag: column}).audit()
+    exact = fs.Audit(frame.y, frame.g, **{f"{flag}s": frame[column]}).areas()
+    for name, bound in vars(audit.area_error).items():
+        assert np.abs(np.asarray(getattr(audit.areas(), name) - getattr(exact, name))).max() <= bound
+    assert audit.area_error.accuracy_area < 1e-4
+    assert audit.areas().accuracy == exact.accuracy
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_bound_holds_for_the_worst_order_within_cells(seed):
+    frame = generated(300, seed, 0, 1)
+    coarse = frame.z.astype(float).round() + 0.5
+    is_right = (coarse > 0) == frame.y
+    frame["z"] = coarse + 1e-5 * np.sign(coarse) * (is_right ^ (frame.g == "u") ^ (seed % 2 == 0))
+    audit = fs.tally(frame, **ROLES).audit(min_count=1 + seed)
+    exact = fs.Audit(frame.y, frame.g, logits=frame.z, min_count=1 + seed).areas()
+    for name, bound in vars(audit.area_error).items():
+        error = np.abs(np.asarray(getattr(audit.areas(), name) - getattr(exact, name))).max()
+        assert 0 < error <= bound
+
+
+def test_identities_are_compared_as_on_the_rounded_rows():
+    frame = generated()
+    frame["z"] = frame.z.round(1)  # Many rows then share each line.
+    frame["c"] = frame.b.sample(frac=1, random_state=0).to_numpy()
+    ours = fs.tally(frame, label="y", logit="z", identity="a,b,c").audit()
+    rounded = Grid("logits").rounded(frame.z)
+    exact = fs.Audit(frame.y, fs.Identities(frame[["a", "b", "c"]]), logits=rounded)
+    assert ours.disparities().to_dict() == exact.disparities().to_dict()
+    assert ours.areas().precision_gap_area == pytest.approx(exact.areas().precision_gap_area)
+
+
+@pytest.mark.parametrize("flag, column", [("logit", "z"), ("prob", "p")])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"max_risk": 0.15},
+        {"max_risk": {"fpr": 0.1}},
+        {"max_risk": {"fpr": 0.2, "fnr": 0.2}, "positive_class": 0},
+    ],
+)
+def test_a_certified_rule_decides_the_real_rows_as_it_counted_them(flag, column, options):
+    frame = generated(100_000)
+    rule = fs.tally(frame, label="y", group="g", **{flag: column}).certify_threshold(**options)
+    assert rule.certificate.certified
+    real = rule.count(frame.y, frame.g, **{f"{flag}s": frame[column]})
+    assert real.to_dict() == rule.counts.to_dict()
+
+
+@pytest.mark.parametrize(
+    "change, cause",
+    [
+        ({"cut": 1}, "differ in cut: 0.0 and 1.0"),
+        ({"logit": None, "prob": "p"}, "kind of score: logits and probs"),
+        ({"group": "a"}, "differ in group"),
+    ],
+)
+def test_unlike_tallies_do_not_add(change, cause):
+    with pytest.raises(ValueError, match=cause):
+        fs.tally(generated(), **ROLES) + fs.tally(generated(), **ROLES | change)
+
+
+@pytest.mark.parametrize(
+    "column, value, roles, expected",
+    [
+        ("z", np.nan, ROLES, "a number"),
+        ("p", 1.2, {"label": "y", "prob": "p"}, "a probability"),
+        ("y", 2, ROLES, "0 or 1"),
+        ("g", "", ROLES, "a group"),
+        ("b", 3, CASES[3], "0 or 1"),
+        ("share", 55, CASES[2], "a share"),
+        ("age", np.nan, CASES[1], "a group"),
+    ],
+)
+def test_a_bad_cell_is_refused_with_its_place(column, value, roles, expected):
+    frame = generated()
+    frame.loc[41, column] = value
+    with pytest.raises(ValueError, match=f"row 42: column '{column}' .*; expected {expected}"):
+        fs.tally(frame, **roles)
+    with pytest.raises(ValueError, match=f"column '{column}' .*; expected {expected}"):
+        fs.tally(in_polars(frame).lazy(), **roles)
+
+
+def test_a_tally_of_version_1_still_loads_and_adds():
+    saved = fs.Tally.load(Path(__file__).with_name("version_1.parquet"))
+    z = np.arange(-40, 41) / 7
+    rows = {"y": np.arange(81) % 3 > 0, "g": np.arange(81) % 2, "z": z}
+    assert saved == fs.tally(rows, **ROLES)
+    assert (saved + saved).audit().areas().rows == 162
+
+
+def test_the_sql_in_the_docs_rounds_as_a_tally_does():
+    page = (Path(__file__).parents[2] / "docs/scale.md").read_text("utf-8")
+    [query] = re.findall(r"```sql\n(.*?)```", page, re.DOTALL)
+    frame, db = generated(), duckdb.connect()
+    frame.loc[:1, "z"] = np.array([0, 1e-30], np.float32)
+    db.register("predictions", frame)
+    theirs = db.sql(query).order("g, y, z").fetchnumpy()
+    ours = fs.tally(frame, **ROLES).table()
+    assert theirs["z"].tolist() == ours["z"].tolist()
+    assert theirs["n"].tolist() == ours["count"].tolist()
+
+
+@pytest.mark.parametrize("kind, flag, column", [("logits", "logit", "z"), ("probs", "prob", "p")])
+def test_the_metric_of_fixed_size_sums_over_ranks(kind, flag, column):
+    pytest.importorskip("torchmetrics")
+    from fairsel_fast.integrations.torchmetrics import TalliedCoverageMetric
+
+    frame = generated().assign(g=lambda x: x.g.map({"u": 0, "v": 1, "w": -1}))
+    other = TalliedCoverageMetric(kind, 2)
+    metric = TalliedCoverageMetric(
+        kind,
+        2,
+        dist_sync_fn=lambda own, group: [own, other.counts],
+        distributed_available_fn=lambda: True,
+    )
+    shape = metric.counts.shape
+    for each, part in (metric, frame[:500]), (metric, frame[500:900]), (other, frame[900:]):
+        each.update(part[column].to_numpy(), part.y.to_numpy(), part.g.to_numpy())
+    audit = fs.tally(frame, label="y", group="g", unknown_group=-1, **{flag: column}).audit()
+    for name, value in metric.compute().items():
+        assert value.item() == pytest.approx(getattr(audit.areas(), name), abs=1e-12)
+    assert metric.audit().area_error.to_dict() == pytest.approx(audit.area_error.to_dict())
+    with pytest.raises(ValueError, match="a group from 0 to 1"):
+        metric.update([0.5], [1], [2])
+    assert (metric.counts.shape, metric.counts.sum()) == (shape, 900)
+    assert TalliedCoverageMetric(kind)([0.9, 0.8], [1, 0])["accuracy"] == 0.5
