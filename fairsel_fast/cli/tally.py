@@ -30,7 +30,6 @@ class CountedColumns(Columns):
     """A tally parses these flags only to give a clear error."""
 
     weight: _Hidden = None
-    count: _Hidden = None
     cluster: _Hidden = None
     join: Annotated[Path | None, typer.Option(hidden=True)] = None
     id: _Hidden = None
@@ -56,11 +55,15 @@ def tally(
         check_new_path(out)
         if len({file.resolve() for file in files}) < len(files):
             warn("a file is named more than once, and its rows count each time.")
-        saved = [(file, columns.saved_tally(file)) for file in files]
+        # These flags say how to read rows, so they are no concern of the tallies beside them.
+        shared = replace(columns, where=None, count=None)
+        saved = [(file, shared.saved_tally(file)) for file in files]
         tallies = [each for _, each in saved if each is not None]
         if rows := [file for file, each in saved if each is None]:
             columns = columns.filled_from(tallies[0]) if tallies else columns
             tallies.append(_tally_of(rows, columns, reporter))
+        elif shared != columns:
+            raise ValueError("--where and --count apply to rows, and every file is a tally")
         total = reduce(operator.add, tallies)
         total.save(out)
     lines = len(total.lines.scores)
@@ -83,7 +86,9 @@ def _tally_of(files: Sequence[Path], columns: Columns, reporter: Reporter) -> "T
     def progress(share: float) -> None:
         reporter.advance("Counting", min(int(share * _STEPS), _STEPS - 1), _STEPS)
 
-    lines = tally_rows(files, given, columns.where or (), columns.drop_missing, progress)
+    lines = tally_rows(
+        files, given, columns.where or (), columns.drop_missing, columns.count, progress
+    )
     reporter.end_task()
     return Tally(lines)
 
@@ -105,10 +110,9 @@ def tally_if_too_large(
     if needed <= (free := bytes_free()):
         return None
     problem = f"{file} has too many rows for an exact audit in {free / 2**30:.2g} GB of memory"
+    columns = replace(columns, id=None)  # Without a join, ids only serve a warning about repeats.
     reasons = {name: UNTALLIED[name] for name in UNTALLIED if getattr(columns, name)}
     reasons |= {name: "it keeps no single rows" for name, value in by_row.items() if value}
-    if "id" in reasons:  # Without a join, ids only serve a warning about repeats.
-        del reasons["id"]
     for name, reason in reasons.items():
         raise ValueError(
             f"{problem}, and a tally of it takes no {flag_of(name)}: {reason}. Audit a random "
@@ -116,4 +120,4 @@ def tally_if_too_large(
             f"with more memory. {LIMIT}=64GB sets how much the rows may take."
         )
     warn(f"{problem}, so it is tallied. Decisions stay exact, and the audit bounds its areas.")
-    return _tally_of([file], replace(columns, id=None), reporter)
+    return _tally_of([file], columns, reporter)

@@ -55,8 +55,9 @@ class Grid:
                 return distance
             return distance + where(score > self.cut, _OFFSET, -_OFFSET)
         odds, rest = self.cut / (1 - self.cut), 1 - score
-        above = where(score > 1, where(score > 1 + ROUNDING, score * math.inf, 0.0), rest / score)
-        below = where(score < 0, where(score < -ROUNDING, math.inf, 0.0), score / rest)
+        # Engines disagree on how NaN compares, so every branch passes it on as a factor.
+        above = where(score > 1, score * where(score > 1 + ROUNDING, math.inf, 0.0), rest / score)
+        below = where(score < 0, score * where(score < -ROUNDING, -math.inf, -0.0), score / rest)
         return where(score > self.cut, above * odds + _TINY, below * (-1 / odds) - _TINY)
 
     def cell(self, place: Any, where: Where) -> Any:

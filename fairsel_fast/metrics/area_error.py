@@ -2,7 +2,7 @@
 
 A tally knows the order of its cells, but not the order within one. While the rows of a cell enter,
 a rate is lowest if all its misses come first, and highest if all its hits do. The bounds take that
-worst case for every row, so they are certain, and usually far above the real error.
+worst case in every cell, so they are certain, and usually far above the real error.
 """
 
 from collections.abc import Iterable
@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 
 from fairsel_fast.counts.table import Array, ratio
 from fairsel_fast.metrics.result import Result
+
+_SLACK = 1e-12  # This covers the rounding of the sums, where a bound is reached.
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,13 +40,18 @@ def area_error(
     distinct, cells = np.unique(-levels, return_inverse=True)
 
     def by_cell(lines: Any) -> tuple[Array, Array]:
-        hits = np.bincount(cells[lines], counts[lines] * is_right[lines], len(distinct))
-        return hits, np.bincount(cells[lines], counts[lines], len(distinct))
+        own, sizes = cells[lines], counts[lines]
+        hits, rows = (np.bincount(own, x, len(distinct)) for x in (sizes * is_right[lines], sizes))
+        return hits.astype(np.float64), rows.astype(np.float64)
 
     def accuracy_error(lines: Any, area: float) -> float:
         hits, rows = by_cell(lines)
-        ends = (ratio((rows * end).sum(), rows.sum()) for end in _range(hits, rows))
-        return float(max(abs(end - area) for end in ends))
+        (low, high), last = _range(hits, rows), np.nan_to_num(ratio(hits.cumsum(), rows.cumsum()))
+        # The rows that come second lead from the extreme to the cell's last value, on a curve
+        # that stays on the near side of the straight line.
+        lowest = (rows - hits) @ low + hits @ (low + last) / 2
+        highest = hits @ high + (rows - hits) @ (high + last) / 2
+        return float(abs(ratio(np.array([lowest, highest]), rows.sum()) - area).max()) + _SLACK
 
     sizes = by_cell(slice(None))[1]
     widest, narrowest = np.zeros((2, 2, len(sizes))) - np.inf  # Each has a maximum and a -minimum.
@@ -65,7 +72,7 @@ def area_error(
     highest = sizes @ np.where(has_gap, widest.sum(0), may_have)
     gap = abs(ratio(np.array([lowest, highest]), sizes @ may_have) - areas.precision_gap_area).max()
     worst = float(np.fmax.reduce(by_group, initial=np.nan))
-    return AreaError(accuracy_error(slice(None), areas.accuracy_area), worst, float(gap))
+    return AreaError(accuracy_error(slice(None), areas.accuracy_area), worst, float(gap) + _SLACK)
 
 
 def _range(hits: Array, rows: Array) -> tuple[Array, Array]:

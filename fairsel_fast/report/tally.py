@@ -32,7 +32,6 @@ UNTALLIED = {
     "each": "it has one set of groups, so make one for each column",
     "join": "it reads one table, so join them first",
     "id": "it keeps no ids",
-    "count": "counts need none, since `fairsel audit` takes them as they are",
 }
 
 
@@ -160,6 +159,7 @@ def tally(
     *,
     where: Mapping[str, Any] | None = None,
     drop_missing: bool = False,
+    count: str | None = None,
     **columns: Any,
 ) -> Tally:
     """Counts rows by group, label and rounded score, in the engine that holds them.
@@ -169,6 +169,7 @@ def tally(
             these. Only the counts leave a lazy frame's engine.
         where: maps a column to the value, or list of values, of the rows to count.
         drop_missing: leaves out rows with a missing label, score or group, with a warning.
+        count: a column that says how many rows each line of the frame stands for.
 
     The other keywords name columns, and mean what the flags of docs/files.md mean.
     """
@@ -183,7 +184,7 @@ def tally(
     conditions = [f"{x}={each}" for x, value in (where or {}).items() for each in _listed(value)]
     if not (frames := _listed(frame)):
         raise ValueError("there is no frame to tally")
-    return Tally(tally_rows(frames, TallyColumns.of(**columns), conditions, drop_missing))
+    return Tally(tally_rows(frames, TallyColumns.of(**columns), conditions, drop_missing, count))
 
 
 def _listed(value: Any) -> Sequence[Any]:

@@ -43,7 +43,9 @@ def test_a_tally_knows_its_own_columns():
     assert "needs the rows" in refusal(f"calibrate counts.parquet {FLAGS}")
 
 
-@pytest.mark.parametrize("way", ["--limit error=0.1", "--review-budget 0.3", "--limit fpr=0.1 --by g"])
+@pytest.mark.parametrize(
+    "way", ["--limit error=0.1", "--review-budget 0.3", "--limit fpr=0.1 --by g"]
+)
 def test_a_rule_from_a_tally_decides_the_rows_alike(way):
     parsed(f"tally rows.csv {FLAGS} --out counts.parquet")
     chosen = parsed(f"threshold counts.parquet {way} --save rule.json")
@@ -65,10 +67,14 @@ def test_cells_mean_what_they_mean_in_an_audit():
         "utf-8",
     )
     flags = f"{FLAGS} --positive sick --where model=a --unknown-group NA"
-    assert "row 6 (line 7): column 'y' is empty" in refusal(f"tally odd.csv {flags} --out o.parquet")
+    assert "row 6 (line 7): column 'y' is empty" in refusal(
+        f"tally odd.csv {flags} --out o.parquet"
+    )
     result = fairsel(f"tally odd.csv {flags} --drop-missing --out o.parquet")
     assert "leaves out 2 of the 7 rows" in result.stderr
-    ours, exact = (parsed(f"audit {x} {QUICK}") for x in ("o.parquet", f"odd.csv {flags} --drop-missing"))
+    ours, exact = (
+        parsed(f"audit {x} {QUICK}") for x in ("o.parquet", f"odd.csv {flags} --drop-missing")
+    )
     for key in ("rows", "unknown_rows", "groups", "group_accuracy", "accuracy_area", "class_names"):
         assert ours[key] == exact[key]
 

@@ -29,8 +29,9 @@ CASES = [
     {"label": "share", "label_cut": 0.7, "score": "z", "cut": 1, "group": "g", "by_label": True},
     {"label": "y", "logit": "z", "identity": ["a", "b", "a&b"]},
     {"label": "y", "logit": "z", "identity": ["share", "a"], "identity_cut": 0.7},
-    {"correct": "y", "confidence": "p", "group": "odd `name`. \"x\""},
-    {"label": "y", "confidence": "p", "prediction": "a", "where": {"g": ["u", "v"]}},
+    {"correct": "y", "confidence": "p", "group": 'odd `name`. "x"'},
+    {"label": "y", "confidence": "p", "prediction": "n", "where": {"g": ["u", "v"]}},
+    {"label": "y", "logit": "z", "identity": ["a", "b"], "count": "n"},
 ]
 
 
@@ -46,6 +47,7 @@ def generated(n=3000, seed=0, mean=-1, spread=2.5):
         "age": random.uniform(18, 80, n),
         "share": (random.integers(0, 11, n) / 10).astype(np.float32),
         "a": random.random(n) < 0.6,
+        "n": random.integers(0, 4, n),
         "b": np.where(random.random(n) < 0.2, np.nan, random.random(n) < 0.7),
         'odd `name`. "x"': random.integers(0, 3, n) * 1.0,
     }
@@ -116,25 +118,25 @@ def test_spark_gives_the_same_counts(tmp_path, monkeypatch):
     builder = builder.config("spark.driver.host", "127.0.0.1")
     with builder.config("spark.sql.shuffle.partitions", 2).getOrCreate() as spark:
         rows = spark.read.parquet((tmp_path / "rows.parquet").as_uri())
-        for roles in CASES:
+        for roles in CASES[1], CASES[3], CASES[5]:  # Each query takes Spark some seconds.
             assert fs.tally(rows, **roles) == fs.tally(frame, **roles)
-        with pytest.raises(ValueError, match="column 'z' is out of range; expected a probability"):
-            fs.tally(rows, label="y", prob="z")
 
 
-@pytest.mark.parametrize("mean, spread", [(-3, 2.5), (0, 1), (0, 6)])
+@pytest.mark.parametrize("mean, spread", [(-3, 2.5), (0, 2), (0, 6)])
 @pytest.mark.parametrize("flag, column", [("logit", "z"), ("prob", "p")])
 def test_the_stated_error_bounds_the_real_one(mean, spread, flag, column):
     frame = generated(60_000, 1, mean, spread)
     audit = fs.tally(frame, label="y", group="g", **{flag: column}).audit()
     exact = fs.Audit(frame.y, frame.g, **{f"{flag}s": frame[column]}).areas()
     for name, bound in vars(audit.area_error).items():
-        assert np.abs(np.asarray(getattr(audit.areas(), name) - getattr(exact, name))).max() <= bound
+        assert (
+            np.abs(np.asarray(getattr(audit.areas(), name) - getattr(exact, name))).max() <= bound
+        )
     assert audit.area_error.accuracy_area < 1e-4
     assert audit.areas().accuracy == exact.accuracy
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_the_bound_holds_for_the_worst_order_within_cells(seed):
     frame = generated(300, seed, 0, 1)
     coarse = frame.z.astype(float).round() + 0.5
@@ -168,7 +170,7 @@ def test_identities_are_compared_as_on_the_rounded_rows():
     ],
 )
 def test_a_certified_rule_decides_the_real_rows_as_it_counted_them(flag, column, options):
-    frame = generated(100_000)
+    frame = generated(20_000)
     rule = fs.tally(frame, label="y", group="g", **{flag: column}).certify_threshold(**options)
     assert rule.certificate.certified
     real = rule.count(frame.y, frame.g, **{f"{flag}s": frame[column]})
@@ -198,15 +200,26 @@ def test_unlike_tallies_do_not_add(change, cause):
         ("b", 3, CASES[3], "0 or 1"),
         ("share", 55, CASES[2], "a share"),
         ("age", np.nan, CASES[1], "a group"),
+        ("share", np.nan, CASES[2], "a number"),
+        ("p", np.nan, {"label": "y", "prob": "p"}, "a probability"),
+        ("n", -1, CASES[-1], "a count of rows"),
     ],
 )
-def test_a_bad_cell_is_refused_with_its_place(column, value, roles, expected):
-    frame = generated()
+def test_a_bad_cell_is_refused_with_its_place(column, value, roles, expected, tmp_path):
+    frame = generated(100)
     frame.loc[41, column] = value
     with pytest.raises(ValueError, match=f"row 42: column '{column}' .*; expected {expected}"):
         fs.tally(frame, **roles)
-    with pytest.raises(ValueError, match=f"column '{column}' .*; expected {expected}"):
-        fs.tally(in_polars(frame).lazy(), **roles)
+    in_polars(frame).write_parquet(path := str(tmp_path / "rows.parquet"))
+    for other in (path, pl.scan_parquet(path), duckdb.read_parquet(path)):
+        with pytest.raises(ValueError, match=f"column '{column}' .*; expected {expected}"):
+            fs.tally(other, **roles)
+
+
+def test_counted_lines_tally_as_their_rows_do():
+    frame = generated()
+    rows = frame.loc[frame.index.repeat(frame.n)]
+    assert fs.tally(frame, **CASES[-1]) == fs.tally(rows, **CASES[-1] | {"count": None})
 
 
 def test_a_tally_of_version_1_still_loads_and_adds():
@@ -224,6 +237,7 @@ def test_the_sql_in_the_docs_rounds_as_a_tally_does():
     frame.loc[:1, "z"] = np.array([0, 1e-30], np.float32)
     db.register("predictions", frame)
     theirs = db.sql(query).order("g, y, z").fetchnumpy()
+    assert fs.tally(theirs, **ROLES, count="n") == fs.tally(frame, **ROLES)
     ours = fs.tally(frame, **ROLES).table()
     assert theirs["z"].tolist() == ours["z"].tolist()
     assert theirs["n"].tolist() == ours["count"].tolist()

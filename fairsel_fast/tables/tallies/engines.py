@@ -25,11 +25,13 @@ class Engine:
 
     def __init__(self, native: Any) -> None:
         frame = nw.from_native(native).lazy()
-        self._names = frame.collect_schema().names()
+        schema = frame.collect_schema()
+        self._names = schema.names()
         self.header = ColumnNames(self._names)
         safe = [f"c{place}" for place in range(len(self._names))]
         if frame.implementation.is_duckdb():
-            native = native.project(", ".join(f"#{at} AS {x}" for at, x in enumerate(safe, 1)))
+            cells = (_hidden(f"#{at}", kind) for at, kind in enumerate(schema.dtypes(), 1))
+            native = native.project(", ".join(map("{} AS {}".format, cells, safe)))
         elif frame.implementation.is_polars():
             native = native.lazy().rename(dict(zip(self._names, safe, strict=True)))
         else:
@@ -88,16 +90,14 @@ class FileEngine(Engine):
     ) -> nw.LazyFrame[Any]:
         table = self.table
         table.want(columns)
-        cells = list(dict.fromkeys(map(table.cell, columns)))
         schema = nw.from_native(table.db.sql("FROM cells")).collect_schema()
+        cells = [f"{_hidden(x, schema[x])} AS {x}" for x in dict.fromkeys(map(table.cell, columns))]
         parsed = {table.cell(x): x for x in numbers if not _is_number(schema[table.cell(x)])}
         cells += [f"{table.number_sql(x)} AS {cell}_number" for cell, x in parsed.items()]
         cells += [f"row_number() OVER () - 1 AS {ROW}"] * rows
         words = "".join(f", if({x}_number IS NULL, {x}::VARCHAR, NULL) AS {x}_word" for x in parsed)
-        # Parquet's statistics spare the checks of whole numbers, but they know nothing of NaN.
-        # The score comes first among `numbers`, and a NaN there survives any shortcut.
-        if not any(schema[table.cell(x)].is_float() for x in numbers[1:]):
-            table.db.execute("SET disabled_optimizers = 'in_clause'")
+        # Parquet's statistics spare the checks of whole numbers, and the floats are hidden.
+        table.db.execute("SET disabled_optimizers = 'in_clause'")
         query = f"SELECT *{words} FROM (SELECT {', '.join(cells)} FROM cells)"
         frame: nw.LazyFrame[Any] = nw.from_native(table.db.sql(query))
         return frame
@@ -122,6 +122,14 @@ def engine_for(table: Any, hints: Sequence[str]) -> Engine:
         if kind.is_duckdb() or kind.is_polars() or kind.is_spark_like():
             return Engine(table)
     return FileEngine(as_source(table), hints)
+
+
+def _hidden(cell: str, kind: Any) -> str:
+    """Hides a float from DuckDB's optimizer, without changing it.
+
+    The optimizer answers `isnan` and comparisons from Parquet's statistics, which may omit NaN.
+    """
+    return f"nextafter({cell}, {cell})" if kind.is_float() else cell
 
 
 def _is_number(kind: Any) -> bool:

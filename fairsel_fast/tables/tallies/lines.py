@@ -23,6 +23,7 @@ from fairsel_fast.tables.formats.parquet import is_parquet
 from fairsel_fast.tables.header import ColumnNames, name_key
 from fairsel_fast.tables.parts import find_parts
 from fairsel_fast.tables.predictions.labels import Classes
+from fairsel_fast.tables.table import number_integers
 
 FORMAT, VERSION = "fairsel tally", 1
 _KINDS = {"logit": "logits", "prob": "probs", "score": "scores", "confidence": "confidence"}
@@ -300,7 +301,7 @@ def _load(path: Path, about: bytes) -> Lines:
     width = len(columns.texts)
     if len(read) != len(_titles(columns)) or any(map(np.ma.is_masked, read)):
         raise ValueError(f"{path} is a damaged tally: it lacks some cells")
-    texts, ids = numbered([column.tolist() for column in read[:width]])
+    texts, ids = numbered(read[:width])
     counts = np.stack(read[width + 1 :], 1)
     members, unrated = np.split(counts[:, 1:], 2, axis=1)
     if counts.dtype.kind != "i" or (counts < 0).any() or (members + unrated > counts[:, :1]).any():
@@ -308,8 +309,14 @@ def _load(path: Path, about: bytes) -> Lines:
     return Lines(columns, texts, ids, read[width], counts, bool(facts.get("is_fitted")))
 
 
-def numbered(columns: Sequence[Sequence[Any]]) -> tuple[list[tuple[Any, ...]], NDArray[np.intp]]:
+def numbered(columns: Sequence[NDArray[Any]]) -> tuple[list[tuple[Any, ...]], NDArray[np.intp]]:
     """Returns the distinct rows of these columns, and each row's index into them."""
-    places: dict[tuple[Any, ...], int] = {}
-    ids = [places.setdefault(row, len(places)) for row in zip(*columns, strict=True)]
-    return list(places), np.array(ids, np.intp)
+    ids = np.zeros(len(columns[0]), np.intp)
+    for column in columns if len(ids) else ():
+        values = column.tolist()
+        places = {value: place for place, value in enumerate(dict.fromkeys(values))}
+        codes = np.fromiter(map(places.__getitem__, values), np.intp, len(ids))
+        ids = number_integers(ids * len(places) + codes)[1].astype(np.intp)
+    examples = np.zeros(ids.max(initial=-1) + 1, np.intp)
+    examples[ids] = np.arange(len(ids))
+    return list(zip(*(column[examples].tolist() for column in columns), strict=True)), ids

@@ -20,11 +20,12 @@ from fairsel_fast.tables.tallies.engines import ROW, Engine, Progress
 from fairsel_fast.tables.tallies.lines import Lines, TallyColumns, numbered
 
 MAX_LINES = 2**24
+_MOST_ROWS = 1e13
 OUT_OF_RANGE = "inf"  # This text stands for every number that is out of range.
 
 
 class Counted(NamedTuple):
-    """Lines whose texts go on with the `where` columns, a bad score and a bad identity."""
+    """Lines whose texts go on with the `where` columns, a bad score and another bad column."""
 
     lines: Lines
     first_rows: NDArray[Any] | None
@@ -40,9 +41,13 @@ def count_rows(
     columns: TallyColumns,
     where: Sequence[str],
     progress: Progress | None = None,
+    count: str | None = None,
     for_error: bool = False,
 ) -> Counted:
-    """With `for_error`, a slower query also finds which identity is bad, and each first row."""
+    """`count` names a column that says how many rows each line of the input stands for.
+
+    With `for_error`, a slower query also finds which identity or count is bad, and each first row.
+    """
     bins = parse_bins(columns.bins, columns.group)
     identities = [
         [name] if name in engine.header else [part.strip() for part in name.split("&")]
@@ -50,7 +55,7 @@ def count_rows(
     ]
     parts = list(dict.fromkeys(part for names in identities for part in names))
     is_cut = columns.label_cut is not None
-    numbers = [columns.scored, *bins, *[columns.outcome] * is_cut, *parts]
+    numbers = [columns.scored, *bins, *[columns.outcome] * is_cut, *parts, *filter(None, [count])]
     has_rows = for_error and engine.has_rows
     frame = engine.frame([*columns.texts, *where, *numbers], numbers, has_rows)
     cells = _Cells(engine, frame.collect_schema())
@@ -64,6 +69,10 @@ def count_rows(
     score, word = engine.number(columns.scored, cells.schema)
     flags = {part: cells.flag(part, columns.identity_cut) for part in parts}
     faults = [fault for _, fault in flags.values()]
+    sizes = {}
+    if count is not None:
+        sizes["size"], is_bad = cells.size(count)
+        parts, faults = [*parts, count], [*faults, is_bad]
     if for_error:
         faults = [_where(fault, at, 0) for at, fault in enumerate(faults, 1)]
     fault = nw.max_horizontal(faults) if for_error and faults else None
@@ -82,17 +91,21 @@ def count_rows(
         f"m{at}": math.prod((flags[x][0] for x in names[1:]), start=flags[names[0]][0])
         for at, names in enumerate(identities)
     }
-    sums = [nw.len().alias("rows"), *(nw.col(x).sum() for x in members)]
-    sums += [nw.col(x).count().alias(f"{x}_rated") for x in members]
+    sums = {"rows": nw.len()} | {x: nw.col(x).sum() for x in members}
+    sums |= {f"{x}_rated": nw.col(x).count() for x in members}
+    if sizes:
+        sizes = {"rows": (size := sizes["size"])} | {x: y * size for x, y in members.items()}
+        sizes |= {f"{x}_rated": (0 * y + 1) * size for x, y in members.items()}
+        sums = {x: nw.col(x).sum() for x in sizes}
     grid = columns.grid
     place = grid.place(nw.col(score).cast(nw.Float64), _where)
     counts = (
-        frame.with_columns(place=place, **grouped, **members)
+        frame.with_columns(place=place, **grouped, **members | sizes)
         .with_columns(cell=grid.cell(nw.col("place"), _where))
         .group_by("cell", *grouped)
-        .agg(*sums, *[nw.col(ROW).min()] * has_rows)
+        .agg(*[nw.col(ROW).min()] * has_rows, **sums)
     )
-    schema, totals = counts.collect_schema(), ["rows", *members, *(f"{x}_rated" for x in members)]
+    schema, totals = counts.collect_schema(), list(sums)
     as_text = [x for x in grouped if not (schema[x].is_integer() or schema[x] == nw.Boolean)]
     counts = counts.with_columns(
         nw.col("cell").fill_null(math.nan),
@@ -106,7 +119,7 @@ def count_rows(
             "labels continuous? --bins and --label-cut cut such columns"
         )
 
-    values, ids = numbered([fetched[name].tolist() for name in grouped])
+    values, ids = numbered([fetched[name] for name in grouped])
     texts = [
         tuple(key.text(*(next(each) for _ in key.parts)) for key in every)
         for each in map(iter, values)
@@ -167,6 +180,13 @@ class _Cells:
         if word:
             is_bad = is_bad | ~nw.col(word).str.strip_chars(" ").str.to_lowercase().is_in(MISSING)
         return (value >= own(1 if cut is None else cut)).cast(nw.Int64), is_bad
+
+    def size(self, column: str) -> tuple[nw.Expr, nw.Expr]:
+        """Returns a column of counts, with 0 for a bad one; and whether it is bad."""
+        value = nw.col(self.engine.number(column, self.schema)[0]).cast(nw.Float64)
+        is_in_range = value.is_between(0, _MOST_ROWS) & ~value.is_nan()
+        size = _where(is_in_range, value, 0.0).cast(nw.Int64)
+        return size, value.is_null() | ~is_in_range | (size != value)
 
     def _in_own_type(self, number: str) -> Callable[[float], float]:
         """A cut-off takes its column's type, so that a float32 0.7 reaches 0.7."""

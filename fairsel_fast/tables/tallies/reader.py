@@ -26,10 +26,11 @@ def tally_rows(
     given: TallyColumns,
     where: Sequence[str] = (),
     drop_missing: bool = False,
+    count: str | None = None,
     progress: Progress | None = None,
 ) -> Lines:
     conditions = parse_where(where)
-    hints = [*given.names, *conditions]
+    hints = [*given.names, *conditions, *filter(None, [count])]
     hints += [part for each in hints for part in each.replace("&", ",").split(",")]
 
     def counted(place: int) -> tuple[Path, Lines]:
@@ -38,7 +39,7 @@ def tally_rows(
         advance = progress and (lambda share: progress((place + share) / len(tables)))
         if advance:
             advance(0)
-        lines = count_rows(engine, columns, list(conditions), advance).lines
+        lines = count_rows(engine, columns, list(conditions), advance, count).lines
         return engine.path, replace(lines, is_fitted=FITTED_COLUMN in engine.header)
 
     path, lines = counted(0)
@@ -51,9 +52,10 @@ def tally_rows(
         kept = _Distinct(path, lines, list(conditions)).judge(conditions, drop_missing)
     except _BadCell as bad:
         engines = (engine_for(table, hints) for table in tables)
-        found = (bad.located(engine, lines.columns, list(conditions)) for engine in engines)
+        found = (bad.located(engine, lines.columns, list(conditions), count) for engine in engines)
         raise next(filter(None, found), ValueError(f"{path} changed while it was read")) from None
-    chosen = np.isin(lines.text_ids, kept)
+    if not (chosen := np.isin(lines.text_ids, kept) & (lines.counts[:, 0] > 0)).any():
+        raise ValueError(f"{path} has no rows: every count is 0")
     return Lines(
         lines.columns,
         [texts[: len(lines.columns.texts)] for texts in lines.texts],
@@ -71,22 +73,26 @@ def _without_unused_texts(lines: Lines) -> Lines:
 
 
 class _BadCell(ValueError):
-    """The rows with these `texts` have a bad cell. With no `column`, it is an identity's."""
+    """The rows with these `texts` have a bad cell, in `column` or else an identity or count."""
 
     def __init__(
         self, texts: tuple[str, ...], column: str | None, cell: str, expected: str
     ) -> None:
         self.texts, self.column, self.cell, self.expected = texts, column, cell, expected
 
-    def located(self, engine: Engine, columns: TallyColumns, where: list[str]) -> ValueError | None:
-        lines, first_rows = count_rows(engine, columns, where, for_error=True)
+    def located(
+        self, engine: Engine, columns: TallyColumns, where: list[str], count: str | None
+    ) -> ValueError | None:
+        lines, first_rows = count_rows(engine, columns, where, None, count, for_error=True)
         alike = [x[:-1] == self.texts[:-1] and bool(x[-1] or self.column) for x in lines.texts]
         if not len(places := np.flatnonzero(np.array(alike)[lines.text_ids])):
             return None
         line = places[0 if first_rows is None else first_rows[places].argmin()]
         column = self.column or lines.texts[lines.text_ids[line]][-1]
+        if column == count:
+            self.expected = "a count of rows: a whole number from 0 to 10^13"
         if isinstance(engine, FileEngine) and first_rows is not None:
-            engine.table.missing_advice = DROP_MISSING
+            engine.table.missing_advice = DROP_MISSING if self.column else ""
             return engine.table.cell_error(column, int(first_rows[line]), self.expected)
         content = {"": "is empty", "NaN": "is empty", OUT_OF_RANGE: "is out of range"}
         return ValueError(
@@ -136,12 +142,12 @@ class _Distinct(Table):
             for note in notes:
                 log.warning("Warning: %s", note)
 
-        readers: dict[str | None, Callable[..., Any]] = {columns.outcome: classes.labels}
+        readers: dict[str, Callable[..., Any]] = {columns.outcome: classes.labels}
         readers |= {columns.prediction: classes.predictions} if columns.prediction else {}
         for name, read in readers.items():
             ids = read(self, name)
             if not columns.prediction and (ids > 1).any():
-                raise self.cell_error(str(name), int(ids.argmax()), "0 or 1" + classes.advice(ids))
+                raise self.cell_error(name, int(ids.argmax()), "0 or 1" + classes.advice(ids))
         if not columns.prediction:
             classes.check_count(1)
         for name in columns.group:
