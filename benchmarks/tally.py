@@ -29,6 +29,7 @@ def generate(path: Path, rows: int) -> None:
     """Writes float32 logits from N(-3, 2.5²), calibrated labels, groups, and identities of 5%."""
     flags = ", ".join(f"(random() < 0.05)::UTINYINT AS {name}" for name in IDENTITIES)
     normal = "sqrt(-2 * ln(1 - random())) * cos(2 * pi() * random())"
+    duckdb.sql("SET enable_progress_bar = false")
     duckdb.sql(
         f"""SELECT z, (random() < 1 / (1 + exp(-z)))::UTINYINT AS y,
                    floor(8 * random())::UTINYINT AS g, {flags}

@@ -299,12 +299,17 @@ def _next_step(
 ) -> list[str]:
     """What to do next, and the command for it, made of the user's own flags."""
     from fairsel_fast.report.audit.suggestion import suggestion
+    from fairsel_fast.tables.tallies.lines import saved_tallies
 
     given = context.params
     can_act = given["rule"] is None and not (columns.uncertainty or columns.each)
     is_usual = len([*_typed(context, ["rate", "fail_on", "min_group_size", "level"])]) == 1
     step = suggestion(summary, gate, is_usual) if can_act else None
-    if step is not None and (summary.area_error is None or step.command == "threshold"):
+    if step is not None and summary.area_error is not None:
+        # Mending needs the rows, and a rule is chosen on a tally only once that has been saved.
+        is_saved = bool(saved_tallies(Path(given["file"])))
+        step = step if is_saved and step.command == "threshold" else None
+    if step is not None:
         purpose, typed = step.purpose, _typed(context, [field.name for field in fields(columns)])
         words = [step.command, *typed, *step.flags]
         if step.command == "mend":

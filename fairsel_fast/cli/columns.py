@@ -209,7 +209,7 @@ class Columns:
 
     def filled_from(self, tally: "Tally", only: bool = False) -> Self:
         """Takes the flags that a tally was made with. With `only`, it keeps none of its own."""
-        flags = {
+        flags: dict[str, Any] = {
             x: list(y) or None if isinstance(y, tuple) else y
             for x, y in asdict(tally.columns).items()
         }

@@ -17,7 +17,10 @@ OPEN_ENDED = {
     "Split.from_source",
     "Splits.of",
     "SufficiencyRegularizer.param_group",
+    "TalliedCoverageMetric",
     "make_settings",
+    # Listing the keywords that these pass on would import torch, which a tally does without.
+    *("Tally.audit", "Tally.budget_threshold", "Tally.certify_threshold"),
 }
 TAKE_LOGITS = [
     *("coverage_areas", "coverage_curves", "score_gaps"),

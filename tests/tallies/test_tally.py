@@ -216,6 +216,12 @@ def test_a_bad_cell_is_refused_with_its_place(column, value, roles, expected, tm
             fs.tally(other, **roles)
 
 
+def test_a_column_of_lists_is_refused_with_the_way_on(tmp_path):
+    pl.DataFrame({"y": [0], "z": [[0.1, 0.2, 0.3]]}).write_parquet(tmp_path / "rows.parquet")
+    with pytest.raises(ValueError, match="give a confidence and a prediction"):
+        fs.tally(tmp_path / "rows.parquet", label="y", logit="z")
+
+
 def test_counted_lines_tally_as_their_rows_do():
     frame = generated()
     rows = frame.loc[frame.index.repeat(frame.n)]

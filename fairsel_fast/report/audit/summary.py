@@ -73,7 +73,7 @@ class Summary(Measurements):
             shared = "differences", "intervals", "undefined_resamples"
             against = {name: getattr(difference, name) for name in shared}
             against |= {"name": other.name, "other": other.to_dict()}
-        parts = {
+        parts: dict[str, Any] = {
             "seed": self.seed,
             "clusters": self.num_clusters,
             "small_groups": self.small_groups,

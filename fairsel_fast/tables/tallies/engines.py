@@ -12,6 +12,7 @@ from fairsel_fast.tables.formats.base import database_errors
 from fairsel_fast.tables.formats.frame import Frame, Source, as_source
 from fairsel_fast.tables.header import ColumnNames
 from fairsel_fast.tables.table import Table
+from fairsel_fast.tables.tallies.lines import ONE_COLUMN
 
 Progress: TypeAlias = Callable[[float], None]  # It is given the share that is done.
 ROW = "row"
@@ -48,7 +49,10 @@ class Engine:
     def frame(
         self, columns: Sequence[str], numbers: Sequence[str], rows: bool
     ) -> nw.LazyFrame[Any]:
-        """Has each of `columns` under its `cell` name, and with `rows` a column ROW."""
+        """Has each of `columns` under its `cell` name, and with `rows` a column ROW.
+
+        `numbers` lists those that are read as numbers, with the score first.
+        """
         return self._frame
 
     def number(self, column: str, schema: nw.Schema) -> tuple[str, str | None]:
@@ -93,6 +97,8 @@ class FileEngine(Engine):
         schema = nw.from_native(table.db.sql("FROM cells")).collect_schema()
         cells = [f"{_hidden(x, schema[x])} AS {x}" for x in dict.fromkeys(map(table.cell, columns))]
         parsed = {table.cell(x): x for x in numbers if not _is_number(schema[table.cell(x)])}
+        if parsed and table.written(numbers[0], 0).startswith("["):
+            raise ValueError(ONE_COLUMN.format("score"))
         cells += [f"{table.number_sql(x)} AS {cell}_number" for cell, x in parsed.items()]
         cells += [f"row_number() OVER () - 1 AS {ROW}"] * rows
         words = "".join(f", if({x}_number IS NULL, {x}::VARCHAR, NULL) AS {x}_word" for x in parsed)

@@ -75,6 +75,8 @@ class TallyColumns:
             raise ValueError("a confidence goes with either a prediction or `correct`")
         if columns.group and columns.identity:
             raise ValueError("give groups or identities, not both")
+        if columns.by_label and not (columns.label and (columns.group or columns.identity)):
+            raise ValueError("dividing groups by label needs labels, and groups or identities")
         return replace(columns, cut=columns.grid.cut)
 
     @property
