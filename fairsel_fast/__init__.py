@@ -88,6 +88,7 @@ _LATE = {
     "Audits": "report.audit",
     "GroupCalibrator": "decisions.calibrator",
     "ThresholdRule": "decisions.rule",
+    "Monitor": "decisions.watching.monitor",
     "budget_threshold": "decisions.budget",
     "certify_threshold": "decisions.certify",
 }

@@ -108,6 +108,9 @@ def audit(
         int | None, _option(_CHANCE, "N", "Shuffles for the test; 0 for none.", _DRAWS)
     ] = None,
     level: Annotated[float, _option(_CHANCE, "L", "Of the intervals; tests are at 1 − L.")] = 0.95,
+    label_chance: Annotated[
+        str | None, _option(_CHANCE, "COL", "With --rule: each row's chance of being labelled.")
+    ] = None,
     seed: Annotated[int, _option(_CHANCE, "N", "For resamples and shuffles.")] = 0,
     device: Annotated[str, _option(_MEASURED, "D", "cpu, cuda or cuda:N.")] = "cpu",
     as_json: JsonFlag = False,
@@ -156,7 +159,11 @@ def audit(
             deployed = AuditedRule.load(rule, clashes=clashes)
             columns = deployed.columns(columns, file)
             positive_class = deployed.positive_class(positive_class)
-        predictions = columns.read(file)
+        elif label_chance is not None:
+            raise ValueError(
+                "--label-chance needs --rule; without one, give 1 / chance as --weight"
+            )
+        predictions = columns.read(file, partly=rule is not None)
         options["name"] = file.name
         summary: Summary | JointSummary
         if predictions.readings > 1:
@@ -167,6 +174,7 @@ def audit(
                 options["permutations"] = shuffles_to_gate(len(audits), checked_level(level))
             summary = JointSummary.of(audits, **options)
         else:
+            decisions = deployed and deployed.decisions(predictions, columns, label_chance)
             ours = _audit_of(predictions, positive_class, settings)
             if against:
                 other = columns.read_against(predictions, against)
@@ -174,8 +182,8 @@ def audit(
                 names = _model_names(predictions, other, columns, against)
                 options["name"], options["against_name"] = names
             summary = ours.summary(**options)
-            if deployed is not None:
-                summary = deployed.applied_to(summary, predictions)
+            if deployed is not None and decisions is not None:
+                summary = deployed.applied_to(summary, decisions)
         is_gated = fail_above is not None or bool(limits)
         gate = summary.gate(fail_above, fail_on=limits) if is_gated else None
         if report is not None:

@@ -123,12 +123,15 @@ class Columns:
     def has_labels(self) -> bool:
         return bool(self.label or self.correct or self.loss or self.unmatched_negative)
 
-    def read(self, file: Path, *, labels: bool | None = True, groups: bool = True) -> "Predictions":
+    def read(
+        self, file: Path, *, labels: bool | None = True, groups: bool = True, partly: bool = False
+    ) -> "Predictions":
         """Reads the file's scores, and its labels, weights and groups if they are wanted.
 
         A file that is read without labels holds new rows: all of them are kept, and the joined
         file serves only for groups that they lack. With `labels` None, they are read if named, and
-        the weights, clusters and joined file serve in either case.
+        the weights, clusters and joined file serve in either case. If only `partly` labelled, the
+        rows without a label are kept.
         """
         self._check(bool(labels))
         labels = labels is not False
@@ -144,6 +147,14 @@ class Columns:
                 self.drop_unmatched and labels,
                 self.unmatched_negative and labels,
             )
+        partly &= self.has_labels and not self.unmatched_negative
+        if (
+            join is not None
+            and partly
+            and not (self.weight or self.cluster)
+            and self._has_all_but_labels(file)
+        ):
+            join = Join(join.path, join.id, lists_events=True)
         predictions = Predictions(
             file,
             scores=scores,
@@ -165,6 +176,7 @@ class Columns:
             bins=(groups and self.bins) or (),
             where=self.where or (),
             drop_missing=self.drop_missing,
+            partly_labelled=partly,
         )
         if predictions.readings > 1 and not self.is_for_audit:
             raise ValueError("only `fairsel audit` takes several columns of labels; name one")
@@ -254,6 +266,13 @@ class Columns:
             raise ValueError("--join-id and --drop-unmatched need --join FILE")
         if self.unmatched_negative and (self.join is None or self.drop_unmatched):
             raise ValueError("--unmatched-negative needs --join FILE, and no --drop-unmatched")
+
+    def _has_all_but_labels(self, file: Path) -> bool:
+        from fairsel_fast.tables.table import Table
+
+        label = str(self.label or self.correct)
+        has_groups = not (self.group or self.identity) or self.has_groups(file)
+        return has_groups and not Table(file, [], optional=[label]).has(label)
 
     def has_groups(self, file: Path) -> bool:
         from fairsel_fast.tables.predictions.grouping import identity_columns

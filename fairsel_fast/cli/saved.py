@@ -12,6 +12,7 @@ from fairsel_fast.common.atomic import new_file
 from fairsel_fast.common.wording import exact, listed
 
 if TYPE_CHECKING:
+    from fairsel_fast.counts.inputs import RuleDecisions
     from fairsel_fast.decisions.calibrator import GroupCalibrator
     from fairsel_fast.decisions.origin import Origin, ScoreColumns
     from fairsel_fast.decisions.rule import ThresholdRule
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from fairsel_fast.tables.predictions import Predictions
 
 AnyColumns = TypeVar("AnyColumns", bound=Columns)
+_CHANCES = "label_chance", "to_label"
 _GROUPING = "group", "identity", "unknown_group", "identity_cut", "by_label", "bins"
 
 
@@ -38,6 +40,18 @@ def origin_of(columns: Columns, predictions: "Predictions") -> "Origin":
         classes=tuple(predictions.class_names or ()) if has_words else (),
         model=model_digest(predictions.path.parent) if is_of_run else None,
     )
+
+
+def refuse_fitted_rows(predictions: "Predictions") -> None:
+    from fairsel_fast.decisions.fitted_rows import COLUMN
+
+    if predictions.has_column(COLUMN):
+        raise ValueError(
+            f"{predictions.path} has the column {COLUMN!r}: a calibrator, remedy or model was "
+            "fitted on some of these rows, so a test on them would pass too easily. Apply it to "
+            "rows that it never saw, and use those. To test the original scores, use the original "
+            "file."
+        )
 
 
 def save_new(made: "ThresholdRule | GroupCalibrator", path: Path) -> None:
@@ -235,6 +249,41 @@ class SavedRule(Saved):
             warn(note)
         return {"by": column}
 
+    def chance_arguments(
+        self, predictions: "Predictions", columns: Columns, named: str | None
+    ) -> dict[str, Any]:
+        """The columns that a spot check wrote, or the one that --label-chance names."""
+        from fairsel_fast.decisions.watching.labelling import LABEL_CHANCE, TO_LABEL
+
+        if named is not None and not columns.has_labels:
+            raise ValueError("--label-chance needs --label COL")
+        if named is None and not (predictions.has_column(LABEL_CHANCE) and columns.has_labels):
+            self._check_unmatched(predictions, columns)
+            return {}
+        chances = {LABEL_CHANCE: predictions.number_column(named or LABEL_CHANCE)}
+        if (named or LABEL_CHANCE) == LABEL_CHANCE and predictions.has_column(TO_LABEL):
+            return chances | {TO_LABEL: predictions.number_column(TO_LABEL)}
+        return chances
+
+    def _check_unmatched(self, predictions: "Predictions", columns: Columns) -> None:
+        """Rows that a join left out may be those of one decision, as a reviewers' file has them."""
+        import numpy as np
+
+        from fairsel_fast.decisions.watching.labelling import Labelling
+
+        kept = predictions.table.taken
+        if not columns.drop_unmatched or kept is None or columns.weight is not None:
+            return
+        every = columns.read(predictions.path, labels=False, groups=False)  # type: ignore[arg-type]
+        places = np.arange(len(every)) if every.table.taken is None else every.table.taken
+        decisions = self.rule.decide(**every.arguments | self.by_argument(every))
+        labelling = Labelling.of(decisions, np.isin(places, kept), None, None)
+        if labelling is not None and labelling.lacking:
+            raise ValueError(
+                f"the rows that {columns.join} holds depend on the rule's decisions: "
+                f"{'; '.join(labelling.lacking.values())}. Label a --spot-check of the others."
+            )
+
     def with_clusters(self, given: AnyColumns, file: Path) -> AnyColumns:
         name, certificate = self.origin and self.origin.cluster, self.rule.certificate
         if given.cluster is None and name and _has(file, [name]):
@@ -271,19 +320,31 @@ class AuditedRule:
     def positive_class(self, given: str | None) -> str:
         return str(self.saved.rule.positive_class) if given is None else given
 
-    def applied_to(self, summary: "Summary", predictions: "Predictions") -> "Summary":
-        """`summary` is the audit of the model that made these predictions."""
+    def decisions(
+        self, predictions: "Predictions", columns: Columns, label_chance: str | None
+    ) -> "RuleDecisions":
+        """If only some rows have labels, `predictions` is changed to weigh them by their chances."""
         from fairsel_fast.decisions.origin import check_column_order
 
+        saved = self.saved
+        check_column_order(saved.rule.columns, predictions.score_columns, "rule")
+        arguments = predictions.arguments | saved.by_argument(predictions)
+        chances = saved.chance_arguments(predictions, columns, label_chance)
+        with errors_in_flags(predictions):
+            decisions = saved.rule.decisions_for(arguments, *map(chances.get, _CHANCES))
+        if arguments.get("weights") is not predictions.weights:
+            predictions.labels = arguments[columns.outcome]
+            predictions.weights = arguments["weights"].numpy()
+            used = (predictions.weights > 0).sum()
+            warn(f"{used:,} rows have a label to use. Each is weighted by its chance of one.")
+        return decisions
+
+    def applied_to(self, summary: "Summary", decisions: "RuleDecisions") -> "Summary":
+        """`summary` is the audit of the model whose scores the rule decided on."""
         rule = self.saved.rule
-        check_column_order(rule.columns, predictions.score_columns, "rule")
         if summary.inputs.tested_classes != [rule.positive_class]:
             flagged = summary.class_name(rule.positive_class)
             raise ValueError(f"the rule flags class {flagged}; leave out --positive-class")
-        with errors_in_flags(predictions):
-            decisions = rule.decisions_for(
-                predictions.arguments | self.saved.by_argument(predictions)
-            )
         assert rule.threshold is not None
         summary = summary.under_rule(decisions, rule.threshold)
         return replace(summary, name=f"{summary.name} under {self.saved.path.name}")

@@ -92,7 +92,11 @@ def check_new_path(path: Path) -> None:
         raise ValueError(f"cannot write {path}: {nearest.name} is a file, not a folder")
 
 
+def replacing(path: Path) -> AbstractContextManager[Path]:
+    """Works like `atomic`, where several processes may write one path, as the ranks of a job do."""
+    return _among_writers(path, Path.replace)
+
+
 def write_text(path: Path, text: str) -> None:
-    """Several processes may write one path at once, as the ranks of a job do."""
-    with _among_writers(path, Path.replace) as partial:
+    with replacing(path) as partial:
         partial.write_text(text, encoding="utf-8")

@@ -56,7 +56,7 @@ def _count(
     if inputs.rule is None:
         parts = [(ranked, ranked.ends_reaching([coverage, 1]))]
     else:
-        columns = _kinds(inputs, inputs.rule.predictions), inputs.rule.accepted
+        columns = kinds_if_accepted(inputs, inputs.rule.predictions), inputs.rule.accepted
         kinds, accepted = (gathered(column.byte(), ranked.order) for column in columns)
         everyone = ranked.ends_reaching([1])
         sides = (kinds.masked_fill(rows, _UNCOUNTED) for rows in (accepted == 0, accepted == 1))
@@ -87,7 +87,7 @@ def _count(
 
 def count_decided(inputs: Inputs, predictions: Tensor, accepted: Tensor) -> Deferring:
     """For rows that need not be ranked. It leaves out the clusters."""
-    cells = _kinds(inputs, predictions).add_(~accepted, alpha=len(ACCEPTED))
+    cells = kinds_if_accepted(inputs, predictions).add_(~accepted, alpha=len(ACCEPTED))
     size = 2 * len(ACCEPTED)
 
     def tally(weights: Tensor | None) -> Array:
@@ -103,7 +103,7 @@ def count_decided(inputs: Inputs, predictions: Tensor, accepted: Tensor) -> Defe
     return _deferring(inputs.groups.names_of(known), *kept)
 
 
-def _kinds(inputs: Inputs, predictions: Tensor) -> Tensor:
+def kinds_if_accepted(inputs: Inputs, predictions: Tensor) -> Tensor:
     """Each row's outcome if it is accepted."""
     flagged, positive = (is_class(x, inputs.positive_class) for x in (predictions, inputs.labels))
     return kinds_of(predictions == inputs.labels, flagged, positive)

@@ -51,6 +51,8 @@ class RuleDecisions(NamedTuple):
 
     predictions: Tensor
     accepted: Tensor
+    # The weights then only make up for missing labels, and a rate that needs none can do without.
+    has_unlabelled_rows: bool = False
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,9 @@ class Inputs:
     def under(self, rule: RuleDecisions | None) -> "Inputs":
         """The same rows under a rule, or under none. They are not ranked again."""
         device = self.labels.device
-        inputs = replace(self, rule=rule and RuleDecisions(*(each.to(device) for each in rule)))
+        if rule is not None:
+            rule = RuleDecisions(rule.predictions.to(device), rule.accepted.to(device), rule[2])
+        inputs = replace(self, rule=rule)
         vars(inputs)["ranked"] = self.ranked
         return inputs
 

@@ -60,6 +60,14 @@ class Counts:
         has_label = self.by_label()[:, :-1] > 0
         return bool(has_label.any(1).all() and not has_label.all(0).any())
 
+    def of_groups(self, groups: list[Any]) -> "Counts":
+        """The lines of these groups, and that of all rows."""
+        place = {name: index for index, name in enumerate(self.groups)}
+        lines = [*map(place.__getitem__, groups), -1]
+        tables = self.rows, self.weights, self.squares, self.by_cluster
+        kept: list[Any] = [x if x is None else x[..., lines, :] for x in tables]
+        return Counts(groups, *kept)
+
     def __add__(self, other: "Counts") -> "Counts":
         if (self.by_cluster is None) != (other.by_cluster is None):
             raise ValueError("counts with clusters cannot be added to counts without")

@@ -14,6 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fairsel_fast.common.errors import ArgumentError
 from fairsel_fast.common.signatures import keywords_of
 from fairsel_fast.common.wording import listed
 from fairsel_fast.counts.inputs import RuleDecisions
@@ -32,7 +33,14 @@ from fairsel_fast.decisions.policy import BUDGET, check_task, probability, read_
 from fairsel_fast.decisions.review import Review
 from fairsel_fast.decisions.sample import Sample, read_sample
 from fairsel_fast.decisions.scale import Scale, Scored, given_for_rule, read_scored
+from fairsel_fast.decisions.sql import rule_as_sql
 from fairsel_fast.decisions.storage import load_json, number_from_json, number_to_json, save_json
+from fairsel_fast.decisions.watching.labelling import (
+    LABEL_CHANCE,
+    TO_LABEL,
+    Labelling,
+    filled_labels,
+)
 from fairsel_fast.inputs.columns import Column, as_array, common_device, number
 from fairsel_fast.inputs.groups import UnknownGroup
 from fairsel_fast.inputs.identities import AnyGroups
@@ -42,9 +50,11 @@ from fairsel_fast.metrics.decisions import DECISIONS, DecisionCounts
 from fairsel_fast.metrics.measurements import read_and_rank
 from fairsel_fast.metrics.result import json_value
 from fairsel_fast.metrics.uncertainty.harms import Harm, disparities
+from fairsel_fast.ops.checks import MAX_ROWS, whole_number
 
 if TYPE_CHECKING:
-    from fairsel_fast.decisions.check import RuleCheck
+    from fairsel_fast.decisions.watching.check import Promise, RuleCheck
+    from fairsel_fast.decisions.watching.spot_check import SpotCheck
 
 FORMAT, VERSION = "fairsel threshold rule", 3
 # A reader of version 2 ignores unknown keys, so only a new version stops it from giving every row
@@ -219,6 +229,8 @@ class ThresholdRule:
         max_risk: Mapping[str, float] | None = None,
         review_budget: float | None = None,
         delta: float = 0.05,
+        label_chance: Column | None = None,
+        to_label: Column | None = None,
         clusters: Column | None = None,
         label_cut: float | None = None,
         unknown_group: UnknownGroup = None,
@@ -227,12 +239,33 @@ class ThresholdRule:
         """Each group's rates on later rows beside the rule's limits, and how its shares have moved.
 
         The result is false if a limit is broken beyond chance. While all hold, the chance of that
-        is at most `delta`. Without labels, only the rates that need none can be checked.
+        is at most `delta`. Without labels, only the rates that need none can be checked. That is
+        for one look; :class:`Monitor` is for many.
 
         Args:
+            labels: NaN or None marks a row that has no label.
+            label_chance, to_label: the two columns of :meth:`spot_check`. The first is enough if
+                only the rows that were drawn have a label.
             max_risk, review_budget: limits to check in place of the rule's own.
         """
-        from fairsel_fast.decisions.check import Promise, check_rule  # scipy.stats is slow to load.
+        from fairsel_fast.decisions.watching.check import check_rule  # scipy.stats loads slowly.
+
+        promise, delta = self.promise(max_risk, review_budget), probability("delta", delta)
+        rows = self.read_later_rows(
+            labels,
+            groups,
+            label_chance=label_chance,
+            to_label=to_label,
+            clusters=clusters,
+            label_cut=label_cut,
+            unknown_group=unknown_group,
+            **scores,
+        )
+        return check_rule(*rows, promise, delta)
+
+    def promise(self, max_risk: Mapping[str, float] | None, review_budget: float | None) -> Promise:
+        """The rule's own limits, or those that are given in their place."""
+        from fairsel_fast.decisions.watching.check import Promise
 
         limits = self.certificate.policy if self.certificate else {}
         is_spent = review_budget is None and not (self.decided and self.decided.is_weighted)
@@ -245,19 +278,74 @@ class ThresholdRule:
             limits[BUDGET.name] = probability(BUDGET.name, review_budget)
         check_task(self.scale.kind, limits)
         tests = self.certificate.tests if self.certificate and max_risk is None else ()
-        sample = read_sample(
-            self.read(**scores),
-            labels,
-            groups,
-            label_cut=label_cut,
-            unknown_group=unknown_group,
-            clusters=clusters,
-            needs_labels=False,
-        )
+        return Promise(limits, self.decided, tests, is_spent and self.review is not None)
+
+    @keywords_of(check, without=["max_risk", "review_budget", "delta"])
+    def read_later_rows(
+        self, labels: Column | None = None, groups: AnyGroups | None = None, **columns: Any
+    ) -> tuple[Sample, Tensor, Labelling | None]:
+        """The checked rows, their decisions and, unless each has a label, how they came by one."""
+        chances = [columns.pop(name, None) for name in (LABEL_CHANCE, TO_LABEL)]
+        facts = {x: columns.pop(x, None) for x in ("clusters", "label_cut", "unknown_group")}
+        labelled = None
+        if (correct := columns.get("correct")) is not None:
+            everyone = torch.ones(len(as_array("correct", correct)))
+            columns["correct"], labelled = filled_labels(correct, everyone)
+        rows = self.read(**columns)
+        if labels is not None:
+            labels, labelled = filled_labels(labels, rows.predictions)
+        sample = read_sample(rows, labels, groups, **facts, needs_labels=False)
         if not len(sample):
             raise ValueError("there are no rows to check the rule on")
-        promise = Promise(limits, self.decided, tests, is_spent and self.review is not None)
-        return check_rule(sample, self.decide_on(sample.rows), promise, probability("delta", delta))
+        decisions = self.decide_on(rows)
+        labelling = Labelling.of(decisions, labelled, *chances) if sample.has_labels else None
+        if labelling is None or sample.clusters is None:
+            return sample, decisions, labelling
+        if not labelling.is_assumed:
+            raise ValueError(
+                "with clusters, the labelled rows must be a plain random sample of all rows; "
+                "keep one row of each cluster, and leave the clusters out"
+            )
+        used = np.flatnonzero(labelling.used)
+        return sample.take(used), decisions.cpu()[used], None
+
+    @keywords_of(ScoreArguments, _ByArgument, without=["uncertainty", "loss"])
+    def spot_check(
+        self,
+        share: float,
+        groups: AnyGroups | None = None,
+        *,
+        min_labels: int = 0,
+        unknown_group: UnknownGroup = None,
+        **scores: Any,
+    ) -> SpotCheck:
+        """Marks every deferred row for labelling, and each other row with a chance of `share`.
+
+        Args:
+            min_labels: a group's chance is raised until about this many of its accepted rows are
+                marked.
+        """
+        from fairsel_fast.decisions.watching.spot_check import draw_spot_check
+
+        if not 0 < number("spot_check", share) <= 1:
+            raise ArgumentError("spot_check", f"must be a share such as 0.01, not {share}")
+        min_labels = whole_number("min_labels", min_labels, 0, MAX_ROWS)
+        if min_labels and groups is None and self.certificate and len(self.certificate.tests) > 1:
+            raise ArgumentError("min_labels", "needs each row's group")
+        read = self.read_later_rows(None, groups, unknown_group=unknown_group, **scores)[:2]
+        return draw_spot_check(
+            *read, share, min_labels, self.promise(None, None).limits, self.counts
+        )
+
+    def sql(self, score: str | Sequence[str] | None = None, prediction: str | None = None) -> str:
+        """One SQL expression that gives 'flagged', 'cleared' or 'deferred' as `decide` does.
+
+        It is NULL where the score is missing. The arguments name the columns, if they are not those
+        that the rule was chosen on.
+        """
+        own = self.columns or {}
+        names = [score] if isinstance(score, str) else score or own.get(self.scale.kind.keyword, ())
+        return rule_as_sql(self, names, prediction or next(iter(own.get("predictions", ())), None))
 
     @keywords_of(read_and_rank, _ByArgument, without=["uncertainty", "loss"])
     def harms(
@@ -267,23 +355,48 @@ class ThresholdRule:
         *,
         level: float = 0.95,
         rates: Sequence[str] | None = None,
+        label_chance: Column | None = None,
+        to_label: Column | None = None,
         **arguments: Any,
     ) -> list[Harm]:
-        """As :meth:`Audit.harms`, for the rule's own decisions. It takes an audit's arguments."""
+        """As :meth:`Audit.harms`, for the rule's own decisions. It takes an audit's arguments.
+
+        Labels may be missing, as for :meth:`check`.
+        """
         self.check_positive_class(arguments.get("positive_class"))
-        decisions = self.decisions_for(arguments)
+        arguments |= {"labels": labels}
+        decisions = self.decisions_for(arguments, label_chance, to_label)
         arguments.pop("by", None)
         own: dict[str, Any] = {"cut": self.cut, "positive_class": self.positive_class}
         arguments.pop("min_count", None)  # An audit takes it, but no harm depends on it.
-        inputs = read_and_rank(labels, groups, **arguments | own).under(decisions)
+        inputs = read_and_rank(groups=groups, **arguments | own).under(decisions)
         return disparities(inputs, 1, level, rates).harms()
 
-    def decisions_for(self, arguments: Mapping[str, Any]) -> RuleDecisions:
-        """What an audit with these arguments needs in order to judge the rule."""
-        rows = self.read(**{name: arguments[name] for name in arguments.keys() & _ROW_KEYWORDS})
+    def decisions_for(
+        self, arguments: dict[str, Any], label_chance: Column | None, to_label: Column | None
+    ) -> RuleDecisions:
+        """What an audit with these arguments needs in order to judge the rule.
+
+        If only some rows have labels, `arguments` is changed to weigh them by their chances.
+        """
+        name, labelled = "labels" if arguments.get("correct") is None else "correct", None
+        if name == "correct":
+            everyone = torch.ones(len(as_array(name, arguments[name])))
+            arguments[name], labelled = filled_labels(arguments[name], everyone)
+        rows = self.read(**{key: arguments[key] for key in arguments.keys() & _ROW_KEYWORDS})
         if not (accepted := self.accept_on(rows)).any():
             raise ValueError("the rule defers every one of these rows, so it decides none to audit")
-        return RuleDecisions(rows.predictions, accepted)
+        if name == "labels" and arguments.get(name) is not None:
+            arguments[name], labelled = filled_labels(arguments[name], rows.predictions)
+        decisions = self.decide_on(rows)
+        if (labelling := Labelling.of(decisions, labelled, label_chance, to_label)) is None:
+            return RuleDecisions(rows.predictions, accepted)
+        if arguments.get("weights") is not None or arguments.get("counts") is not None:
+            raise ValueError(
+                "rows with chances of a label, or with no label, take no other weights"
+            )
+        arguments["weights"] = labelling.weights(decisions)
+        return RuleDecisions(rows.predictions, accepted, labelling.presence is None)
 
     def decide_on(self, rows: Scored) -> Tensor:
         return (~rows.flagged).long().masked_fill_(~self.accept_on(rows), 2)
@@ -412,10 +525,10 @@ class ThresholdRule:
 
     @classmethod
     def load(cls, path: Path | str) -> ThresholdRule:
-        return load_json(path, FORMAT, VERSION, cls._from_dict)
+        return load_json(path, FORMAT, VERSION, cls.from_dict)
 
     @classmethod
-    def _from_dict(cls, saved: dict[str, Any]) -> ThresholdRule:
+    def from_dict(cls, saved: dict[str, Any]) -> ThresholdRule:
         def read(entry: dict[str, Any], key: str) -> float | None:
             return None if entry[key] is None else number_from_json(entry[key])
 

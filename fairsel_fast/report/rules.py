@@ -2,8 +2,8 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from rich.console import Group, RenderableType
 from rich.table import Column, Table
@@ -20,16 +20,14 @@ from fairsel_fast.inputs.groups import GroupName
 from fairsel_fast.metrics.decisions import DECISIONS, DEFERRED, DecisionCounts
 from fairsel_fast.report.tables import EVERYONE, decisions_table, numbers_table, pairs
 
-if TYPE_CHECKING:
-    from fairsel_fast.decisions.check import RuleCheck
-
 MOST_GROUPS = 20
 _DEFERRALS = 0, 0.05, 0.1, 0.2, 0.3, 0.4, 0.6, 0.8
-_STYLES = {
+STYLES = {
     "blocks": "bold red",
     "broken": "bold red",
     "all deferred": "bold red",
     "too few rows": "yellow",
+    "labels missing": "yellow",
 }
 
 
@@ -44,7 +42,7 @@ def rule_report(rule: ThresholdRule) -> Group:
     parts += _decisions(rule)
     if certificate is not None:
         parts += map(Text, certificate.choices())
-        parts += _notes(_uncovered(rule, certificate))
+        parts += note_lines(_uncovered(rule, certificate))
     if rule.review is not None:
         parts += _review(rule, rule.review)
     return Group(*parts)
@@ -66,15 +64,15 @@ def policy_flags(policy: Nearest) -> str:
     return " ".join(words)
 
 
-def _notes(lines: Iterable[str]) -> list[RenderableType]:
+def note_lines(lines: Iterable[str]) -> list[RenderableType]:
     return [Text(line, style="yellow") for line in lines]
 
 
-def _name(group: GroupName | None) -> Text:
+def group_name(group: GroupName | None) -> Text:
     return EVERYONE if group in (None, ALL_ROWS) else Text(printable(group))
 
 
-def _left_out(shown: int, groups: int, which: str) -> list[RenderableType]:
+def left_out(shown: int, groups: int, which: str) -> list[RenderableType]:
     note = f"Shown: the {shown} {which}, of {groups:,} groups. --json has them all."
     return [Text(note)] if shown < groups else []
 
@@ -95,7 +93,7 @@ def _clauses(rule: ThresholdRule) -> RenderableType:
         )
     table.add_row(Text("any other", style="italic"), *rule.clauses().values())
     more = [f"{len(rule.by) - MOST_GROUPS:,} more values have their own cut-offs. --json has them."]
-    return Group(table, *_notes(more * (len(rule.by) > MOST_GROUPS)), Text(f"Defer {rest}"))
+    return Group(table, *note_lines(more * (len(rule.by) > MOST_GROUPS)), Text(f"Defer {rest}"))
 
 
 def _largest(decided: Decided) -> list[int]:
@@ -118,8 +116,8 @@ def _decisions(rule: ThresholdRule) -> list[RenderableType]:
         rows = [decided.counts, *(decided.group_counts[at] for at in shown)]
         for group, row in zip([None, *groups], rows, strict=True):
             deferred = share(row[DEFERRED] / (sum(row) or math.nan))
-            table.add_row(_name(group), *(f"{row[at]:,.10g}" for at in used), deferred)
-    return [table, *_left_out(len(shown) or 1, len(decided.groups), "largest")]
+            table.add_row(group_name(group), *(f"{row[at]:,.10g}" for at in used), deferred)
+    return [table, *left_out(len(shown) or 1, len(decided.groups), "largest")]
 
 
 def _guarantee(rule: ThresholdRule, certificate: Certificate) -> Iterator[RenderableType]:
@@ -155,23 +153,23 @@ def _uncovered(rule: ThresholdRule, certificate: Certificate) -> Iterator[str]:
 
 def _refusal(certificate: Certificate) -> Iterator[RenderableType]:
     yield Text(certificate.claim(), style="bold")
-    yield from _notes(certificate.obstacles())
+    yield from note_lines(certificate.obstacles())
     yield from _tests(certificate)
-    yield from _notes([*certificate.choices(), *certificate.caveats()])
+    yield from note_lines([*certificate.choices(), *certificate.caveats()])
     yield from _tradeoffs(certificate)
     if certificate.nearest:
         yield Text("The nearest policies that these rows do certify:", style="bold")
         for each in certificate.nearest:
             yield Text(f"- With {certificate.change_to(each)} ({share(each.coverage)} coverage):")
             yield Text(f"  {policy_flags(each)}", style="cyan")
-        yield from _notes(
+        yield from note_lines(
             ["These rows chose those limits. For the full guarantee, use fresh ones."]
         )
     elif certificate.blocking_groups and certificate.shared_coverage is None:
         yield Text("These rows certify no limit up to 90% for most of the groups. Add more rows.")
 
 
-def _limit_title(name: str, limit: float) -> str:
+def limit_cell(name: str, limit: float) -> str:
     return f"{'deferred' if name == BUDGET.name else name} ≤ {percent(limit)}"
 
 
@@ -195,17 +193,17 @@ def _tests(certificate: Certificate) -> Iterator[RenderableType]:
             found = [test.rate, *(limit.rates_by_person or ())[at : at + 1]]
             is_certified = certificate.certified and test.status == "passes"
             table.add_row(
-                *(("", "") if place else (_name(test.group), f"{test.rows:,}")),
-                _limit_title(limit.risk, limit.max_risk),
+                *(("", "") if place else (group_name(test.group), f"{test.rows:,}")),
+                limit_cell(limit.risk, limit.max_risk),
                 f"{test.mistakes:,} of {test.tested:,}",
-                *(_rate(each, limit.max_risk) for each in found),
-                Text("certified" if is_certified else test.status, _STYLES.get(test.status, "")),
+                *(rate_cell(each, limit.max_risk) for each in found),
+                Text("certified" if is_certified else test.status, STYLES.get(test.status, "")),
             )
     yield table
-    yield from _left_out(len(shown), len(by_group), "with the weakest evidence")
+    yield from left_out(len(shown), len(by_group), "with the weakest evidence")
 
 
-def _rate(rate: float | None, limit: float | None = None) -> str:
+def rate_cell(rate: float | None, limit: float | None = None) -> str:
     return "none" if rate is None or math.isnan(rate) else share(rate, limit)
 
 
@@ -225,65 +223,14 @@ def _tradeoffs(certificate: Certificate) -> Iterator[RenderableType]:
 def _review(rule: ThresholdRule, review: Review) -> list[RenderableType]:
     notes = ["The budget holds on these rows. On new rows the deferred share will vary."]
     if rule.counts is None or (decided := rule.decided) is None:
-        return _notes(notes)
+        return note_lines(notes)
     names = ("Accuracy", "Precision") if rule.scale.kind.has_classes else ("Accuracy",)
     titles = [f"{name},\n{rows}" for name in names for rows in ("all rows", "accepted")]
     table = numbers_table("Group", titles)
     for effect in (review.overall, *(review.effects[at] for at in _largest(decided))):
         figures = effect.accuracy_before, effect.accuracy, effect.precision_before, effect.precision
         cells = ("undefined" if x is None else share(x) for x in figures[: len(titles)])
-        table.add_row(_name(effect.group), *cells)
+        table.add_row(group_name(effect.group), *cells)
     if review.used_labels:
         notes.append("These labels chose the cut-offs, so the rates are a little flattering.")
-    return [table, *_notes(notes)]
-
-
-def check_report(rule: ThresholdRule, check: "RuleCheck") -> Group:
-    """The verdict, each group beside each limit, and how the shares have moved."""
-    verdict, *notes = check.explain()
-    parts: list[RenderableType] = [Text(verdict, style="bold" if check else "bold red")]
-    if check.limits:
-        parts += _checked_limits(check)
-    if check.moved or not (check.has_labels and check.limits):
-        parts += _shifts(check, rule.decision_names)
-    if check.has_labels and not check.limits:
-        notes.append("The rule records no limit to check. Name one with --limit RISK=X.")
-    return Group(*parts, *_notes(notes))
-
-
-def _most_urgent(lines: Sequence[Any]) -> tuple[dict[GroupName, list[Any]], int]:
-    """The lines of the groups with the lowest p-values, and the number of all groups."""
-    by_group: dict[GroupName, list[Any]] = {}
-    for line in lines:
-        by_group.setdefault(line.group, []).append(line)
-    named = [group for group in by_group if group != ALL_ROWS]
-    named.sort(key=lambda x: min(1 if y.p_value is None else y.p_value for y in by_group[x]))
-    kept = {ALL_ROWS, *named[:MOST_GROUPS]}
-    return {group: own for group, own in by_group.items() if group in kept}, len(named)
-
-
-def _checked_limits(check: "RuleCheck") -> list[RenderableType]:
-    table = numbers_table("Group", ["Limit", "Count", "Rate", "Result"])
-    shown, groups = _most_urgent(check.limits)
-    for group, lines in shown.items():
-        for place, line in enumerate(lines):
-            result = Text(line.status, _STYLES.get(line.status, ""))
-            table.add_row(
-                "" if place else _name(group),
-                _limit_title(line.risk, line.limit),
-                f"{line.mistakes:,} of {line.tested:,}",
-                _rate(line.rate, line.limit),
-                f"{line.status}, uncertified" if line.set_aside else result,
-            )
-    return [table, *_left_out(MOST_GROUPS, groups, "nearest to breaking")]
-
-
-def _shifts(check: "RuleCheck", names: Sequence[str]) -> list[RenderableType]:
-    titles = f"{names[0].capitalize()},\nbefore", "now", "Deferred,\nbefore", "now"
-    table = numbers_table("Group", ["Rows", *titles, ""])
-    shown, groups = _most_urgent(check.shifts)
-    for group, lines in shown.items():
-        shares = (_rate(each) for line in lines for each in (line.before, line.now))
-        moved = Text("moved" if any(line.moved for line in lines) else "", "yellow")
-        table.add_row(_name(group), f"{lines[0].rows:,}", *shares, moved)
-    return [table, *_left_out(MOST_GROUPS, groups, "that moved most clearly")]
+    return [table, *note_lines(notes)]

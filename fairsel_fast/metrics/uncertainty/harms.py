@@ -176,6 +176,9 @@ def disparities(
         asked = [rate for rate in rates if rate.needs_classes or not base_rates]
         labelled = np.stack([side.full.by_label()[:, :-1] for side in (own, others)], 1)
         base_rates[positive_class] = ratio(labelled[1], labelled.sum(0))
+        unweighted = None
+        if inputs.rule is not None and inputs.rule.has_unlabelled_rows:
+            unweighted = count_with_others(replace(inputs, weights=None), coverage, positive_class)
         steps = [(1.0, own.full, others.full, False), (reached, own.decided, others.decided, True)]
         for at_coverage, ours, theirs, is_decided in steps:
             theirs = _of_own_label(ours, theirs) if by_label else theirs
@@ -183,7 +186,10 @@ def disparities(
                 if is_decided if rate.counts_deferrals else defers or not is_decided:
                     of_class = positive_class if rate.needs_classes else None
                     places.append(RateAt(rate.name, at_coverage, of_class))
-                    compared.append((rate, ours, theirs))
+                    sides = [ours, theirs]
+                    if unweighted is not None and not rate.needs_labels:
+                        sides = [x[not is_decided].of_groups(ours.groups) for x in unweighted]
+                    compared.append((rate, sides[0], sides[1]))
 
     # Each is [own and others, rates, groups].
     events, rows, values = (

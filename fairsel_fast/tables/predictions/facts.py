@@ -34,6 +34,25 @@ def read_events(
     return event_labels(ours, events, classes.labels(events.table, label))
 
 
+def read_some_labels(
+    sources: Sources, label: str, classes: Classes
+) -> tuple[NDArray[Any], list[str]]:
+    """Returns labels that are NaN where a row has none, and notes."""
+    table = sources[label]
+    is_labelled, every_row = ~classes.missing(table, label), table.taken
+    if is_labelled.all() and not sources.lists_events:
+        return classes.labels(table, label), []
+    labels = np.full(len(table), np.nan)
+    if is_labelled.any():
+        table.take(np.flatnonzero(is_labelled))
+        labels[is_labelled] = classes.labels(table, label)
+        table.taken = every_row
+    if not sources.lists_events:
+        return labels, []
+    coded, notes = event_labels(*sources.ids(), np.nan_to_num(labels + 1), "have no label")
+    return np.where(coded > 0, coded - 1, np.nan), notes
+
+
 def read_weights(table: Table, column: str) -> NDArray[np.float64]:
     table.check_thousands_points([column])
     weights = table.numbers(column)

@@ -81,7 +81,9 @@ def join_rows(first: Ids, second: Ids, drop_unmatched: bool) -> tuple[list[str],
     return notes, matched.repeated
 
 
-def event_labels(first: Ids, events: Ids, labels: NDArray[Any]) -> tuple[NDArray[Any], list[str]]:
+def event_labels(
+    first: Ids, events: Ids, labels: NDArray[Any], otherwise: str = "have label 0"
+) -> tuple[NDArray[Any], list[str]]:
     """Returns the highest label of each row's events, or 0 if it has none, and notes."""
     ours, theirs = _numbered(first.read(), events.read())
     matched, used = np.isin(ours, theirs), np.isin(theirs, ours)
@@ -90,7 +92,7 @@ def event_labels(first: Ids, events: Ids, labels: NDArray[Any]) -> tuple[NDArray
     np.maximum.at(highest, theirs, labels)
     notes = []
     if unmatched := first.sentence(~matched, f"whose id is not in {events.table.path}"):
-        notes.append(f"{unmatched}. They have label 0.")
+        notes.append(f"{unmatched}. They {otherwise}.")
     if unused := events.sentence(~used, f"whose id is not in {first.table.path}"):
         notes.append(f"{unused}. They have no score, and are not used.")
     return highest[ours], notes

@@ -25,6 +25,7 @@ from fairsel_fast.tables.predictions.facts import (
     coded_labels,
     read_events,
     read_outcomes,
+    read_some_labels,
     read_weights,
 )
 from fairsel_fast.tables.predictions.grouping import (
@@ -57,7 +58,8 @@ class Predictions:
     the other options, under their flags. `suggest_cluster` lets the note on repeated ids advise
     `--cluster`. `outcome` is the metrics' keyword for the column `label`: "labels", "correct" or
     "loss". With several labels, or attributes in `each`, this is the first of :meth:`several`.
-    With `drop_missing=None`, an error offers no flag for a missing cell.
+    With `drop_missing=None`, an error offers no flag for a missing cell. If `partly_labelled`, a
+    row with no label, or one that a joined file of labels lacks, is kept with the label NaN.
 
     Attributes:
         label, attribute: the columns of this reading's labels and, out of `each`, its groups.
@@ -91,6 +93,7 @@ class Predictions:
         bins: Sequence[str] = (),
         where: Sequence[str] = (),
         drop_missing: bool | None = False,
+        partly_labelled: bool = False,
     ) -> None:
         groups = [group] if isinstance(group, str) else list(group or ())
         has_labels = label is not None or (join is not None and join.lists_events)
@@ -104,6 +107,7 @@ class Predictions:
         self._given_classes, self._named_scores = classes or Classes(), scores
         self._unknown, self._identity_cut, self._by_label = unknown_groups, identity_cut, by_label
         self._weight, self._cluster, self._drop_missing = weight, cluster, drop_missing
+        self._partly_labelled = partly_labelled
         self._where, self._given_bins = parse_where(where), list(bins)
 
         # Ids that serve as clusters are the first file's, though both files have them.
@@ -194,12 +198,12 @@ class Predictions:
         if self.labels is None or self._outcome != "labels" or self.label is None:
             return
         lost_rows = len(self) < self._table.file_rows and self._sources[self.label] is second
-        if second is not None and lost_rows and self.labels.all():
+        if second is not None and lost_rows and (self.labels == 1).all():
             yield f"No row that {second.path} holds has label 0; {ONLY_EVENTS}."
 
     def _missing_cells(self, groups: Sequence[str]) -> dict[str, NDArray[np.bool_]]:
         sources, table, missing = self._sources, self._table, {}
-        if self.label is not None and sources[self.label] in sources.in_step:
+        if self.label and sources[self.label] in sources.in_step and not self._partly_labelled:
             missing[self.label] = self._classes.missing(sources[self.label], self.label)
         for keyword, names in self._task.scores.items():
             if keyword == "predictions":
@@ -235,6 +239,11 @@ class Predictions:
 
     def _read_labels(self) -> NDArray[Any] | None:
         sources, label = self._sources, self.label
+        if self._partly_labelled and label is not None:
+            self._origins[self._outcome] = sources[label], [label]
+            labels, notes = read_some_labels(sources, label, self._classes)
+            self.notes += notes
+            return labels
         if sources.lists_events:
             labels, notes = read_events(sources, label, self._classes)
             self.notes += notes
@@ -301,6 +310,12 @@ class Predictions:
         self._sources.want([], [name])
         values, ids = self._sources[name].categories(name)
         return NamedGroups(ids, values)
+
+    def number_column(self, name: str) -> NDArray[np.float64]:
+        """A further column of either file for these rows, as numbers."""
+        self._sources.rows = self._rows
+        self._sources.want([], [name])
+        return self._sources[name].numbers(name)
 
     def has_column(self, name: str) -> bool:
         return all(map(self._table.has, self._table.header.matching([name])))
