@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from fairsel_fast.decisions.calibrator import GroupCalibrator
     from fairsel_fast.decisions.certify import certify_threshold
     from fairsel_fast.decisions.rule import ThresholdRule
+    from fairsel_fast.decisions.watching.monitor import Monitor
     from fairsel_fast.metrics import (
         BiasAUCs,
         CoverageAreas,
@@ -61,6 +62,7 @@ __all__ = [
     "InputWarning",
     "Margins",
     "ModelDifference",
+    "Monitor",
     "NamedGroups",
     "OwnCoverageGap",
     "ParityPenalty",

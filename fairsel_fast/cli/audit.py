@@ -174,7 +174,7 @@ def audit(
                 options["permutations"] = shuffles_to_gate(len(audits), checked_level(level))
             summary = JointSummary.of(audits, **options)
         else:
-            decisions = deployed and deployed.decisions(predictions, columns, label_chance)
+            decisions = deployed.decisions(predictions, columns, label_chance) if deployed else None
             ours = _audit_of(predictions, positive_class, settings)
             if against:
                 other = columns.read_against(predictions, against)

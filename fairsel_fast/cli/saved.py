@@ -274,7 +274,7 @@ class SavedRule(Saved):
         kept = predictions.table.taken
         if not columns.drop_unmatched or kept is None or columns.weight is not None:
             return
-        every = columns.read(predictions.path, labels=False, groups=False)  # type: ignore[arg-type]
+        every = columns.read(predictions.path, labels=False, groups=False)
         places = np.arange(len(every)) if every.table.taken is None else every.table.taken
         decisions = self.rule.decide(**every.arguments | self.by_argument(every))
         labelling = Labelling.of(decisions, np.isin(places, kept), None, None)
@@ -323,7 +323,7 @@ class AuditedRule:
     def decisions(
         self, predictions: "Predictions", columns: Columns, label_chance: str | None
     ) -> "RuleDecisions":
-        """If only some rows have labels, `predictions` is changed to weigh them by their chances."""
+        """If only some rows have labels, `predictions` gets weights from their chances."""
         from fairsel_fast.decisions.origin import check_column_order
 
         saved = self.saved

@@ -205,6 +205,7 @@ class ThresholdRule:
         groups: AnyGroups | None = None,
         *,
         weights: Column | None = None,
+        counts: Column | None = None,
         label_cut: float | None = None,
         unknown_group: UnknownGroup = None,
         **scores: Any,
@@ -212,7 +213,13 @@ class ThresholdRule:
         """What the rule does to labelled rows, such as those of a later month."""
         rows = self.read(**scores)
         sample = read_sample(
-            rows, labels, groups, label_cut=label_cut, unknown_group=unknown_group, weights=weights
+            rows,
+            labels,
+            groups,
+            label_cut=label_cut,
+            unknown_group=unknown_group,
+            weights=weights,
+            counts=counts,
         )
         return DecisionCounts.of(self.count_on(sample))
 
@@ -231,6 +238,7 @@ class ThresholdRule:
         delta: float = 0.05,
         label_chance: Column | None = None,
         to_label: Column | None = None,
+        counts: Column | None = None,
         clusters: Column | None = None,
         label_cut: float | None = None,
         unknown_group: UnknownGroup = None,
@@ -256,6 +264,7 @@ class ThresholdRule:
             groups,
             label_chance=label_chance,
             to_label=to_label,
+            counts=counts,
             clusters=clusters,
             label_cut=label_cut,
             unknown_group=unknown_group,
@@ -286,7 +295,8 @@ class ThresholdRule:
     ) -> tuple[Sample, Tensor, Labelling | None]:
         """The checked rows, their decisions and, unless each has a label, how they came by one."""
         chances = [columns.pop(name, None) for name in (LABEL_CHANCE, TO_LABEL)]
-        facts = {x: columns.pop(x, None) for x in ("clusters", "label_cut", "unknown_group")}
+        names = "counts", "clusters", "label_cut", "unknown_group"
+        facts = {name: columns.pop(name, None) for name in names}
         labelled = None
         if (correct := columns.get("correct")) is not None:
             everyone = torch.ones(len(as_array("correct", correct)))
@@ -295,10 +305,12 @@ class ThresholdRule:
         if labels is not None:
             labels, labelled = filled_labels(labels, rows.predictions)
         sample = read_sample(rows, labels, groups, **facts, needs_labels=False)
-        if not len(sample):
+        if not sample.num_rows:
             raise ValueError("there are no rows to check the rule on")
         decisions = self.decide_on(rows)
         labelling = Labelling.of(decisions, labelled, *chances) if sample.has_labels else None
+        if labelling is not None and sample.counts is not None:
+            raise ValueError("a table of counts needs a label on every line, and takes no chances")
         if labelling is None or sample.clusters is None:
             return sample, decisions, labelling
         if not labelling.is_assumed:

@@ -56,6 +56,7 @@ def read_and_rank(
     positive_class: int | str | None = None,
     unknown_group: UnknownGroup = None,
     weights: Column | None = None,
+    counts: Column | None = None,
     label_cut: float | None = None,
     clusters: Column | None = None,
     min_group_size: int = 0,
@@ -71,6 +72,7 @@ def read_and_rank(
         positive_class=positive_class,
         unknown_group=unknown_group,
         weights=weights,
+        counts=counts,
         label_cut=label_cut,
         clusters=clusters,
         min_group_size=min_group_size,
@@ -156,7 +158,7 @@ class Measurements:
         joint_level = level if audits == 1 else 1 - (1 - level) / audits
         compared = disparities(inputs, float(coverage), joint_level, rates)
 
-        draws = default_draws(len(inputs.ranked), len(inputs.ranked.names))
+        draws = default_draws(inputs.ranked.num_rows, len(inputs.ranked.names))
         resamples = draws if resamples is None else resamples
         shuffles = draws if _has_groups(inputs) and not is_by_label else 0
         areas, refusal = _areas(inputs, min_count, resamples, level, permutations, shuffles, seed)

@@ -3,7 +3,7 @@
 A row gains if it is one of the rate's events, and loses if it is among the rate's other rows. While
 the limit holds, no bet can expect to grow, so its wealth is an e-value, and the e-values of
 separate batches multiply (Waudby-Smith and Ramdas, 2024). A labelled row's stake is inversely
-proportional to its chance of a label. Where the chances are equal, the wealth is a likelihood ratio.
+proportional to its chance of a label. With equal chances, the wealth is a likelihood ratio.
 """
 
 from __future__ import annotations
@@ -21,13 +21,13 @@ from fairsel_fast.counts.rates import DEFERRED_NEGATIVE, OUTCOMES, Rate
 from fairsel_fast.counts.table import Array
 from fairsel_fast.decisions.policy import BUDGET, limited
 from fairsel_fast.decisions.sample import ALL_ROWS, Sample
-from fairsel_fast.decisions.watching.labelling import OUTCOMES_OF, Labelling, decisions_in
+from fairsel_fast.decisions.watching.labelling import OUTCOMES_OF, Labelling, Mask, decisions_in
 from fairsel_fast.inputs.groups import GroupName
 from fairsel_fast.metrics.decisions import DEFERRED
+from fairsel_fast.ops.sums import sums_by
 
-ODDS = np.array(
-    [1.05, 1.25, 1.6, 2.25, 4.0]
-)  # Each bet is best if the odds are so many times too high.
+# Each bet is the best one if the odds of an event are so many times those at the limit.
+ODDS = np.array([1.05, 1.25, 1.6, 2.25, 4.0])
 MOST_CHANCES, STEPS_TO_HALVE = 256, 8
 _DECISION_OF = np.array([next(at for at, x in enumerate(OUTCOMES_OF) if y in x) for y in OUTCOMES])
 
@@ -65,7 +65,7 @@ def evidence_of(
     limits: Mapping[str, float],
     lowest: LowestChances,
 ) -> Iterator[tuple[str, GroupName, Evidence]]:
-    """For each limit and group. It updates `lowest`, which keeps the stakes alike between batches."""
+    """For each limit and group. It updates `lowest`, so that stakes stay alike between batches."""
     labelling = labelling or Labelling(np.ones(len(sample), bool), np.ones(len(sample)))
     present = labelling.presence
     with_labels = _table(sample, decisions, labelling.chance, labelling.used)
@@ -107,7 +107,7 @@ def _bet(counts: Array, chances: Array, stakes: Array, rate: Rate, limit: float)
 
 
 def _table(
-    sample: Sample, decisions: Tensor, chance: Array, used: Array | None
+    sample: Sample, decisions: Tensor, chance: Array, used: Mask | None
 ) -> tuple[Array, Array]:
     """The distinct chances, and the rows by [groups + 1, chance, whether used, outcome]."""
     is_used = np.ones(len(chance), bool) if used is None else used
@@ -124,7 +124,8 @@ def _table(
     outcomes = outcomes.where(decisions != DEFERRED, DEFERRED_NEGATIVE + sample.positive.long())
     cells = torch.from_numpy((2 * places + is_used) * len(OUTCOMES)).to(outcomes.device) + outcomes
     size = len(chances) * 2 * len(OUTCOMES)
-    table = torch.cat([sample.groups.count(cells, size), cells.bincount(minlength=size)[None]])
+    everyone = sums_by(cells, sample.counts, size)[None]
+    table = torch.cat([sample.groups.count(cells, size, sample.counts), everyone])
     return chances, table.view(len(table), len(chances), 2, -1).double().cpu().numpy()
 
 

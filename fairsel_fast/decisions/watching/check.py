@@ -201,7 +201,9 @@ def check_rule(
     )
     if labelling is not None and labelling.presence is not None:
         shifts = ()  # The sample's own shares say nothing about those of all rows.
-    return RuleCheck(limits, shifts, len(sample), sample.has_labels, clusters, delta, tuple(notes))
+    return RuleCheck(
+        limits, shifts, sample.num_rows, sample.has_labels, clusters, delta, tuple(notes)
+    )
 
 
 def _checks_of_a_sample(

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -69,7 +69,7 @@ class Batch:
         """Each group's numbers share one line, which keeps a year of batches small."""
         evidence: dict[str, dict[str, str]] = {}
         for (name, group), (*sums, wealth, _) in self.evidence.items():
-            line = " ".join(f"{x:.12g}" for x in (*sums, *np.round(wealth, 4)))  # type: ignore[call-overload]
+            line = " ".join(f"{x:.12g}" for x in (*sums, *np.round(wealth, 4)))
             evidence.setdefault(name, {})[group] = line
         landmarks = " ".join(map(str, self.landmarks))
         return vars(self) | {"landmarks": landmarks, "evidence": evidence}
@@ -85,7 +85,7 @@ class Batch:
                 evidence[name, group] = Evidence(*numbers[:5].tolist(), numbers[5:])  # type: ignore[call-arg]
         facts = (saved[key] for key in ("identity", "name", "added", "rows", "labels"))
         landmarks = [*map(int, saved["landmarks"].split())]
-        return cls(*facts, landmarks, dict(saved["lacking"]), evidence)  # type: ignore[call-arg, arg-type]
+        return cls(*facts, landmarks, dict(saved["lacking"]), evidence)  # type: ignore[call-arg]
 
 
 @dataclass(frozen=True)
@@ -163,15 +163,16 @@ class Watch:
         for name in dict.fromkeys(each.risk for each in judged):
             own = [each for each in judged if each.risk == name]
             title, limit = limited(name).title, percent(own[0].limit)
-            if any(each.status == "labels missing" for each in own):
-                yield f"The last batch says nothing on the {title}: {self.batches[-1].lacking[name]}."
+            if reason := self.batches and self.batches[-1].lacking.get(name):
+                yield f"The last batch says nothing on the {title}: {reason}."
             unsure = [each for each in own if each.status == "too few rows"]
             if above := [x.group for x in unsure if (x.rate or 0) > x.limit]:
-                yield f"The {title} has lately been above {limit} for {listed(above, 5)}, which could be chance."
+                groups = listed(above, 5)
+                yield f"The {title} has lately been above {limit} for {groups}, perhaps by chance."
             if short := [x for x in unsure if (x.rate or 0) <= x.limit and x.tested < x.needed]:
-                more = counted(max(x.needed - x.tested for x in short), "more labelled row")
-                groups = listed([each.group for each in short], 5)
-                yield f"The {title} needs up to {more} among the {limited(name).among_words} of {groups}."
+                more = counted(max(x.needed - x.tested for x in short), "more label")
+                rows = f"{limited(name).among_words} of {listed([x.group for x in short], 5)}"
+                yield f"The {title} needs up to {more} among the {rows}."
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -264,13 +265,13 @@ class Monitor:
             alarms = [[*key, since] for key, since in self._alarms.items()]
             settings = {"limits": self.limits, "delta": self.delta}
             settings |= {"certified": self._certified, "set_aside": self._set_aside}
-            state = {"alarms": alarms, "lowest_chances": self._lowest}
+            state: dict[str, Any] = {"alarms": alarms, "lowest_chances": self._lowest}
             state |= {"batches": [batch.to_dict() for batch in self._batches]}
             save_json(path, FORMAT, VERSION, settings | state | {"rule": self.rule.to_dict()})
 
     @classmethod
-    def load(cls, path: Path | str) -> Self:
-        def restored(saved: dict[str, Any]) -> Self:
+    def load(cls, path: Path | str) -> Monitor:
+        def restored(saved: dict[str, Any]) -> Monitor:
             self = cls.__new__(cls)
             self.rule, self.delta = ThresholdRule.from_dict(saved["rule"]), saved["delta"]
             self.limits = {limited(x).name: probability(x, y) for x, y in saved["limits"].items()}
@@ -311,7 +312,7 @@ class Monitor:
         lowest: LowestChances,
     ) -> Batch:
         scores = sample.rows.values.cpu().numpy()
-        keys = row_keys([scores])
+        keys = row_keys([scores, *([] if sample.counts is None else [sample.counts.cpu().numpy()])])
         distinct = np.unique(keys[:10_000])
         identity = f"{len(keys)}-{int(keys.sum(dtype=np.uint64)):x}"
         if len(distinct) < FEWEST_SCORES or len(keys) < FEWEST_ROWS:
@@ -333,10 +334,12 @@ class Monitor:
         }
         found = evidence_of(sample, decisions, labelling, self.limits, lowest)
         evidence = {(limit, str(group)): each for limit, group, each in found}
-        labels = len(sample) * sample.has_labels if labelling is None else int(labelling.used.sum())
+        labels = (
+            sample.num_rows * sample.has_labels if labelling is None else int(labelling.used.sum())
+        )
         name = name or f"batch {len(self._batches) + 1}"
         today = date.today().isoformat()
-        return Batch(identity, name, today, len(sample), labels, landmarks, lacking, evidence)
+        return Batch(identity, name, today, sample.num_rows, labels, landmarks, lacking, evidence)
 
     def _check_is_not_cumulative(self, identity: str, keys: Any) -> None:
         others = [x for x in self._batches if x.landmarks and x.identity != identity]
@@ -373,7 +376,7 @@ class Monitor:
         rates, known = [name for name in self.limits if name != BUDGET.name], len(set(first))
         checks = known * len(rates) + (BUDGET.name in self.limits)
         even = (1 - 2 * FOR_NEW_GROUPS) / max(checks, 1)
-        shares = {}
+        shares: dict[Key, float] = {}
         for at, group in enumerate(groups):
             if group == ALL_ROWS and len(groups) > 1 and not self._certified:
                 continue

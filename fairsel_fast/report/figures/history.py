@@ -2,6 +2,7 @@
 
 import io
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jinja2 import Template
@@ -16,7 +17,7 @@ from fairsel_fast.decisions.watching.monitor import Watch
 from fairsel_fast.report.figures.drawing import COLOURS, GREY, label, legend, panels, styled
 
 MOST_PANELS = 12
-_STYLES = {
+_STYLES: dict[str, dict[str, Any]] = {
     "each batch": {"color": GREY, "marker": ".", "markersize": 3, "linestyle": "none"},
     "recent batches\ntogether": {"color": COLOURS[0]},
     "the limit": {"color": "black", "linestyle": "--", "linewidth": 1},
