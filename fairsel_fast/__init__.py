@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from fairsel_fast.decisions.calibrator import GroupCalibrator
     from fairsel_fast.decisions.certify import certify_threshold
     from fairsel_fast.decisions.rule import ThresholdRule
+    from fairsel_fast.decisions.watching.monitor import Monitor
     from fairsel_fast.metrics import (
         BiasAUCs,
         CoverageAreas,
@@ -62,6 +63,7 @@ __all__ = [
     "InputWarning",
     "Margins",
     "ModelDifference",
+    "Monitor",
     "NamedGroups",
     "OwnCoverageGap",
     "ParityPenalty",
@@ -92,6 +94,7 @@ _LATE = {
     "GroupCalibrator": "decisions.calibrator",
     "Tally": "report.tally",
     "ThresholdRule": "decisions.rule",
+    "Monitor": "decisions.watching.monitor",
     "budget_threshold": "decisions.budget",
     "certify_threshold": "decisions.certify",
     "tally": "report.tally",

@@ -109,6 +109,9 @@ def audit(
         int | None, _option(_CHANCE, "N", "Shuffles for the test; 0 for none.", _DRAWS)
     ] = None,
     level: Annotated[float, _option(_CHANCE, "L", "Of the intervals; tests are at 1 − L.")] = 0.95,
+    label_chance: Annotated[
+        str | None, _option(_CHANCE, "COL", "With --rule: each row's chance of being labelled.")
+    ] = None,
     seed: Annotated[int, _option(_CHANCE, "N", "For resamples and shuffles.")] = 0,
     device: Annotated[str, _option(_MEASURED, "D", "cpu, cuda or cuda:N.")] = "cpu",
     as_json: JsonFlag = False,
@@ -168,7 +171,14 @@ def audit(
             deployed = AuditedRule.load(rule, clashes=clashes)
             columns = deployed.columns(columns, file)
             positive_class = deployed.positive_class(positive_class)
-        predictions = columns.read(file) if tally is None else columns.read_tally(tally, file)
+        elif label_chance is not None:
+            raise ValueError(
+                "--label-chance needs --rule; without one, give 1 / chance as --weight"
+            )
+        if tally is None:
+            predictions = columns.read(file, partly=rule is not None)
+        else:
+            predictions = columns.read_tally(tally, file)
         options["name"] = file.name
         summary: Summary | JointSummary
         if predictions.readings > 1:
@@ -180,6 +190,7 @@ def audit(
             summary = JointSummary.of(audits, **options)
         else:
             settings |= {} if tally is None else {"grid": tally.columns.grid}
+            decisions = deployed.decisions(predictions, columns, label_chance) if deployed else None
             ours = _audit_of(predictions, positive_class, settings)
             if against:
                 other = columns.read_against(predictions, against)
@@ -187,8 +198,8 @@ def audit(
                 names = _model_names(predictions, other, columns, against)
                 options["name"], options["against_name"] = names
             summary = ours.summary(**options)
-            if deployed is not None:
-                summary = deployed.applied_to(summary, predictions)
+            if deployed is not None and decisions is not None:
+                summary = deployed.applied_to(summary, decisions)
         is_gated = fail_above is not None or bool(limits)
         gate = summary.gate(fail_above, fail_on=limits) if is_gated else None
         if report is not None:
