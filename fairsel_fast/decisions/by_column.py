@@ -12,7 +12,6 @@ from itertools import pairwise
 
 import numpy as np
 import torch
-from scipy.optimize import minimize
 from scipy.special import expit, logit
 
 from fairsel_fast.common.errors import ArgumentError
@@ -265,7 +264,7 @@ def _search_on(
     for index, line in enumerate(marks):
         own = scores[lines == index]
         places[lines == index] = (line.searchsorted(own) + line.searchsorted(own, "right") - 1) / 2
-    rows = replace(rows, values=torch.from_numpy(places), dtype=torch.float64)
+    rows = replace(rows, stored=torch.from_numpy(places), dtype=torch.float64)
     if scale.cut is None:
         kind = kind_named("confidence") if scale.kind.has_classes else scale.kind
         rows = replace(rows, scale=Scale(kind, None, None, scale.positive_class))
@@ -335,5 +334,7 @@ def _logistic(inputs: Array, outcomes: Array, prior: Array, penalty: float) -> A
         logits, away = design @ weights, weights - prior
         value = (np.logaddexp(0, logits) - outcomes * logits).sum() + penalty * away @ away / 2
         return value, design.T @ (expit(logits) - outcomes) + penalty * away
+
+    from scipy.optimize import minimize  # It is slow to load, and other rules do without it.
 
     return np.asarray(minimize(loss, prior, jac=True).x)

@@ -11,7 +11,6 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import sparse
 
 from fairsel_fast.counts.rates import Rate
 from fairsel_fast.counts.table import Array
@@ -63,6 +62,8 @@ class ClusterTally:
         self, group: int, gains: Array, candidates: Indices | slice
     ) -> tuple[int, Array, Array]:
         """The clusters, and for each candidate the sum of their mean gains and of the squares."""
+        from scipy import sparse  # It is slow to load, and rows with no clusters do without it.
+
         cluster, own, weights = self._parts[group]
         count = int(cluster.max(initial=-1)) + 1
         used, bucket = np.unique(own // STATES, return_inverse=True)

@@ -68,7 +68,7 @@ def _rows_at(sample: Sample, ranks: Indices) -> Indices:
     if sample.counts is not None:  # These are the very rows that the expanded lines would give.
         order = np.lexsort(_keys(sample, slice(None)))
         return order[sample.counts.cpu().numpy()[order].cumsum().searchsorted(ranks, "right")]
-    values = sample.rows.values
+    values = sample.rows.stored
     ordered = _sorted(values)
     picked = ordered[torch.from_numpy(ranks).to(values.device)]
     within_tie = ranks - torch.searchsorted(ordered, picked).cpu().numpy()
@@ -84,7 +84,7 @@ def _keys(sample: Sample, rows: Tensor | slice) -> list[NDArray[np.generic]]:
     groups = sample.groups
     columns = [groups.ids] if isinstance(groups, Groups) else list(groups.bits.T)
     columns += [] if sample.rows.by is None else [sample.rows.by.ids]
-    columns += [sample.labels, sample.rows.predictions, sample.rows.values]
+    columns += [sample.labels, sample.rows.predictions, sample.rows.stored]
     return [column[rows].cpu().numpy() for column in columns]
 
 

@@ -88,7 +88,7 @@ def read_sample(
     cells_each: int = 1,
     needs_labels: bool = True,
 ) -> Sample:
-    size, device, scale = len(rows.values), rows.values.device, rows.scale
+    size, device, scale = len(rows.stored), rows.stored.device, rows.scale
     stands_in = not scale.kind.has_classes and rows.given.companion is not None
     classes, has_labels = rows.predictions, labels is not None or stands_in
     if has_labels or needs_labels:

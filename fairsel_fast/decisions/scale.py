@@ -14,6 +14,7 @@ from torch import Tensor
 from fairsel_fast.common.errors import ArgumentError, RowError
 from fairsel_fast.common.wording import exact
 from fairsel_fast.counts.inputs import is_class
+from fairsel_fast.decisions.lookup import by_pieces
 from fairsel_fast.inputs.columns import Column, extremes
 from fairsel_fast.inputs.groups import Groups, read_groups
 from fairsel_fast.inputs.scores import GivenScores, Ranking, ScoreKind, kind_named
@@ -135,12 +136,17 @@ class Scored:
     """Checked rows on a scale."""
 
     scale: Scale
-    values: Tensor  # In float64, which holds every score exactly.
+    stored: Tensor  # The scores, in float32 if they came so, and else in float64.
     predictions: Tensor
     dtype: torch.dtype  # The type in which the values came.
     given: GivenScores
     ranking: Ranking
     by: Groups | None = None  # The column whose values have their own cut-offs, named as text.
+
+    @cached_property
+    def values(self) -> Tensor:
+        """The scores in float64, in which they can be compared with any cut-off."""
+        return self.stored.double()
 
     @cached_property
     def flagged(self) -> Tensor:
@@ -149,15 +155,15 @@ class Scored:
 
     def take(self, rows: NDArray[np.intp]) -> "Scored":
         """The rows at these positions, on the CPU."""
-        at = torch.from_numpy(rows).to(self.values.device)
-        values, predictions = self.values[at].cpu(), self.predictions[at].cpu()
+        at = torch.from_numpy(rows).to(self.stored.device)
+        stored, predictions = self.stored[at].cpu(), self.predictions[at].cpu()
         by = self.by and replace(self.by, ids=self.by.ids[at].cpu())
-        return replace(self, values=values, predictions=predictions, by=by)
+        return replace(self, stored=stored, predictions=predictions, by=by)
 
     def with_by(self, column: Column) -> "Scored":
         """The same rows with their values of a column. A missing value is the empty text."""
         try:
-            coded = read_groups(column, len(self.values), self.values.device, math.nan)
+            coded = read_groups(column, len(self.stored), self.stored.device, math.nan)
         except RowError as error:
             raise RowError("by", error.row, error.value, error.expected) from None
         except (TypeError, ValueError) as error:
@@ -187,7 +193,8 @@ def read_scored(
     positive_class = whole_number("positive_class", positive_class, 0, MAX_CLASSES)
     kind, ranking = given.kind, given.ranking(device)
     ranking = ranking.by_one_score() if as_one_score else ranking
-    values = ranking.values.double().contiguous()
+    is_single = ranking.values.dtype is torch.float32
+    values = (ranking.values if is_single else ranking.values.double()).contiguous()
     # One pass finds whether there is a bad value; check_values then finds its row.
     low, high = (0, 1) if kind.is_probability else (-math.inf, math.inf)
     if len(values) and not all(low <= end <= high for end in extremes(values)):
@@ -197,7 +204,7 @@ def read_scored(
     if predicted is None:
         cut = kind.usual_cut if given.cut is None else given.cut
         assert cut is not None
-        predicted = (values > cut).view(torch.uint8)
+        predicted = by_pieces(lambda piece: piece.double() > cut, values, torch.uint8)
     elif kind.companion:
         check_ids(kind.companion, predicted, MAX_CLASSES)
     else:

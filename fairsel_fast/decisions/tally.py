@@ -23,6 +23,7 @@ from fairsel_fast.decisions.lookup import bucket_of
 from fairsel_fast.decisions.pilot import Indices
 from fairsel_fast.decisions.sample import Sample
 from fairsel_fast.decisions.scale import Scored
+from fairsel_fast.inputs.columns import pieces_of
 from fairsel_fast.inputs.groups import Groups
 from fairsel_fast.metrics.decisions import CLEARED, DEFERRED, FLAGGED
 from fairsel_fast.ops.sums import sums_by
@@ -114,10 +115,11 @@ class Bucketed:
         else:
             bucket = (rules == DEFERRED).int() + 2 * (rules == FLAGGED).int()
             self._spans, buckets = np.array([[1], [2]]), 3
-        confused = sample.wrong & ~sample.rows.flagged
-        self.cells = bucket.mul_(STATES).add_(
-            torch.maximum(confused.byte(), sample.positive.byte() * POSITIVE)
-        )
+        columns = bucket, sample.wrong, sample.rows.flagged, sample.positive
+        for cells, wrong, flagged, positive in zip(*map(pieces_of, columns), strict=True):
+            confused = (wrong & ~flagged).view(torch.uint8)
+            cells.mul_(STATES).add_(torch.maximum(confused, positive.view(torch.uint8) * POSITIVE))
+        self.cells = bucket
         self.sample, self.size = sample, buckets * STATES
         table = self._count(None)
         self.known = sample.groups.known(table[:-1].sum(1))
@@ -163,8 +165,8 @@ def _buckets(rows: Scored, candidates: Candidates) -> tuple[Tensor, Indices, int
         cutoffs = np.stack([np.nextafter(low, math.inf), high])
     never = np.isnan(cutoffs)
     edges = np.unique(cutoffs[~never])
-    inner = torch.from_numpy(edges).to(rows.values.device)
-    bucket = bucket_of(rows.values, inner)
+    inner = torch.from_numpy(edges).to(rows.stored.device)
+    bucket = bucket_of(rows.stored, inner)
     firsts, count = edges.searchsorted(cutoffs) + 1, len(edges) + 1
     if scale.cut is None:  # The cleared rows are laid out backwards, before the flagged ones.
         bucket = (count + bucket).where(rows.flagged, count - 1 - bucket)

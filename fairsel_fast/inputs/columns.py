@@ -124,6 +124,11 @@ def as_integers(argument: str, tensor: Tensor) -> Tensor:
     return tensor.long()
 
 
+def pieces_of(column: Tensor, at_least: int = 0) -> tuple[Tensor, ...]:
+    """Splits a column so that the temporary results of a piece stay in the processor's cache."""
+    return column.split(max(2**18, at_least)) if column.is_cpu else (column,)
+
+
 def extremes(values: Tensor) -> list[Any]:
     """Returns the minimum and the maximum, with only one wait on a GPU."""
     return torch.stack(values.aminmax()).tolist()

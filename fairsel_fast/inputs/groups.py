@@ -29,6 +29,7 @@ from fairsel_fast.inputs.columns import (
     extremes,
     has_names,
     is_missing,
+    pieces_of,
 )
 from fairsel_fast.inputs.input_warnings import pandas_indexes, warn_of_order
 from fairsel_fast.ops.checks import MAX_GROUPS, check_between, check_ids
@@ -70,7 +71,13 @@ class Groups:
     def count(self, cells: Tensor, num_cells: int, weights: Tensor | None = None) -> Tensor:
         """Counts each group's rows, or their weight, in each cell: [names, num_cells]."""
         size = len(self.names) * num_cells
-        return sums_by(self.indices() * num_cells + cells, weights, size).view(-1, num_cells)
+        if weights is not None:
+            return sums_by(self.indices() * num_cells + cells, weights, size).view(-1, num_cells)
+        table = torch.zeros(size, dtype=torch.int64, device=cells.device)
+        for ids, own in zip(pieces_of(self.ids, size), pieces_of(cells, size), strict=True):
+            index = ids.to(torch.int64, copy=True).sub_(self.first).mul_(num_cells).add_(own)
+            table += index.bincount(minlength=size)
+        return table.view(-1, num_cells)
 
     def known(self, rows_by_index: NDArray[np.int64]) -> NDArray[np.intp]:
         """Returns the indices of the groups that have rows, except the unknown group."""
