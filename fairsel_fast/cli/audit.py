@@ -16,6 +16,7 @@ from fairsel_fast.cli.flags import takes_flags
 from fairsel_fast.cli.output import JsonFlag, exit_on_bad_input, print_json, show, warn
 from fairsel_fast.cli.progress import reporting
 from fairsel_fast.cli.saved import AuditedRule
+from fairsel_fast.cli.startup import load_while_reading
 from fairsel_fast.cli.tally import tally_if_too_large
 from fairsel_fast.common.wording import listed
 from fairsel_fast.counts.rates import RATES, rates_named
@@ -145,6 +146,11 @@ def audit(
             raise ValueError(f"--{'against' if against else 'rule'} needs rows, not a tally")
         else:
             columns = columns.filled_from(tally)
+        opened = (
+            None
+            if tally is not None
+            else load_while_reading("fairsel_fast.report.audit", file, columns)
+        )
 
         from fairsel_fast.counts.inputs import checked_level
         from fairsel_fast.report.audit.gate import (
@@ -176,7 +182,7 @@ def audit(
                 "--label-chance needs --rule; without one, give 1 / chance as --weight"
             )
         if tally is None:
-            predictions = columns.read(file, partly=rule is not None)
+            predictions = columns.read(file, partly=rule is not None, opened=opened)
         else:
             predictions = columns.read_tally(tally, file)
         options["name"] = file.name

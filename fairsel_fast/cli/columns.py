@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from fairsel_fast.inputs.scores import ScoreKind
     from fairsel_fast.report.tally import Tally
     from fairsel_fast.tables.predictions import Predictions
+    from fairsel_fast.tables.table import Table
 
 _SCORE_FLAGS = (
     "--logit COL, --prob COL, --score COL with --cut X, or --confidence COL with "
@@ -129,14 +130,20 @@ class Columns:
         return bool(self.label or self.correct or self.loss or self.unmatched_negative)
 
     def read(
-        self, file: Path, *, labels: bool | None = True, groups: bool = True, partly: bool = False
+        self,
+        file: Path,
+        *,
+        labels: bool | None = True,
+        groups: bool = True,
+        partly: bool = False,
+        opened: "Table | None" = None,
     ) -> "Predictions":
         """Reads the file's scores, and its labels, weights and groups if they are wanted.
 
         A file that is read without labels holds new rows: all of them are kept, and the joined
         file serves only for groups that they lack. With `labels` None, they are read if named, and
         the weights, clusters and joined file serve in either case. If only `partly` labelled, the
-        rows without a label are kept.
+        rows without a label are kept. `opened` is the file's table, if it was read ahead.
         """
         from fairsel_fast.tables.tallies.lines import saved_tallies
 
@@ -168,7 +175,7 @@ class Columns:
         ):
             join = Join(join.path, join.id, lists_events=True)
         predictions = Predictions(
-            file,
+            file if opened is None else opened,
             scores=scores,
             label=(self.label or self.correct or self.loss) if labels else None,
             group=self.group if groups else None,

@@ -13,6 +13,7 @@ from fairsel_fast.cli.flags import takes_flags
 from fairsel_fast.cli.output import JsonFlag, exit_on_bad_input, print_json, show
 from fairsel_fast.cli.progress import reporting
 from fairsel_fast.cli.saved import SavedRule, origin_of, refuse_fitted_rows, save_new
+from fairsel_fast.cli.startup import load_while_reading
 from fairsel_fast.common.atomic import check_new_path
 from fairsel_fast.counts.rates import RATES, rate_named
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from fairsel_fast.decisions.rule import ThresholdRule
     from fairsel_fast.decisions.watching.spot_check import SpotCheck
     from fairsel_fast.report.tally import Tally
+    from fairsel_fast.tables.table import Table
 
 # What the command can do, by the option that asks for it, with the options that go with that.
 _CHOOSING = "review_budget", "separate", "positive_class", "save"
@@ -146,6 +148,9 @@ def threshold(
 ) -> None:
     """Choose which rows to flag, clear and send to review, or apply or check a saved rule."""
     with exit_on_bad_input(), reporting():
+        opened = None
+        if rule is None and (limit or max_risk):
+            opened = load_while_reading("fairsel_fast.decisions.certify", file, columns)
         options = {
             "check": check or None,
             "rule": rule,
@@ -199,7 +204,7 @@ def threshold(
             check_new_file(out)
         checked = None
         if rule is None:
-            chosen = _choose(file, columns, place, keywords, by, tally)
+            chosen = _choose(file, columns, place, keywords, by, tally, opened)
             text_report = reports.rule_report(chosen)
         else:
             saved = _saved_rule(rule, by)
@@ -348,13 +353,14 @@ def _choose(
     options: dict[str, Any],
     by: str | None,
     tally: "Tally | None",
+    opened: "Table | None",
 ) -> "ThresholdRule":
     from fairsel_fast.decisions.budget import budget_threshold
     from fairsel_fast.decisions.certify import certify_threshold
 
     certifies = "max_risk" in options
     if tally is None:
-        predictions = columns.read(file, labels=certifies or None)
+        predictions = columns.read(file, labels=certifies or None, opened=opened)
     else:
         predictions = columns.read_tally(tally, file)
     if certifies:

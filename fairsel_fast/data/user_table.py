@@ -295,7 +295,8 @@ def _read_labels(
     table: Table, column: str, positive: str | None
 ) -> tuple[list[Any], NDArray[np.int32], int]:
     """The classes, each row's index into them, and the index of the positive one."""
-    names, labels = read_names(table, column, "a class")
+    names, codes = read_names(table, column, "a class")
+    labels = codes.astype(np.int32)
     check_spellings(table, column, names, labels)
     for index, name in enumerate(names):
         if FRACTION.fullmatch(str(name)):

@@ -5,10 +5,10 @@ No text of the user's enters a query. Paths are bound as parameters, and columns
 
 import json
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +27,8 @@ from fairsel_fast.tables.formats.frame import Frame, Source
 from fairsel_fast.tables.header import ColumnNames, numeric_fields
 
 log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
 
 _FETCHED_ROWS = 16384
 # These mark a missing number. Stata, SAS and SPSS write the full stop.
@@ -55,9 +57,10 @@ class Cells:
         every_column: bool = False,
         keep_empty: bool = False,
         may_spill: bool = False,
+        threads: int | None = None,
     ) -> None:
         self.path: Path = path.path if isinstance(path, Frame) else path
-        self._db = connect(usual_threads(), may_spill)
+        self._db = connect(threads or usual_threads(), may_spill)
         with self._reading():
             self._file = open_table_file(self._db, path, [*columns, *optional], keep_empty)
         self.names = self._file.names
@@ -74,6 +77,8 @@ class Cells:
         self._file_rows: int | None = None
         self._taken: NDArray[np.intp] | None = None  # The rows in use have these file positions.
         self._order: NDArray[np.intp] | None = None  # They have these positions in the view.
+        self._kept: dict[str, object] = {}  # These results were read ahead.
+        self._keeps = False
         self.want([name for name in optional if name in self.header])
         self.want(columns)
         if columns or every_column:
@@ -86,6 +91,18 @@ class Cells:
     def close(self) -> None:
         """Free the cells, which for a large file take gigabytes."""
         self._db.close()
+
+    @contextmanager
+    def keeping(self) -> Iterator[None]:
+        """Each column that is read in this block is kept, until it is asked for a second time."""
+        self._keeps = True
+        try:
+            yield
+        finally:
+            self._keeps = False
+
+    def use_usual_threads(self) -> None:
+        self._db.execute(f"SET threads = {usual_threads()}")
 
     def want(self, columns: Sequence[str]) -> None:
         """Read these columns too, in one pass, by the time that any is used."""
@@ -106,6 +123,7 @@ class Cells:
     def taken(self, rows: NDArray[np.intp] | None) -> None:
         changed, self._taken = rows is not self._taken, rows
         if changed and self._loaded:
+            self._kept.clear()
             self._update_view()
 
     @property
@@ -188,9 +206,23 @@ class Cells:
     def arrays(self, expressions: Sequence[str]) -> list[Any]:
         """Evaluates each SQL expression to an array, which is masked where it is null."""
         selected = ", ".join(f"{each} AS value{index}" for index, each in enumerate(expressions))
-        with self._reading():
-            fetched = self.execute(f"SELECT {selected} FROM cells").fetchnumpy().values()
-        return list(map(self._in_order, fetched))
+
+        def read() -> list[Any]:
+            with self._reading():
+                fetched = self.execute(f"SELECT {selected} FROM cells").fetchnumpy().values()
+            return list(map(self._in_order, fetched))
+
+        return self._kept_or(selected, read)
+
+    def _kept_or(self, key: str, read: Callable[[], Result]) -> Result:
+        if key in self._kept:
+            return cast(Result, self._kept.pop(key))
+        if not self._keeps:
+            return read()
+        self._keeps = False  # What `read` needs on the way is not asked for again.
+        self._kept[key] = result = read()
+        self._keeps = True
+        return result
 
     def execute(self, query: str, **parameters: object) -> Database:
         self._load()

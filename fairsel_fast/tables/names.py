@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairsel_fast.tables.cells import MISSING
-from fairsel_fast.tables.table import Table
+from fairsel_fast.tables.table import Codes, Table, renumbered
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ def expected_group(table: Table) -> str:
 
 def read_group_column(
     table: Table, column: str, unknown: Collection[str]
-) -> tuple[list[Any], NDArray[np.int32]]:
+) -> tuple[list[Any], Codes]:
     names, ids = read_names(
         table, column, expected_group(table), unknown, table.declared_order(column)
     )
@@ -89,12 +89,12 @@ def read_names(
     expected: str,
     unknown: Collection[str] = (),
     order: Sequence[str] = (),
-) -> tuple[list[Any], NDArray[np.int32]]:
+) -> tuple[list[Any], Codes]:
     """Returns the names, sorted or in `order`, and each row's index into them or UNKNOWN.
 
     Only the distinct texts pass through Python, so millions of rows never become strings.
     """
-    texts, codes = table.categories(column)
+    texts, codes = table.narrow_categories(column)
     marks = {parse_name(text) for text in unknown}
     names = _parsed(texts, marks)
     if None in names and None not in marks:
@@ -106,11 +106,11 @@ def read_names(
     declared = {parse_name(text): place for place, text in enumerate(order)}
     ordered.sort(key=lambda name: declared.get(name, len(declared)))
     index = {name: position for position, name in enumerate(ordered)}
-    lookup = np.array([index.get(name, UNKNOWN) for name in names], dtype=np.int32)
-    return [kind(name) for name in ordered], lookup[codes]
+    lookup = [index.get(name, UNKNOWN) for name in names]
+    return [kind(name) for name in ordered], renumbered(codes, lookup)
 
 
-def check_spellings(table: Table, column: str, names: list[Any], ids: NDArray[np.int32]) -> None:
+def check_spellings(table: Table, column: str, names: list[Any], ids: Codes) -> None:
     """Refuse "South" beside "south.", which would each be trained as a thing of its own."""
     first_of: dict[str, str] = {}
     for index in np.argsort(-np.bincount(ids[ids != UNKNOWN]), kind="stable"):

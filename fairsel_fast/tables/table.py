@@ -13,6 +13,7 @@ _A_NUMBER = "a number"
 _MAYBE_THOUSANDS = r"[+-]?[1-9]\d{0,2},\d{3}"
 _A_WORD = r"[^\d\[{]*|#.*"  # A spreadsheet's #DIV/0! is one, despite its digit.
 _CELLS_AT_ONCE = 2**24
+_FIRST_ROWS = 2**16  # A few groups usually all appear among this many rows.
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY, _YEAR = r"[0-3]?\d(st|nd|rd|th)?", r"(\d{4}|\d\d)"
 _DATES = (
@@ -26,6 +27,8 @@ _DATES = (
 )
 _WEEKDAY, _TIME = r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*[., ]+", r"(t|,? +(at )?)\d\d?:\d\d.{0,24}"
 _DATE = f"(?i)({_WEEKDAY})?({'|'.join(_DATES)})({_TIME})?"
+
+Codes = NDArray[np.signedinteger[Any]]
 
 
 class Profile(NamedTuple):
@@ -191,30 +194,41 @@ class Table(Cells):
 
     def categories(self, column: str) -> tuple[list[str], NDArray[np.int32]]:
         """Returns the column's distinct trimmed texts, and each row's index into them."""
+        texts, codes = self.narrow_categories(column)
+        return texts, codes.astype(np.int32, copy=False)
+
+    def narrow_categories(self, column: str) -> tuple[list[str], Codes]:
+        """As `categories`, but the indices take as few bytes as they can."""
+        return self._kept_or(f"categories of {self.cell(column)}", lambda: self._categories(column))
+
+    def _categories(self, column: str) -> tuple[list[str], Codes]:
         if (small := self.as_stored(column, "SMALLINT", INTEGER_TYPES)) is not None:
             numbers, codes = number_integers(small)  # Far quicker than printing each.
             return list(map(str, numbers.tolist())), codes
-        codes = self.number_texts(column)
+        codes = self._in_order(self._numbered(f"{self.cell(column)}::VARCHAR", "cells"))
         # Only the distinct texts are trimmed, which may make some of them one.
         trimmed = self.execute("SELECT trim(unnest(enum_range(NULL::names)))").fetchall()
         trimmed += [("",)] if codes.min() < 0 else []
         places: dict[str, int] = {}
-        merged = np.array([places.setdefault(text, len(places)) for (text,) in trimmed], np.int32)
-        return list(places), merged[codes]
+        merged = [places.setdefault(text, len(places)) for (text,) in trimmed]
+        return list(places), renumbered(codes, merged)
 
     def number_texts(self, column: str) -> NDArray[np.int32]:
         """Makes the enum `names` of the sorted texts, and returns row indices; null is -1."""
-        return np.asarray(self._in_order(self._numbered(f"{self.cell(column)}::VARCHAR", "cells")))
+        codes = self._numbered(f"{self.cell(column)}::VARCHAR", "cells")
+        return np.asarray(self._in_order(codes), np.int32)
 
-    def _numbered(self, written: str, source: str) -> NDArray[np.int32]:
+    def _numbered(self, written: str, source: str) -> Codes:
         self.execute("DROP TYPE IF EXISTS names")
         self.execute(
             f"""CREATE TYPE names AS ENUM (
                 SELECT name FROM (SELECT DISTINCT {written} AS name FROM {source})
                 WHERE name IS NOT NULL ORDER BY name)"""
         )
-        code = f"coalesce(enum_code(CAST({written} AS names))::INTEGER, -1)"
-        return np.asarray(self._vector(f"SELECT {code} FROM {source}"))
+        # DuckDB applies a cast that cannot fail to a Parquet dictionary, and not to each row.
+        codes = self._vector(f"SELECT enum_code(TRY_CAST({written} AS names)) FROM {source}")
+        signed = codes.astype(_type_for(int(np.ma.filled(codes, 0).max(initial=0))))
+        return np.asarray(np.ma.filled(signed, -1))
 
     def _batches(self, columns: Sequence[str]) -> Iterator[Sequence[str]]:
         """Splits the columns into batches that each fit in a modest amount of memory."""
@@ -283,14 +297,29 @@ def _number_in(text: str) -> str:
                     ELSE TRY_CAST(translate({text}, ',\N{MINUS SIGN}', '.-') AS DOUBLE) END"""
 
 
-def number_integers(ids: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int32]]:
+def number_integers(ids: NDArray[Any]) -> tuple[NDArray[Any], Codes]:
     """Returns the sorted distinct ids, and each row's index into them."""
     low, high = (int(ids.min()), int(ids.max())) if len(ids) else (0, 0)
     if high - low >= max(4 * len(ids), 2**16):
         distinct, codes = np.unique(ids, return_inverse=True)
         return distinct, codes.astype(np.int32)
-    # Ids in a short range need no sort.
-    offsets = np.subtract(ids, low, dtype=np.int32 if ids.itemsize < 4 else np.int64)
+    # Ids in a short range need no sort. Where the subtraction wraps, its result still fits.
+    offsets = np.subtract(ids, np.int64(low), dtype=_type_for(high - low), casting="unsafe")
     is_used = np.zeros(high - low + 1, np.bool_)
-    is_used[offsets] = True
-    return np.flatnonzero(is_used) + low, (is_used.cumsum(dtype=np.int32) - 1)[offsets]
+    for part in offsets[:_FIRST_ROWS], offsets[_FIRST_ROWS:]:
+        if not is_used.all():
+            is_used[part] = True
+    return np.flatnonzero(is_used) + low, renumbered(offsets, is_used.cumsum() - 1)
+
+
+def renumbered(codes: Codes, numbers: Sequence[int] | NDArray[Any]) -> Codes:
+    """Equals `numbers[codes]` in a narrow type. It is `codes` itself, if none of them changes."""
+    table = np.asarray(numbers)
+    if np.array_equal(table, np.arange(len(table))) and codes.min(initial=0) >= 0:
+        return codes
+    return table.astype(_type_for(int(table.max())))[codes]
+
+
+def _type_for(largest: int) -> np.dtype[Any]:
+    """The smallest signed type that holds this number."""
+    return np.min_scalar_type(-max(largest, 0) - 1)

@@ -22,7 +22,7 @@ from fairsel_fast.tables.names import (
     spelling_key,
 )
 from fairsel_fast.tables.predictions.fractions import Outcomes, cut_columns
-from fairsel_fast.tables.table import Table
+from fairsel_fast.tables.table import Codes, Table
 
 BOTH = "&"
 # The names of the classes, and each row's index into them.
@@ -41,6 +41,7 @@ def read_intersection(
     With `one_spelling`, names that differ only in letter case are refused.
     """
     parts, notes = [], list[str]()
+    ids: Codes
     for table, column in columns:
         if column in bins:
             names, ids = read_bands(table, column, bins[column], unknown)
@@ -51,8 +52,10 @@ def read_intersection(
         notes += (f"Column {column!r} of {table.path} {x}" for x in _near_misses(names, unknown))
         if len(columns) > 1 or by is not None:
             names = [_name_in_intersection(name, table.spelling(column).strip()) for name in names]
-        ids[ids == UNKNOWN] = -1
-        parts.append(NamedGroups(ids.astype(np.min_scalar_type(-len(names) - 1)), names))
+        if ids.min(initial=0) == UNKNOWN:
+            ids[ids == UNKNOWN] = -1
+        ids = ids.astype(np.min_scalar_type(-len(names) - 1), copy=False)
+        parts.append(NamedGroups(ids, names))
     parts += [] if by is None else [NamedGroups(by[1], by[0])]
     return parts[0] if len(parts) == 1 else intersect(*parts), notes
 

@@ -34,7 +34,7 @@ class Ids:
         if (ids := self._integers()) is None:
             return self._codes_of_words()
         if not np.ma.is_masked(ids):
-            return number_integers(np.asarray(ids))[1]
+            return number_integers(np.asarray(ids))[1].astype(np.int32, copy=False)
         codes = np.full(len(ids), -1, np.int32)
         codes[~ids.mask] = number_integers(ids.compressed())[1]
         return codes

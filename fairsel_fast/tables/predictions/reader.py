@@ -50,7 +50,7 @@ from fairsel_fast.tables.writer import write_with_columns
 
 
 class Predictions:
-    """Scores from a file or a frame, and whichever of labels, groups and weights are named.
+    """Scores from a file, frame or table, and whichever of labels, groups and weights are named.
 
     `scores` maps a keyword of the metrics, such as `"logits"`, to its column, or to one column for
     each class. Several `group` columns are intersected. Rows whose group is among `unknown_groups`
@@ -72,7 +72,7 @@ class Predictions:
 
     def __init__(
         self,
-        path: Source,
+        path: Source | Table,
         *,
         scores: ColumnsByKeyword,
         label: str | None = None,

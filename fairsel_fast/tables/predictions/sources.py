@@ -21,11 +21,13 @@ class Sources:
     """No row is read until all the wanted columns are known. `hints` name some of them."""
 
     def __init__(
-        self, path: Source, id: str | None, join: Join | None, hints: Sequence[str]
+        self, path: Source | Table, id: str | None, join: Join | None, hints: Sequence[str]
     ) -> None:
         self._id, self._join = id, join
         hints = [*hints, *(part for each in hints for part in re.split("[,&.]", each))]
-        self.first = Table(path, [], optional=hints + ([] if id is None else [id]))
+        own = hints + ([] if id is None else [id])
+        self.first = path if isinstance(path, Table) else Table(path, [], optional=own)
+        self.first.want([name for name in own if name in self.first.header])
         self.second: Table | None = None
         self.in_step = [self.first]  # The tables whose rows match.
         self.header = self.first.header
