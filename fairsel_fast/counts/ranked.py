@@ -24,7 +24,7 @@ from fairsel_fast.inputs.identities import Members
 from fairsel_fast.inputs.scores import Ranking
 from fairsel_fast.ops.coverage import OUTCOMES, POSITIVE, RIGHT
 from fairsel_fast.ops.rank_rows import ENDS_RUN, RankedRows, gather_rows, rank_rows
-from fairsel_fast.ops.ranked_sums import ranked_positives
+from fairsel_fast.ops.ranked_sums import RiskSums, ranked_positives, ranked_risk
 from fairsel_fast.ops.scan_ranked import ScanInput, Totals, scan_ranked
 from fairsel_fast.ops.tally import tally_rows
 
@@ -200,6 +200,18 @@ class Ranked:
         groups = self.groups if self.names else None
         table: Tensor = tally_rows(flags, groups, len(self.names), weights, ends, kinds, *dealt)
         return table
+
+    def risk_sums(self, max_risk: float | None = None) -> RiskSums:
+        """Only `within_risk` depends on `max_risk`, so without one any earlier scan serves."""
+        kept = self._risk_sums
+        limit = next(iter(kept), 0.0) if max_risk is None else max_risk
+        if limit not in kept:
+            kept[limit] = RiskSums(*ranked_risk(self.flags, self.weights, limit).tolist())
+        return kept[limit]
+
+    @cached_property
+    def _risk_sums(self) -> dict[float, RiskSums]:
+        return {}
 
     def others(self, table: Tensor, ends: Tensor, **options: int) -> Tensor:
         """From a `tally`, that of the rest of each group's background. All rows stay last."""

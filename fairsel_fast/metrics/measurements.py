@@ -150,6 +150,8 @@ class Measurements:
         # Coverage k / n is point k of a curve with n points.
         coverage = Fraction(at_coverage).limit_denominator(FINEST_COVERAGE)
         points = math.lcm(coverage.denominator, DECLINE_POINTS)
+        # This comes first, since its scan serves the risk areas too.
+        coverage_at_risk = None if at_risk is None else coverage_at(inputs, at_risk)
         risk, curves = risk_areas(inputs, convention), risk_curves(inputs, points, None)
         counts, at = count_at(inputs, float(coverage)), int(coverage * points) - 1
         point = operating_point(counts, float(curves.threshold[at]), min_count)
@@ -182,7 +184,7 @@ class Measurements:
             full=operating_point(undeferred, float(curves.threshold[-1]), min_count),
             is_by_label=is_by_label,
             at_risk=at_risk,
-            coverage_at_risk=None if at_risk is None else coverage_at(inputs, at_risk),
+            coverage_at_risk=coverage_at_risk,
             disparities=compared,
         )
 

@@ -13,7 +13,7 @@ from fairsel_fast.counts.ranked import Ranked
 from fairsel_fast.metrics.group_risks import LossRows
 from fairsel_fast.metrics.result import Result
 from fairsel_fast.ops.coverage import RIGHT
-from fairsel_fast.ops.ranked_sums import RiskSums, ranked_risk
+from fairsel_fast.ops.ranked_sums import RiskSums
 
 CONVENTIONS = ("fairsel", "torch-uncertainty", "fd-shifts")
 
@@ -27,10 +27,6 @@ class RiskAreas(Result):
     excess_aurc: float
     excess_augrc: float
     convention: str
-
-
-def risk_sums(ranked: Ranked, max_risk: float = 0.0) -> RiskSums:
-    return RiskSums(*ranked_risk(ranked.flags, ranked.weights, max_risk).tolist())
 
 
 def risk_areas(inputs: Inputs, convention: str) -> RiskAreas:
@@ -47,7 +43,7 @@ def risk_areas(inputs: Inputs, convention: str) -> RiskAreas:
     if ranked.num_rows < 1 + by_row:
         return RiskAreas(math.nan, math.nan, math.nan, math.nan, convention)
 
-    sums = risk_sums(ranked)
+    sums = ranked.risk_sums()
     risk, augrc = sums.errors / sums.weight, sums.error_trapezoids / sums.weight**2
     if convention == "fd-shifts":  # Its best ranking is one of infinitely many rows.
         aurc = sums.trapezoids / sums.weight
@@ -79,7 +75,7 @@ def _loss_areas(inputs: Inputs, convention: str) -> RiskAreas:
 
 def coverage_at(inputs: Inputs, risk: float) -> float:
     if inputs.ranked_losses is None:
-        sums = risk_sums(inputs.ranked, risk * (1 + inputs.ranked.slack))
+        sums = inputs.ranked.risk_sums(risk * (1 + inputs.ranked.slack))
     else:
         loss_rows = LossRows(inputs)
         share = (risk - loss_rows.losses.lowest) / loss_rows.losses.span
@@ -88,7 +84,7 @@ def coverage_at(inputs: Inputs, risk: float) -> float:
 
 
 def _loss_sums(loss_rows: LossRows, max_risk: float = 0.0) -> RiskSums:
-    return risk_sums(replace(loss_rows.rows, flags=loss_rows.rows.flags ^ RIGHT), max_risk)
+    return replace(loss_rows.rows, flags=loss_rows.rows.flags ^ RIGHT).risk_sums(max_risk)
 
 
 def _best_steps(ranked: Ranked, sums: RiskSums) -> float:

@@ -18,6 +18,7 @@ from torch.nn.functional import pad
 from fairsel_fast.counts.ranked import Ranked, gathered
 from fairsel_fast.counts.rates import FDR
 from fairsel_fast.counts.table import Array
+from fairsel_fast.inputs.columns import pieces_of
 from fairsel_fast.metrics.totals import Estimates, estimates_of
 from fairsel_fast.metrics.uncertainty.counted import alike, dealt, expanded, to_table
 from fairsel_fast.metrics.uncertainty.draws import (
@@ -273,9 +274,11 @@ def _blocks(rows: Ranked) -> Tensor:
         return (high - low).nan_to_num(nan=0.0)
 
     # Nor may a block span a cliff: a drop in confidence greater than a block's on either side.
-    inner = ends[1:-1]
-    beside = drop(inner - count, inner - 1).maximum(drop(inner, inner + count - 1))
-    cliffs = inner[drop(inner - 1, inner) > beside]
+    def cliffs_among(inner: Tensor) -> Tensor:
+        beside = drop(inner - count, inner - 1).maximum(drop(inner, inner + count - 1))
+        return inner[drop(inner - 1, inner) > beside]
+
+    cliffs = torch.cat([cliffs_among(piece) for piece in pieces_of(ends[1:-1])])
     return rows.lines_of(torch.cat([ends[after], ends[before - 1], cliffs]).unique())
 
 
