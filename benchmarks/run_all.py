@@ -15,6 +15,7 @@ CHART = HERE.parent / "docs" / "figures" / "speed.png"
 SCRIPTS = {
     "coverage_areas": [],
     "audit": [],
+    "command": [],
     "read_parquet": [],
     "corners": [],
     "fams": [],

@@ -38,7 +38,7 @@ def _load_while_reading(module: str, file: Path, columns: Columns) -> "Table | N
     label, score = None if is_recoded else columns.label, scores[0] if len(scores) == 1 else None
     groups = () if columns.bins else columns.group or ()
 
-    import_module("duckdb")  # Only one thread imports, so that no two imports wait for each other.
+    import_module("duckdb")  # It loads first, so that two threads never load libraries at once.
     with ThreadPoolExecutor(1) as pool:
         reading = pool.submit(read_ahead, file, label, score, groups) if takes_all_rows else None
         import_module(module)
