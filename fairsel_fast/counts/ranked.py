@@ -254,9 +254,9 @@ class Ranked:
     def positives(self) -> Positives:
         starts, places, before, weights = ranked_positives(*self.rows)
         groups, last = torch.repeat_interleave(starts.diff()[:-1].int()), int(starts[-2])
-        own_levels = before[:last] / gathered(weights, groups)
+        own_levels = before[:last].div_(gathered(weights, groups))
         return Positives(
-            groups, places[:last], own_levels, places[last:], before[last:] / weights[-1]
+            groups, places[:last], own_levels, places[last:], before[last:].div_(weights[-1])
         )
 
     @cached_property

@@ -118,10 +118,10 @@ class _Table:
         halfway = (levels[pad(self.ends[:-1], (1, 0))] + levels[self.ends - 1]) / 2
         self.spans = pad(halfway, (0, 1), value=1.0).diff()
         self.rows = self._running(positives, power=0).sum(0)
-        wrong = (~positives.right).double()
-        self.rates = gathered(sums_by(self.block_of, wrong) / starts.diff(), self.block_of)
         self.dependence = None
         if positives.clusters is not None:
+            wrong = (~positives.right).double()
+            self.rates = gathered(sums_by(self.block_of, wrong) / starts.diff(), self.block_of)
             self.dependence = _dependence(as_if_right, wrong, self.rates, self.block_of)
 
     def _running(self, rows: Ranked, power: int = 1) -> Tensor:
@@ -159,9 +159,9 @@ class _Table:
         # No more turns than a usual block has rows, or they would repeat.
         width = max(min(math.isqrt(len(rows)), TABLE_CHUNK // self.rows.numel(), 256, shuffles), 2)
         block = torch.repeat_interleave((sizes + width).int())
-        turned = torch.arange(len(block), device=block.device) - block * width
-        first = gathered(starts, block)
-        rings = ((turned - first) % gathered(sizes, block) + first).int()
+        turned = torch.arange(len(block), out=torch.empty_like(block)).sub_(block, alpha=width)
+        first = gathered(starts.int(), block)
+        rings = turned.sub_(first).remainder_(gathered(sizes.int(), block)).add_(first)
         wrong, whole = (~rows.right).view(torch.uint8), self._running(rows).sum(0)
         if (dependence := self.dependence) is not None:
             expected = self._running(replace(rows, weights=rows.weighted(self.rates))).sum(0)
