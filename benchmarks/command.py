@@ -76,7 +76,7 @@ def check_counts(result: dict[str, Any], lines: list[list[Any]]) -> None:
     for group, label, _, count in lines:
         expected[group][label] += count
     counts = result["counts"] if "certificate" in result else result["full_coverage"]["decisions"]
-    ours = dict(zip(counts["groups"], np.sum(counts["group_counts"], 1).tolist(), strict=True))
+    ours = dict(zip(counts["groups"], np.sum(counts["group_counts"], 2).tolist(), strict=True))
     assert ours == expected, f"fairsel counted {ours}, and DuckDB {dict(expected)}"
 
 
