@@ -125,8 +125,11 @@ def as_integers(argument: str, tensor: Tensor) -> Tensor:
 
 
 def pieces_of(column: Tensor, at_least: int = 0) -> tuple[Tensor, ...]:
-    """Splits a column so that the temporary results of a piece stay in the processor's cache."""
-    return column.split(max(2**18, at_least)) if column.is_cpu else (column,)
+    """Splits a column, so that the temporary results of each piece reuse the same memory.
+
+    Smaller pieces would be slow on a busy machine, since torch's threads meet after every op.
+    """
+    return column.split(max(2**20, at_least)) if column.is_cpu else (column,)
 
 
 def extremes(values: Tensor) -> list[Any]:

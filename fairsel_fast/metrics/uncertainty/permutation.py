@@ -18,7 +18,6 @@ from torch.nn.functional import pad
 from fairsel_fast.counts.ranked import Ranked, gathered
 from fairsel_fast.counts.rates import FDR
 from fairsel_fast.counts.table import Array
-from fairsel_fast.inputs.columns import pieces_of
 from fairsel_fast.metrics.totals import Estimates, estimates_of
 from fairsel_fast.metrics.uncertainty.counted import alike, dealt, expanded, to_table
 from fairsel_fast.metrics.uncertainty.draws import (
@@ -245,7 +244,7 @@ def _dependence(rows: Ranked, wrong: Tensor, rates: Tensor, block_of: Tensor) ->
 
 
 def _unmixed(rows: Ranked, starts: Tensor) -> NDArray[np.bool_]:
-    groups, places, *_ = rows.positives
+    groups, places = replace(rows).positives[:2]  # The copy spares `rows` from keeping them.
     sizes, count = starts.diff(), len(rows.names)
     block = gathered(torch.repeat_interleave(sizes.int()), places)
     cells, own = (groups.long() * len(sizes) + block).unique_consecutive(return_counts=True)
@@ -274,11 +273,13 @@ def _blocks(rows: Ranked) -> Tensor:
         return (high - low).nan_to_num(nan=0.0)
 
     # Nor may a block span a cliff: a drop in confidence greater than a block's on either side.
-    def cliffs_among(inner: Tensor) -> Tensor:
-        beside = drop(inner - count, inner - 1).maximum(drop(inner, inner + count - 1))
-        return inner[drop(inner - 1, inner) > beside]
-
-    cliffs = torch.cat([cliffs_among(piece) for piece in pieces_of(ends[1:-1])])
+    # So of any `count` successive drops between single rows, only the largest can be one.
+    width = max(count, 1) if rows.counts is None else 1
+    drops = (rows.confidence[:-1] - rows.confidence[1:]).nan_to_num_(nan=0.0)
+    largest = pad(drops, (0, -len(drops) % width)).view(-1, width).argmax(1)
+    inner = rows.rows_before(largest + width * torch.arange(len(largest)).to(largest) + 1)
+    beside = drop(inner - count, inner - 1).maximum(drop(inner, inner + count - 1))
+    cliffs = inner[drop(inner - 1, inner) > beside]
     return rows.lines_of(torch.cat([ends[after], ends[before - 1], cliffs]).unique())
 
 
