@@ -244,7 +244,7 @@ def _dependence(rows: Ranked, wrong: Tensor, rates: Tensor, block_of: Tensor) ->
 
 
 def _unmixed(rows: Ranked, starts: Tensor) -> NDArray[np.bool_]:
-    groups, places = replace(rows).positives[:2]  # The copy spares `rows` from keeping them.
+    groups, places, *_ = rows.positives
     sizes, count = starts.diff(), len(rows.names)
     block = gathered(torch.repeat_interleave(sizes.int()), places)
     cells, own = (groups.long() * len(sizes) + block).unique_consecutive(return_counts=True)
