@@ -149,7 +149,7 @@ def threshold(
     """Choose which rows to flag, clear and send to review, or apply or check a saved rule."""
     with exit_on_bad_input(), reporting():
         opened = None
-        if rule is None and (limit or max_risk):
+        if file is not None and rule is None and (limit or max_risk):
             opened = load_while_reading("fairsel_fast.decisions.certify", file, columns)
         options = {
             "check": check or None,
