@@ -89,7 +89,7 @@ def replay(folder, trials):
     rule = fs.certify_threshold(first.label, first.sex, logits=first.z, max_risk=policy)
     is_woman = later.sex == min(later.sex)
     print("drift,trial,true_fnr_of_women,labels_a_day,alarm_day,probably_since,groups")
-    for drift in 0, 0.5, 1:
+    for drift in 0, 1, 2:
         drifted = later.assign(z=later.z - drift * is_woman)
         true = rule.check(drifted.label, drifted.sex, logits=drifted.z).limits
         [true_rate] = [x.rate for x in true if x.risk == "fnr" and x.group == min(later.sex)]

@@ -32,8 +32,8 @@ from fairsel_fast.decisions.origin import (
 from fairsel_fast.decisions.policy import BUDGET, check_task, probability, read_limits
 from fairsel_fast.decisions.review import Review
 from fairsel_fast.decisions.sample import Sample, read_sample
-from fairsel_fast.decisions.scale import Scale, Scored, given_for_rule, read_scored
-from fairsel_fast.decisions.sql import rule_as_sql
+from fairsel_fast.decisions.scale import Cutoffs, Scale, Scored, given_for_rule, read_scored
+from fairsel_fast.decisions.sql import SqlRule, rule_as_sql
 from fairsel_fast.decisions.storage import load_json, number_from_json, number_to_json, save_json
 from fairsel_fast.decisions.watching.labelling import (
     LABEL_CHANCE,
@@ -61,8 +61,6 @@ FORMAT, VERSION = "fairsel threshold rule", 3
 # the fallback cut-offs. Rules without `by` keep the version that it reads correctly.
 _VERSION_WITHOUT_BY = 2
 _ROW_KEYWORDS = ScoreArguments.__optional_keys__ | {"by"}
-
-Cutoffs = tuple[float | None, float | None]  # To clear, and to flag.
 
 
 class _ByArgument(TypedDict, total=False):
@@ -357,7 +355,10 @@ class ThresholdRule:
         """
         own = self.columns or {}
         names = [score] if isinstance(score, str) else score or own.get(self.scale.kind.keyword, ())
-        return rule_as_sql(self, names, prediction or next(iter(own.get("predictions", ())), None))
+        words = self.origin.classes if self.origin else ()
+        cutoffs = (self.clear, self.flag), self.by, self.by_column
+        rule = SqlRule(self.scale, *cutoffs, self.decision_names, words)
+        return rule_as_sql(rule, names, prediction or next(iter(own.get("predictions", ())), None))
 
     @keywords_of(read_and_rank, _ByArgument, without=["uncertainty", "loss"])
     def harms(

@@ -20,6 +20,8 @@ from fairsel_fast.inputs.groups import Groups, read_groups
 from fairsel_fast.inputs.scores import GivenScores, Ranking, ScoreKind, kind_named
 from fairsel_fast.ops.checks import MAX_CLASSES, check_ids, whole_number
 
+Cutoffs = tuple[float | None, float | None]  # To clear, and to flag.
+
 
 @dataclass(frozen=True)
 class Scale:

@@ -5,22 +5,34 @@ from __future__ import annotations
 import math
 import re
 import sys
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from fairsel_fast.decisions.rule import Cutoffs, ThresholdRule
+from fairsel_fast.decisions.scale import Cutoffs, Scale
 
 
-def rule_as_sql(rule: ThresholdRule, columns: Sequence[str], prediction: str | None) -> str:
+class SqlRule(NamedTuple):
+    """The parts of a rule that decide a row. `words` name the classes, if they have names."""
+
+    scale: Scale
+    fallback: Cutoffs
+    by: Mapping[str, Cutoffs] | None
+    by_column: str | None
+    decision_names: Sequence[str]
+    words: Sequence[str]
+
+
+def rule_as_sql(rule: SqlRule, columns: Sequence[str], prediction: str | None) -> str:
     """`columns` hold the score, or each class's probability."""
-    if rule.classes and not rule.scale.kind.is_probability:
+    if rule.scale.classes and not rule.scale.kind.is_probability:
         raise ValueError(
             "a rule on class logits compares their log-sum-exp, which SQL cannot repeat exactly; "
             "choose the rule on the classes' probabilities"
         )
-    if len(columns) != (rule.classes or 1):
-        raise ValueError(f"the rule needs {rule.classes or 1} named columns of scores for SQL")
+    if len(columns) != (rule.scale.classes or 1):
+        raise ValueError(
+            f"the rule needs {rule.scale.classes or 1} named columns of scores for SQL"
+        )
     scores = [f"CAST({_name(column)} AS DOUBLE PRECISION)" for column in columns]
     # Some engines sort NaN above every number, so it would be flagged.
     unusable = [
@@ -32,11 +44,11 @@ def rule_as_sql(rule: ThresholdRule, columns: Sequence[str], prediction: str | N
     lines += [
         f"WHEN {test} THEN {_decision(rule, x, scores, flagged)}" for test, x in _values(rule)
     ]
-    lines.append(f"ELSE {_decision(rule, (rule.clear, rule.flag), scores, flagged)}")
+    lines.append(f"ELSE {_decision(rule, rule.fallback, scores, flagged)}")
     return "CASE\n" + "".join(f"  {line}\n" for line in lines) + "END"
 
 
-def _values(rule: ThresholdRule) -> Iterator[tuple[str, Cutoffs]]:
+def _values(rule: SqlRule) -> Iterator[tuple[str, Cutoffs]]:
     """A test for each value of the column `by`. Its own spelling comes before the others."""
     if rule.by is None:
         return
@@ -58,14 +70,12 @@ def _other_spellings(value: str) -> list[str]:
     return [whole[1], f"{whole[1]}.0"] if whole else []
 
 
-def _predicts_positive(
-    rule: ThresholdRule, scores: list[str], prediction: str | None
-) -> str | None:
+def _predicts_positive(rule: SqlRule, scores: list[str], prediction: str | None) -> str | None:
     """None where that depends on the cut-offs, which may move the cut."""
-    positive = rule.positive_class
-    if rule.cut is not None:
+    positive = rule.scale.positive_class
+    if rule.scale.cut is not None:
         return None
-    if rule.classes:  # The first of the largest probabilities wins.
+    if rule.scale.classes:  # The first of the largest probabilities wins.
         others = [(at, score) for at, score in enumerate(scores) if at != positive]
         return " AND ".join(
             f"{scores[positive]} {'>' if at < positive else '>='} {x}" for at, x in others
@@ -74,8 +84,7 @@ def _predicts_positive(
         return "1 = 1"
     if prediction is None:
         raise ValueError("the rule needs the name of its column of predictions for SQL")
-    words = rule.origin.classes if rule.origin else ()
-    word = words[positive] if words else str(positive)
+    word = rule.words[positive] if rule.words else str(positive)
     spellings = [
         word.lower(),
         *_other_spellings(word),
@@ -85,7 +94,7 @@ def _predicts_positive(
     return f"{cell} IN ({', '.join(map(_text, dict.fromkeys(spellings)))})"
 
 
-def _decision(rule: ThresholdRule, cutoffs: Cutoffs, scores: list[str], flagged: str | None) -> str:
+def _decision(rule: SqlRule, cutoffs: Cutoffs, scores: list[str], flagged: str | None) -> str:
     scale, names = rule.scale, [_text(name) for name in rule.decision_names]
     if flagged is None:
         # The lower side takes a row that lies on both cut-offs, or on the model's own cut.

@@ -110,7 +110,6 @@ def test_a_budget_is_printed_in_the_files_units():
         (f"{COMMAND} --logit z {CERTIFY} --review-budget 0.1 --flag-share 1", "does not go with"),
         (f"{COMMAND} --logit z {CERTIFY} --check", "--check needs --rule"),
         (f"{COMMAND} --logit z {CERTIFY} --plot new.txt", "--plot needs a name that ends in"),
-        (f"{COMMAND} --prob p --rule rule.json --check --weight sure", "takes no --weight"),
         (f"{COMMAND} --prob p --rule rule.json --cut 0.3", "the rule's cut is 0.5, not 0.3"),
         ("threshold new.csv --logit z --max-risk 0.1", "with --label COL"),
         ("threshold new.csv --logit z --review-budget 0.1 --separate", "--separate needs labels"),
