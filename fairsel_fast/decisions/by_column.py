@@ -51,7 +51,8 @@ def certify_by_column(
     # Another policy may choose another scale, so each suggestion is certified afresh.
     nearest = []
     for each in certificate.nearest:
-        other = Policy(each.limits, policy.delta, each.min_group_size)
+        limits = {name: x for name, x in each.limits.items() if x}  # A budget of 0 is no limit.
+        other = replace(policy, limits=limits, min_group_size=each.min_group_size)
         if (again := _certify_on_one_scale(sample, other, separate, advise=False)[1]).certified:
             nearest.append(replace(each, coverage=again.coverage))
     return rule, replace(certificate, nearest=tuple(nearest))
@@ -89,14 +90,14 @@ def _certify_each_value(
     (ids, names), scale, limits = _column(sample), sample.rows.scale, dict(policy.limits)
     budget = limits.pop(BUDGET.name, None)
     for_budget = 0.0 if budget is None else FOR_DEFERRALS * policy.delta
-    own = Policy(limits, (policy.delta - for_budget) / len(values), policy.min_group_size)
+    own = replace(policy, limits=limits, delta=(policy.delta - for_budget) / len(values))
     if separate is None and budget is not None:
         separate = True  # A budget is a second limit, even though no value is tested on it.
     searches = [Search.of(sample.take(np.flatnonzero(ids == x)), own, separate) for x in values]
 
     # Other values hold no certified group, so their cut-offs need none of delta.
     everyone = Groups(torch.zeros(len(sample), dtype=torch.uint8), 0, [ALL_ROWS], -1)
-    loose = Policy(limits, policy.delta)
+    loose = replace(policy, limits=limits, min_group_size=0)
     pooled = Search.of(replace(sample, groups=everyone), loose, separate)
     fallback = _cutoffs(pooled, pooled.best(loose))
 
@@ -121,7 +122,7 @@ def _certify_each_value(
 
     parts = [certificate_of(x, own, best, False) for x, best in zip(searches, chosen, strict=True)]
     # A value for which nothing passes is deferred whole. That breaks only a limit on deferral.
-    may_defer = not any(limited(name).counts_deferrals for name in limits)
+    may_defer = policy.may_defer and not any(limited(name).counts_deferrals for name in limits)
     meets_limits = (any if may_defer else all)(part.certified for part in parts)
     certified = meets_limits and fits
     tests = [*(_joined(parts, name, counts, policy, certified) for name in limits), *spent]
@@ -225,7 +226,8 @@ def _certify_on_one_scale(
 
     def pilot_coverage(marks: Array) -> float:
         # The pilot is a third as large as the tested rows, so a lax test is the best forecast.
-        lax = Policy(policy.limits, 0.9, int(policy.min_group_size * len(pilot) / sample.num_rows))
+        least = int(policy.min_group_size * len(pilot) / sample.num_rows)
+        lax = replace(policy, delta=0.9, min_group_size=least)
         search = _search_on(pilot, marks, line_of, draw_pilot(pilot), policy, separate)
         return _coverage(search.counts(search.best(lax)))
 
@@ -274,7 +276,7 @@ def _search_on(
         cut = float(np.ceil(np.append(0, np.sort(places[draw.pilot]))[below]).clip(0, _MARKS - 2))
         common = Scale(kind_named("scores"), cut, None, scale.positive_class)
         rows = replace(rows, scale=common, predictions=(rows.values > cut).view(torch.uint8))
-    candidates = candidates_for(rows.take(draw.pilot), policy.limits, separate)
+    candidates = candidates_for(rows.take(draw.pilot), policy, separate)
     cutoffs = np.rint(candidates.cutoffs).clip(0, _MARKS - 1)
     if scale.cut is not None:
         # An upper cut-off on the cut means "above", but its marks would mean "at or above".

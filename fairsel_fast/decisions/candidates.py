@@ -5,7 +5,7 @@ They come in paths, each of which leads from little coverage to much in STEPS st
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,7 @@ from fairsel_fast.decisions.cutoffs import (
     mirrored_cutoffs,
     whole,
 )
-from fairsel_fast.decisions.policy import guards
+from fairsel_fast.decisions.policy import Policy, guards
 from fairsel_fast.decisions.scale import Scale, Scored
 
 STEPS = 200
@@ -72,7 +72,17 @@ def shared_candidates(pilot: Scored) -> Candidates:
     return Candidates(_kept_whole(pilot, cutoffs[:, None]), np.ones(1))
 
 
-def candidates_for(pilot: Scored, limits: Collection[str], separate: bool | None) -> Candidates:
+def candidates_for(pilot: Scored, policy: Policy, separate: bool | None) -> Candidates:
+    candidates = _paths(pilot, policy.limits, separate)
+    if policy.may_defer:
+        return candidates
+    # Every path ends with nothing deferred, so each step that defers gives way to its path's end.
+    cutoffs = candidates.cutoffs
+    meet = (cutoffs[0] == cutoffs[1]) & (pilot.scale.cut is not None)
+    return replace(candidates, cutoffs=np.where(meet, cutoffs, cutoffs[..., -1:]))
+
+
+def _paths(pilot: Scored, limits: Collection[str], separate: bool | None) -> Candidates:
     """Paths that divide the coverage between the sides in different ways, and may move the cut.
 
     Every policy has the same grid of paths, so that a looser one can find a stricter one's rule.

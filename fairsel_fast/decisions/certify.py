@@ -82,9 +82,10 @@ def certify_threshold(
     if weights is not None:
         raise ValueError(NO_WEIGHTS)
     policy = Policy(
-        read_limits(max_risk, risk, review_budget),
+        read_limits(max_risk, risk, None if review_budget == 0 else review_budget),
         probability("delta", delta),
         whole_number("min_group_size", min_group_size, 0, MAX_COUNTED_ROWS),
+        may_defer=review_budget != 0,
     )
     given = GivenScores.of(scores)
     check_task(given.kind, policy.limits, separate)

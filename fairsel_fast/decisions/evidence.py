@@ -42,7 +42,7 @@ def certificate_of(
         limits=limits,
         conflict=obstacles.conflict(search, policy) if needs_advice else (),
         nearest=obstacles.nearest(search, policy) if needs_advice else (),
-        tradeoffs=obstacles.tradeoffs(search, policy) if advise else (),
+        tradeoffs=obstacles.tradeoffs(search, policy) if advise and policy.may_defer else (),
         alternative=offer,
     )
 

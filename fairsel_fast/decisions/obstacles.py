@@ -147,7 +147,8 @@ def _described(search: Search, policy: Policy) -> Nearest:
     best = search.best(policy)
     assert best is not None
     limits = dict(policy.limits)
-    budget, coverage = limits.pop(BUDGET.name, None), 1 - search.deferred[best] / search.rows[-1]
+    budget = limits.pop(BUDGET.name, None if policy.may_defer else 0.0)
+    coverage = 1 - search.deferred[best] / search.rows[-1]
     return Nearest(limits, budget, policy.min_group_size, float(coverage))
 
 

@@ -22,6 +22,7 @@ class Policy:
     limits: Mapping[str, float]  # The keys are the names of rates, or that of the budget.
     delta: float
     min_group_size: int = 0
+    may_defer: bool = True  # A budget of 0 is met by the choice of candidates, and needs no test.
 
     def with_limits(self, limits: Mapping[str, float]) -> "Policy":
         return replace(self, limits={**self.limits, **limits})

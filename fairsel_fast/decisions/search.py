@@ -75,7 +75,7 @@ class Search:
         """Draws a pilot, and lets it place the candidates."""
         draw = draw_pilot(sample)
         pilot = sample.rows.take(draw.pilot)
-        return cls(sample, candidates_for(pilot, policy.limits, separate), draw)
+        return cls(sample, candidates_for(pilot, policy, separate), draw)
 
     def groups(self, policy: Policy, name: str = "") -> Indices:
         """The groups that the limit of this name applies to, with the smallest first."""

@@ -160,7 +160,7 @@ def test_the_levels_add_up_to_delta_and_owe_nothing_to_a_tested_row(limits, over
             {"logits": np.where(in_pilot, logits, other_logits)},
             clusters=clusters,
         )
-        candidates = candidates_for(sample.rows.take(draw.pilot), limits, True)
+        candidates = candidates_for(sample.rows.take(draw.pilot), Policy(limits, 0.05), True)
         search = Search(sample, candidates, draw)
         found.append(shares := search.shares(Policy(limits, 0.05)))
         assert shares.risks.sum() + shares.deferrals[:, 0].sum() == pytest.approx(0.05)
@@ -188,7 +188,9 @@ def test_each_candidate_is_counted_as_its_rule_decides(kind, positive_class):
     arguments = of_kind(kind, logits)[0]
     labels = np.where(np.arange(600) % 9 < ("class" in kind), 2, labels)
     sample = sample_of(labels, groups, arguments, positive_class)
-    candidates = candidates_for(sample.rows.take(draw_pilot(sample).pilot), ["fpr", "fnr"], True)
+    candidates = candidates_for(
+        sample.rows.take(draw_pilot(sample).pilot), Policy({"fpr": 0.1, "fnr": 0.1}, 0.05), True
+    )
     tally, moves = Bucketed(sample, candidates).all, []
     for index in [*range(0, len(candidates), 1013), *range(199, len(candidates), 2600)]:
         rule = fs.ThresholdRule.on(sample.rows.scale, *candidates[index])

@@ -97,7 +97,7 @@ def test_too_few_shuffles_for_the_level_clear_nobody():
 def test_a_model_that_never_predicts_positive_is_not_flattered():
     _, g, z = generated()
     y = (np.arange(len(z)) % 100 == 0).astype(int)
-    summary = summary_of(y, g, -abs(z))
+    summary = summary_of(y, g, -1 - abs(z))
     assert summary.areas.accuracy_area > 0.98
     assert summary.findings[0].headline == "The model never predicts positive."
     assert "0.0% of the positives are flagged" in finding(summary, "positives").headline

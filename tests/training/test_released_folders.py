@@ -1,4 +1,4 @@
-"""Remedies that release ddcc46d saved, and a run folder of format 2, all from generated rows.
+"""Remedies of versions 1 and 2, and a run folder of format 2, all from generated rows.
 
 Each `predicted.csv` comes from the code that wrote the folder. Never remake these files.
 """
@@ -29,6 +29,11 @@ def test_a_remedy_of_each_kind_predicts_as_it_did(kind, as_frame):
     rows = pd.read_csv(REMEDIES / "rows.csv") if as_frame else REMEDIES / "rows.csv"
     assert load(REMEDIES / kind).name.startswith(kind)
     assert_predicts(REMEDIES / kind, rows, REMEDIES / kind / "predicted.csv")
+
+
+@pytest.mark.parametrize("kind", ["shift-2", "by-group-2"])
+def test_a_remedy_of_version_2_predicts_as_it_did(kind):
+    assert_predicts(REMEDIES / kind, REMEDIES / "rows.csv", REMEDIES / kind / "predicted.csv")
 
 
 def test_a_run_with_identities_and_clusters_opens_and_predicts_as_it_did():
