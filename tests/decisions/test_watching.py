@@ -246,3 +246,26 @@ def test_a_history_of_version_1_opens_with_its_verdict():
 def test_bad_flags_are_named(flags, message):
     day(0, 200).to_csv("rows.csv", index=False)
     assert message in said(f"threshold rows.csv --label y --logit z {flags}", 2)
+
+
+def test_a_history_keeps_its_evidence_and_alarms_when_the_groups_change():
+    good, bad = day(0), day(1, drift=4)
+    monitor = fs.Monitor(RULE, **LIMITS)
+    monitor.update(good.y, good.g, logits=good.z)
+    assert monitor.update(bad.y, logits=bad.z).broken
+    assert monitor.update(bad.y, bad.g.replace("b", "a"), logits=bad.z).broken
+    monitor = fs.Monitor(RULE, **LIMITS)
+    assert monitor.update(bad.y, bad.g, logits=bad.z).broken
+    watch = monitor.update(bad.y, bad.g.str.upper(), logits=bad.z)
+    assert {x.group for x in watch.limits if x.status == "broken"} == {"b", "B"}
+
+
+def test_a_history_names_a_vanished_group_and_survives_a_batch_of_scores_alone():
+    first, second, third = day(0), day(1), day(2).query("g == 'a'")
+    rule = fs.certify_threshold(first.y, first.g, logits=first.z, max_risk={"fnr": 0.2})
+    monitor = fs.Monitor(rule)
+    monitor.update(logits=second.z)
+    assert monitor.update(first.y, first.g, logits=first.z).limits[-1].group == "b"
+    monitor = fs.Monitor(RULE, **LIMITS)
+    monitor.update(first.y, first.g, logits=first.z)
+    assert "The last batch lacks 'b'" in repr(monitor.update(third.y, third.g, logits=third.z))

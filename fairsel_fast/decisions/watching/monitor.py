@@ -51,7 +51,7 @@ class Batch:
     """What the history keeps of one table of rows. It holds no row.
 
     Attributes:
-        identity: a hash of its scores and groups, by which it is known if it comes again.
+        identity: a hash of its scores, by which it is known if it comes again.
         landmarks: a few hashes of single scores, which show whether a later table includes it.
         lacking: for each limit on which its labels say nothing, the reason.
     """
@@ -152,12 +152,16 @@ class Watch:
                 f"({first.name}, added on {first.added}).",
                 *self.notes,
             ]
+        notes = list(self.notes)
+        held = [x for x in judged if x.status == "held"]
+        if gone := [x.group for x in held if (x.risk, x.group) not in self.batches[-1].evidence]:
+            groups = listed(list(dict.fromkeys(gone)), 5)
+            notes.append(f"The last batch lacks {groups}, so only earlier batches speak for them.")
         if self.verdict == "holds":
-            return [f"Every limit holds, after {seen}.", *self.notes]
+            return [f"Every limit holds, after {seen}.", *notes]
         headline = f"Cannot tell yet: no limit is broken beyond chance after {seen}, but"
-        held = sum(each.status == "held" for each in judged)
-        headline += f" {len(judged) - held:,} of {len(judged):,} checks are open."
-        return [headline, *dict.fromkeys(self._what_is_missing(judged)), *self.notes]
+        headline += f" {len(judged) - len(held):,} of {len(judged):,} checks are open."
+        return [headline, *dict.fromkeys(self._what_is_missing(judged)), *notes]
 
     def _what_is_missing(self, judged: list[Standing]) -> Iterator[str]:
         for name in dict.fromkeys(each.risk for each in judged):
@@ -226,7 +230,7 @@ class Monitor:
     ) -> Watch:
         """Add a batch, such as a day's rows. It takes the columns of :meth:`ThresholdRule.check`.
 
-        A batch with the scores and groups of an earlier one takes its place, unless it has fewer
+        A batch with the scores of an earlier one takes its place, unless it has fewer
         labels. So give a whole batch again when more of its labels have arrived.
 
         Args:
@@ -359,7 +363,11 @@ class Monitor:
             return []
         earlier = self._batches[place]
         if batch.labels >= earlier.labels:
-            self._batches[place] = replace(batch, name=earlier.name, added=earlier.added)
+            # An alarm stays, even if the batch comes again under other groups.
+            kept = {key: x for key, x in earlier.evidence.items() if key in self._alarms}
+            self._batches[place] = replace(
+                batch, name=earlier.name, added=earlier.added, evidence=kept | batch.evidence
+            )
         gained = max(batch.labels - earlier.labels, 0)
         more = f", now with {counted(gained, 'more label')}" if gained else ""
         return [
@@ -377,9 +385,11 @@ class Monitor:
         checks = known * len(rates) + (BUDGET.name in self.limits)
         even = (1 - 2 * FOR_NEW_GROUPS) / max(checks, 1)
         shares: dict[Key, float] = {}
+        pooled = (x.evidence.get((name, ALL_ROWS)) for x in self._batches for name in rates)
+        watches_all = ALL_ROWS in self._certified or any(x and x.tested for x in pooled)
         for at, group in enumerate(groups):
-            if group == ALL_ROWS and len(groups) > 1 and not self._certified:
-                continue
+            if group == ALL_ROWS and len(groups) > 1 and not watches_all:
+                continue  # A batch with neither groups nor labels adds no check.
             later = at - known + 1
             share = even if at < known else FOR_NEW_GROUPS / (later * (later + 1)) / len(rates)
             shares |= {(name, group): share for name in rates}
