@@ -46,7 +46,7 @@ from fairsel_fast.inputs.groups import UnknownGroup
 from fairsel_fast.inputs.identities import AnyGroups
 from fairsel_fast.inputs.input_warnings import warn_of_order
 from fairsel_fast.inputs.scores import KINDS, GivenScores, ScoreArguments, given_kind, kind_named
-from fairsel_fast.metrics.decisions import DECISIONS, DecisionCounts
+from fairsel_fast.metrics.decisions import CLEARED, DECISIONS, FLAGGED, DecisionCounts
 from fairsel_fast.metrics.measurements import read_and_rank
 from fairsel_fast.metrics.result import json_value
 from fairsel_fast.metrics.uncertainty.harms import Harm, disparities
@@ -309,9 +309,13 @@ class ThresholdRule:
         labelling = Labelling.of(decisions, labelled, *chances) if sample.has_labels else None
         if labelling is not None and sample.counts is not None:
             raise ValueError("a table of counts needs a label on every line, and takes no chances")
+        if labelling is not None:
+            clears, flags = (set(x) != {None} for x in zip(*self._all_cutoffs(), strict=True))
+            made = [FLAGGED] * flags + [CLEARED] * (clears and self.scale.kind.has_classes)
+            labelling = labelling.checked(sample, decisions, made)
         if labelling is None or sample.clusters is None:
             return sample, decisions, labelling
-        if not labelling.is_assumed:
+        if labelling.lacking or not labelling.is_assumed:
             raise ValueError(
                 "with clusters, the labelled rows must be a plain random sample of all rows; "
                 "keep one row of each cluster, and leave the clusters out"

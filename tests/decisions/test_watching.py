@@ -269,3 +269,15 @@ def test_a_history_names_a_vanished_group_and_survives_a_batch_of_scores_alone()
     monitor = fs.Monitor(RULE, **LIMITS)
     monitor.update(first.y, first.g, logits=first.z)
     assert "The last batch lacks 'b'" in repr(monitor.update(third.y, third.g, logits=third.z))
+
+
+@pytest.mark.parametrize("flags", ["", "--history history.json"])
+@pytest.mark.parametrize("form", ["one group lags", "a sample"])
+def test_no_limit_is_held_without_the_cleared_rows_of_a_group(form, flags):
+    rows = day(0, drift=3)
+    rows.loc[:1999, ["g", "z"]] = pd.DataFrame({"g": "a", "z": day(0).z[:2000]})
+    rows = spot_checked(rows, 0.3)
+    late = rows.assign(y=rows.y.mask((rows.g == "b") & (rows.z <= -0.5)))
+    (rows[rows.to_label & (rows.z > -0.5)] if form == "a sample" else late).to_csv("rows.csv")
+    text = said(f"threshold rows.csv {CHECK.removesuffix('--review-budget 0.25')} {flags}", 4)
+    assert text.startswith("Cannot tell yet") and "cleared row" in text

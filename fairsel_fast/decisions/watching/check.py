@@ -191,7 +191,7 @@ def check_rule(
         limits = tuple(_limit_checks(bucketed, promise, delta, design_effect))
     else:
         limits = tuple(_checks_of_a_sample(sample, decisions, labelling, promise, delta))
-        reasons = (labelling.why_not(limited(name)) for name in promise.limits)
+        reasons = (labelling.doubt(limited(name)) for name in promise.limits)
         notes = [f"Labels are missing: {x}." for x in dict.fromkeys(filter(None, reasons))]
         notes += labelling.notes()
     shifts = tuple(
@@ -224,10 +224,10 @@ def _checks_of_a_sample(
             p_value = float(p_values(tested - mistakes, tested, 1 - limit))
         p_value, rate = min(p_value * len(found), 1.0), evidence.rate
         status: Status = "too few rows"
-        if labelling.why_not(limited(name)):
-            status = "labels missing"
-        elif p_value <= delta:
+        if p_value <= delta:
             status = "broken"
+        elif labelling.doubt(limited(name)):
+            status = "labels missing"
         elif rate is not None and rate <= limit:
             status = "held" if evidence.stakes >= (rows_to_pass(0.0, limit, delta) or 0) else status
         counts = rate, int(tested), int(mistakes), p_value, status

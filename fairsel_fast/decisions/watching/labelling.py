@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from fairsel_fast.common.errors import ArgumentError, RowError
 from fairsel_fast.common.values import is_missing
 from fairsel_fast.counts.rates import CLEARED, DEFERRED, FLAGGED, Rate
 from fairsel_fast.counts.table import Array, ratio
+from fairsel_fast.decisions.sample import Sample
 from fairsel_fast.inputs.columns import Column, as_array
 from fairsel_fast.metrics.decisions import DECISIONS
 
@@ -56,6 +57,7 @@ class Labelling:
         presence: each row's chance of being in the table, if the table holds only a sample.
         lacking: for each decision whose labels cannot be used, a sentence that says why.
         is_assumed: whether the labelled rows were taken for a random sample, for want of chances.
+        unseen: the decisions that the rule makes, but of which a table of a sample has no row.
     """
 
     used: Mask
@@ -63,6 +65,7 @@ class Labelling:
     presence: Array | None = None
     lacking: dict[int, str] = field(default_factory=dict)
     is_assumed: bool = False
+    unseen: tuple[int, ...] = ()
 
     @classmethod
     def of(
@@ -112,6 +115,31 @@ class Labelling:
         }
         return cls(used, np.ones(len(used)), lacking=lacking)
 
+    def checked(self, sample: Sample, decisions: Tensor, made: list[int]) -> Labelling:
+        """With the gaps that only the groups show, or the decisions that the rule has `made`."""
+        from scipy.special import pdtr
+
+        if self.presence is not None:
+            rows = decisions.bincount(minlength=3)
+            return replace(self, unseen=tuple(at for at in made if not rows[at]))
+        labels, expected = (
+            sample.groups.count(decisions, 3, torch.from_numpy(x).to(decisions.device))
+            .cpu()
+            .numpy()
+            for x in (self.used.astype(float), self.chance)
+        )
+        # A group may lag as a whole. Its rates are false only if one of its decisions lags alone.
+        expected = (
+            expected * np.nan_to_num(ratio(labels.sum(1), expected.sum(1))).clip(0, 1)[:, None]
+        )
+        lags = (labels < LEAST_RESPONSE * expected) & (pdtr(labels, expected) < SURPRISING**2)
+        lacking = {
+            at: f"only {labels[group, at]:,.0f} {DECISIONS[at]} rows of "
+            f"{sample.groups.names[group]!r} have a label, far fewer than its other rows suggest"
+            for group, at in np.argwhere(lags[: len(sample.groups.names)]).tolist()
+        }
+        return replace(self, lacking=lacking | self.lacking)
+
     def notes(self) -> list[str]:
         if self.is_assumed:
             return [
@@ -126,6 +154,11 @@ class Labelling:
         """Why these labels say nothing about a rate, if that is so."""
         reasons = [self.lacking[at] for at in decisions_in(rate) if at in self.lacking]
         return "; ".join(reasons) if reasons and rate.needs_labels else None
+
+    def doubt(self, rate: Rate) -> str | None:
+        """Why these labels cannot show that a limit holds, though they may show it broken."""
+        unseen = [DECISIONS[at] for at in decisions_in(rate) if at in self.unseen]
+        return self.why_not(rate) or (f"the sample has no {unseen[0]} row" if unseen else None)
 
     def weights(self, decisions: Tensor) -> Tensor:
         """The rows that each labelled row stands for. They add up to each decision's true count."""

@@ -333,7 +333,7 @@ class Monitor:
         lacking = {
             limit: reason
             for limit in self.limits
-            if (reason := labelling and labelling.why_not(limited(limit)))
+            if (reason := labelling and labelling.doubt(limited(limit)))
             or (reason := "it has no labels" * (limited(limit).needs_labels > sample.has_labels))
         }
         found = evidence_of(sample, decisions, labelling, self.limits, lowest)
