@@ -77,11 +77,16 @@ def _gains(mending: Mending, harm: Harm, kept: str) -> Iterator[str]:
         interval = "too few rows for an interval"
         if not math.isnan(ends[0]):
             interval = f"95% interval {100 * ends[0]:.1f} to {100 * ends[1]:.1f}"
+        earlier = f"{'down' if now.value < was.value else 'up'} from {was.value:.1%}"
+        earlier = "as before" if f"{now.value:.1%}" == f"{was.value:.1%}" else earlier
+        if abs(now.coverage - was.coverage) >= 0.01:  # Tied scores are deferred together.
+            earlier += f" {at_coverage(was.coverage)}"
+        change = "swing" if was.difference * now.difference < 0 else "gain"
         yield (
             f"{start}, {now.value:.1%} of the {own} of {quoted(harm.group)} {happens}, "
-            f"{'down' if now.value <= was.value else 'up'} from {was.value:.1%}. The other rows go "
+            f"{earlier}. The other rows go "
             f"from {was.others:.1%} to {now.others:.1%}. So the difference goes from "
-            f"{100 * was.difference:.1f} points to {100 * now.difference:.1f}, a gain of "
+            f"{100 * was.difference:.1f} points to {100 * now.difference:.1f}, a {change} of "
             f"{100 * by:.1f} ({interval})."
         )
     if not any(low > 0 for _, (low, _) in after.narrowed):
@@ -161,10 +166,12 @@ def _remedies_table(mending: Mending, harm: Harm) -> Table:
 
 
 def _legend(mending: Mending) -> str:
+    where = at_coverage(mending.goal.coverage)
+    if mending.goal.coverage < 1:
+        where = f"the larger of those with nothing deferred and {where}"
     return (
         "A gap is the highest group's rate minus the lowest's, in points, on the test rows. It is "
-        f"the larger of those with nothing deferred and {at_coverage(mending.goal.coverage)}. The "
-        "cost is in accuracy area, and the remarks come from the other rows."
+        f"{where}. The cost is in accuracy area, and the remarks come from the other rows."
     )
 
 

@@ -379,3 +379,16 @@ def test_the_weights_of_another_remedy_are_refused(folder, tmp_path):
     shutil.copy(folder / "out/weights.safetensors", tmp_path / "other")
     with pytest.raises(ValueError, match=r"is damaged: weights\.safetensors is not the file"):
         load(tmp_path / "other")
+
+
+def test_the_report_is_true_of_tied_scores_and_of_full_coverage(tmp_path):
+    people().assign(z=lambda rows: rows.z.round() + 0.25).to_csv(tmp_path / "rows.csv", index=False)
+    line = f"mend {tmp_path}/rows.csv {FLAGS} --use-group"
+    text = said(fairsel(f"{line} --out {tmp_path}/tied"))
+    assert re.search(r"from [\d.]+% at [\d.]+% coverage", text)
+    changes = re.findall(r"from (\S+) points to (\S+), a (\w+) of", text)
+    assert changes and all((float(x) * float(y) < 0) == (z == "swing") for x, y, z in changes)
+    text = said(fairsel(f"{line} --coverage 1 --out {tmp_path}/full"))
+    assert "It is with nothing deferred." in text
+    with pytest.raises(ValueError, match="defers no row"):
+        mend(people(), **NAMES, rate="deferral", coverage=1)

@@ -141,6 +141,8 @@ def mend_rows(
     on_progress: Progress = no_progress,
 ) -> Mending:
     asked = None if rate is None else rate_named(rate)
+    if asked is not None and asked.counts_deferrals and goal.coverage == 1:
+        raise ValueError(f"a coverage of 1 defers no row, so it has no gap in {asked.name} to mend")
     labelled = Labelled.of(rows)
     parts = labelled.parts(whole_number("seed", seed, 0, 2**32 - 1))
     if labelled.clusters is not None and len(parts.unique()) <= FOLDS:
