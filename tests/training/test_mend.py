@@ -392,3 +392,12 @@ def test_the_report_is_true_of_tied_scores_and_of_full_coverage(tmp_path):
     assert "It is with nothing deferred." in text
     with pytest.raises(ValueError, match="defers no row"):
         mend(people(), **NAMES, rate="deferral", coverage=1)
+
+
+def test_a_one_hot_column_of_one_group_is_no_feature():
+    rows = people(1500)
+    rows.loc[::3, "g"] = "east"
+    rows = rows.join(pd.get_dummies(rows.g, prefix="in", dtype=int))
+    mending = mend(rows, **NAMES)
+    assert sum("gives the group away" in note for note in mending.notes) == 3
+    assert not any(x.startswith("in_") for x in mending.remedies["full shift"].columns)

@@ -42,6 +42,10 @@ class Secret:
         places, ids = places[rows], self.ids[rows].astype(np.int64)
         if 2 * len(ids) <= self.known.sum() or not np.ptp(ids):
             return False
+        if places.max() - places.min() == 1:  # It may be one group's column of a one-hot code.
+            sides = places == places.min(), places == places.max()
+            if any(np.array_equal(side, ids == ids[side.argmax()]) for side in sides):
+                return True
         by_place = np.full(places.max() + 1, -1)
         by_place[places] = ids
         if (by_place[places] != ids).any():
