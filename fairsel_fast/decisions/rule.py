@@ -313,6 +313,8 @@ class ThresholdRule:
             clears, flags = (set(x) != {None} for x in zip(*self._all_cutoffs(), strict=True))
             made = [FLAGGED] * flags + [CLEARED] * (clears and self.scale.kind.has_classes)
             labelling = labelling.checked(sample, decisions, made)
+        elif sample.has_labels and self.decided is not None:
+            labelling = Labelling.if_filtered(sample, decisions, self.decided.counts)
         if labelling is None or sample.clusters is None:
             return sample, decisions, labelling
         if labelling.lacking or not labelling.is_assumed:

@@ -281,3 +281,12 @@ def test_no_limit_is_held_without_the_cleared_rows_of_a_group(form, flags):
     (rows[rows.to_label & (rows.z > -0.5)] if form == "a sample" else late).to_csv("rows.csv")
     text = said(f"threshold rows.csv {CHECK.removesuffix('--review-budget 0.25')} {flags}", 4)
     assert text.startswith("Cannot tell yet") and "cleared row" in text
+
+
+def test_a_table_of_the_reviewed_rows_alone_holds_no_limit_on_misses():
+    first, later = day(0), day(1, drift=3)
+    rule = fs.certify_threshold(first.y, first.g, logits=first.z, max_risk={"fnr": 0.2})
+    rows = later[later.z > rule.clear]
+    for look in (rule.check, fs.Monitor(rule).update):
+        found = look(rows.y, rows.g, logits=rows.z)
+        assert found.verdict == "cannot tell yet" and "no cleared row" in repr(found)

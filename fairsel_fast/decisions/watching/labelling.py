@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -22,6 +23,7 @@ TO_LABEL, LABEL_CHANCE = "to_label", "label_chance"  # The columns that a spot c
 OUTCOMES_OF = [rows.outcomes for rows in (FLAGGED, CLEARED, DEFERRED)]  # In the order of DECISIONS.
 LEAST_RESPONSE = 0.5  # Until this share of the labels that were asked for is in, none is used.
 SURPRISING = 1e-3
+SURELY_SEEN = 20  # Where so many rows are expected, chance never gives none.
 Mask = NDArray[np.bool_]
 
 
@@ -57,7 +59,7 @@ class Labelling:
         presence: each row's chance of being in the table, if the table holds only a sample.
         lacking: for each decision whose labels cannot be used, a sentence that says why.
         is_assumed: whether the labelled rows were taken for a random sample, for want of chances.
-        unseen: the decisions that the rule makes, but of which a table of a sample has no row.
+        unseen: the decisions that the rule makes, but of which the table has no row.
     """
 
     used: Mask
@@ -115,6 +117,19 @@ class Labelling:
         }
         return cls(used, np.ones(len(used)), lacking=lacking)
 
+    @classmethod
+    def if_filtered(
+        cls, sample: Sample, decisions: Tensor, before: Sequence[float]
+    ) -> Labelling | None:
+        """For fully labelled rows that lack a decision which was common `before`, or else None."""
+        rows, size = decisions.bincount(minlength=3), len(decisions)
+        unseen = tuple(
+            at for at in (0, 1) if not rows[at] and before[at] * size > SURELY_SEEN * sum(before)
+        )
+        if not unseen or sample.counts is not None or sample.clusters is not None:
+            return None
+        return cls(np.ones(size, bool), np.ones(size), unseen=unseen)
+
     def checked(self, sample: Sample, decisions: Tensor, made: list[int]) -> Labelling:
         """With the gaps that only the groups show, or the decisions that the rule has `made`."""
         from scipy.special import pdtr
@@ -158,7 +173,7 @@ class Labelling:
     def doubt(self, rate: Rate) -> str | None:
         """Why these labels cannot show that a limit holds, though they may show it broken."""
         unseen = [DECISIONS[at] for at in decisions_in(rate) if at in self.unseen]
-        return self.why_not(rate) or (f"the sample has no {unseen[0]} row" if unseen else None)
+        return self.why_not(rate) or (f"the table has no {unseen[0]} row" if unseen else None)
 
     def weights(self, decisions: Tensor) -> Tensor:
         """The rows that each labelled row stands for. They add up to each decision's true count."""
