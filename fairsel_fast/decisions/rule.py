@@ -392,7 +392,10 @@ class ThresholdRule:
         return disparities(inputs, 1, level, rates).harms()
 
     def decisions_for(
-        self, arguments: dict[str, Any], label_chance: Column | None, to_label: Column | None
+        self,
+        arguments: dict[str, Any],
+        label_chance: Column | None = None,
+        to_label: Column | None = None,
     ) -> RuleDecisions:
         """What an audit with these arguments needs in order to judge the rule.
 
