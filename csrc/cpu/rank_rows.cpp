@@ -10,8 +10,28 @@ namespace fairsel {
 namespace cpu {
 namespace {
 
+// As `write_rank`, for whole runs. With the last row apart, the loop vectorises.
+template <typename Record>
+void write_ranks(const Record* __restrict sorted, RowRange rows, RankOutput out) {
+  if (rows.begin == rows.end) return;
+  const int64_t last = rows.end - 1;
+#pragma omp simd
+  for (int64_t row = rows.begin; row < last; ++row) {
+    const uint32_t tag = sorted[row].tag();
+    out.order[row] = tag / kOutcomes;
+    out.confidence[row] = confidence_of(sorted[row].key());
+    out.flags[row] = tag % kOutcomes + (sorted[row + 1].key() != sorted[row].key()) * kEndsRun;
+  }
+  write_rank(sorted, last, rows.end, out);
+}
+
 // The sort nearly always leaves tied rows in their own order, but does not promise to.
 void restore_ties(RowRange rows, RankOutput out) {
+  uint32_t any_disorder = 0;  // Unlike the loop below, this one has no branch to mispredict.
+  for (int64_t row = rows.begin; row + 1 < rows.end; ++row) {
+    any_disorder |= !(out.flags[row] & kEndsRun) & (out.order[row + 1] < out.order[row]);
+  }
+  if (!any_disorder) return;
   for (int64_t begin = rows.begin, row = begin, disorder = 0; row < rows.end; ++row) {
     if (!(out.flags[row] & kEndsRun)) {
       disorder |= out.order[row + 1] < out.order[row];
@@ -45,7 +65,7 @@ bool Backend<Cpu>::rank_rows(const Context& context, const ScoredRows& rows, Ran
     parallel_for(threads, threads, [&](int64_t part, int) {
       const auto [begin, end] = part_of(rows.size, part, threads);
       const RowRange runs{run_start(sorted, begin), end < rows.size ? run_start(sorted, end) : end};
-      for (int64_t row = runs.begin; row < runs.end; ++row) write_rank(sorted, row, rows.size, out);
+      write_ranks(sorted, runs, out);
       restore_ties(runs, out);
     });
   });

@@ -1,4 +1,5 @@
 // The loops over ranked rows: the scans' jobs, and the tallies.
+#include "cpu/isa/block_scan.h"
 #include "cpu/isa/loops.h"
 #include "cpu/isa/vector.h"
 
@@ -21,27 +22,43 @@ __attribute__((flatten)) void run_item(const ScanTasks<typename Job::Input>& tas
   RunScan<Job>(tasks, item).run(step);
 }
 
+template <typename Job>
+__attribute__((flatten)) void run_in_blocks(const ScanTasks<typename Job::Input>& tasks,
+                                            ScanStep step, int64_t item) {
+  const bool can_list = tasks.batches == 1 && Members::can_list(tasks.input.rows);
+  if (can_list && step == ScanStep::kCount) return BlockScan<Job>(tasks, item).count();
+  if (can_list && step == ScanStep::kScan) return BlockScan<Job>(tasks, item).scan();
+  RunScan<Job>(tasks, item).run(step);
+}
+
 // A row goes to one of `kCopies` tables in turn.
 template <int kCopies>
 FAIRSEL_INLINE void add_rows_to(RowTally tally, RowRange range, double* tables) {
-  struct Term {
-    double* cells;
-    double weight;
-  };
-  const int64_t size = tally.table_size(), all = tally.rows.num_groups * tally.kinds;
-  const auto read = [&](uint64_t row) {
-    const Term term{tables + row % kCopies * size + tally.cell_of(row), tally.rows.weight(row)};
-    term.cells[all] += term.weight;
-    return term;
-  };
-  tally.rows.add_to_groups(range.begin, range.end, read, [&](Term term, int64_t group) {
-    term.cells[group * tally.kinds] += term.weight;
-  });
+  const RankedRows& rows = tally.rows;
+  const uint32_t size = tally.table_size(), kinds = tally.kinds;
+  for (int64_t begin = range.begin; begin < range.end; begin += kBlockRows) {
+    const int count = lesser<int64_t>(kBlockRows, range.end - begin);
+    uint32_t cells[kBlockRows];
+    double weights[kBlockRows];
+    for (int i = 0; i < count; ++i) cells[i] = i % kCopies * size + tally.cell_of(begin + i);
+    for (int i = 0; i < count; ++i) weights[i] = rows.weight(begin + i);
+    const auto add = [&](int i, int64_t group) { tables[cells[i] + group * kinds] += weights[i]; };
+#pragma GCC unroll 4
+    for (int i = 0; i < count; ++i) add(i, rows.num_groups);
+    if (Members::can_list(rows)) {
+      const Members members(rows, begin, count);
+      const int listed = members.size();
+#pragma GCC unroll 4
+      for (int m = 0; m < listed; ++m) add(members.row(m), members.group(m));
+    } else {
+      rows.add_to_groups(begin, begin + count, [&](int64_t row) { return row - begin; }, add);
+    }
+  }
 }
 
 __attribute__((flatten)) void add_rows(const RowTally& tally, RowRange range, double* table) {
   // Where the same few cells recur, copies keep an addition from waiting for the last.
-  constexpr int kCopies = 4, kFewCells = 256;
+  constexpr int kCopies = 8, kFewCells = 256;
   const int64_t size = tally.table_size();
   if (size > kFewCells || range.end - range.begin < kCopies * kFewCells) {
     return add_rows_to<1>(tally, range, table);
@@ -77,10 +94,10 @@ __attribute__((flatten)) void add_windows(const WindowTally& given, RowRange ran
 void add_ranked_loops(Loops& loops) {
   loops.ranked = {kLanes<double>,
                   run_item<AreasJob<VectorLanes, true>>,
-                  run_item<AreasJob<OneLane, false>>,
-                  run_item<PairsJob>,
-                  run_item<RiskJob>,
-                  run_item<PositivesJob>,
+                  run_in_blocks<AreasJob<OneLane, false>>,
+                  run_in_blocks<PairsJob>,
+                  run_in_blocks<RiskJob>,
+                  run_in_blocks<PositivesJob>,
                   add_rows,
                   add_windows};
 }
