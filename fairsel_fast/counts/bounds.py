@@ -4,18 +4,20 @@ SciPy is imported where it is used, since the plain metrics do without it.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fairsel_fast.counts.moments import cluster_moments, indicators, residuals, summed_products
 from fairsel_fast.counts.rates import Rate
 from fairsel_fast.counts.table import Array, Counts, ratio
 
 _NEGLIGIBLE = 1e-10
+_ROUNDING = 1e-13
 
 
 @dataclass(frozen=True)
@@ -28,13 +30,14 @@ class Share:
     products: Array  # [...]: of each cluster's two sums.
 
     @classmethod
-    def of(cls, rate: Rate, sums: Array, row_squares: Array, by_cluster: Array | None) -> "Share":
-        """From tables that end in [groups, outcomes]. `by_cluster` has the clusters first."""
+    def of(cls, rate: Rate, sums: Array, row_squares: Array, moments: Array | None) -> "Share":
+        """From tables that end in [groups, outcomes], and the `cluster_moments` of the sums."""
         sums, row_squares = np.stack(rate.split(sums)), np.stack(rate.split(row_squares))
-        if by_cluster is None:
+        if moments is None:
             return cls(sums, row_squares, row_squares, np.zeros_like(sums[0]))
-        parts = np.stack(rate.split(by_cluster))
-        return cls(sums, row_squares, np.square(parts).sum(-2), parts.prod(0).sum(-2))
+        events, rest = indicators(rate, moments.shape[-1])
+        squares = np.stack([summed_products(x, moments, x) for x in (events, rest)])
+        return cls(sums, row_squares, squares, summed_products(events, moments, rest))
 
     @classmethod
     def stacked(cls, shares: Sequence["Share"]) -> "Share":
@@ -110,10 +113,15 @@ def differences(compared: Sequence[tuple[Rate, Counts, Counts]], tail: float) ->
 
     Each end of an interval is wrong with a chance of at most about `tail`.
     """
-    pairs = [(_share_of(rate, own), _share_of(rate, others)) for rate, own, others in compared]
+    moments = cache(_moments)  # Several rates are read from each table.
+    pairs = [
+        [_share_of(rate, side, moments(side, side)) for side in sides] for rate, *sides in compared
+    ]
     own, others = (Share.stacked(side) for side in zip(*pairs, strict=True))
     units = np.minimum(own.units, others.units)
-    correlation = np.stack([_correlation(*x, n) for x, n in zip(compared, units, strict=True)])
+    correlation = np.stack(
+        [_correlation(*x, n, moments) for x, n in zip(compared, units, strict=True)]
+    )
     pooled = Share(*(x + y for x, y in zip(vars(own).values(), vars(others).values(), strict=True)))
     (own_low, own_high), (low, high) = (
         side.bounds(tail, pooled.rest_to_event_weight) for side in (own, others)
@@ -133,27 +141,43 @@ def differences(compared: Sequence[tuple[Rate, Counts, Counts]], tail: float) ->
     )
 
 
-def _share_of(rate: Rate, counts: Counts) -> Share:
+def _moments(first: Counts, second: Counts) -> Array | None:
+    """For the groups, without all rows."""
+    if first.by_cluster is None or second.by_cluster is None:
+        return None
+    return cluster_moments(first.by_cluster[:, :-1], second.by_cluster[:, :-1])
+
+
+def _share_of(rate: Rate, counts: Counts, moments: Array | None) -> Share:
     """For the groups, without all rows."""
     squares = counts.rows if counts.squares is None else counts.squares
-    by_cluster = None if counts.by_cluster is None else counts.by_cluster[:, :-1]
-    return Share.of(rate, counts.amounts[:-1], squares[:-1], by_cluster)
+    return Share.of(rate, counts.amounts[:-1], squares[:-1], moments)
 
 
-def _correlation(rate: Rate, own: Counts, others: Counts, clusters: Array) -> Array:
+def _correlation(
+    rate: Rate,
+    own: Counts,
+    others: Counts,
+    clusters: Array,
+    moments: Callable[[Counts, Counts], Any],
+) -> Array:
     """Between the two sides' errors, where clusters hold rows of both.
 
     A positive one narrows the interval, so it is taken at three standard errors less.
     """
-    if own.by_cluster is None or others.by_cluster is None:
+    if (across := moments(own, others)) is None:
         return np.zeros(len(own.groups))
 
-    def residuals(by_cluster: Array) -> Array:
-        events, rest = rate.split(by_cluster[:, :-1])
-        errors = events - (events + rest) * ratio(events.sum(0), (events + rest).sum(0))
-        return ratio(errors, np.linalg.norm(errors, axis=0))
+    def standardised(side: Counts) -> Array:
+        errors, within = (
+            residuals(rate, side.rate(rate)[:-1], across.shape[-1]),
+            moments(side, side),
+        )
+        squares, scale = (summed_products(x, within, x) for x in (errors, abs(errors)))
+        # The terms cancel where every cluster has the same rate, and what is left is rounding.
+        return ratio(errors, np.sqrt(squares * (squares > _ROUNDING * scale))[:, None])
 
-    observed = np.nan_to_num((residuals(own.by_cluster) * residuals(others.by_cluster)).sum(0))
+    observed = np.nan_to_num(summed_products(standardised(own), across, standardised(others)))
     margin = 3 / np.sqrt(np.fmax(clusters - 3, 1e-9))
     least: Array = np.tanh(np.arctanh(observed.clip(0, 0.99)) - margin).clip(0)
     return np.where(observed > 0, least, observed)

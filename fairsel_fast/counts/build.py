@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fairsel_fast.counts.inputs import Inputs, is_class
 from fairsel_fast.counts.ranked import Ranked, gathered, kinds_of
-from fairsel_fast.counts.rates import ACCEPTED, NEGATIVE, POSITIVE
+from fairsel_fast.counts.rates import ACCEPTED, NEGATIVE, POSITIVE, total_of
 from fairsel_fast.counts.table import Array, Counts
 from fairsel_fast.inputs.groups import GroupName
 from fairsel_fast.ops.sums import sums_by
@@ -113,7 +113,7 @@ def _deferring(groups: list[GroupName], *tables: Array | None) -> Deferring:
     """Each table is a field of Counts, for the accepted rows and the deferred, by their kinds."""
 
     def by_outcome(accepted: Array, deferred: Array) -> Array:
-        by_label = [deferred[..., kinds].sum(-1, keepdims=True) for kinds in _BY_LABEL]
+        by_label = [total_of(deferred, kinds)[..., None] for kinds in _BY_LABEL]
         return np.concatenate([accepted, *by_label], -1)
 
     decided: list[Any] = [x if x is None else by_outcome(*x) for x in tables]

@@ -239,16 +239,28 @@ class Ranked:
         if self.clusters is None:
             return self.num_rows, self.group_rows
         if self.groups.dim() == 2:
-            *sizes, total = (
-                int(self.clusters[x].bincount().gt(0).sum()) for x in self.rows.members()
-            )
-            return total, torch.tensor(sizes)
+            return self._count_clusters_of_identities(self.clusters.cpu().numpy())
         width = len(self.names) + 1  # The rows of no group come first.
         pairs = self.clusters.long() * width + self.groups + 1
         is_dense = self.num_clusters * width <= 2 * len(self)  # Counting then beats sorting.
         pairs = pairs.bincount().nonzero()[:, 0] if is_dense else pairs.unique()
         total = len((pairs // width).unique_consecutive())
         return total, (pairs % width).bincount(minlength=width)[1:].cpu()
+
+    def _count_clusters_of_identities(self, clusters: NDArray[np.int32]) -> tuple[int, Tensor]:
+        """Each cluster becomes one row, with every identity that any of its rows has."""
+        bits = self.groups.cpu().numpy()
+        joined, flags = (
+            np.zeros((bits.shape[1], self.num_clusters), np.int32),
+            np.zeros(self.num_clusters, np.uint8),
+        )
+        flags[clusters] = 1  # A cluster whose rows all weigh 0 has none here.
+        for word, column in zip(joined, bits.T, strict=True):
+            some = np.flatnonzero(column != 0)
+            np.bitwise_or.at(word, clusters[some], column[some])
+        rows = torch.from_numpy(flags), torch.from_numpy(joined.T.copy()), len(self.names), None
+        counts = tally_rows(*rows, torch.tensor([len(flags)]), 2, None, 1, 0)[0, 0, :, 1].long()
+        return int(counts[-1]), counts[:-1]
 
     @cached_property
     def positives(self) -> Positives:

@@ -86,6 +86,17 @@ WRONG = Rows(
 )
 
 
+def total_of(table: Any, outcomes: Iterable[int]) -> Any:
+    """Adds some outcomes of an array or a tensor, far faster than a sum along so short an axis."""
+    columns = [table[..., outcome] for outcome in sorted(outcomes)]
+    if len(columns) < 2:
+        return columns[0] + 0 if columns else table[..., :0].sum(-1)
+    total = columns[0] + columns[1]
+    for column in columns[2:]:
+        total += column
+    return total
+
+
 @dataclass(frozen=True)
 class Rate:
     """The share of the rows `among` that are `events`. Higher is worse, unless it is `two_sided`.
@@ -115,9 +126,7 @@ class Rate:
     def split(self, table: Any) -> tuple[Any, Any]:
         """The events, and the rest of its rows, from an array or a tensor by outcome."""
         events = self.event_outcomes
-        return table[..., sorted(events)].sum(-1), table[
-            ..., sorted(self.among_outcomes - events)
-        ].sum(-1)
+        return total_of(table, events), total_of(table, self.among_outcomes - events)
 
     def complement(self) -> "Rate":
         """One minus this rate. It keeps the words of this one, so it is only for arithmetic."""

@@ -225,6 +225,11 @@ def read_clusters(column: Column, rows: int, device: torch.device) -> Tensor:
         array = array.view(np.int64)  # Hashed ids fill all 64 bits.
     ids = as_tensor("clusters", array, device)
     check_rows("clusters", ids, ~ids.isnan(), "an id")
+    if ids.dtype in (torch.int32, torch.int64) and rows:
+        lowest, highest = map(int, ids.aminmax())
+        if highest - lowest < 2 * rows:  # Counting then beats sorting.
+            offsets = ids - lowest if lowest else ids
+            return offsets.bincount().gt(0).cumsum(0).sub_(1).int().index_select(0, offsets)
     numbered: Tensor = ids.unique(return_inverse=True)[1]
     return numbered.int()
 

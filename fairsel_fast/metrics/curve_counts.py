@@ -11,6 +11,7 @@ from fairsel_fast.counts.inputs import Inputs
 from fairsel_fast.counts.ranked import Ranked
 from fairsel_fast.counts.rates import FALSE_NEGATIVE, OTHER_MISTAKE, TRUE_POSITIVE
 from fairsel_fast.inputs.groups import GroupName
+from fairsel_fast.metrics.uncertainty.draws import running_sums
 from fairsel_fast.ops import coverage
 from fairsel_fast.ops.checks import whole_number
 from fairsel_fast.ops.coverage import MAX_CURVE_CELLS, ScoredRows, check_curve_size
@@ -23,7 +24,7 @@ class PointCounts(NamedTuple):
     confidence: Tensor
     rows: Tensor
     weight: Tensor
-    # For intervals: the squared weights, and [points, buckets, groups + 1, outcomes] with clusters.
+    # For intervals: the squared weights, and [points, buckets, groups + 1, kinds] with clusters.
     squares: Tensor
     by_cluster: Tensor | None = None
 
@@ -73,5 +74,7 @@ def _from_ranked(ranked: Ranked, points: int | None, for_intervals: bool) -> Poi
         squares = ranked.tally(ends, power=2).cumsum_(0) if for_intervals else weight
     by_cluster = None
     if for_intervals and ranked.clusters is not None:
-        by_cluster = ranked.tally(ends, buckets=cluster_buckets(ranked, len(ends))).cumsum_(0)
+        by_cluster = running_sums(
+            ranked.tally_by_flags(ends, 1, cluster_buckets(ranked, len(ends)))
+        )
     return PointCounts(ranked.names, confidence, rows, weight, squares, by_cluster)

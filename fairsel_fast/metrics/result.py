@@ -64,7 +64,11 @@ class Result:
 
 def json_value(value: Any) -> Any:
     """A value as strict JSON holds it."""
+    if isinstance(value, float):  # Most values are, and the other checks are slow.
+        return value if math.isfinite(value) else None
     if isinstance(value, Tensor):
+        if not value.is_floating_point() or value.isfinite().all():
+            return value.tolist()
         value = value.tolist()
     if isinstance(value, Result):
         return value.to_dict()
@@ -72,4 +76,4 @@ def json_value(value: Any) -> Any:
         return {key: json_value(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [json_value(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    return value

@@ -11,11 +11,11 @@ from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from fairsel_fast.counts.inputs import Inputs
+from fairsel_fast.counts.moments import cluster_moments, residuals, summed_products
 from fairsel_fast.counts.ranked import Ranked
 from fairsel_fast.counts.rates import ERROR
 from fairsel_fast.counts.table import Array, ratio
@@ -106,7 +106,8 @@ def _test_shares(inputs: Inputs, min_count: int, points: int) -> _Tests:
         standard = np.where(declined, (full - shares) / error, -np.inf)
     effects = np.ones_like(shares)
     if counted.by_cluster is not None:
-        effects = _design_effects(counted.by_cluster)[..., distinct]
+        tables = (table.cpu().numpy() for table in (counted.weight, counted.by_cluster))
+        effects = _design_effects(*tables)[..., distinct]
     standard /= np.sqrt(effects)
     p_values = np.full_like(shares, 1 if tested else math.nan)
     # Where the normal approximation gives a corrected p of 1, that stands: SciPy is slow to load.
@@ -141,17 +142,18 @@ def _test_means(ranked: Ranked, losses: Tensor, points: int) -> _Tests:
     return _Tests([ERROR.name], weights / weights[-1], *(x.T[:-1, None] for x in tables))
 
 
-def _design_effects(by_cluster: Tensor) -> Array:
+def _design_effects(totals: Array, by_cluster: Array) -> Array:
     """[groups, rates, points]: a decline's variance over clusters, against that over rows."""
+    own, across = (cluster_moments(by_cluster, x) for x in (by_cluster, by_cluster[-1:]))
     effects = []
     for complement in COMPLEMENT_OF.values():
-        wrong, right = complement.split(by_cluster[:, :, :-1])
-        rows = (wrong + right).sum(1, keepdim=True)
-        rate, kept = wrong[-1:].sum(1, keepdim=True) / rows[-1:], rows / rows[-1:]
-        surplus = wrong - rate * (wrong + right)
-        variance = (surplus - kept * surplus[-1:]).square().sum(1, keepdim=True)
-        effects.append((variance / (rows * (1 - kept) * rate * (1 - rate)))[:, 0].T)
-    return torch.stack(effects, 1).nan_to_num(1, 1).clamp(min=1).cpu().numpy()
+        rows = np.add(*complement.split(totals))
+        rate, kept = ratio(complement.split(totals[-1])[0], rows[-1]), ratio(rows, rows[-1])
+        surplus = residuals(complement, rate, own.shape[-1])
+        squares, products = (summed_products(surplus, x, surplus) for x in (own, across))
+        variance = squares - 2 * kept * products + kept**2 * squares[-1]
+        effects.append(ratio(variance, rows * (1 - kept) * rate * (1 - rate)).T[:-1])
+    return np.asarray(np.fmax(np.stack(effects, 1), 1))
 
 
 def _fisher(share: Array, rows: Array, full: Array, all_rows: Array) -> Array:
