@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fairsel_fast.counts.inputs import Inputs, is_class
 from fairsel_fast.counts.ranked import Ranked, gathered, kinds_of
-from fairsel_fast.counts.rates import ACCEPTED, NEGATIVE, POSITIVE, total_of
+from fairsel_fast.counts.rates import ACCEPTED, NEGATIVE, OUTCOMES, POSITIVE, total_of
 from fairsel_fast.counts.table import Array, Counts
 from fairsel_fast.inputs.groups import GroupName
 from fairsel_fast.ops.sums import sums_by
@@ -69,7 +69,7 @@ def _count(
         if for_tests:
             pairs = zip(parts, own, strict=True)
             sides.append([rows.others(table, ends, **how) for (rows, ends), table in pairs])
-        return [torch.cat(tables).cpu().numpy() for tables in sides]
+        return [(torch.cat(x) if len(x) > 1 else x[0]).cpu().numpy() for x in sides]
 
     rows = tally(power=0)
     absent: Sequence[Array | None] = [None] * len(rows)
@@ -112,10 +112,18 @@ def kinds_if_accepted(inputs: Inputs, predictions: Tensor) -> Tensor:
 def _deferring(groups: list[GroupName], *tables: Array | None) -> Deferring:
     """Each table is a field of Counts, for the accepted rows and the deferred, by their kinds."""
 
-    def by_outcome(accepted: Array, deferred: Array) -> Array:
-        by_label = [total_of(deferred, kinds)[..., None] for kinds in _BY_LABEL]
-        return np.concatenate([accepted, *by_label], -1)
+    def by_outcome(accepted: Array, deferred: Array, defers: bool) -> Array:
+        """A table by cluster is large, so each outcome is written just once."""
+        table = torch.from_numpy(np.zeros((*accepted.shape[:-1], len(OUTCOMES))))
+        first, second = torch.from_numpy(accepted), torch.from_numpy(deferred)
+        if defers:
+            table[..., : len(ACCEPTED)] = first
+            for outcome, kinds in enumerate(_BY_LABEL, len(ACCEPTED)):
+                table[..., outcome] = total_of(second, kinds)
+        else:
+            torch.add(first, second, out=table[..., : len(ACCEPTED)])
+        return table.numpy()
 
-    decided: list[Any] = [x if x is None else by_outcome(*x) for x in tables]
-    full: list[Any] = [x if x is None else by_outcome(x.sum(0), 0 * x[1]) for x in tables]
+    decided: list[Any] = [x if x is None else by_outcome(x[0], x[1], True) for x in tables]
+    full: list[Any] = [x if x is None else by_outcome(x[0], x[1], False) for x in tables]
     return Deferring(Counts(groups, *decided), Counts(groups, *full))

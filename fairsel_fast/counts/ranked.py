@@ -169,15 +169,15 @@ class Ranked:
 
         With `buckets`, the units are dealt into that many, along an axis after the steps.
         """
-        are_counts = power == 0 or not self.is_weighted
-        if (
-            buckets
-            or not are_counts
-            or not 0 < len(ends) <= min(256, 2**16 // (len(self.names) + 1))
-        ):
+        if buckets or not 0 < len(ends) <= min(256, 2**16 // (len(self.names) + 1)):
             table = self.tally_by_flags(ends, power, buckets)
             return pad(table if buckets else table[:, 0], (0, len(ACCEPTED) - table.shape[-1]))
         # An audit asks for the counts at the same few thresholds again and again.
+        if power and self.is_weighted:  # Differences of weights would round, so none are taken.
+            if (key := (power, *ends.tolist())) not in self._weights_between:
+                self._weights_between[key] = self.tally_by_flags(ends, power)[:, 0]
+            table = self._weights_between[key].clone()
+            return pad(table, (0, len(ACCEPTED) - table.shape[-1]))
         wanted, kept = ends.tolist(), self._counts_before
         if not kept.keys() >= set(wanted):
             kept.update(zip(wanted, self.tally_by_flags(ends, 0)[:, 0].cumsum(0), strict=True))
@@ -187,6 +187,10 @@ class Ranked:
 
     @cached_property
     def _counts_before(self) -> dict[int, Tensor]:
+        return {}
+
+    @cached_property
+    def _weights_between(self) -> dict[tuple[int, ...], Tensor]:
         return {}
 
     def tally_by_flags(self, ends: Tensor, power: int, buckets: int = 0, seed: int = 0) -> Tensor:
@@ -215,14 +219,18 @@ class Ranked:
 
     def others(self, table: Tensor, ends: Tensor, **options: int) -> Tensor:
         """From a `tally`, that of the rest of each group's background. All rows stay last."""
-        others = table.clone()
+        others = torch.empty_like(table)
+        others[..., -1, :] = table[..., -1, :]
         for rows, groups in self.backgrounds:
             whole = table[..., -1:, :]
             if rows is not None:
                 as_group = replace(self, groups=rows.int().sub_(1), names=[0])
                 whole = as_group.tally(ends, **options)[..., :1, :]
-            own = table[..., :-1, :][..., groups, :]
-            others[..., :-1, :][..., groups, :] = (whole - own).clamp(min=0)
+            own, out = table[..., :-1, :], others[..., :-1, :]
+            if len(self.backgrounds) == 1:  # It has every group, so a large table needs no copy.
+                torch.sub(whole, own, out=out).clamp_(min=0)
+            else:
+                out[..., groups, :] = (whole - own[..., groups, :]).clamp_(min=0)
         return others
 
     def tally_with_others(self, ends: Tensor, **options: int) -> tuple[Tensor, Tensor]:
@@ -259,7 +267,9 @@ class Ranked:
             some = np.flatnonzero(column != 0)
             np.bitwise_or.at(word, clusters[some], column[some])
         rows = torch.from_numpy(flags), torch.from_numpy(joined.T.copy()), len(self.names), None
-        counts = tally_rows(*rows, torch.tensor([len(flags)]), 2, None, 1, 0)[0, 0, :, 1].long()
+        counts = tally_rows(*rows, torch.tensor([len(flags)], device="cpu"), 2, None, 1, 0)[
+            0, 0, :, 1
+        ].long()
         return int(counts[-1]), counts[:-1]
 
     @cached_property

@@ -13,9 +13,11 @@ from fairsel_fast.counts.ranked import Ranked
 from fairsel_fast.counts.rates import (
     FALSE_NEGATIVE,
     FALSE_POSITIVE,
+    FLAGGED,
     OTHER_MISTAKE,
     TRUE_NEGATIVE,
     TRUE_POSITIVE,
+    total_of,
 )
 from fairsel_fast.counts.table import Array, ratio
 from fairsel_fast.metrics.totals import Estimates, estimates_of, reported
@@ -85,19 +87,22 @@ def _resample_buckets(
         min(ranked.num_clusters or _BUCKETS, _BUCKETS),
     )
 
-    powers = [1] if ranked.weights is None else [1, 0]
-    tables = [running_sums(ranked.tally_by_flags(ends, x, buckets, seed)) for x in powers]
+    def matrix(table: Tensor) -> Tensor:
+        """With the buckets last, one product serves every kind, step and group."""
+        return running_sums(table).permute(3, 0, 2, 1).contiguous()
+
+    weights, flagged = matrix(ranked.tally_by_flags(ends, 1, buckets, seed)), None
+    if ranked.weights is not None:
+        rows = ranked.tally_by_flags(ends, 0, buckets, seed)
+        flagged = matrix(total_of(rows, FLAGGED.outcomes)[..., None])[0]
 
     def estimates(copies: Array) -> Estimates:
         drawn = torch.from_numpy(copies.T).to(ends.device)
-        weight, *rows = (
-            (table.flatten(2).mT @ drawn).unflatten(1, table.shape[2:]).unbind(2)
-            for table in tables
-        )
-        return _scan_table(weight, rows[0] if rows else None, min_count)
+        counted = None if flagged is None else flagged @ drawn
+        return _scan_table((weights @ drawn).unbind(), counted, min_count)
 
     random, coarse = np.random.default_rng(seed), estimates(np.ones((1, buckets)))
-    chunk = max(TABLE_CHUNK // tables[0][:, 0].numel(), 64)
+    chunk = max(TABLE_CHUNK // weights[..., 0].numel(), 64)
     resampled = in_chunks(
         resamples,
         chunk,
@@ -138,14 +143,15 @@ def _resample_lines(
     return _centred(resampled, estimates(means[None]), observed)
 
 
-def _scan_table(
-    weight: Sequence[Tensor], rows: Sequence[Tensor] | None, min_count: int
-) -> Estimates:
-    """From running sums [steps, groups + 1, draws] of each kind. With no `rows`, all weigh 1."""
+def _scan_table(weight: Sequence[Tensor], flagged: Tensor | None, min_count: int) -> Estimates:
+    """From running sums [steps, groups + 1, draws] of each kind's weight, and of flagged rows.
+
+    With no `flagged`, all rows weigh 1.
+    """
     positives = weight[FALSE_POSITIVE] + weight[TRUE_POSITIVE]
     right = weight[TRUE_NEGATIVE] + weight[TRUE_POSITIVE]
     seen = sum(weight[OTHER_MISTAKE:], weight[FALSE_NEGATIVE] + weight[TRUE_NEGATIVE] + positives)
-    counted = positives if rows is None else rows[FALSE_POSITIVE] + rows[TRUE_POSITIVE]
+    counted = positives if flagged is None else flagged
     return scan_steps(positives, weight[TRUE_POSITIVE], counted, min_count, accuracy=(seen, right))
 
 
