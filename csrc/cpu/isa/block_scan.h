@@ -188,7 +188,6 @@ class BlockScan {
       block.before.set(i, running);
       running += block.own[i];
     }
-    block.after = running;
     for (int i = 0; i < count; ++i) block.first[i] = block.last[i] = i;
     for (int i = 0; i < count; ++i) block.flags[i] = flags[i];
 
@@ -201,6 +200,8 @@ class BlockScan {
       block.first[i + 1] = block.first[i];
       block.last[from_end] = block.last[from_end + 1];
     }
+    // Not `running`, which may round differently: the last run must reach exactly the total.
+    block.after = block.before[count - 1] + block.entering[count - 1];
   }
 
   // It leaves out the gap, which `settle_groups` adds.

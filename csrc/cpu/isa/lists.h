@@ -37,7 +37,7 @@ FAIRSEL_INLINE int list_rows(const Value* values, uint32_t mask, int count, uint
 }
 
 // Every pair of a row and one of its identities in a block, in the order of the rows. Plain groups
-// mislead no branch, and gain nothing from a list.
+// mislead no branch, and more than 32 identities would need too long a list.
 class Members {
  public:
   FAIRSEL_INLINE static bool can_list(const RankedRows& rows) {
