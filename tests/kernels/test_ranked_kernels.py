@@ -177,6 +177,21 @@ def test_plain_groups_with_some_unknown(device, weighted, classes):
         assert_fields(audit.bias_aucs(), expected.bias_aucs(logits.numpy(), [member.any(0)] * 3))
 
 
+@native_only
+@pytest.mark.parametrize("distinct", [None, 2, 150])
+def test_identities_over_several_blocks_equal_the_reference(isa, distinct):
+    labels, _, logits = predictions(600, distinct=distinct)
+    member, weights = torch.rand(600, 6) < torch.rand(600, 1), torch.rand(600).double() + 0.01
+    decided, rank, _ = reference.decide("logits", logits)
+    expected = Rows(labels, decided, rank, member.T, weights, min_count=3)
+    audit = fs.Audit(labels, member, logits=logits, weights=weights, min_count=3)
+    assert_fields(audit.areas(resamples=0, permutations=0), expected.areas(), 1e-12)
+    assert_fields(audit.curves(None), expected.curves(), 1e-12)
+    assert_fields(audit.own_coverage_gap(), expected.own_coverage_gap(), 1e-12)
+    rated = np.ones((6, 600), bool)
+    assert_fields(audit.bias_aucs(), expected.bias_aucs(logits.numpy(), rated), 1e-12)
+
+
 @settings(max_examples=25)
 @given(
     rows=st.lists(

@@ -8,7 +8,7 @@ import pytest
 import torch
 from generated import on, predictions
 
-from fairsel_fast.ops import rank_rows, ranked_sums, tally
+from fairsel_fast.ops import rank_rows, ranked_sums, scan_ranked, tally
 from fairsel_fast.ops.coverage import coverage_areas
 from fairsel_fast.ops.rank_rows import RankedRows, rank_rows_fallback
 
@@ -83,6 +83,24 @@ def test_each_instruction_set_and_thread_count(isa, set_threads):
         table = tally.tally_rows(*rows, ends, 4, None, 1, 0)
         found.append([table, ranked_sums.ranked_pairs(*rows, None)])
     torch.testing.assert_close(*found, rtol=0, atol=0)
+
+
+@pytest.mark.native_only
+@pytest.mark.parametrize("distinct", [None, 3, 150, 20_000])
+@pytest.mark.parametrize("share", [0.03, 0.2, 1.0])
+def test_blocks_of_32_identities_over_two_segments(isa, distinct, share):
+    """Runs are shorter or longer than a block, and rows have few identities or all of them."""
+    size = 35_001
+    member = (torch.rand(size, 32) < share).numpy()
+    bits = torch.from_numpy(np.packbits(member, 1, bitorder="little").view(np.int32))
+    rows = ranked(size, 32, False, distinct)._replace(groups=bits)
+    check("cpu", ranked_sums, "ranked_pairs", *rows, torch.rand(size) < 0.8)
+    check("cpu", ranked_sums, "ranked_positives", *rows)
+    check("cpu", ranked_sums, "ranked_risk", rows.flags, rows.weights, 0.1)
+    check("cpu", tally, "tally_rows", *rows, torch.tensor([300, size]), 4, None, 1, 0)
+    check("cpu", scan_ranked, "scan_ranked", *scan_ranked.ScanInput(*rows, min_count=5))
+    sums = ranked_sums.RiskSums(*ranked_sums.ranked_risk(rows.flags, rows.weights, 1.0))
+    assert sums.within_risk == sums.weight
 
 
 @pytest.mark.parametrize("distinct", [None, 4])
