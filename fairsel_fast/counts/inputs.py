@@ -147,7 +147,7 @@ class Inputs:
 
         Sampling weights can be whole numbers too, but those take a few values, on any rows.
         """
-        if self.weights is None or (self.weights % 1).any() or not (self.weights > 1).any():
+        if self.weights is None or self.weights.frac().any() or not (self.weights > 1).any():
             return False
         ranked = self.ranked
         start = max(len(ranked) - SAMPLE, 0) // 2  # Neighbours are taken, so that ties show.

@@ -209,7 +209,7 @@ def _dependence(rows: Ranked, wrong: Tensor, rates: Tensor, block_of: Tensor) ->
     count, size = len(rows.names) + 1, len(rows)
     groups, places = pad(groups, (0, len(everyone)), value=count - 1), torch.cat([places, everyone])
     errors, deviations = rows.weighted(wrong - rates), rows.weighted((rates * (1 - rates)).sqrt())
-    variance = sums_by(groups, deviations[places] ** 2, count)
+    variance = sums_by(groups, gathered(deviations, places) ** 2, count)
 
     def pairs(unit_of: Tensor, values: Tensor) -> Tensor:
         """For each unit, the sum of the products of each of its rows with each other one."""
@@ -220,8 +220,10 @@ def _dependence(rows: Ranked, wrong: Tensor, rates: Tensor, block_of: Tensor) ->
         return shared.nan_to_num().clamp(0, 1)
 
     def by_group(units: Tensor, span: int, *columns: Tensor) -> list[Tensor]:
-        cells, cell_of = (groups.long() * span + units[places]).unique(return_inverse=True)
-        return [sums_by(cells // span, pairs(cell_of, x[places]), count) for x in columns]
+        keys = groups.long() * span + gathered(units, places)
+        cells, cell_of = keys.unique(return_inverse=True)
+        group_of = cells // span
+        return [sums_by(group_of, pairs(cell_of, gathered(x, places)), count) for x in columns]
 
     keys = block_of.long() * rows.num_clusters + rows.clusters
     row, cell_of = torch.arange(size, device=keys.device), keys.unique(return_inverse=True)[1]
@@ -269,7 +271,8 @@ def _blocks(rows: Ranked) -> Tensor:
     after, before = torch.searchsorted(ends, wanted), torch.searchsorted(ends, wanted, right=True)
 
     def drop(first: Tensor, last: Tensor) -> Tensor:
-        high, low = (rows.confidence[rows.lines_of(x.clamp(0, size - 1))] for x in (first, last))
+        lines = (rows.lines_of(x.clamp(0, size - 1)) for x in (first, last))
+        high, low = (rows.confidence.index_select(0, x) for x in lines)
         return (high - low).nan_to_num(nan=0.0)
 
     # Nor may a block span a cliff: a drop in confidence greater than a block's on either side.
@@ -333,11 +336,12 @@ def _refuse_factors_by_group(rows: Ranked, *columns: Tensor) -> None:
     def total(values: Tensor) -> Tensor:
         return sums_by(groups, values).double()
 
-    sizes, errors = groups.bincount(), total(columns[0][places])
-    wrong, surprise, logs = (x[places] - (total(x[places]) / sizes)[groups] for x in columns)
-    slopes = total(surprise * logs) / total(surprise * wrong)
-    spread = total((surprise * (logs - slopes[groups] * wrong)) ** 2).sqrt()
-    reach = _STANDARD_ERRORS * spread / total(surprise * wrong).abs()
+    listed = [gathered(column, places) for column in columns]
+    sizes, errors = groups.bincount(), total(listed[0])
+    wrong, surprise, logs = (x - gathered(total(x) / sizes, groups) for x in listed)
+    slopes = total(surprise * logs) / (covariance := total(surprise * wrong))
+    spread = total((surprise * (logs - gathered(slopes, groups) * wrong)) ** 2).sqrt()
+    reach = _STANDARD_ERRORS * spread / covariance.abs()
     trusted = (errors.minimum(sizes - errors) >= _FEWEST_ROWS) & reach.isfinite()
     lows, highs = (slopes - reach)[trusted], (slopes + reach)[trusted]
     if len(lows) and lows.max() - highs.min() > _TOLERATED:
