@@ -169,15 +169,15 @@ class Ranked:
 
         With `buckets`, the units are dealt into that many, along an axis after the steps.
         """
-        are_counts = power == 0 or not self.is_weighted
-        if (
-            buckets
-            or not are_counts
-            or not 0 < len(ends) <= min(256, 2**16 // (len(self.names) + 1))
-        ):
+        if buckets or not 0 < len(ends) <= min(256, 2**16 // (len(self.names) + 1)):
             table = self.tally_by_flags(ends, power, buckets)
             return pad(table if buckets else table[:, 0], (0, len(ACCEPTED) - table.shape[-1]))
         # An audit asks for the counts at the same few thresholds again and again.
+        if power and self.is_weighted:  # Differences of weights would round, so none are taken.
+            if (key := (power, *ends.tolist())) not in self._weights_between:
+                self._weights_between[key] = self.tally_by_flags(ends, power)[:, 0]
+            table = self._weights_between[key].clone()
+            return pad(table, (0, len(ACCEPTED) - table.shape[-1]))
         wanted, kept = ends.tolist(), self._counts_before
         if not kept.keys() >= set(wanted):
             kept.update(zip(wanted, self.tally_by_flags(ends, 0)[:, 0].cumsum(0), strict=True))
@@ -187,6 +187,10 @@ class Ranked:
 
     @cached_property
     def _counts_before(self) -> dict[int, Tensor]:
+        return {}
+
+    @cached_property
+    def _weights_between(self) -> dict[tuple[int, ...], Tensor]:
         return {}
 
     def tally_by_flags(self, ends: Tensor, power: int, buckets: int = 0, seed: int = 0) -> Tensor:
@@ -215,14 +219,18 @@ class Ranked:
 
     def others(self, table: Tensor, ends: Tensor, **options: int) -> Tensor:
         """From a `tally`, that of the rest of each group's background. All rows stay last."""
-        others = table.clone()
+        others = torch.empty_like(table)
+        others[..., -1, :] = table[..., -1, :]
         for rows, groups in self.backgrounds:
             whole = table[..., -1:, :]
             if rows is not None:
                 as_group = replace(self, groups=rows.int().sub_(1), names=[0])
                 whole = as_group.tally(ends, **options)[..., :1, :]
-            own = table[..., :-1, :][..., groups, :]
-            others[..., :-1, :][..., groups, :] = (whole - own).clamp(min=0)
+            own, out = table[..., :-1, :], others[..., :-1, :]
+            if len(self.backgrounds) == 1:  # It has every group, so a large table needs no copy.
+                torch.sub(whole, own, out=out).clamp_(min=0)
+            else:
+                out[..., groups, :] = (whole - own[..., groups, :]).clamp_(min=0)
         return others
 
     def tally_with_others(self, ends: Tensor, **options: int) -> tuple[Tensor, Tensor]:
@@ -239,16 +247,30 @@ class Ranked:
         if self.clusters is None:
             return self.num_rows, self.group_rows
         if self.groups.dim() == 2:
-            *sizes, total = (
-                int(self.clusters[x].bincount().gt(0).sum()) for x in self.rows.members()
-            )
-            return total, torch.tensor(sizes)
+            return self._count_clusters_of_identities(self.clusters.cpu().numpy())
         width = len(self.names) + 1  # The rows of no group come first.
         pairs = self.clusters.long() * width + self.groups + 1
         is_dense = self.num_clusters * width <= 2 * len(self)  # Counting then beats sorting.
         pairs = pairs.bincount().nonzero()[:, 0] if is_dense else pairs.unique()
         total = len((pairs // width).unique_consecutive())
         return total, (pairs % width).bincount(minlength=width)[1:].cpu()
+
+    def _count_clusters_of_identities(self, clusters: NDArray[np.int32]) -> tuple[int, Tensor]:
+        """Each cluster becomes one row, with every identity that any of its rows has."""
+        bits = self.groups.cpu().numpy()
+        joined, flags = (
+            np.zeros((bits.shape[1], self.num_clusters), np.int32),
+            np.zeros(self.num_clusters, np.uint8),
+        )
+        flags[clusters] = 1  # A cluster whose rows all weigh 0 has none here.
+        for word, column in zip(joined, bits.T, strict=True):
+            some = np.flatnonzero(column != 0)
+            np.bitwise_or.at(word, clusters[some], column[some])
+        rows = torch.from_numpy(flags), torch.from_numpy(joined.T.copy()), len(self.names), None
+        counts = tally_rows(*rows, torch.tensor([len(flags)], device="cpu"), 2, None, 1, 0)[
+            0, 0, :, 1
+        ].long()
+        return int(counts[-1]), counts[:-1]
 
     @cached_property
     def positives(self) -> Positives:
