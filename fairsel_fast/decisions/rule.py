@@ -401,6 +401,8 @@ class ThresholdRule:
 
         If only some rows have labels, `arguments` is changed to weigh them by their chances.
         """
+        facts = _ROW_KEYWORDS | {"labels", "groups", "label_cut", "unknown_group"}
+        given = {key: arguments[key] for key in arguments.keys() & facts}
         name, labelled = "labels" if arguments.get("correct") is None else "correct", None
         if name == "correct":
             everyone = torch.ones(len(as_array(name, arguments[name])))
@@ -411,12 +413,14 @@ class ThresholdRule:
         if name == "labels" and arguments.get(name) is not None:
             arguments[name], labelled = filled_labels(arguments[name], rows.predictions)
         decisions = self.decide_on(rows)
-        if (labelling := Labelling.of(decisions, labelled, label_chance, to_label)) is None:
+        if Labelling.of(decisions, labelled, label_chance, to_label) is None:
             return RuleDecisions(rows.predictions, accepted)
         if arguments.get("weights") is not None or arguments.get("counts") is not None:
             raise ValueError(
                 "rows with chances of a label, or with no label, take no other weights"
             )
+        *_, labelling = self.read_later_rows(**given, label_chance=label_chance, to_label=to_label)
+        assert labelling is not None
         arguments["weights"] = labelling.weights(decisions)
         return RuleDecisions(rows.predictions, accepted, labelling.presence is None)
 

@@ -119,13 +119,13 @@ def _of_another_kind(
         if -1 < high <= ROUNDING and _fit_as_logarithms(values, truth):
             yield ScoreProblem(
                 "The logits look like log-probabilities.",
-                "None is above 0. They are read as logits, as named; give their exponentials in "
-                "{probs}, or give them in {scores} with {cut} at -0.693.",
+                "No logit is above 0. They are read as logits, as named; give their exponentials "
+                "in {probs}, or give them in {scores} with {cut} at -0.693.",
             )
         if low >= 0 and truth is not None and truth.mean() < 0.6 and not ranking.cut:
             yield ScoreProblem(
                 "The logits look like scores on another scale.",
-                "None is below 0. They are read as logits, as named; percentages, odds and "
+                "No logit is below 0. They are read as logits, as named; percentages, odds and "
                 "points go in {scores}, with {cut}.",
             )
 

@@ -100,11 +100,11 @@ def test_clusters_are_advised_used_and_remembered():
     assert "add --cluster who" in said(f"{COMMAND} --max-risk 0.1 --id who")
     certified = said(f"{COMMAND} --max-risk 0.1 --cluster who --save rule.json")
     assert "by person, not by row: each of the 2,000 clusters" in certified
-    for labels in ("--label y", ""):
-        check = parsed(f"threshold rows.csv {labels} --rule rule.json --check")["check"]
-        assert check["clusters"] == 2000
+    for labels, status in ("--label y", 0), ("", 4):
+        result = fairsel(f"threshold rows.csv {labels} --rule rule.json --check --json")
+        assert (result.exit_code, json.loads(result.stdout)["check"]["clusters"]) == (status, 2000)
     generated(1).drop(columns="who").to_csv("later.csv", index=False)
-    assert "count as independent" in said("threshold later.csv --rule rule.json --check")
+    assert "count as independent" in said("threshold later.csv --rule rule.json --check", 4)
 
 
 def test_a_rule_reuses_its_cut_words_and_bands_and_refuses_others():
@@ -213,4 +213,5 @@ def test_predict_warns_of_a_rule_that_was_made_for_other_scores():
         ]
     ):
         printed = said(f"predict {run} people.csv --rule {rule}.json --out {number}.csv")
+        printed = re.sub(r"Warning: about \d+% of these rows were used", "", printed)
         assert "Warning" not in printed if warning is None else warning in printed

@@ -132,6 +132,21 @@ def test_labels_that_nobody_asked_for_are_not_used_and_late_ones_are_waited_for(
         assert RULE.check(labels, rows.g, to_label=marks, **chances).verdict == "cannot tell yet"
 
 
+def test_a_default_label_on_the_unmarked_rows_is_not_taken_for_a_real_one():
+    seen = spot_checked(day(2, 50_000, drift=2), 0.05)
+    columns = {"logits": seen.z, "label_chance": seen.label_chance, "to_label": seen.to_label}
+    assert RULE.check(seen.y.fillna(0), seen.g, **columns, **LIMITS).verdict == "broken"
+
+
+def test_an_audit_of_a_rule_refuses_labels_that_one_groups_cleared_rows_lack():
+    seen = spot_checked(day(2, 50_000, drift=2), 0.05)
+    labels = seen.y.mask((seen.g == "b") & (seen.z < -0.5) & (seen.index % 2 == 0))
+    labels = labels.mask((seen.g == "b") & (seen.z < -2))
+    chances = {"label_chance": seen.label_chance, "to_label": seen.to_label}
+    with pytest.raises(ValueError, match="cleared rows"):
+        RULE.harms(labels, seen.g, logits=seen.z, **chances)
+
+
 def test_an_audit_of_a_rule_weighs_the_labels_and_counts_every_deferral():
     rows = day(3, 100_000, drift=2)
     seen = spot_checked(rows, 0.05)

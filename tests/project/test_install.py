@@ -24,7 +24,8 @@ def test_the_version_is_the_packages():
 
 def test_the_test_extra_leaves_no_test_to_skip():
     extras = PROJECT["optional-dependencies"]
-    for name in extras.keys() - {"lint"}:
+    # Spark is half a gigabyte and needs Java, so its test runs only where it has been installed.
+    for name in extras.keys() - {"lint", "spark"}:
         assert set(extras[name]) <= set(extras["test"]), name
 
 

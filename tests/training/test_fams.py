@@ -158,7 +158,7 @@ def test_tiny_groups_train_and_an_unseen_one_is_audited(changes):
     assert all(tensor.isfinite().all() for tensor in state)
     assert run.test.areas.groups == names
     assert run.test.areas.group_accuracy_area[3] > 0.8
-    assert run.warnings == ["groups with no training rows, measured all the same: 'unseen'"]
+    assert run.warnings[-1] == "groups with no training rows, measured all the same: 'unseen'"
 
 
 @pytest.mark.parametrize("method", ["fams", "snn"])

@@ -86,7 +86,7 @@ class Labelling:
             raise RowError(LABEL_CHANCE, row, chances[row], "a chance above 0 and at most 1")
         marked = None if marks is None else _numbers(TO_LABEL, marks, len(decided)) == 1
         by_luck = chances < 1
-        if labelled is None and not (by_luck.any() and (marked is None or marked.all())):
+        if labelled is None and not by_luck.any():
             return None
         # A table in which far more rows were drawn than their chances allow has lost the others.
         drawn = (has_label if marked is None else marked)[by_luck]
