@@ -4,14 +4,14 @@ import itertools
 import os
 import shlex
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from fairsel_fast.cli.columns import AuditColumns, Columns, File
-from fairsel_fast.cli.errors import errors_in_flags, keywords_as_flags
+from fairsel_fast.cli.errors import errors_in_flags, flag_of, keywords_as_flags
 from fairsel_fast.cli.flags import takes_flags
 from fairsel_fast.cli.output import JsonFlag, exit_on_bad_input, print_json, show, warn
 from fairsel_fast.cli.progress import reporting
@@ -94,6 +94,10 @@ def audit(
     at_coverage: Annotated[
         float, _option(_MEASURED, "C", "Look for harm here, as well as at full coverage.")
     ] = 0.8,
+    at_recall: Annotated[
+        float | None,
+        _option(_MEASURED, "R", "Choose each label's cut to find this share of its positives."),
+    ] = None,
     at_risk: Annotated[
         float | None,
         _option(
@@ -131,6 +135,7 @@ def audit(
         "min_count": min_count,
         "min_group_size": min_group_size,
         "device": device,
+        "at_recall": at_recall,
     }
     flags = [*options, *settings, "fail_above", "fail_on", "positive_class", "rate"]
     with exit_on_bad_input(), reporting() as reporter, keywords_as_flags(flags):
@@ -139,11 +144,18 @@ def audit(
         if fail_above is not None and columns.by_label:
             raise ValueError("--fail-above needs a precision gap, and --by-label leaves none")
         limits = _limits(fail_on or [])
+        if at_recall is not None and (columns.cut is not None or rule):
+            raise ValueError(
+                f"--at-recall chooses the cut, so give no --{'rule' if rule else 'cut'}"
+            )
 
+        by_row = {"against": against, "rule": rule, "at_recall": at_recall is not None}
         if (tally := columns.saved_tally(file)) is None:
-            tally = tally_if_too_large(file, columns, reporter, against=against, rule=rule)
-        elif against or rule:
-            raise ValueError(f"--{'against' if against else 'rule'} needs rows, not a tally")
+            tally = tally_if_too_large(file, columns, reporter, **by_row)
+            if at_recall is not None and columns.score:
+                columns = replace(columns, cut=0.0)  # Any cut serves to read the scores.
+        elif needs_rows := [name for name, value in by_row.items() if value]:
+            raise ValueError(f"{flag_of(needs_rows[0])} needs rows, not a tally")
         else:
             columns = columns.filled_from(tally)
         opened = (
@@ -262,8 +274,11 @@ def _audit_of(
     kind = TalliedAudit if "grid" in settings else Audit
     names = predictions.class_names if "labels" in predictions.arguments else None
     index = _class_index(positive_class, names or [])
+    arguments = predictions.arguments
+    if settings["at_recall"] is not None:
+        arguments.pop("cut", None)
     with errors_in_flags(predictions):
-        audit = kind(**predictions.arguments, **settings, class_names=names, positive_class=index)
+        audit = kind(**arguments, **settings, class_names=names, positive_class=index)
     covers_all = audit.num_classes in (2, len(audit.tested_classes))
     if positive_class is not None and index is None and not covers_all:
         raise ValueError(f"--positive-class all cannot cover {audit.num_classes:,} classes")
@@ -328,7 +343,10 @@ def _next_step(
         step = step if is_saved and step.command == "threshold" else None
     if step is not None:
         purpose, typed = step.purpose, _typed(context, [field.name for field in fields(columns)])
+        if step.command == "audit":
+            typed = _typed(context, given.keys() - {"cut"})
         words = [step.command, *typed, *step.flags]
+        words += ["--cut", str(chosen.cut)] if (chosen := summary.inputs.at_recall) else []
         if step.command == "mend":
             words += ["--coverage", str(given["at_coverage"])] * (given["at_coverage"] != 0.8)
             names = (f"mended-{number}".removesuffix("-1") for number in itertools.count(1))

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from fairsel_fast.common.errors import ArgumentError
 from fairsel_fast.counts.ranked import Ranked, gathered, kinds_of, rank, with_groups
+from fairsel_fast.counts.recall import ranking_at_recall
 from fairsel_fast.inputs.classes import NamedClasses, in_class_order
 from fairsel_fast.inputs.columns import (
     Column,
@@ -56,6 +57,11 @@ class RuleDecisions(NamedTuple):
     has_unlabelled_rows: bool = False
 
 
+class ChosenCut(NamedTuple):
+    recall: float  # This was asked for, and ties may raise the one reached.
+    cut: float
+
+
 @dataclass(frozen=True)
 class Inputs:
     """With a `rule`, its decisions are counted in place of those of a threshold on the ranking."""
@@ -73,6 +79,15 @@ class Inputs:
     class_names: list[str] | None = None
     rule: RuleDecisions | None = None
     counts: Tensor | None = None  # The rows that each line stands for. Then it has no `weights`.
+    at_recall: ChosenCut | None = None
+
+    def cut_for(self, recall: float) -> "Inputs":
+        """The same rows at the strictest cut that finds this share of the positives."""
+        positive = is_class(self.labels, self.positive_class)
+        weights = self.weights if self.counts is None else self.counts
+        sign = 1 if self.positive_class else -1
+        ranking, cut = ranking_at_recall(self.ranking, positive, weights, recall, sign)
+        return replace(self, ranking=ranking, at_recall=ChosenCut(recall, cut))
 
     def under(self, rule: RuleDecisions | None) -> "Inputs":
         """The same rows under a rule, or under none. They are not ranked again."""
@@ -203,6 +218,7 @@ def read_inputs(
     points: int | None = 1,
     class_names: Sequence[object] | None = None,
     is_batch: bool = False,
+    at_recall: float | None = None,
 ) -> Inputs:
     """`points` is how many values an op will hold for each group; None for up to one a row.
 
@@ -210,6 +226,10 @@ def read_inputs(
     """
     facts = {"weights": weights, "counts": counts, "clusters": clusters}
     warn_of_order(labels=labels, groups=groups, **facts, **scores)
+    if at_recall is not None and scores.get("cut") is not None:
+        raise ArgumentError("at_recall", "chooses the cut, so give only one of the two")
+    if at_recall is not None and scores.get("scores") is not None:
+        scores = {**scores, "cut": 0.0}  # Any cut serves until the labels have been read.
     given = GivenScores.of(scores, for_rule=False)
     if labels is not None and (class_names is not None or isinstance(positive_class, str)):
         named = NamedClasses.of(labels, positive_class, class_names)
@@ -249,10 +269,12 @@ def read_inputs(
         counts=read_counts(counts, rows, device, weights=weights, clusters=clusters),
         class_names=None if class_names is None else list(map(str, class_names)),
     )
+    if at_recall is not None:
+        inputs = inputs.cut_for(number("at_recall", at_recall))
     # On a GPU, a quick call would wait for the sample longer than it works.
     if not is_batch and (will_rank or device.type == "cpu"):
         warn_of_scores(
-            ranking, inputs.outcomes, SAMPLE if will_rank else QUICK_SAMPLE, inputs.counts
+            inputs.ranking, inputs.outcomes, SAMPLE if will_rank else QUICK_SAMPLE, inputs.counts
         )
     if will_test and inputs.weights_look_like_counts:
         warn_user(COUNTS_AS_WEIGHTS.text())

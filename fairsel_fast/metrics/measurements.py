@@ -59,6 +59,7 @@ def read_and_rank(
     weights: Column | None = None,
     counts: Column | None = None,
     label_cut: float | None = None,
+    at_recall: float | None = None,
     clusters: Column | None = None,
     min_group_size: int = 0,
     class_names: Sequence[object] | None = None,
@@ -80,6 +81,7 @@ def read_and_rank(
         device=device,
         class_names=class_names,
         will_rank=True,
+        at_recall=at_recall,
     )
     _ = inputs.ranked  # The rows are ranked now, so that a bad one is reported here.
     if (names := inputs.class_names) is not None and len(names) < inputs.num_classes:

@@ -99,7 +99,7 @@ def test_a_model_that_never_predicts_positive_is_not_flattered():
     y = (np.arange(len(z)) % 100 == 0).astype(int)
     summary = summary_of(y, g, -1 - abs(z))
     assert summary.areas.accuracy_area > 0.98
-    assert summary.findings[0].headline == "The model never predicts positive."
+    assert summary.findings[0].headline.startswith("The model never predicts positive, so it")
     assert "0.0% of the positives are flagged" in finding(summary, "positives").headline
     assert not summary.gate(1)
 
@@ -149,7 +149,7 @@ def test_a_model_does_not_differ_from_itself_and_a_rival_is_not_flattered():
     same = summary_of(y, g, z, against=Audit(y, g, logits=z), resamples=50)
     assert [each.kind for each in same.findings[:2]] == ["within chance"] * 2
     silent = summary_of(y, g, z, against=Audit(y, g, logits=-abs(z)), resamples=50)
-    assert 'With "the other model": The model never predicts positive.' in repr(silent)
+    assert 'With "the other model": The model never predicts positive,' in repr(silent)
 
 
 def test_large_audits_take_fewer_draws():

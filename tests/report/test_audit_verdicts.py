@@ -54,7 +54,8 @@ def test_a_group_that_always_says_one_fails_though_no_shuffle_mixes_it():
     g, p = rng.random(50_000) < 0.2, rng.uniform(0.6, 0.999, 50_000)
     y = rng.random(50_000) < np.where(g, 0.5, p)
     summary = summarize(Audit(y, np.where(g, "sure", "b"), probs=np.where(g, 1, p)), **QUICK)
-    assert summary.findings[0].topic == "harm" and summary.findings[0].headline[:7] == '"sure":'
+    ranking, harm, *_ = summary.findings
+    assert (ranking.topic, harm.topic, harm.headline[:7]) == ("ranking", "harm", '"sure":')
     assert 'for "sure", fdr exceeds' in str(summary.gate(0.02)) and not summary.gate(0.02)
     assert "cannot be tested" in topics(summary)["unmixed"].headline
     assert "within chance" not in {topics(summary)[each].kind for each in ("gap", "trailing")}

@@ -51,6 +51,8 @@ class Audit:
         loss: [n] numbers, such as squared errors, in place of labels and predictions. Then
             :meth:`risks` and :meth:`risk_curves` take the place of areas and curves.
         positive_class: 1 by default, and then :meth:`harms` covers every class, up to 100.
+        at_recall: in place of `cut`, takes the strictest one that finds this share of the
+            positives in these rows. :attr:`cut` then holds it.
         min_group_size: groups with fewer rows are set aside, as `small_groups`. They are not
             measured and take no part in the gap, but their rows count among the other rows.
         class_names: what reports call the classes, in order. The labels may be these words.
@@ -89,6 +91,11 @@ class Audit:
     @property
     def positive_class(self) -> int:
         return self._inputs.positive_class
+
+    @property
+    def cut(self) -> float | None:
+        """The cut that `at_recall` chose, in the scores' own units; otherwise None."""
+        return None if self._inputs.at_recall is None else self._inputs.at_recall.cut
 
     @property
     def num_classes(self) -> int:

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from fairsel_fast.common.wording import counted, figure, percent, share
 from fairsel_fast.counts.rates import DEFERRAL, ERROR, FDR, RATES, Rate
-from fairsel_fast.metrics.decisions import DecisionCounts
 from fairsel_fast.metrics.measurements import Measurements
 from fairsel_fast.metrics.uncertainty.declines import Decline
 from fairsel_fast.report.audit import verdict
+from fairsel_fast.report.audit.cut import cut, ranking
 from fairsel_fast.report.audit.phrases import (
     Quote,
     amount,
@@ -40,25 +40,27 @@ Topic = Callable[[Measurements, Quote], Iterator[Finding]]
 
 
 def findings_of(summary: Measurements, quote: Quote = quoted) -> list[Finding]:
-    """Any warning about the score, the comparison, the harms, and then the rest by their kind."""
+    """The score, its cut, the comparison and the harms, and then the rest by their kind."""
     if not summary.areas.rows:
         return [Finding("rows", CAUTION, "There are no rows.", "Every rate is undefined.")]
+    of_model: list[Topic] = [verdict.score_warnings]
     cautions: list[Topic] = []
     of_precision: list[Topic] = []
     if summary.has_classes:
-        cautions = [constant, undefined]
+        of_model += [cut, ranking]
+        cautions = [undefined]
         of_precision = [trailing, gap, fragile, unmixed] if summary.has_groups else []
         of_precision += [verdict.base_rates, flagged, missed]
     limits = verdict.no_harm, verdict.untestable, verdict.set_aside, verdict.few_clusters
     topics = *cautions, *limits, falling, *of_precision, deferred
     rest = [finding for topic in topics for finding in topic(summary, quote)]
     rest.sort(key=lambda finding: FINDING_KINDS.index(finding.kind))
-    first = [*verdict.score_warnings(summary, quote), *comparison(summary, quote)]
+    first = [finding for topic in (*of_model, comparison) for finding in topic(summary, quote)]
     if summary.against is not None:
         other = summary.against.summary
         first += [
             replace(each, topic="against", headline=f"With {quote(other.name)}: {each.headline}")
-            for topic in (verdict.score_warnings, *cautions)
+            for topic in (*of_model, *cautions)
             for each in topic(other, quote)
             if each.topic != "weights"  # The models share them.
         ]
@@ -279,28 +281,6 @@ def comparison(summary: Measurements, quote: Quote) -> Iterator[Finding]:
             kind, verb = WITHIN_CHANCE, "cannot be told from"
         headline = f"The {title} of {quote(summary.name)} {verb} that of {quote(other.name)}."
         yield Finding("against", kind, headline, detail)
-
-
-def constant(summary: Measurements, _: Quote) -> Iterator[Finding]:
-    (false_flags, cleared), (caught, missed) = (
-        DecisionCounts.of(summary.counts.full).counts[:, :2].tolist()
-    )
-    negatives, positives = false_flags + cleared, caught + missed
-    total, area = negatives + positives, figure(summary.class_areas.accuracy_area)
-    if caught + cleared > max(negatives, positives):
-        return
-    if not caught + false_flags:
-        headline = "The model never predicts positive."
-    elif not cleared + missed:
-        headline = "The model always predicts positive."
-    else:
-        headline = "The model tells positives from negatives no more often than a constant answer."
-    label = "negative" if negatives >= positives else "positive"
-    detail = (
-        f"{share(max(negatives, positives) / total)} of the labels are {label}, "
-        f"so its accuracy area of {area} says little."
-    )
-    yield Finding("constant", CAUTION, headline, detail)
 
 
 def undefined(summary: Measurements, quote: Quote) -> Iterator[Finding]:

@@ -17,6 +17,13 @@ from fairsel_fast.metrics import Harm
 from fairsel_fast.metrics.result import json_value
 from fairsel_fast.report.audit import verdict
 from fairsel_fast.report.audit.audit import Audit
+from fairsel_fast.report.audit.cut import (
+    USUAL_RECALL,
+    found,
+    misses_most,
+    needs_another_cut,
+    shares_flagged,
+)
 from fairsel_fast.report.audit.findings import findings_of
 from fairsel_fast.report.audit.gate import Gate
 from fairsel_fast.report.audit.grid import Grid
@@ -24,7 +31,13 @@ from fairsel_fast.report.audit.page import group_title, isolated, write_template
 from fairsel_fast.report.audit.phrases import Quote, names, quoted, short
 from fairsel_fast.report.audit.summary import Summary
 from fairsel_fast.report.audit.terminal import bullets, in_full, overall_line
-from fairsel_fast.report.audit.verdict import BEYOND_CHANCE, CAUTION, WITHIN_CHANCE, Finding
+from fairsel_fast.report.audit.verdict import (
+    BEYOND_CHANCE,
+    CAUTION,
+    OBSERVED,
+    WITHIN_CHANCE,
+    Finding,
+)
 from fairsel_fast.report.tables import numbers_table
 
 MOST_HARMS, MOST_LISTED, MOST_ROWS = 3, 3, 30
@@ -35,7 +48,7 @@ _GATHERED = {
     ("falling", BEYOND_CHANCE): "Abstention backfires for some group in",
     ("trailing", BEYOND_CHANCE): "Some group's precision trails in",
     ("gap", BEYOND_CHANCE): "The precision gap exceeds chance in",
-    ("constant", CAUTION): "The model is right no more often than a constant answer in",
+    ("ranking", CAUTION): "The model hardly tells positives from negatives in",
     ("harm", CAUTION): "Harm cannot be tested in",
     ("untestable", CAUTION): "Some rate cannot be tested for some group in",
     ("small_groups", CAUTION): "Small groups are set aside in",
@@ -203,6 +216,7 @@ class JointSummary:
     def _findings(self, quote: Quote) -> Iterator[Finding]:
         gathered = list(self._gathered())
         yield from (each for each in gathered if each.topic in ("score", "weights"))
+        yield from self._cuts(quote)
         harms = [
             (x, part) for part, own in self.parts.items() for x in own.disparities.distinct_harms()
         ]
@@ -220,6 +234,26 @@ class JointSummary:
             detail = f"That is no proof of fairness. {together}"
             yield Finding("harm", WITHIN_CHANCE, "No harm was found beyond chance.", detail)
         yield from (each for each in gathered if each.topic not in ("score", "weights"))
+
+    def _cuts(self, quote: Quote) -> Iterator[Finding]:
+        """Audits of one label share a cut, so each label is named once."""
+        chosen, missing = {}, {}
+        for part, own in self.parts.items():
+            label = "" if part.label is None else f" for {quote(part.label)}"
+            if (at := own.inputs.at_recall) is not None:
+                chosen[f"{at.cut}{label}"] = at.recall
+            elif misses_most(own):
+                missing[f"{found(own, quote)}{label}"] = shares_flagged(own)[0]
+        if chosen:
+            recall, cuts = percent(max(chosen.values())), names([*chosen], str, len(chosen))
+            detail = "New rows may fall short of that recall."
+            yield Finding("cut", OBSERVED, f"The cut for {recall} recall is {cuts}.", detail)
+        if missing:
+            fewest = names(sorted(missing, key=missing.__getitem__), str, MOST_LISTED)
+            detail = "So its accuracy says little."
+            if any(map(needs_another_cut, self.parts.values())):
+                detail += f" --at-recall {USUAL_RECALL} audits each label at a cut that finds more."
+            yield Finding("cut", CAUTION, f"The model finds only {fewest}.", detail)
 
     def _gathered(self) -> Iterator[Finding]:
         said = {part: {(x.topic, x.kind) for x in own.findings} for part, own in self.parts.items()}

@@ -7,6 +7,7 @@ from fairsel_fast.common.wording import percent
 from fairsel_fast.counts.rates import FDR
 from fairsel_fast.metrics.measurements import Measurements
 from fairsel_fast.metrics.uncertainty.harms import Harm
+from fairsel_fast.report.audit.cut import USUAL_RECALL, needs_another_cut
 from fairsel_fast.report.audit.gate import Gate
 from fairsel_fast.report.audit.phrases import quoted
 from fairsel_fast.report.audit.verdict import at_other_coverage
@@ -24,11 +25,14 @@ class Suggestion(NamedTuple):
 
 
 def suggestion(summary: Measurements, gate: Gate | None, is_usual: bool) -> Suggestion | None:
-    """It follows from the failed gate, or else from the first harm.
+    """It follows from the failed gate, a cut that misses most positives, or the first harm.
 
     `is_usual` says that the audit had its default settings, so `mend` will find the same harm.
     """
     failed = None if gate is None or gate.passed else _harm_that_failed(summary, gate)
+    if failed is None and needs_another_cut(summary):
+        purpose = f"audit at a cut that finds {percent(USUAL_RECALL)} of the positives"
+        return Suggestion(purpose, "audit", ["--at-recall", str(USUAL_RECALL)])
     harm = failed or next(iter(summary.disparities.distinct_harms()), None)
     if harm is None or summary.has_losses or not summary.has_score or summary.is_by_label:
         return None

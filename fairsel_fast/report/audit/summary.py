@@ -110,6 +110,7 @@ class Summary(Measurements):
         return {
             "positive_class": self.inputs.positive_class,
             "class_names": self.inputs.class_names,
+            "at_recall": self.inputs.at_recall and self.inputs.at_recall._asdict(),
             "steady_gap": self.steady_gap.to_dict() | {"gap_is_fragile": self.gap_is_fragile},
             "hurt_groups": self.hurt_groups if areas.permutations else None,
             "own_coverage": self.own_coverage,

@@ -40,7 +40,7 @@ from fairsel_fast.report.tables import decisions_table, group_table, numbers_tab
 
 SCREEN, FEWEST_HARMS, MOST_GROUPS = 24, 2, 30
 STYLES = {BEYOND_CHANCE: "bold red", CAUTION: "yellow"}
-_FIRST = ("score", "against")
+_FIRST = ("score", "cut", "ranking", "against")
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Screen:
         apart = (*_FIRST, "harm") if summary.harms else _FIRST
         rest = [each for each in findings if each.topic not in apart]
         # That no harm was found is the verdict, so only what is more serious comes before it.
-        rest.sort(key=lambda each: not (_is_serious(each) or each.topic == "harm"))
+        rest.sort(key=lambda each: not (each.kind == BEYOND_CHANCE or each.topic == "harm"))
         notes = [in_full(each) if _needs_detail(each) else _brief(each) for each in rest]
         notes += [Text(note, style="yellow") for note in notes_on_groups(summary)]
         sizes = [(harms, len(notes)) for harms in range(MOST_HARMS, FEWEST_HARMS - 1, -1)]
@@ -82,12 +82,8 @@ def _is_on_screen(finding: Finding) -> bool:
         return False  # The line of areas has its p-value.
     if finding.topic == "weights":
         return False  # The command warns of them on stderr.
-    always = "against", "harm", "falling", "base_rates"
+    always = "cut", "against", "harm", "falling", "base_rates"
     return finding.topic in always or finding.kind in (BEYOND_CHANCE, CAUTION)
-
-
-def _is_serious(finding: Finding) -> bool:
-    return finding.kind == BEYOND_CHANCE or finding.topic == "constant"
 
 
 def _needs_detail(finding: Finding) -> bool:
