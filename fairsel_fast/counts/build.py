@@ -85,6 +85,22 @@ def _count(
     return [_deferring(ranked.names, *each) for each in tables]
 
 
+def count_along(
+    inputs: Inputs, points: int, group: int, positive_class: int | None
+) -> tuple[Array, list[Counts]]:
+    """Even steps of coverage, and the counts of a group and of its other rows, a line a step."""
+    ranked = inputs.ranked if positive_class is None else inputs.ranked_for(positive_class)
+    ends = ranked.ends_reaching(torch.arange(1, points + 1).double() / points)
+    tables: list[list[Array]] = []
+    for power in 0, 1:
+        own = ranked.tally(ends, power)
+        sides = own[:, group], ranked.others(own, ends, power=power)[:, group]
+        running = (side.cumsum(0).cpu().numpy() for side in sides)
+        tables.append([np.stack([x, x[-1] - x]) for x in running])
+    reached = own[:, -1].sum(1).cumsum(0).cpu().numpy()
+    return reached / reached[-1], [_deferring([], *x).decided for x in zip(*tables, strict=True)]
+
+
 def count_decided(inputs: Inputs, predictions: Tensor, accepted: Tensor) -> Deferring:
     """For rows that need not be ranked. It leaves out the clusters."""
     cells = kinds_if_accepted(inputs, predictions).add_(~accepted, alpha=len(ACCEPTED))

@@ -75,6 +75,12 @@ def test_the_command_refuses_a_second_cut(run, flag):
     assert result.exit_code == 2 and "--at-recall chooses the cut" in result.output
 
 
+def test_several_audits_lead_with_the_labels_whose_positives_are_missed():
+    first = Audits({"a": Y, "b": 1 - Y}, G, probs={"a": P, "b": 1 - P}).summary().findings[0]
+    assert f"it finds {Y[P > 0.5].sum()} of {Y.sum()} positives" in first.headline
+    assert '"b"' not in first.headline and "--at-recall" in first.detail
+
+
 def test_a_model_is_judged_by_its_ranking():
     def topics(scores):
         return {x.topic for x in Audit(Y, G, probs=scores, at_recall=0.9).summary(**QUICK).findings}

@@ -14,7 +14,7 @@ import pytest
 
 from fairsel_fast import Audit, Identities
 from fairsel_fast.report.audit import summarize
-from fairsel_fast.report.audit.charts import Charts, axis_for
+from fairsel_fast.report.audit.charts import Charts, HarmCurve, axis_for
 from fairsel_fast.report.audit.grid import Grid
 
 ROWS = 4000
@@ -70,9 +70,9 @@ def test_names_stay_text_and_nothing_is_fetched(crowded):
     assert "url(" not in crowded and "@import" not in crowded
 
 
-def test_findings_come_first_and_the_hurt_groups_lead_the_tables(crowded):
+def test_the_summary_comes_first_and_the_hurt_groups_lead_the_tables(crowded):
     sections = re.findall(r'<section id="(\w+)"', crowded)
-    assert sections[:4] == ["findings", "curves", "groups", "decisions"]
+    assert sections[:5] == ["summary", "findings", "curves", "groups", "decisions"]
     rows = re.findall(r'<tr( class="marked")?><th scope="row"><bdi>(.*?)</bdi>', crowded)
     assert {html.unescape(name) for marked, name in rows[:3] if marked} == set(ODD[:3])
 
@@ -98,6 +98,23 @@ def test_a_table_holds_the_counts(tmp_path):
     cells = (Z > 0) & ~deferred, (Z <= 0) & ~deferred, deferred
     counts = [f"{(own & (label == Y) & cell).sum():,}" for label in (1, 0) for cell in cells]
     assert re.findall(r">([^<]+)</td>", row) == [f"{deferred[own].mean():.1%}", *counts]
+
+
+@pytest.mark.parametrize("weights", [None, abs(Z) + 0.1])
+@pytest.mark.parametrize("rate", ["fpr", "fpr_all"])
+def test_the_summary_draws_the_harmed_rate(tmp_path, rate, weights):
+    scores = Z + 2 * (IDS % 2)
+    audit = Audit(Y, IDS % 2, logits=scores, weights=weights)
+    summary = summarize(audit, rates=[rate], resamples=0, permutations=0)
+    summary.write_html(tmp_path / "audit.html")
+    top = (tmp_path / "audit.html").read_text("utf-8").partition('id="findings"')[0]
+    curve = HarmCurve(summary, summary.harms[0], str)
+    assert "Group 1: " in top and "fairsel mend" in top and curve.own in top
+    high, *_, low = (float(tick[:-1]) / 100 for tick in curve.ticks)
+    for harm in summary.harms:
+        for path, value in (curve.own, harm.value), (curve.rest, harm.others):
+            y = int(re.search(rf" {1000 * harm.coverage:.0f},(\d+)", path)[1])
+            assert high - y / 1000 * (high - low) == pytest.approx(value, abs=0.001)
 
 
 def test_a_line_stands_where_its_axis_says_and_inside_its_band():

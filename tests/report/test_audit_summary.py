@@ -175,6 +175,15 @@ def test_a_harm_says_what_abstaining_does_to_it(surest, effect):
     assert f"abstaining {effect} it" in error.detail
 
 
+def test_a_widened_difference_also_says_that_the_groups_own_mistakes_fall():
+    y, g, z = generated(6000)
+    y[(g == 0) & (z > 2)] = 0
+    harms = summary_of(y, g, z, rates=["fpr"], at_coverage=0.5).findings
+    false_flags = (g == 0) & (y == 0) & (z > 0)
+    before, after = false_flags.sum(), (false_flags & (abs(z) > np.median(abs(z)))).sum()
+    assert f"its false flags from {before} to {after}, but widens the difference" in harms[0].detail
+
+
 def test_with_no_harm_the_finding_says_how_much_could_be_hidden():
     summary = summary_of(*generated())
     found = summary.disparities

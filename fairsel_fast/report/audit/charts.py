@@ -9,14 +9,19 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
+from fairsel_fast.counts.build import count_along
 from fairsel_fast.counts.table import Array, ratio
 from fairsel_fast.metrics.curves import PLOTTED, CoverageCurves, curves_of
 from fairsel_fast.metrics.group_risks import PLOTTED_RISKS, RiskCurves, risk_curves
 from fairsel_fast.metrics.margins import margins
 from fairsel_fast.metrics.measurements import Measurements
+from fairsel_fast.metrics.uncertainty.harms import Harm
+from fairsel_fast.report.audit.phrases import Quote, is_loss, sentence
+from fairsel_fast.report.audit.verdict import event
 
 SIDE = 1000
 MOST_COLOURED, MOST_DRAWN = 5, 240
+HARM_POINTS, FEWEST_ROWS = 50, 20
 
 
 class Axis(NamedTuple):
@@ -128,6 +133,32 @@ class Charts:
     def _path(self, y: Array) -> str:
         path = _through(self._x, y)
         return path and f"{path}h0"  # Leaves a dot where the line has one point.
+
+
+class HarmCurve:
+    """A harm's rate against coverage, for its group and for the rows that it is compared with."""
+
+    def __init__(self, summary: Measurements, harm: Harm, quote: Quote) -> None:
+        inputs, group = summary.inputs, summary.disparities.groups.index(harm.group)
+        self.group, self.marker = sentence(quote(harm.group)), round(summary.point.coverage * SIDE)
+        if is_loss(summary, harm.figure):
+            risks = risk_curves(inputs, HARM_POINTS, None)
+            self.title, self.others, self.fewest = "Mean loss of the accepted rows", "All rows", 0
+            coverage = risks.coverage.cpu().numpy()
+            values = np.stack([x.cpu().numpy() for x in (risks.group_risk[group], risks.risk)])
+            axis = axis_for_losses(values)
+        else:
+            whose, happens = event(summary, harm, quote)
+            self.title = f"Share of {harm.rate.qualified(whose)} that {happens}"
+            self.others = "The other rows"
+            self.fewest = min(FEWEST_ROWS, harm.rows, harm.others_rows)
+            coverage, sides = count_along(inputs, HARM_POINTS, group, harm.positive_class)
+            values = np.stack([side.rate(harm.rate) for side in sides])
+            # A rate of a few rows swings so far that it would be all that the eye sees.
+            values[np.stack([side.rows_in(harm.rate) for side in sides]) < self.fewest] = np.nan
+            axis = axis_for(np.append(values, 0))
+        self.ticks = axis.ticks
+        self.own, self.rest = (f"{_through(coverage * SIDE, axis.places(x))}h0" for x in values)
 
 
 def _through(x: Array, y: Array) -> str:

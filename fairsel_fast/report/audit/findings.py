@@ -146,7 +146,8 @@ def falling(summary: Measurements, quote: Quote) -> Iterator[Finding]:
         )
 
     declines, named = summary.declines, summary.falling_groups
-    end = ", but it widens a harm." if verdict.abstaining_widens_a_harm(summary) else "."
+    widens = any(verdict.is_widened(summary, x) for x in summary.disparities.distinct_harms())
+    end = ", but it widens a difference." if widens else "."
     detail = f"The clearest decline: {evidence(declines[0])}." if declines else ""
     if summary.least_coverage == 1 and summary.has_score:
         kind, headline = CAUTION, "The rows are too closely tied to abstain on."

@@ -17,6 +17,7 @@ from fairsel_fast.metrics import Harm
 from fairsel_fast.metrics.result import json_value
 from fairsel_fast.report.audit import verdict
 from fairsel_fast.report.audit.audit import Audit
+from fairsel_fast.report.audit.brief import brief_of
 from fairsel_fast.report.audit.cut import (
     USUAL_RECALL,
     found,
@@ -166,11 +167,9 @@ class JointSummary:
             }
             for summary in self.parts.values()
         ]
-        content = {
-            "summary": self,
-            "scope": self._scope,
-            "findings": list(self._findings(isolated)),
-        }
+        findings = list(self._findings(isolated))
+        brief = brief_of(list(self.parts.values()), findings, isolated, is_joint=True)
+        content = {"summary": self, "scope": self._scope, "findings": findings, "brief": brief}
         titles, rows = self._overview()
         overview = {"caption": self._caption, "attributes": titles, "rows": rows}
         write_template("joint.html", Path(path), **content, **overview, audits=parts, gate=gate)
@@ -249,11 +248,13 @@ class JointSummary:
             detail = "New rows may fall short of that recall."
             yield Finding("cut", OBSERVED, f"The cut for {recall} recall is {cuts}.", detail)
         if missing:
-            fewest = names(sorted(missing, key=missing.__getitem__), str, MOST_LISTED)
+            fewest = names(sorted(missing, key=missing.__getitem__)[:MOST_LISTED], str)
+            of = f" of {len(missing):,} labels" * (len(missing) > 1)
+            headline = f"The model misses most positives{of}: it finds {fewest}."
             detail = "So its accuracy says little."
             if any(map(needs_another_cut, self.parts.values())):
                 detail += f" --at-recall {USUAL_RECALL} audits each label at a cut that finds more."
-            yield Finding("cut", CAUTION, f"The model finds only {fewest}.", detail)
+            yield Finding("cut", CAUTION, headline, detail)
 
     def _gathered(self) -> Iterator[Finding]:
         said = {part: {(x.topic, x.kind) for x in own.findings} for part, own in self.parts.items()}

@@ -8,6 +8,7 @@ from fairsel_fast.common.wording import counted, percent, printable, share
 from fairsel_fast.counts.rates import RATES
 from fairsel_fast.metrics.measurements import Measurements
 from fairsel_fast.report.audit import phrases
+from fairsel_fast.report.audit.brief import brief_of
 from fairsel_fast.report.audit.charts import Charts
 from fairsel_fast.report.audit.findings import findings_of
 from fairsel_fast.report.audit.gate import Gate
@@ -78,6 +79,7 @@ def _content(summary: Measurements) -> dict[str, Any]:
         "names": [group_title(group) for group in summary.areas.groups],
         "marked": set(summary.named_groups),
         "scope": scope(summary),
+        "brief": brief_of([summary], findings, isolated, is_joint=False),
         "leading": findings[:leading],
         "following": findings[leading:],
         "grid": Grid(summary, isolated) if len(summary.areas.groups) else None,

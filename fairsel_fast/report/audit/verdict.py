@@ -152,7 +152,13 @@ def harms(summary: Measurements, quote: Quote, most: int) -> Iterator[Finding]:
 
 def harm_finding(summary: Measurements, harm: Harm, quote: Quote) -> Finding:
     words = _loss_headline if is_loss(summary, harm.figure) else _headline
-    return Finding("harm", BEYOND_CHANCE, words(summary, harm, quote), _abstaining(summary, harm))
+    return Finding("harm", BEYOND_CHANCE, words(summary, harm, quote), abstaining(summary, harm))
+
+
+def plain_harm(summary: Measurements, harm: Harm, quote: Quote) -> str:
+    """The headline without its last clause, which is for those who know the rates' names."""
+    rates = harm_finding(summary, harm, quote).headline.rpartition(": ")[0]
+    return f"{rates}. That is more than chance explains."
 
 
 def _loss_headline(summary: Measurements, harm: Harm, quote: Quote) -> str:
@@ -167,7 +173,7 @@ def _loss_headline(summary: Measurements, harm: Harm, quote: Quote) -> str:
 
 def _headline(summary: Measurements, harm: Harm, quote: Quote) -> str:
     places = places_for(harm.difference)
-    whose, happens = _event(summary, harm, quote)
+    whose, happens = event(summary, harm, quote)
     whose = whose if harm.coverage == 1 else harm.rate.qualified(whose)
     count = f"{harm.count:,} of {harm.rows:,}"
     count = f"by weight; {count} rows" if summary.is_weighted else count
@@ -181,7 +187,7 @@ def _headline(summary: Measurements, harm: Harm, quote: Quote) -> str:
     )
 
 
-def _event(summary: Measurements, harm: Harm, quote: Quote) -> tuple[str, str]:
+def event(summary: Measurements, harm: Harm, quote: Quote) -> tuple[str, str]:
     """The rows that a rate is a share of, and what happens to that share."""
     many, classes = summary.inputs.num_classes > 2, {"positive": "positive", "negative": "negative"}
     if (index := harm.positive_class) is not None and (
@@ -193,14 +199,17 @@ def _event(summary: Measurements, harm: Harm, quote: Quote) -> tuple[str, str]:
     return words[0].format(**classes), words[1].format(**classes)
 
 
-def _abstaining(summary: Measurements, harm: Harm) -> str:
+def abstaining(summary: Measurements, harm: Harm) -> str:
     if (other := at_other_coverage(summary, harm)) is None:
         return (
             "It comes of abstaining alone." if harm.rate.counts_deferrals else "None is deferred."
         )
     if math.isnan(other.difference):
         return f"{sentence(at_coverage(other.coverage))}, no rows are left to compare."
-    start = f"In these rows abstaining {_effect(harm, other)} it: {at_coverage(other.coverage)}, "
+    effect = f"{_effect(harm, other)} it"
+    if is_widened(summary, harm) and (fall := _own_fall(summary, harm, other)):
+        effect = f"{fall}, but widens the difference"
+    start = f"In these rows abstaining {effect}: {at_coverage(other.coverage)}, "
     if is_loss(summary, harm.figure):
         return f"{start}{loss(other.value)} against {loss(other.others)}."
     places = places_for(harm.difference)
@@ -209,6 +218,17 @@ def _abstaining(summary: Measurements, harm: Harm) -> str:
         f"{start}{points(difference, places)} {'fewer' if difference < 0 else 'more'} "
         f"({percentage(other.value, places)} against {percentage(other.others, places)})."
     )
+
+
+def _own_fall(summary: Measurements, harm: Harm, other: Harm) -> str:
+    """A difference can widen while the group itself suffers fewer mistakes."""
+    full, kept = (harm, other) if harm.coverage == 1 else (other, harm)
+    if is_loss(summary, harm.figure):
+        return "lowers its mean loss" if kept.value < full.value else ""
+    nouns = {(True, False): "false flags", (False, True): "misses"}
+    noun = nouns.get((harm.rate.limits_false_flags, harm.rate.limits_misses), "mistakes")
+    noun = noun if harm.rate.needs_labels else "flags"
+    return f"cuts its {noun} from {full.count:,} to {kept.count:,}" * (kept.count < full.count)
 
 
 def _effect(harm: Harm, other: Harm) -> str:
@@ -220,11 +240,11 @@ def _effect(harm: Harm, other: Harm) -> str:
     return "widens" if change > 0 else "narrows"
 
 
-def abstaining_widens_a_harm(summary: Measurements) -> bool:
-    pairs = (
-        (harm, at_other_coverage(summary, harm)) for harm in summary.disparities.distinct_harms()
-    )
-    return any(other is not None and _effect(harm, other) == "widens" for harm, other in pairs)
+def is_widened(summary: Measurements, harm: Harm) -> bool:
+    other = at_other_coverage(summary, harm)
+    if other is None or math.isnan(other.difference):
+        return False
+    return _effect(harm, other) == "widens"
 
 
 def no_harm(summary: Measurements, quote: Quote) -> Iterator[Finding]:
