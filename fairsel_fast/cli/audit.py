@@ -55,6 +55,10 @@ def audit(
     report: Annotated[
         Path | None, _option(_RESULTS, "OUT.html", "Also write one self-contained page.")
     ] = None,
+    save_table: Annotated[
+        Path | None,
+        _option(_RESULTS, "OUT.csv", "Also write the subgroup table, as .csv, .md or .tex."),
+    ] = None,
     tables: Annotated[
         bool,
         typer.Option("--tables", help="Print every table too.", rich_help_panel=_RESULTS),
@@ -161,6 +165,7 @@ def audit(
         )
         from fairsel_fast.report.audit.joint import JointSummary, shuffles_to_gate
         from fairsel_fast.report.audit.page import check_page_name
+        from fairsel_fast.report.audit.subgroups import check_table_name
         from fairsel_fast.report.audit.terminal import Screen, tables_report
 
         checked_limits(limits, columns.outcome == "loss")
@@ -171,6 +176,8 @@ def audit(
             checked_limit(fail_above)
         if report is not None:
             check_page_name(report)
+        if save_table is not None:
+            check_table_name(save_table)
         deployed = None
         if rule is not None:
             clashes = {"--against": bool(against), "--at-coverage": at_coverage != 0.8}
@@ -208,6 +215,8 @@ def audit(
                 summary = deployed.applied_to(summary, decisions)
         is_gated = fail_above is not None or bool(limits)
         gate = summary.gate(fail_above, fail_on=limits) if is_gated else None
+        if save_table is not None:
+            summary.table().save(save_table)
         if report is not None:
             summary.write_html(report, gate=gate)
 
@@ -233,6 +242,8 @@ def audit(
             show(tables_report(summary))
     if report is not None:
         typer.echo(f"Wrote the report to {report}", err=True)
+    if save_table is not None:
+        typer.echo(f"Wrote the table to {save_table}", err=True)
     if gate is not None:
         typer.echo(str(gate), err=True)
         raise typer.Exit(0 if gate.passed else 1)

@@ -99,6 +99,16 @@ class Share:
         return gain
 
 
+def intervals(rates: Sequence[Rate], counts: Counts, tail: float) -> Array:
+    """[rates, 3, groups + 1]: each rate and its two bounds, or NaN where it has no rows."""
+    clusters = counts.by_cluster
+    moments = None if clusters is None else cluster_moments(clusters, clusters)
+    squares = counts.rows if counts.squares is None else counts.squares
+    share = Share.stacked([Share.of(rate, counts.amounts, squares, moments) for rate in rates])
+    found = np.stack([share.value, *share.bounds(tail, share.rest_to_event_weight[:, -1:])], 1)
+    return np.where(np.isnan(found[:, :1]), np.nan, found)
+
+
 class Difference(NamedTuple):
     """Each group's rate minus that of its other rows. The arrays are [rates, groups]."""
 

@@ -35,6 +35,7 @@ from fairsel_fast.metrics.uncertainty.difference import ModelDifference, differe
 from fairsel_fast.metrics.uncertainty.harms import Disparities, Harm, disparities, seldom_flagged
 from fairsel_fast.ops.checks import MAX_ROWS, whole_number
 from fairsel_fast.ops.core import limit_threads_after_fork
+from fairsel_fast.report.audit.subgroups import SubgroupTable
 from fairsel_fast.report.audit.summary import Summary, plot_groups
 
 if TYPE_CHECKING:
@@ -154,6 +155,10 @@ class Audit:
     ) -> Disparities:
         """Every comparison behind :meth:`harms`, and which of them cannot be tested."""
         return disparities(self._inputs, _checked_coverage(coverage), level, rates)
+
+    def table(self, coverage: float = 0.8, level: float = 0.95) -> SubgroupTable:
+        """Each group's AUC, sensitivity and so on, with `to_frame()` and `save(path)`."""
+        return SubgroupTable.of(self._inputs, _checked_coverage(coverage), level)
 
     def declines(self, points: int = 10) -> list[Decline]:
         """For each group that gets worse at one of these points of coverage, the clearest case."""

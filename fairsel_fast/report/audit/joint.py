@@ -22,6 +22,7 @@ from fairsel_fast.report.audit.gate import Gate
 from fairsel_fast.report.audit.grid import Grid
 from fairsel_fast.report.audit.page import group_title, isolated, write_template
 from fairsel_fast.report.audit.phrases import Quote, names, quoted, short
+from fairsel_fast.report.audit.subgroups import SubgroupTable
 from fairsel_fast.report.audit.summary import Summary
 from fairsel_fast.report.audit.terminal import bullets, in_full, overall_line
 from fairsel_fast.report.audit.verdict import BEYOND_CHANCE, CAUTION, WITHIN_CHANCE, Finding
@@ -140,6 +141,14 @@ class JointSummary:
         more = [f"and {len(own) - MOST_LISTED:,} more such remarks"] * (len(own) > MOST_LISTED)
         start = f"each of {counted(len(gates), 'audit')} passes"
         return replace(first, reasons=[start, *shared, *own[:MOST_LISTED], *more])
+
+    def table(self) -> SubgroupTable:
+        """Every audit's table, after the `label` and `attribute` that tell the audits apart."""
+        rows = []
+        for part, summary in self.parts.items():
+            named = {key: name for key, name in part._asdict().items() if name is not None}
+            rows += [named | row for row in summary.table().rows]
+        return SubgroupTable(rows, self.level)
 
     def write_html(self, path: str | Path, *, gate: Gate | None = None) -> None:
         """One self-contained page: the verdict, and each audit's findings and picture of harms."""

@@ -20,6 +20,7 @@ from fairsel_fast.metrics.uncertainty.harms import disparities
 from fairsel_fast.report.audit.findings import findings_of
 from fairsel_fast.report.audit.gate import Gate, gate_of
 from fairsel_fast.report.audit.page import write_page
+from fairsel_fast.report.audit.subgroups import SubgroupTable
 from fairsel_fast.report.audit.terminal import overall_line, title_of
 from fairsel_fast.report.audit.verdict import Finding
 
@@ -59,6 +60,10 @@ class Summary(Measurements):
                 the other rows' by more than its limit, beyond chance.
         """
         return gate_of(self, fail_above, fail_on or {})
+
+    def table(self) -> SubgroupTable:
+        """As :meth:`Audit.table`, at this summary's coverage or under its rule."""
+        return SubgroupTable.of(self.inputs, self.asked_coverage, self.level)
 
     def write_html(self, path: str | Path, *, gate: Gate | None = None) -> None:
         """One self-contained page. An earlier one is replaced only once this one is whole."""
