@@ -33,6 +33,7 @@ if TYPE_CHECKING:
         coverage_curves,
         intersect,
         score_gaps,
+        selection_ratios,
     )
     from fairsel_fast.nn import (
         HeadOutput,
@@ -83,6 +84,7 @@ __all__ = [
     "coverage_curves",
     "intersect",
     "score_gaps",
+    "selection_ratios",
     "sufficiency_loss",
     "tally",
 ]

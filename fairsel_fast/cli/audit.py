@@ -16,6 +16,7 @@ from fairsel_fast.cli.flags import takes_flags
 from fairsel_fast.cli.output import JsonFlag, exit_on_bad_input, print_json, show, warn
 from fairsel_fast.cli.progress import reporting
 from fairsel_fast.cli.saved import AuditedRule
+from fairsel_fast.cli.selection import audit_unlabelled
 from fairsel_fast.cli.startup import load_while_reading
 from fairsel_fast.cli.tally import tally_if_too_large
 from fairsel_fast.common.wording import listed
@@ -85,6 +86,15 @@ def audit(
             "more than X.",
         ),
     ] = None,
+    min_ratio: Annotated[
+        list[str] | None,
+        _option(
+            _RESULTS,
+            "selection=X",
+            "Exit with 1 if a group's share flagged is under X times the highest group's, beyond "
+            "chance. It needs no labels.",
+        ),
+    ] = None,
     min_count: Annotated[
         int, _option(_MEASURED, "N", "Predicted positives that a group needs to have a precision.")
     ] = 1,
@@ -136,15 +146,27 @@ def audit(
         "min_group_size": min_group_size,
         "device": device,
     }
-    flags = [*options, *settings, "fail_above", "fail_on", "positive_class", "rate"]
+    flags = [*options, *settings, "fail_above", "fail_on", "min_ratio", "positive_class", "rate"]
     with exit_on_bad_input(), reporting() as reporter, keywords_as_flags(flags):
         if fail_above is not None and permutations == 0:
             raise ValueError("--fail-above needs shuffles, which --permutations 0 turns off")
         if fail_above is not None and columns.by_label:
             raise ValueError("--fail-above needs a precision gap, and --by-label leaves none")
-        limits = _limits(fail_on or [])
+        if min_ratio and columns.by_label:
+            raise ValueError("--min-ratio compares whole groups, and --by-label divides them")
+        limits, ratios = (
+            _limits(fail_on or []),
+            _limits(min_ratio or [], "--min-ratio", "selection=0.8"),
+        )
+        if ratios:
+            from fairsel_fast.report.audit.gate import checked_ratios
+
+            checked_ratios(ratios)
 
         if (tally := columns.saved_tally(file)) is None:
+            if not columns.has_labels:
+                audit_unlabelled(context, file, columns, ratios, _class_index)
+                return
             tally = tally_if_too_large(file, columns, reporter, against=against, rule=rule)
         elif against or rule:
             raise ValueError(f"--{'against' if against else 'rule'} needs rows, not a tally")
@@ -213,8 +235,8 @@ def audit(
             summary = ours.summary(**options)
             if deployed is not None and decisions is not None:
                 summary = deployed.applied_to(summary, decisions)
-        is_gated = fail_above is not None or bool(limits)
-        gate = summary.gate(fail_above, fail_on=limits) if is_gated else None
+        is_gated = fail_above is not None or bool(limits or ratios)
+        gate = summary.gate(fail_above, fail_on=limits, min_ratio=ratios) if is_gated else None
         if save_table is not None:
             summary.table().save(save_table)
         if report is not None:
@@ -236,6 +258,8 @@ def audit(
     else:
         footer = _next_step(context, summary, gate, columns)
         show(Screen(summary, footer))
+        if ratios:
+            typer.echo(f"\n{summary.selection_ratios}\n")
         for line in footer:  # Not through Rich, whose line breaks would spoil a pasted command.
             typer.echo(line)
         if tables:
@@ -249,17 +273,19 @@ def audit(
         raise typer.Exit(0 if gate.passed else 1)
 
 
-def _limits(fail_on: list[str]) -> dict[str, float]:
+def _limits(
+    texts: list[str], flag: str = "--fail-on", example: str = "fpr=0.05"
+) -> dict[str, float]:
     limits: dict[str, float] = {}
-    for text in fail_on:
+    for text in texts:
         rate, _, limit = (part.strip() for part in text.partition("="))
         if rate in limits:
-            raise ValueError(f"--fail-on names {rate!r} twice; give each rate one limit")
+            raise ValueError(f"{flag} names {rate!r} twice; give each rate one limit")
         try:
             limits[rate] = float(limit)
         except ValueError:
             raise ValueError(
-                f"--fail-on takes RATE=X, such as fpr=0.05, once for each rate, not {text!r}"
+                f"{flag} takes RATE=X, such as {example}, once for each rate, not {text!r}"
             ) from None
     return limits
 

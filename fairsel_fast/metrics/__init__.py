@@ -13,6 +13,7 @@ from fairsel_fast.metrics.gaps import ScoreGaps, score_gaps
 from fairsel_fast.metrics.group_risks import GroupRisks, RiskCurves
 from fairsel_fast.metrics.margins import Margins
 from fairsel_fast.metrics.risk import RiskAreas
+from fairsel_fast.metrics.selection import selection_ratios
 from fairsel_fast.metrics.uncertainty.difference import ModelDifference
 from fairsel_fast.metrics.uncertainty.harms import Disparities, Harm
 
@@ -39,4 +40,5 @@ __all__ = [
     "coverage_curves",
     "intersect",
     "score_gaps",
+    "selection_ratios",
 ]

@@ -37,6 +37,7 @@ from fairsel_fast.metrics.gap_variants import (
 )
 from fairsel_fast.metrics.group_risks import GroupRisks, group_risks, risk_curves
 from fairsel_fast.metrics.risk import RiskAreas, coverage_at, risk_areas
+from fairsel_fast.metrics.selection import SelectionRatios
 from fairsel_fast.metrics.uncertainty.declines import Decline, clearest_declines
 from fairsel_fast.metrics.uncertainty.difference import ModelDifference, difference
 from fairsel_fast.metrics.uncertainty.draws import default_draws
@@ -314,6 +315,10 @@ class Measurements:
     @cached_property
     def bias_aucs(self) -> BiasAUCs | None:
         return bias_aucs(self.inputs) if self._inputs.has_one_score else None
+
+    @cached_property
+    def selection_ratios(self) -> SelectionRatios:
+        return SelectionRatios.of(self.inputs, self.asked_coverage, self.disparities.level)
 
     @cached_property
     def seldom_flagged(self) -> list[GroupName]:

@@ -239,7 +239,7 @@ def test_another_model_on_other_rows_is_refused(flags, second, message):
 @pytest.mark.parametrize(
     ("flags", "changes", "message"),
     [
-        ("--logit z --group sex", {}, "--label COL"),
+        ("--logit z", {}, "--label COL"),
         (f"{USUAL} --identity is_a", {}, "not both"),
         ("--label y --logit z --identity is_a", {}, "--identity-cut"),
         ("--label y --logit z --identity is_a,iz_b", {}, "Did you mean 'is_b'?"),

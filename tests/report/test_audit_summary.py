@@ -199,7 +199,7 @@ def test_a_group_with_no_negatives_is_named_as_untested_by_finding_and_gate():
 
 
 def test_a_gate_needs_a_limit():
-    with pytest.raises(ValueError, match="needs fail_above, fail_on or both"):
+    with pytest.raises(ValueError, match="needs fail_above, fail_on or min_ratio"):
         summary_of(*generated()).gate()
 
 

@@ -9,6 +9,7 @@ from fairsel_fast.counts.rates import ERROR, FDR, RATES, rate_named, rates_named
 from fairsel_fast.inputs.columns import number
 from fairsel_fast.metrics.measurements import Measurements
 from fairsel_fast.metrics.result import Result
+from fairsel_fast.metrics.selection import SELECTION, SelectionRatios
 from fairsel_fast.report.audit.findings import enough_shuffles, gap_has_no_power
 from fairsel_fast.report.audit.phrases import (
     at_coverage,
@@ -37,6 +38,7 @@ class Gate(Result):
     fail_above: float | None
     reasons: list[str]  # Why it failed, or else why it passed and what it did not judge.
     fail_on: dict[str, float] = field(default_factory=dict)
+    min_ratio: dict[str, float] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
         return self.passed
@@ -63,6 +65,49 @@ def checked_limits(fail_on: Mapping[str, float], has_losses: bool = False) -> di
     return limits
 
 
+def checked_ratios(min_ratio: Mapping[str, float]) -> dict[str, float]:
+    if not isinstance(min_ratio, Mapping):
+        raise TypeError(f"min_ratio must map 'selection' to a limit, not {min_ratio!r}")
+    for rate, limit in min_ratio.items():
+        if rate != SELECTION.name or not 0 < number("min_ratio", limit) <= 1:
+            raise ArgumentError(
+                "min_ratio", f"takes selection, above 0 and at most 1; not {rate!r} at {limit}"
+            )
+    return {rate: float(limit) for rate, limit in min_ratio.items()}
+
+
+def ratio_checks(ratios: SelectionRatios, min_ratio: Mapping[str, float]) -> Iterator[Check]:
+    """As for a harm, a group fails only where its whole interval is past the limit."""
+    if (limit := min_ratio.get(SELECTION.name)) is None:
+        return
+    last = [x for x in ratios.rows if x["coverage"] == ratios.rows[-1]["coverage"]]
+    rows = [x for x in (last if ratios.is_of_rule else ratios.rows) if x["highest"] is not None]
+
+    def below(column: str) -> str:
+        groups = list(dict.fromkeys(x["group"] for x in rows if x[column] < limit))
+        return names(groups, quoted, MOST_LISTED) if groups else ""
+
+    if not rows:
+        yield False, "a selection ratio needs two groups and a flagged row"
+    elif failed := below("ratio_high"):
+        worst = min(rows, key=lambda row: row["ratio_high"])
+        reason = (
+            f"the selection ratio is below {limit:g} beyond chance for {failed}: "
+            f"{quoted(worst['group'])} is flagged {worst['ratio']:.3f} times as often as "
+            f"{quoted(worst['highest'])} {at_coverage(worst['coverage'])}"
+        )
+        yield False, reason
+    else:
+        yield True, f"no group's selection ratio is shown to be below {limit:g}"
+        if seen := below("ratio"):
+            yield True, f"it is below that for {seen}, but within chance"
+        elif possible := below("ratio_min"):
+            yield True, f"the deferred rows could still take it below that for {possible}"
+        if ratios.small_groups:
+            small = names(ratios.small_groups, quoted, MOST_LISTED)
+            yield True, f"too small, and not judged: {small}"
+
+
 def check_applies(has_classes: bool, fail_above: float | None, fail_on: Collection[str]) -> None:
     if not has_classes and fail_above is not None:
         raise ArgumentError("fail_above", "judges precision, which needs classes")
@@ -75,11 +120,17 @@ def gated_rates(fail_above: float | None, fail_on: Collection[str]) -> list[str]
     return list(dict.fromkeys([*([] if fail_above is None else [FDR.name]), *fail_on]))
 
 
-def gate_of(summary: Measurements, fail_above: float | None, fail_on: Mapping[str, float]) -> Gate:
+def gate_of(
+    summary: Measurements,
+    fail_above: float | None,
+    fail_on: Mapping[str, float],
+    min_ratio: Mapping[str, float],
+) -> Gate:
+    min_ratio = checked_ratios(min_ratio)
     limits = checked_limits(fail_on, summary.has_losses)
     check_applies(summary.has_classes, fail_above, limits)
-    if fail_above is None and not limits:
-        raise ValueError("a gate needs fail_above, fail_on or both")
+    if fail_above is None and not (limits or min_ratio):
+        raise ValueError("a gate needs fail_above, fail_on or min_ratio")
     checks, judged = [], gated_rates(fail_above, limits)
     if not set(judged) <= set(compared := summary.disparities.names):
         summary = summary.with_rates([*compared, *judged])
@@ -87,6 +138,7 @@ def gate_of(summary: Measurements, fail_above: float | None, fail_on: Mapping[st
         fail_above = checked_limit(fail_above)
         checks += [_gap(summary, fail_above), _harms(summary, FDR.name, fail_above)]
     checks += [_harms(summary, rate, limit) for rate, limit in limits.items()]
+    checks += ratio_checks(summary.selection_ratios, min_ratio) if min_ratio else []
     if FDR.name in judged and (seldom := summary.seldom_flagged):
         why = "where flags are rarer than chance explains"
         checks.append((False, f"precision is undefined for {names(seldom, quoted)}, {why}"))
@@ -97,7 +149,7 @@ def gate_of(summary: Measurements, fail_above: float | None, fail_on: Mapping[st
         reasons += _not_judged(summary, judged, has_gap=fail_above is not None)
     elif fail_above is not None and (why_not := _why_gap_is_untested(summary)):
         reasons.append(why_not)
-    return Gate(not failures, fail_above, list(dict.fromkeys(reasons)), limits)
+    return Gate(not failures, fail_above, list(dict.fromkeys(reasons)), limits, min_ratio)
 
 
 def _why_gap_is_untested(summary: Measurements) -> str | None:

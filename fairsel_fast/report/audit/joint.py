@@ -125,10 +125,17 @@ class JointSummary:
         return f"{short(self.name)}: {self._scope}. {subject} harm beyond chance."
 
     def gate(
-        self, fail_above: float | None = None, *, fail_on: Mapping[str, float] | None = None
+        self,
+        fail_above: float | None = None,
+        *,
+        fail_on: Mapping[str, float] | None = None,
+        min_ratio: Mapping[str, float] | None = None,
     ) -> Gate:
         """As :meth:`Summary.gate`. It fails if that of any audit does."""
-        gates = {part: x.gate(fail_above, fail_on=fail_on) for part, x in self.parts.items()}
+        gates = {
+            part: x.gate(fail_above, fail_on=fail_on, min_ratio=min_ratio)
+            for part, x in self.parts.items()
+        }
         failed = {part: gate for part, gate in gates.items() if not gate}
         first = next(iter((failed or gates).values()))
         if failed:

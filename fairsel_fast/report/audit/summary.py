@@ -15,6 +15,7 @@ from fairsel_fast.metrics.group_risks import PLOTTED_RISKS, GroupRisks, risk_cur
 from fairsel_fast.metrics.measurements import Measurements
 from fairsel_fast.metrics.plots import plot_against_coverage
 from fairsel_fast.metrics.result import json_value
+from fairsel_fast.metrics.subgroups import is_of_one_class
 from fairsel_fast.metrics.uncertainty.declines import can_test_declines
 from fairsel_fast.metrics.uncertainty.harms import disparities
 from fairsel_fast.report.audit.findings import findings_of
@@ -49,7 +50,11 @@ class Summary(Measurements):
         return findings_of(self)
 
     def gate(
-        self, fail_above: float | None = None, *, fail_on: Mapping[str, float] | None = None
+        self,
+        fail_above: float | None = None,
+        *,
+        fail_on: Mapping[str, float] | None = None,
+        min_ratio: Mapping[str, float] | None = None,
     ) -> Gate:
         """Whether a pipeline may go on.
 
@@ -58,8 +63,10 @@ class Summary(Measurements):
                 explains by more than this.
             fail_on: limits by rate, such as {"fpr": 0.05}. Fails if some group's rate exceeds
                 the other rows' by more than its limit, beyond chance.
+            min_ratio: {"selection": X} fails if some group's share flagged is under X times
+                the highest group's, beyond chance.
         """
-        return gate_of(self, fail_above, fail_on or {})
+        return gate_of(self, fail_above, fail_on or {}, min_ratio or {})
 
     def table(self) -> SubgroupTable:
         """As :meth:`Audit.table`, at this summary's coverage or under its rule."""
@@ -119,6 +126,9 @@ class Summary(Measurements):
             "hurt_groups": self.hurt_groups if areas.permutations else None,
             "own_coverage": self.own_coverage,
             "bias_aucs": self.bias_aucs,
+            "selection_ratios": self.selection_ratios.rows
+            if is_of_one_class(self.inputs)
+            else None,
             "full_coverage": self.full.to_dict() | {"decisions": full_decisions},
             "at_coverage": point | {"decisions": self.decisions},
         }
