@@ -16,6 +16,7 @@ from fairsel_fast.cli.flags import takes_flags
 from fairsel_fast.cli.output import JsonFlag, exit_on_bad_input, print_json, show, warn
 from fairsel_fast.cli.progress import reporting
 from fairsel_fast.cli.saved import AuditedRule
+from fairsel_fast.cli.selection import audit_unlabelled
 from fairsel_fast.cli.startup import load_while_reading
 from fairsel_fast.cli.tally import tally_if_too_large
 from fairsel_fast.common.wording import listed
@@ -55,6 +56,10 @@ def audit(
     report: Annotated[
         Path | None, _option(_RESULTS, "OUT.html", "Also write one self-contained page.")
     ] = None,
+    save_table: Annotated[
+        Path | None,
+        _option(_RESULTS, "OUT.csv", "Also write the subgroup table, as .csv, .md or .tex."),
+    ] = None,
     tables: Annotated[
         bool,
         typer.Option("--tables", help="Print every table too.", rich_help_panel=_RESULTS),
@@ -79,6 +84,15 @@ def audit(
             "X",
             "Exit with 1 if the precision gap, or a group's precision, is worse than chance by "
             "more than X.",
+        ),
+    ] = None,
+    min_ratio: Annotated[
+        list[str] | None,
+        _option(
+            _RESULTS,
+            "selection=X",
+            "Exit with 1 if a group's share flagged is under X times the highest group's, beyond "
+            "chance. It needs no labels.",
         ),
     ] = None,
     min_count: Annotated[
@@ -137,20 +151,32 @@ def audit(
         "device": device,
         "at_recall": at_recall,
     }
-    flags = [*options, *settings, "fail_above", "fail_on", "positive_class", "rate"]
+    flags = [*options, *settings, "fail_above", "fail_on", "min_ratio", "positive_class", "rate"]
     with exit_on_bad_input(), reporting() as reporter, keywords_as_flags(flags):
         if fail_above is not None and permutations == 0:
             raise ValueError("--fail-above needs shuffles, which --permutations 0 turns off")
         if fail_above is not None and columns.by_label:
             raise ValueError("--fail-above needs a precision gap, and --by-label leaves none")
-        limits = _limits(fail_on or [])
         if at_recall is not None and (columns.cut is not None or rule):
             raise ValueError(
                 f"--at-recall chooses the cut, so give no --{'rule' if rule else 'cut'}"
             )
+        if min_ratio and columns.by_label:
+            raise ValueError("--min-ratio compares whole groups, and --by-label divides them")
+        limits, ratios = (
+            _limits(fail_on or []),
+            _limits(min_ratio or [], "--min-ratio", "selection=0.8"),
+        )
+        if ratios:
+            from fairsel_fast.report.audit.gate import checked_ratios
+
+            checked_ratios(ratios)
 
         by_row = {"against": against, "rule": rule, "at_recall": at_recall is not None}
         if (tally := columns.saved_tally(file)) is None:
+            if not columns.has_labels:
+                audit_unlabelled(context, file, columns, ratios, _class_index)
+                return
             tally = tally_if_too_large(file, columns, reporter, **by_row)
             if at_recall is not None and columns.score:
                 columns = replace(columns, cut=0.0)  # Any cut serves to read the scores.
@@ -173,6 +199,7 @@ def audit(
         )
         from fairsel_fast.report.audit.joint import JointSummary, shuffles_to_gate
         from fairsel_fast.report.audit.page import check_page_name
+        from fairsel_fast.report.audit.subgroups import check_table_name
         from fairsel_fast.report.audit.terminal import Screen, tables_report
 
         checked_limits(limits, columns.outcome == "loss")
@@ -183,6 +210,8 @@ def audit(
             checked_limit(fail_above)
         if report is not None:
             check_page_name(report)
+        if save_table is not None:
+            check_table_name(save_table)
         deployed = None
         if rule is not None:
             clashes = {"--against": bool(against), "--at-coverage": at_coverage != 0.8}
@@ -218,8 +247,10 @@ def audit(
             summary = ours.summary(**options)
             if deployed is not None and decisions is not None:
                 summary = deployed.applied_to(summary, decisions)
-        is_gated = fail_above is not None or bool(limits)
-        gate = summary.gate(fail_above, fail_on=limits) if is_gated else None
+        is_gated = fail_above is not None or bool(limits or ratios)
+        gate = summary.gate(fail_above, fail_on=limits, min_ratio=ratios) if is_gated else None
+        if save_table is not None:
+            summary.table().save(save_table)
         if report is not None:
             summary.write_html(report, gate=gate)
 
@@ -239,28 +270,34 @@ def audit(
     else:
         footer = _next_step(context, summary, gate, columns)
         show(Screen(summary, footer))
+        if ratios:
+            typer.echo(f"\n{summary.selection_ratios}\n")
         for line in footer:  # Not through Rich, whose line breaks would spoil a pasted command.
             typer.echo(line)
         if tables:
             show(tables_report(summary))
     if report is not None:
         typer.echo(f"Wrote the report to {report}", err=True)
+    if save_table is not None:
+        typer.echo(f"Wrote the table to {save_table}", err=True)
     if gate is not None:
         typer.echo(str(gate), err=True)
         raise typer.Exit(0 if gate.passed else 1)
 
 
-def _limits(fail_on: list[str]) -> dict[str, float]:
+def _limits(
+    texts: list[str], flag: str = "--fail-on", example: str = "fpr=0.05"
+) -> dict[str, float]:
     limits: dict[str, float] = {}
-    for text in fail_on:
+    for text in texts:
         rate, _, limit = (part.strip() for part in text.partition("="))
         if rate in limits:
-            raise ValueError(f"--fail-on names {rate!r} twice; give each rate one limit")
+            raise ValueError(f"{flag} names {rate!r} twice; give each rate one limit")
         try:
             limits[rate] = float(limit)
         except ValueError:
             raise ValueError(
-                f"--fail-on takes RATE=X, such as fpr=0.05, once for each rate, not {text!r}"
+                f"{flag} takes RATE=X, such as {example}, once for each rate, not {text!r}"
             ) from None
     return limits
 
