@@ -5,6 +5,7 @@
 #include <pybind11/stl.h>
 
 #include "common/backend.h"
+#include "cpu/best_slices.h"
 #include "cpu/dispatch.h"
 #include "sufficiency_eager.h"
 #ifdef FAIRSEL_CUDA_VERSION
@@ -235,6 +236,18 @@ PYBIND11_MODULE(_fairsel_core, module) {
 
   py::module_ cpu_module = module.def_submodule("cpu");
   bind_backend<Cpu>(cpu_module);
+  cpu_module.def(
+      "best_slices",
+      [](ContextArgs call, int64_t rows, int64_t columns, int64_t conditions, int64_t num_triples,
+         int64_t min_rows, Address codes, Address events, Address sizes, Address ranges,
+         Address costs, Address triples, Address scores, Address chosen) {
+        cpu::best_slices(context(call),
+                         {rows, columns, conditions, num_triples, min_rows, at<uint8_t>(codes),
+                          at<uint8_t>(events), at<int64_t>(sizes), at<int64_t>(ranges),
+                          at<double>(costs), at<int64_t>(triples)},
+                         at<double>(scores), at<int64_t>(chosen));
+      },
+      py::call_guard<py::gil_scoped_release>());
   cpu_module.def("supported_isas", cpu::supported_isas);
   cpu_module.def("isa", cpu::selected_isa);
   cpu_module.def("select_isa", cpu::select_isa);

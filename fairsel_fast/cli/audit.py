@@ -68,6 +68,10 @@ def audit(
         list[str] | None,
         _option(_MEASURED, "RATE", f"Compare only this. Repeatable. {_RATES}.", _USUAL_RATES),
     ] = None,
+    search: Annotated[
+        list[str] | None,
+        _option(_MEASURED, "COLS", "Find the slices of these columns where a rate is worst."),
+    ] = None,
     fail_on: Annotated[
         list[str] | None,
         _option(
@@ -173,6 +177,9 @@ def audit(
             checked_ratios(ratios)
 
         by_row = {"against": against, "rule": rule, "at_recall": at_recall is not None}
+        by_row["search"] = search
+        if search and (against or rule):
+            raise ValueError(f"--search cannot go with --{'against' if against else 'rule'}")
         if (tally := columns.saved_tally(file)) is None:
             if not columns.has_labels:
                 audit_unlabelled(context, file, columns, ratios, _class_index)
@@ -198,7 +205,7 @@ def audit(
             gated_rates,
         )
         from fairsel_fast.report.audit.joint import JointSummary, shuffles_to_gate
-        from fairsel_fast.report.audit.page import check_page_name
+        from fairsel_fast.report.audit.page import check_page_name, write_page
         from fairsel_fast.report.audit.subgroups import check_table_name
         from fairsel_fast.report.audit.terminal import Screen, tables_report
 
@@ -228,9 +235,13 @@ def audit(
             predictions = columns.read_tally(tally, file)
         options["name"] = file.name
         summary: Summary | JointSummary
+        searched: dict[str, Any] = {}
+        slice_lines: list[str] = []
         if predictions.readings > 1:
             if against or rule:
                 raise ValueError(f"--{'against' if against else 'rule'} is for one audit at a time")
+            if search:
+                raise ValueError("--search is for one audit at a time")
             audits = _several(columns.read_several(predictions), positive_class, settings)
             if fail_above is not None and permutations is None:
                 options["permutations"] = shuffles_to_gate(len(audits), checked_level(level))
@@ -239,6 +250,11 @@ def audit(
             settings |= {} if tally is None else {"grid": tally.columns.grid}
             decisions = deployed.decisions(predictions, columns, label_chance) if deployed else None
             ours = _audit_of(predictions, positive_class, settings)
+            if search:
+                from fairsel_fast.cli.slices import search_file
+
+                slices, slice_lines = search_file(ours, predictions, context.params)
+                searched["slices"] = [found.to_dict() for found in slices]
             if against:
                 other = columns.read_against(predictions, against)
                 options["against"] = _audit_of(other, positive_class, settings)
@@ -251,14 +267,18 @@ def audit(
         gate = summary.gate(fail_above, fail_on=limits, min_ratio=ratios) if is_gated else None
         if save_table is not None:
             summary.table().save(save_table)
-        if report is not None:
+        if report is not None and search and not isinstance(summary, JointSummary):
+            write_page(summary, report, gate, slice_lines)
+        elif report is not None:
             summary.write_html(report, gate=gate)
 
     for finding in summary.findings if predictions.weights is not None else ():
         if finding.topic == "weights":
             warn(str(finding))
     if as_json:
-        print_json({**summary.to_dict(), "gate": None if gate is None else gate.to_dict()})
+        print_json(
+            {**summary.to_dict(), **searched, "gate": None if gate is None else gate.to_dict()}
+        )
     elif isinstance(summary, JointSummary):
         show(summary)
         for part in summary.parts.values() if tables else ():
@@ -270,6 +290,8 @@ def audit(
     else:
         footer = _next_step(context, summary, gate, columns)
         show(Screen(summary, footer))
+        if search:
+            typer.echo("\n" + "\n  ".join(slice_lines) + "\n")
         if ratios:
             typer.echo(f"\n{summary.selection_ratios}\n")
         for line in footer:  # Not through Rich, whose line breaks would spoil a pasted command.

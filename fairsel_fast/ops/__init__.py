@@ -1,6 +1,7 @@
 """The ops under ``torch.ops.fairsel_fast``. Importing this package registers them."""
 
 from fairsel_fast.ops import (  # noqa: F401
+    best_slices,
     class_confidence,
     coverage,
     parity,

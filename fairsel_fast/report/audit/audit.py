@@ -30,11 +30,13 @@ from fairsel_fast.metrics.group_risks import GroupRisks, RiskCurves, group_risks
 from fairsel_fast.metrics.margins import Margins, margins
 from fairsel_fast.metrics.measurements import read_and_rank
 from fairsel_fast.metrics.risk import RiskAreas, coverage_at, risk_areas
+from fairsel_fast.metrics.slices import Slice, find_slices
 from fairsel_fast.metrics.uncertainty.declines import Decline, clearest_declines
 from fairsel_fast.metrics.uncertainty.difference import ModelDifference, difference
 from fairsel_fast.metrics.uncertainty.harms import Disparities, Harm, disparities, seldom_flagged
 from fairsel_fast.ops.checks import MAX_ROWS, whole_number
 from fairsel_fast.ops.core import limit_threads_after_fork
+from fairsel_fast.report.audit.slices import frame_reader
 from fairsel_fast.report.audit.subgroups import SubgroupTable
 from fairsel_fast.report.audit.summary import Summary, plot_groups
 
@@ -162,6 +164,23 @@ class Audit:
     ) -> Disparities:
         """Every comparison behind :meth:`harms`, and which of them cannot be tested."""
         return disparities(self._inputs, _checked_coverage(coverage), level, rates)
+
+    def slices(
+        self,
+        frame: Any,
+        coverage: float = 0.8,
+        level: float = 0.95,
+        *,
+        rates: Sequence[str] | None = None,
+        seed: int = 0,
+    ) -> list[Slice]:
+        """Where up to three conditions on the frame's columns mark rows that fare worse.
+
+        The frame, or dict of columns, has the audit's rows in their order. `seed` picks the half
+        that is searched, and the other half gives the figures. The rest is as in :meth:`harms`.
+        """
+        names, read = frame_reader(frame, len(self._inputs.labels))
+        return find_slices(self._inputs, names, read, coverage, level, rates, seed)
 
     def table(self, coverage: float = 0.8, level: float = 0.95) -> SubgroupTable:
         """Each group's AUC, sensitivity and so on, with `to_frame()` and `save(path)`."""

@@ -1,5 +1,6 @@
 """An audit as one HTML page, with no script and nothing to fetch."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,8 +35,10 @@ def check_page_name(path: Path) -> None:
         raise ValueError(f"cannot write {path}: there is no folder {path.parent}")
 
 
-def write_page(summary: Measurements, path: Path, gate: Gate | None) -> None:
-    write_template("audit.html", path, **_content(summary), gate=gate)
+def write_page(
+    summary: Measurements, path: Path, gate: Gate | None, slices: Sequence[str] = ()
+) -> None:
+    write_template("audit.html", path, **_content(summary), gate=gate, slices=slices)
 
 
 def write_template(template: str, path: Path, **content: Any) -> None:

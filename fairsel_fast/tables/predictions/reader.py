@@ -318,11 +318,11 @@ class Predictions:
         values, ids = self._sources[name].categories(name)
         return NamedGroups(ids, values)
 
-    def number_column(self, name: str) -> NDArray[np.float64]:
+    def number_column(self, name: str, allow_missing: bool = False) -> NDArray[np.float64]:
         """A further column of either file for these rows, as numbers."""
         self._sources.rows = self._rows
         self._sources.want([], [name])
-        return self._sources[name].numbers(name)
+        return self._sources[name].numbers(name, allow_missing=allow_missing)
 
     def has_column(self, name: str) -> bool:
         return all(map(self._table.has, self._table.header.matching([name])))
