@@ -69,7 +69,7 @@ def json_value(value: Any) -> Any:
     if isinstance(value, Tensor):
         if not value.is_floating_point() or value.isfinite().all():
             return value.tolist()
-        value = value.tolist()
+        return json_value(value.tolist())
     if isinstance(value, Result):
         return value.to_dict()
     if isinstance(value, dict):
