@@ -60,6 +60,15 @@ def audit(
         Path | None,
         _option(_RESULTS, "OUT.csv", "Also write the subgroup table, as .csv, .md or .tex."),
     ] = None,
+    shown: Annotated[
+        str | None,
+        typer.Option(
+            "--show",
+            metavar="COL",
+            help="Print this column for the surest mistakes behind each harm.",
+            rich_help_panel=_RESULTS,
+        ),
+    ] = None,
     tables: Annotated[
         bool,
         typer.Option("--tables", help="Print every table too.", rich_help_panel=_RESULTS),
@@ -173,6 +182,7 @@ def audit(
             checked_ratios(ratios)
 
         by_row = {"against": against, "rule": rule, "at_recall": at_recall is not None}
+        by_row |= {"show": shown is not None}
         if (tally := columns.saved_tally(file)) is None:
             if not columns.has_labels:
                 audit_unlabelled(context, file, columns, ratios, _class_index)
@@ -229,8 +239,8 @@ def audit(
         options["name"] = file.name
         summary: Summary | JointSummary
         if predictions.readings > 1:
-            if against or rule:
-                raise ValueError(f"--{'against' if against else 'rule'} is for one audit at a time")
+            for name in (x for x, given in by_row.items() if given and x != "at_recall"):
+                raise ValueError(f"{flag_of(name)} is for one audit at a time")
             audits = _several(columns.read_several(predictions), positive_class, settings)
             if fail_above is not None and permutations is None:
                 options["permutations"] = shuffles_to_gate(len(audits), checked_level(level))
@@ -238,6 +248,7 @@ def audit(
         else:
             settings |= {} if tally is None else {"grid": tally.columns.grid}
             decisions = deployed.decisions(predictions, columns, label_chance) if deployed else None
+            texts = None if shown is None else predictions.text_column(shown)
             ours = _audit_of(predictions, positive_class, settings)
             if against:
                 other = columns.read_against(predictions, against)
@@ -247,6 +258,8 @@ def audit(
             summary = ours.summary(**options)
             if deployed is not None and decisions is not None:
                 summary = deployed.applied_to(summary, decisions)
+            if texts is not None:
+                summary = summary.with_mistakes(texts, locate=predictions.table.locate)
         is_gated = fail_above is not None or bool(limits or ratios)
         gate = summary.gate(fail_above, fail_on=limits, min_ratio=ratios) if is_gated else None
         if save_table is not None:
@@ -270,6 +283,8 @@ def audit(
     else:
         footer = _next_step(context, summary, gate, columns)
         show(Screen(summary, footer))
+        if sections := summary.section_texts():
+            typer.echo("\n".join(sections) + "\n")
         if ratios:
             typer.echo(f"\n{summary.selection_ratios}\n")
         for line in footer:  # Not through Rich, whose line breaks would spoil a pasted command.

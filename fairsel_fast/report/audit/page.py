@@ -34,8 +34,10 @@ def check_page_name(path: Path) -> None:
         raise ValueError(f"cannot write {path}: there is no folder {path.parent}")
 
 
-def write_page(summary: Measurements, path: Path, gate: Gate | None) -> None:
-    write_template("audit.html", path, **_content(summary), gate=gate)
+def write_page(
+    summary: Measurements, path: Path, gate: Gate | None, sections: dict[str, Any]
+) -> None:
+    write_template("audit.html", path, **_content(summary), gate=gate, sections=sections)
 
 
 def write_template(template: str, path: Path, **content: Any) -> None:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fairsel_fast.common.display import Paragraph, notebook_html
+from fairsel_fast.common.display import Paragraph, TextTable, notebook_html
 from fairsel_fast.counts.inputs import Inputs
+from fairsel_fast.inputs.columns import Column
+from fairsel_fast.inputs.groups import NamedGroups
 from fairsel_fast.metrics.curves import PLOTTED, curves_of
 from fairsel_fast.metrics.decisions import DecisionCounts
 from fairsel_fast.metrics.group_risks import PLOTTED_RISKS, GroupRisks, risk_curves
@@ -18,9 +21,11 @@ from fairsel_fast.metrics.result import json_value
 from fairsel_fast.metrics.subgroups import is_of_one_class
 from fairsel_fast.metrics.uncertainty.declines import can_test_declines
 from fairsel_fast.metrics.uncertainty.harms import disparities
+from fairsel_fast.ops.checks import MAX_ROWS, whole_number
 from fairsel_fast.report.audit.findings import findings_of
 from fairsel_fast.report.audit.gate import Gate, gate_of
 from fairsel_fast.report.audit.page import write_page
+from fairsel_fast.report.audit.shown import Mistakes, mistake_blocks, mistakes_of
 from fairsel_fast.report.audit.subgroups import SubgroupTable
 from fairsel_fast.report.audit.terminal import overall_line, title_of
 from fairsel_fast.report.audit.verdict import Finding
@@ -29,16 +34,56 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Summary(Measurements):
     """What `fairsel audit` shows, for any kind of task. :meth:`Audit.summary` makes one."""
 
+    mistakes: list[Mistakes] | None = None
+
     def __repr__(self) -> str:
         plain = [] if self.has_groups and self.has_classes else [overall_line(self)]
-        return "\n".join([*map(str, self.findings), *plain])
+        return "\n".join([*map(str, self.findings), *plain, *self.section_texts()])
 
     def _repr_html_(self) -> str:
         title, last_line = Paragraph("", title_of(self)), Paragraph(overall_line(self))
-        return notebook_html([title, *(each.paragraph for each in self.findings), last_line])
+        blocks: list[Paragraph | TextTable] = [title, *(x.paragraph for x in self.findings)]
+        blocks.append(last_line)
+        for heading, own in self.sections().items():
+            blocks += [Paragraph("", heading), *own]
+        return notebook_html(blocks)
+
+    def with_mistakes(
+        self,
+        column: Column | NamedGroups,
+        most: int = 3,
+        *,
+        locate: Callable[[int], str] = "index {}".format,
+    ) -> Summary:
+        """The same summary, which also shows this column for the surest mistakes behind each harm.
+
+        `locate` turns a row's index into the words that say where it is.
+        """
+        most = whole_number("most", most, 1, MAX_ROWS)
+        return replace(self, mistakes=mistakes_of(self, column, most, locate))
+
+    def sections(self) -> dict[str, list[Paragraph | TextTable]]:
+        """The parts that were asked for beyond the findings, by their headings."""
+        found = {}
+        if self.mistakes is not None:
+            found["The rows behind each harm"] = list(mistake_blocks(self, self.mistakes))
+        return found
+
+    def section_texts(self) -> list[str]:
+        """The same parts as plain text."""
+        return [
+            "\n".join(
+                [
+                    f"\n{heading}",
+                    *(f"\n{x.text}" if isinstance(x, Paragraph) else str(x) for x in own),
+                ]
+            )
+            for heading, own in self.sections().items()
+        ]
 
     def plot(self, figure: str | None = None, *, ax: Axes | None = None) -> Axes:
         """As :meth:`Audit.plot`."""
@@ -74,7 +119,7 @@ class Summary(Measurements):
 
     def write_html(self, path: str | Path, *, gate: Gate | None = None) -> None:
         """One self-contained page. An earlier one is replaced only once this one is whole."""
-        write_page(self, Path(path), gate)
+        write_page(self, Path(path), gate, self.sections())
 
     def to_dict(self) -> dict[str, Any]:
         """The keys of the areas, an object for each further part, and the findings."""
@@ -102,6 +147,8 @@ class Summary(Measurements):
             "against": against,
             "findings": self.findings,
         }
+        if self.mistakes is not None:
+            parts["mistakes"] = [each.to_dict() for each in self.mistakes]
         parts |= {} if self.area_error is None else {"area_error": self.area_error}
         return {**self.areas.to_dict(), **json_value(self._task_parts() | parts)}
 
