@@ -60,6 +60,9 @@ def audit(
         Path | None,
         _option(_RESULTS, "OUT.csv", "Also write the subgroup table, as .csv, .md or .tex."),
     ] = None,
+    within: Annotated[
+        str | None, _option(_MEASURED, "COL", "Compare again among rows alike in this column.")
+    ] = None,
     shown: Annotated[
         str | None,
         typer.Option(
@@ -161,6 +164,7 @@ def audit(
         "at_recall": at_recall,
     }
     flags = [*options, *settings, "fail_above", "fail_on", "min_ratio", "positive_class", "rate"]
+    flags.append("within")
     with exit_on_bad_input(), reporting() as reporter, keywords_as_flags(flags):
         if fail_above is not None and permutations == 0:
             raise ValueError("--fail-above needs shuffles, which --permutations 0 turns off")
@@ -182,7 +186,7 @@ def audit(
             checked_ratios(ratios)
 
         by_row = {"against": against, "rule": rule, "at_recall": at_recall is not None}
-        by_row |= {"show": shown is not None}
+        by_row |= {"show": shown is not None, "within": within is not None}
         if (tally := columns.saved_tally(file)) is None:
             if not columns.has_labels:
                 audit_unlabelled(context, file, columns, ratios, _class_index)
@@ -249,6 +253,7 @@ def audit(
             settings |= {} if tally is None else {"grid": tally.columns.grid}
             decisions = deployed.decisions(predictions, columns, label_chance) if deployed else None
             texts = None if shown is None else predictions.text_column(shown)
+            strata = None if within is None else predictions.text_column(within)
             ours = _audit_of(predictions, positive_class, settings)
             if against:
                 other = columns.read_against(predictions, against)
@@ -258,6 +263,8 @@ def audit(
             summary = ours.summary(**options)
             if deployed is not None and decisions is not None:
                 summary = deployed.applied_to(summary, decisions)
+            if strata is not None:
+                summary = summary.with_strata(strata, within)
             if texts is not None:
                 summary = summary.with_mistakes(texts, locate=predictions.table.locate)
         is_gated = fail_above is not None or bool(limits or ratios)

@@ -13,6 +13,7 @@ from fairsel_fast.counts.ranked import Ranked, gathered, kinds_of
 from fairsel_fast.counts.rates import ACCEPTED, NEGATIVE, OUTCOMES, POSITIVE, total_of
 from fairsel_fast.counts.table import Array, Counts
 from fairsel_fast.inputs.groups import GroupName
+from fairsel_fast.ops.coverage import OUTCOMES as _FLAG_KINDS
 from fairsel_fast.ops.sums import sums_by
 
 _USUAL_CELLS, _MOST_CELLS, _FEWEST_BUCKETS = 2**21, 2**26, 64  # Points × buckets × groups.
@@ -44,13 +45,22 @@ def count_at(inputs: Inputs, coverage: float) -> Deferring:
     return _count(inputs, coverage, inputs.positive_class, for_tests=False)[0]
 
 
-def count_with_others(inputs: Inputs, coverage: float, positive_class: int) -> list[Deferring]:
-    """As `count_at`, with all that a test needs: for each group, and then for its other rows."""
-    return _count(inputs, coverage, positive_class, for_tests=True)
+def count_with_others(
+    inputs: Inputs, coverage: float, positive_class: int, among: Tensor | None = None
+) -> list[Deferring]:
+    """As `count_at`, with all that a test needs: for each group, and then for its other rows.
+
+    With a mask in the caller's order, only those rows count. The threshold stays that of all rows.
+    """
+    return _count(inputs, coverage, positive_class, for_tests=True, among=among)
 
 
 def _count(
-    inputs: Inputs, coverage: float, positive_class: int, for_tests: bool
+    inputs: Inputs,
+    coverage: float,
+    positive_class: int,
+    for_tests: bool,
+    among: Tensor | None = None,
 ) -> list[Deferring]:
     ranked = inputs.ranked_for(positive_class)
     if inputs.rule is None:
@@ -61,6 +71,11 @@ def _count(
         everyone = ranked.ends_reaching([1])
         sides = (kinds.masked_fill(rows, _UNCOUNTED) for rows in (accepted == 0, accepted == 1))
         parts = [(replace(ranked, kinds=side), everyone) for side in sides]
+    if among is not None:
+        outside = gathered(among.byte(), ranked.order) == 0
+        for at, (part, ends) in enumerate(parts):
+            kinds = part.flags % _FLAG_KINDS if part.kinds is None else part.kinds
+            parts[at] = replace(part, kinds=kinds.masked_fill(outside, _UNCOUNTED)), ends
 
     def tally(**how: int) -> list[Array]:
         """For each side, [accepted and deferred, ..., groups + 1, kinds]."""

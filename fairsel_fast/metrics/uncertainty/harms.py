@@ -181,7 +181,7 @@ def disparities(
             unweighted = count_with_others(replace(inputs, weights=None), coverage, positive_class)
         steps = [(1.0, own.full, others.full, False), (reached, own.decided, others.decided, True)]
         for at_coverage, ours, theirs, is_decided in steps:
-            theirs = _of_own_label(ours, theirs) if by_label else theirs
+            theirs = of_own_label(ours, theirs) if by_label else theirs
             for rate in asked:
                 if is_decided if rate.counts_deferrals else defers or not is_decided:
                     of_class = positive_class if rate.needs_classes else None
@@ -240,7 +240,7 @@ def can_differ_in(rate: Rate, defers: bool, by_label: bool) -> bool:
     return (defers or not rate.counts_deferrals) and not (by_label and rate.is_among_one_decision)
 
 
-def _of_own_label(own: Counts, others: Counts) -> Counts:
+def of_own_label(own: Counts, others: Counts) -> Counts:
     """Only the other rows with the group's one label, since any model treats the labels unalike."""
     alike = np.isin(OUTCOMES, list(POSITIVE.outcomes)) == (own.by_label()[1] > 0)[:, None]
     tables = {name: x * alike for name, x in vars(others).items() if isinstance(x, np.ndarray)}

@@ -21,14 +21,17 @@ from fairsel_fast.metrics.result import json_value
 from fairsel_fast.metrics.subgroups import is_of_one_class
 from fairsel_fast.metrics.uncertainty.declines import can_test_declines
 from fairsel_fast.metrics.uncertainty.harms import disparities
+from fairsel_fast.metrics.uncertainty.strata import Within
 from fairsel_fast.ops.checks import MAX_ROWS, whole_number
 from fairsel_fast.report.audit.findings import findings_of
 from fairsel_fast.report.audit.gate import Gate, gate_of
 from fairsel_fast.report.audit.page import write_page
+from fairsel_fast.report.audit.phrases import short
 from fairsel_fast.report.audit.shown import Mistakes, mistake_blocks, mistakes_of
 from fairsel_fast.report.audit.subgroups import SubgroupTable
 from fairsel_fast.report.audit.terminal import overall_line, title_of
 from fairsel_fast.report.audit.verdict import Finding
+from fairsel_fast.report.audit.within import harms_within, within_blocks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -39,6 +42,8 @@ class Summary(Measurements):
     """What `fairsel audit` shows, for any kind of task. :meth:`Audit.summary` makes one."""
 
     mistakes: list[Mistakes] | None = None
+    within: list[Within] | None = None
+    within_name: str = ""
 
     def __repr__(self) -> str:
         plain = [] if self.has_groups and self.has_classes else [overall_line(self)]
@@ -66,9 +71,20 @@ class Summary(Measurements):
         most = whole_number("most", most, 1, MAX_ROWS)
         return replace(self, mistakes=mistakes_of(self, column, most, locate))
 
+    def with_strata(self, column: Column | NamedGroups, name: str | None = None) -> Summary:
+        """The same summary, with each harm compared again among rows alike in this column.
+
+        The results are in `within`. Numbers of over 20 values are cut into bands. Gates still
+        judge the harms over all rows.
+        """
+        name = str(name or getattr(column, "name", None) or "the column")
+        return replace(self, within=harms_within(self, column), within_name=name)
+
     def sections(self) -> dict[str, list[Paragraph | TextTable]]:
         """The parts that were asked for beyond the findings, by their headings."""
         found = {}
+        if self.within is not None:
+            found[f"Within {short(self.within_name)}"] = list(within_blocks(self, self.within))
         if self.mistakes is not None:
             found["The rows behind each harm"] = list(mistake_blocks(self, self.mistakes))
         return found
@@ -149,6 +165,8 @@ class Summary(Measurements):
         }
         if self.mistakes is not None:
             parts["mistakes"] = [each.to_dict() for each in self.mistakes]
+        if self.within is not None:
+            parts["within"] = {"column": self.within_name, "harms": self.within}
         parts |= {} if self.area_error is None else {"area_error": self.area_error}
         return {**self.areas.to_dict(), **json_value(self._task_parts() | parts)}
 
