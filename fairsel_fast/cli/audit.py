@@ -60,6 +60,22 @@ def audit(
         Path | None,
         _option(_RESULTS, "OUT.csv", "Also write the subgroup table, as .csv, .md or .tex."),
     ] = None,
+    search: Annotated[
+        list[str] | None,
+        _option(_MEASURED, "COLS", "Find the slices of these columns where a rate is worst."),
+    ] = None,
+    within: Annotated[
+        str | None, _option(_MEASURED, "COL", "Compare again among rows alike in this column.")
+    ] = None,
+    shown: Annotated[
+        str | None,
+        typer.Option(
+            "--show",
+            metavar="COL",
+            help="Print this column for the surest mistakes behind each harm and slice.",
+            rich_help_panel=_RESULTS,
+        ),
+    ] = None,
     tables: Annotated[
         bool,
         typer.Option("--tables", help="Print every table too.", rich_help_panel=_RESULTS),
@@ -67,10 +83,6 @@ def audit(
     rate: Annotated[
         list[str] | None,
         _option(_MEASURED, "RATE", f"Compare only this. Repeatable. {_RATES}.", _USUAL_RATES),
-    ] = None,
-    search: Annotated[
-        list[str] | None,
-        _option(_MEASURED, "COLS", "Find the slices of these columns where a rate is worst."),
     ] = None,
     fail_on: Annotated[
         list[str] | None,
@@ -156,6 +168,7 @@ def audit(
         "at_recall": at_recall,
     }
     flags = [*options, *settings, "fail_above", "fail_on", "min_ratio", "positive_class", "rate"]
+    flags.append("within")
     with exit_on_bad_input(), reporting() as reporter, keywords_as_flags(flags):
         if fail_above is not None and permutations == 0:
             raise ValueError("--fail-above needs shuffles, which --permutations 0 turns off")
@@ -177,7 +190,7 @@ def audit(
             checked_ratios(ratios)
 
         by_row = {"against": against, "rule": rule, "at_recall": at_recall is not None}
-        by_row["search"] = search
+        by_row |= {"show": shown is not None, "within": within is not None, "search": search}
         if search and (against or rule):
             raise ValueError(f"--search cannot go with --{'against' if against else 'rule'}")
         if (tally := columns.saved_tally(file)) is None:
@@ -205,7 +218,8 @@ def audit(
             gated_rates,
         )
         from fairsel_fast.report.audit.joint import JointSummary, shuffles_to_gate
-        from fairsel_fast.report.audit.page import check_page_name, write_page
+        from fairsel_fast.report.audit.page import check_page_name
+        from fairsel_fast.report.audit.slices import file_columns
         from fairsel_fast.report.audit.subgroups import check_table_name
         from fairsel_fast.report.audit.terminal import Screen, tables_report
 
@@ -235,13 +249,9 @@ def audit(
             predictions = columns.read_tally(tally, file)
         options["name"] = file.name
         summary: Summary | JointSummary
-        searched: dict[str, Any] = {}
-        slice_lines: list[str] = []
         if predictions.readings > 1:
-            if against or rule:
-                raise ValueError(f"--{'against' if against else 'rule'} is for one audit at a time")
-            if search:
-                raise ValueError("--search is for one audit at a time")
+            for name in (x for x, given in by_row.items() if given and x != "at_recall"):
+                raise ValueError(f"{flag_of(name)} is for one audit at a time")
             audits = _several(columns.read_several(predictions), positive_class, settings)
             if fail_above is not None and permutations is None:
                 options["permutations"] = shuffles_to_gate(len(audits), checked_level(level))
@@ -249,12 +259,13 @@ def audit(
         else:
             settings |= {} if tally is None else {"grid": tally.columns.grid}
             decisions = deployed.decisions(predictions, columns, label_chance) if deployed else None
+            texts = None if shown is None else predictions.text_column(shown)
+            strata = None if within is None else predictions.text_column(within)
             ours = _audit_of(predictions, positive_class, settings)
+            slices = None
             if search:
-                from fairsel_fast.cli.slices import search_file
-
-                slices, slice_lines = search_file(ours, predictions, context.params)
-                searched["slices"] = [found.to_dict() for found in slices]
+                searched = file_columns(predictions, search)
+                slices = ours.slices(searched, at_coverage, level, rates=rate or None, seed=seed)
             if against:
                 other = columns.read_against(predictions, against)
                 options["against"] = _audit_of(other, positive_class, settings)
@@ -263,22 +274,24 @@ def audit(
             summary = ours.summary(**options)
             if deployed is not None and decisions is not None:
                 summary = deployed.applied_to(summary, decisions)
+            if slices is not None:
+                summary = summary.with_slices(slices)
+            if strata is not None:
+                summary = summary.with_strata(strata, within)
+            if texts is not None:
+                summary = summary.with_mistakes(texts, locate=predictions.table.locate)
         is_gated = fail_above is not None or bool(limits or ratios)
         gate = summary.gate(fail_above, fail_on=limits, min_ratio=ratios) if is_gated else None
         if save_table is not None:
             summary.table().save(save_table)
-        if report is not None and search and not isinstance(summary, JointSummary):
-            write_page(summary, report, gate, slice_lines)
-        elif report is not None:
+        if report is not None:
             summary.write_html(report, gate=gate)
 
     for finding in summary.findings if predictions.weights is not None else ():
         if finding.topic == "weights":
             warn(str(finding))
     if as_json:
-        print_json(
-            {**summary.to_dict(), **searched, "gate": None if gate is None else gate.to_dict()}
-        )
+        print_json({**summary.to_dict(), "gate": None if gate is None else gate.to_dict()})
     elif isinstance(summary, JointSummary):
         show(summary)
         for part in summary.parts.values() if tables else ():
@@ -290,8 +303,8 @@ def audit(
     else:
         footer = _next_step(context, summary, gate, columns)
         show(Screen(summary, footer))
-        if search:
-            typer.echo("\n" + "\n  ".join(slice_lines) + "\n")
+        if sections := summary.section_texts():
+            typer.echo("\n".join(sections) + "\n")
         if ratios:
             typer.echo(f"\n{summary.selection_ratios}\n")
         for line in footer:  # Not through Rich, whose line breaks would spoil a pasted command.

@@ -25,7 +25,6 @@ from fairsel_fast.counts.rates import (
     rates_named,
 )
 from fairsel_fast.counts.table import Array, Counts
-from fairsel_fast.inputs.columns import number
 from fairsel_fast.metrics.conditions import (
     MIN_ROWS,
     WORDS_AT_ONCE,
@@ -71,6 +70,10 @@ class Slice:
     def rate(self) -> Rate:
         return RATES[self.figure]
 
+    @property
+    def difference(self) -> float:
+        return self.value - self.others
+
     def mask(self) -> Mask:
         """Whether each of the audit's rows is in the slice."""
         bits, rows = self._packed
@@ -103,8 +106,6 @@ def find_slices(
             raise ValueError(f"the search for slices cannot take {what}")
     if not names:
         raise ValueError("the search for slices needs at least one column")
-    if not 0 < (coverage := number("coverage", coverage)) <= 1:
-        raise ArgumentError("coverage", f"must be above 0 and at most 1, not {coverage}")
     alpha, targets = 1 - checked_level(level), _targets(inputs, coverage, rates)
     size = len(inputs.labels)
     _check_size([1] * len(names), size // 2, len(targets))

@@ -117,6 +117,17 @@ def test_the_command_agrees_and_keeps_text_as_text(command, tmp_path):
     assert "<b>Oslo" not in page
 
 
+def test_show_lists_a_slices_surest_mistakes(command):
+    command, frame = command
+    result = parsed(f"{command} --label y --rate error --show id")
+    slices = slices_of(frame, rates=["error"])
+    assert len(slices) >= 2
+    for found, shown in zip(slices, result["mistakes"], strict=True):
+        wrong = frame[found.mask() & ((frame.z > 0) != frame.y)]
+        assert shown["where"] == found.where
+        assert [int(x["text"]) for x in shown["rows"]] == list(wrong.z.abs().nlargest(3).index)
+
+
 @pytest.mark.parametrize(
     ("flags", "reason"),
     [

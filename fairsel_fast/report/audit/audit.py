@@ -36,7 +36,7 @@ from fairsel_fast.metrics.uncertainty.difference import ModelDifference, differe
 from fairsel_fast.metrics.uncertainty.harms import Disparities, Harm, disparities, seldom_flagged
 from fairsel_fast.ops.checks import MAX_ROWS, whole_number
 from fairsel_fast.ops.core import limit_threads_after_fork
-from fairsel_fast.report.audit.slices import frame_reader
+from fairsel_fast.report.audit.slices import frame_columns
 from fairsel_fast.report.audit.subgroups import SubgroupTable
 from fairsel_fast.report.audit.summary import Summary, plot_groups
 
@@ -179,8 +179,10 @@ class Audit:
         The frame, or dict of columns, has the audit's rows in their order. `seed` picks the half
         that is searched, and the other half gives the figures. The rest is as in :meth:`harms`.
         """
-        names, read = frame_reader(frame, len(self._inputs.labels))
-        return find_slices(self._inputs, names, read, coverage, level, rates, seed)
+        names, read = frame_columns(frame, len(self._inputs.labels))
+        return find_slices(
+            self._inputs, names, read, _checked_coverage(coverage), level, rates, seed
+        )
 
     def table(self, coverage: float = 0.8, level: float = 0.95) -> SubgroupTable:
         """Each group's AUC, sensitivity and so on, with `to_frame()` and `save(path)`."""

@@ -1,6 +1,5 @@
 """An audit as one HTML page, with no script and nothing to fetch."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -36,9 +35,9 @@ def check_page_name(path: Path) -> None:
 
 
 def write_page(
-    summary: Measurements, path: Path, gate: Gate | None, slices: Sequence[str] = ()
+    summary: Measurements, path: Path, gate: Gate | None, sections: dict[str, Any]
 ) -> None:
-    write_template("audit.html", path, **_content(summary), gate=gate, slices=slices)
+    write_template("audit.html", path, **_content(summary), gate=gate, sections=sections)
 
 
 def write_template(template: str, path: Path, **content: Any) -> None:

@@ -1,25 +1,39 @@
 """The columns that a search for slices reads, and the words for what it finds."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fairsel_fast.common.display import Paragraph
 from fairsel_fast.common.values import is_missing
-from fairsel_fast.common.wording import percent, share
+from fairsel_fast.common.wording import share
 from fairsel_fast.counts.table import Array
 from fairsel_fast.metrics.conditions import Texts
+from fairsel_fast.metrics.measurements import Measurements
 from fairsel_fast.metrics.slices import Slice
+from fairsel_fast.report.audit.phrases import at_coverage, quoted
+from fairsel_fast.report.audit.verdict import event
 from fairsel_fast.tables.cells import MISSING
 from fairsel_fast.tables.formats.frame import Frame
+from fairsel_fast.tables.header import name_key
 from fairsel_fast.tables.predictions import Predictions
 
 
-def frame_reader(frame: Any, rows: int) -> tuple[list[str], Callable[[str], Array | Texts]]:
-    """The names of a frame's columns, and a function that reads one."""
+class SearchedColumns(NamedTuple):
+    """They are read late, so that a search of too many is refused before that work."""
+
+    names: list[str]
+    read: Callable[[str], Array | Texts]
+
+
+def frame_columns(frame: Any, rows: int) -> SearchedColumns:
+    if isinstance(frame, SearchedColumns):
+        return frame
     keys = dict(zip(Frame(frame).names, getattr(frame, "columns", frame), strict=True))
 
     def read(name: str) -> Array | Texts:
@@ -35,10 +49,19 @@ def frame_reader(frame: Any, rows: int) -> tuple[list[str], Callable[[str], Arra
         ids = np.fromiter(map(places.__getitem__, cells.tolist()), np.int32, rows)
         return _typed(["" if is_missing(x) else str(x).strip() for x in places], ids)
 
-    return list(keys), read
+    return SearchedColumns(list(keys), read)
 
 
-def file_column(predictions: Predictions, name: str) -> Array | Texts:
+def file_columns(predictions: Predictions, wanted: Sequence[str]) -> SearchedColumns:
+    names = list(dict.fromkeys(predictions.table.header.matching(wanted)))
+    roles = {name_key(name): role for name, role in predictions.roles.items()}
+    for name in names:
+        if (role := roles.get(name_key(name))) in ("the score", "the label"):
+            raise ValueError(f"--search cannot take {name!r}: it is {role}, which sets the rates")
+    return SearchedColumns(names, partial(_file_column, predictions))
+
+
+def _file_column(predictions: Predictions, name: str) -> Array | Texts:
     with suppress(ValueError):
         numbers = predictions.number_column(name, allow_missing=True)
         if not np.isin(numbers[~np.isnan(numbers)], (0, 1)).all():  # These may be yes and no.
@@ -58,24 +81,16 @@ def _typed(texts: Sequence[str], ids: Any) -> Array | Texts:
     return Texts(list(places), merged[ids])
 
 
-def slice_lines(slices: Sequence[Slice], level: float, classes: Sequence[object]) -> list[str]:
-    """A lead, and then a sentence for each slice. `classes` is empty unless there are several."""
+def slice_blocks(summary: Measurements, slices: Sequence[Slice]) -> Iterator[Paragraph]:
     if not slices:
-        return [
-            "The search found no slice that fares worse beyond chance. That proves no fairness."
-        ]
-    lines = [
-        "Slices that fare worse beyond chance, measured on the half of the rows that the search "
-        f"never saw, with {percent(level)} intervals:"
-    ]
+        yield Paragraph("No slice fares worse beyond chance, which does not rule one out.")
+        return
     for found in slices:
         low, high = (f"{100 * end:.1f}" for end in found.interval)
-        at = "nothing deferred" if found.coverage == 1 else f"{percent(found.coverage)} coverage"
-        if classes and found.positive_class is not None:
-            at += f", for class {classes[found.positive_class]!r}"
-        lines.append(
-            f"Where {found.where}, with {at}: {share(found.value)} of {found.rate.among_words} "
-            f"are {found.rate.events.adjective} ({found.count:,} of {found.rows:,}), against "
-            f"{share(found.others)} elsewhere; {low} to {high} points more."
+        whose, happens = event(summary, found, quoted)
+        yield Paragraph(
+            f"Where {found.where}: {share(found.value)} of {whose} {happens} "
+            f"{at_coverage(found.coverage)} ({found.figure}, {found.count:,} of {found.rows:,}), "
+            f"against {share(found.others)} elsewhere. That is {low} to {high} points more."
         )
-    return lines
+    yield Paragraph("These figures come from the half of the rows that the search never saw.")

@@ -16,6 +16,7 @@ from fairsel_fast.inputs.identities import Members
 from fairsel_fast.inputs.input_warnings import COUNTS_AS_WEIGHTS, score_problems
 from fairsel_fast.metrics.measurements import Measurements
 from fairsel_fast.metrics.result import Result
+from fairsel_fast.metrics.slices import Slice
 from fairsel_fast.metrics.uncertainty.harms import Harm, can_differ_in
 from fairsel_fast.report.audit.phrases import (
     Quote,
@@ -187,7 +188,7 @@ def _headline(summary: Measurements, harm: Harm, quote: Quote) -> str:
     )
 
 
-def event(summary: Measurements, harm: Harm, quote: Quote) -> tuple[str, str]:
+def event(summary: Measurements, harm: Harm | Slice, quote: Quote) -> tuple[str, str]:
     """The rows that a rate is a share of, and what happens to that share."""
     many, classes = summary.inputs.num_classes > 2, {"positive": "positive", "negative": "negative"}
     if (index := harm.positive_class) is not None and (
