@@ -228,7 +228,9 @@ def _own_fall(summary: Measurements, harm: Harm, other: Harm) -> str:
     nouns = {(True, False): "false flags", (False, True): "misses"}
     noun = nouns.get((harm.rate.limits_false_flags, harm.rate.limits_misses), "mistakes")
     noun = noun if harm.rate.needs_labels else "flags"
-    return f"cuts its {noun} from {full.count:,} to {kept.count:,}" * (kept.count < full.count)
+    # Weighted rows stand for unequal numbers of others, so their counts would misstate the fall.
+    amount = "" if summary.is_weighted else f" from {full.count:,} to {kept.count:,}"
+    return f"cuts its {noun}{amount}" * (kept.count < full.count)
 
 
 def _effect(harm: Harm, other: Harm) -> str:
