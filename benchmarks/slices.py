@@ -41,18 +41,21 @@ def speed():
     def ours(rates=None):
         return [x.where for x in fs.Audit(labels, logits=logits).slices(frame, rates=rates)]
 
-    def theirs(algorithm):
+    def theirs():
+        """Its beam search and its Apriori are slower on these rows."""
         data = frame.assign(wrong=(logits > 0) != labels)
         selectors = ps.create_selectors(data, nbins=10, ignore=["wrong"])
         target, quality = ps.BinaryTarget("wrong", True), ps.StandardQF(0.5)
         task = ps.SubgroupDiscoveryTask(data, target, selectors, quality, 8, depth=3)
-        return algorithm.execute(task).to_descriptions()[0][1]
+        return ps.DFS().execute(task).to_descriptions()[0][1]
 
     for name in "first call", "second call", "third call":
         timed(f"nine rates, {name}", ours)
     timed("error at two coverages", lambda: ours(["error"]))
-    timed("pysubgroup's beam search, error alone", lambda: theirs(ps.BeamSearch()))
-    timed("pysubgroup's exhaustive DFS, error alone", lambda: theirs(ps.DFS()))
+    score = (frame.x0 + frame.x1 * frame.x2 + frame.x3 * (frame.c0 == "v1")).to_numpy()
+    noisy = score + np.random.default_rng(1).logistic(size=len(score)) > 0
+    timed("slices everywhere", lambda: len(fs.Audit(noisy, logits=score).slices(frame)))
+    timed("pysubgroup's DFS, error alone", theirs)
 
 
 def level(searches=200):
