@@ -145,7 +145,7 @@ class GroupCalibrator:
         if groups is None and self.groups:
             raise TypeError("the calibrator was fitted by group, and needs each row's group")
         check_column_order(self.columns, frame_columns({kind.keyword: column}), "calibrator")
-        if share := self.fitted_share(**{kind.keyword: column}):
+        if share := self._fitted_share(values):
             warn_user(WARNING.format(share=share))
         values = values.clip(*self.limits)
         mapped, rest = np.empty_like(values), np.ones(len(values), bool)
@@ -166,8 +166,10 @@ class GroupCalibrator:
     @keywords_of(transform, without=["as_logits", "groups", "unknown_group"])
     def fitted_share(self, **scores: Any) -> float:
         """Roughly the share of these rows that the maps were fitted on, and 0 for new rows."""
-        keys = row_keys([_read(*given_kind(**scores))[1]])
-        return 0.0 if self._fitted_rows is None else self._fitted_rows.share_of(keys)
+        return self._fitted_share(_read(*given_kind(**scores))[1])
+
+    def _fitted_share(self, values: Array) -> float:
+        return 0.0 if self._fitted_rows is None else self._fitted_rows.share_of(row_keys([values]))
 
     @property
     def logit_cut(self) -> float:
