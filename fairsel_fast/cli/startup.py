@@ -2,7 +2,9 @@
 
 import gc
 import sys
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -38,8 +40,9 @@ def _load_while_reading(module: str, file: Path, columns: Columns) -> "Table | N
     label, score = None if is_recoded else columns.label, scores[0] if len(scores) == 1 else None
     groups = () if columns.bins else columns.group or ()
 
-    import_module("duckdb")  # It loads first, so that two threads never load libraries at once.
-    with ThreadPoolExecutor(1) as pool:
+    for library in "duckdb", "nanoarrow":  # Two threads must never load libraries at once.
+        import_module(library)
+    with _switching_often(), ThreadPoolExecutor(1) as pool:
         reading = pool.submit(read_ahead, file, label, score, groups) if takes_all_rows else None
         import_module(module)
         import_module("scipy.special")
@@ -47,3 +50,14 @@ def _load_while_reading(module: str, file: Path, columns: Columns) -> "Table | N
         return None
     table.use_usual_threads()
     return table
+
+
+@contextmanager
+def _switching_often() -> Iterator[None]:
+    """The reader needs the GIL briefly for each batch, and would wait 5 ms for it every time."""
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(1e-4)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(usual)

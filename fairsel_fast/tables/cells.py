@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairsel_fast.common.wording import listed
+from fairsel_fast.tables.arrays import fetch_numbers
 from fairsel_fast.tables.formats import open_table_file
 from fairsel_fast.tables.formats.base import (
     Database,
@@ -77,6 +78,7 @@ class Cells:
         self._file_rows: int | None = None
         self._taken: NDArray[np.intp] | None = None  # The rows in use have these file positions.
         self._order: NDArray[np.intp] | None = None  # They have these positions in the view.
+        self._viewed_rows = 0
         self._kept: dict[str, object] = {}  # These results were read ahead.
         self._keeps = False
         self.want([name for name in optional if name in self.header])
@@ -204,15 +206,29 @@ class Cells:
         return self.arrays([expression])[0]
 
     def arrays(self, expressions: Sequence[str]) -> list[Any]:
-        """Evaluates each SQL expression to an array, which is masked where it is null."""
+        """Evaluates each numeric SQL expression to an array, which is masked where it is null."""
         selected = ", ".join(f"{each} AS value{index}" for index, each in enumerate(expressions))
 
         def read() -> list[Any]:
-            with self._reading():
-                fetched = self.execute(f"SELECT {selected} FROM cells").fetchnumpy().values()
-            return list(map(self._in_order, fetched))
+            return list(map(self._in_order, self._numbers(f"SELECT {selected} FROM cells")))
 
         return self._kept_or(selected, read)
+
+    def text_array(self, expression: str) -> Any:
+        return self._in_order(self._vector(f"SELECT {expression} FROM cells"))
+
+    def _numbers(self, query: str, each: int = 1) -> list[Any]:
+        """The query must give `each` rows for every row of `cells`."""
+        self._load()
+        with self._reading():
+            if (columns := fetch_numbers(self._db, query, each * self._viewed_rows)) is None:
+                raise ValueError(f"{self.path} changed while it was being read")
+        return columns
+
+    def _vector(self, query: str, **parameters: object) -> Any:
+        with self._reading():
+            [values] = self.execute(query, **parameters).fetchnumpy().values()
+        return values
 
     def _kept_or(self, key: str, read: Callable[[], Result]) -> Result:
         if key in self._kept:
@@ -292,12 +308,13 @@ class Cells:
 
     def _update_view(self) -> None:
         self._order = self._types = None
-        shown = "file"
+        shown, self._viewed_rows = "file", self._file_rows or 0
         if self._taken is not None:
             used = np.zeros(self._file_rows or 0, np.bool_)
             used[self._taken] = True
             self._order = np.cumsum(used)[self._taken] - 1
             if not used.all():
+                self._viewed_rows = int(used.sum())
                 self._db.register("uses", {"used": used})
                 shown = "file POSITIONAL JOIN uses WHERE used"
         columns = ", ".join([query_names(sorted(self._loaded)), *self._field_cells])

@@ -186,7 +186,7 @@ class Table(Cells):
         """Yields what `categories` returns for each column."""
         self.want(columns)
         for batch in self._batches(columns):
-            codes = self._numbered("text", self._stacked(batch))
+            codes = self._numbered("text", self._stacked(batch), len(batch))
             texts = self.execute("SELECT unnest(enum_range(NULL::names))").fetchall()
             for own in self._in_order(codes.reshape(-1, len(batch))).T:
                 used, places = np.unique(own, return_inverse=True)
@@ -218,7 +218,7 @@ class Table(Cells):
         codes = self._numbered(f"{self.cell(column)}::VARCHAR", "cells")
         return np.asarray(self._in_order(codes), np.int32)
 
-    def _numbered(self, written: str, source: str) -> Codes:
+    def _numbered(self, written: str, source: str, each: int = 1) -> Codes:
         self.execute("DROP TYPE IF EXISTS names")
         self.execute(
             f"""CREATE TYPE names AS ENUM (
@@ -226,7 +226,8 @@ class Table(Cells):
                 WHERE name IS NOT NULL ORDER BY name)"""
         )
         # DuckDB applies a cast that cannot fail to a Parquet dictionary, and not to each row.
-        codes = self._vector(f"SELECT enum_code(TRY_CAST({written} AS names)) FROM {source}")
+        query = f"SELECT enum_code(TRY_CAST({written} AS names)) FROM {source}"
+        [codes] = self._numbers(query, each)
         signed = codes.astype(_type_for(int(np.ma.filled(codes, 0).max(initial=0))))
         return np.asarray(np.ma.filled(signed, -1))
 
@@ -284,11 +285,6 @@ class Table(Cells):
                     self._vector(f"SELECT {culprit} FROM {self._stacked([column])}")
                 )
                 raise self.cell_error(column, int(rows.argmax()), expected)
-
-    def _vector(self, query: str, **parameters: object) -> Any:
-        with self._reading():
-            [values] = self.execute(query, **parameters).fetchnumpy().values()
-        return values
 
 
 def _number_in(text: str) -> str:

@@ -24,7 +24,7 @@ class Ids:
     def read(self) -> NDArray[Any]:
         """Reads integers, which sort fastest, or else text. `7.0` is `7`; `007` is not."""
         ids = self._integers()
-        ids = self.table.array(_tidy(self.table.text(self.column))) if ids is None else ids
+        ids = self.table.text_array(_tidy(self.table.text(self.column))) if ids is None else ids
         if np.ma.is_masked(ids):
             raise self.table.cell_error(self.column, int(ids.mask.argmax()), "an id")
         return np.asarray(ids)
