@@ -7,6 +7,7 @@
 #include "common/backend.h"
 #include "cpu/best_slices.h"
 #include "cpu/dispatch.h"
+#include "cpu/scan_steps.h"
 #include "sufficiency_eager.h"
 #ifdef FAIRSEL_CUDA_VERSION
 #include "cuda/probe.h"
@@ -23,7 +24,7 @@ using ContextArgs = std::tuple<int, int, Address, py::handle>;
 // Each of these lists the fields of its struct, in order.
 using ScoredArgs = std::tuple<int64_t, ArrayArgs, ArrayArgs, ArrayArgs, GroupArgs, int64_t, int,
                               double, int64_t, int64_t>;
-using RankedArgs = std::tuple<int64_t, Address, Address, int64_t, int64_t, Address>;
+using RankedArgs = std::tuple<int64_t, Address, ArrayArgs, int64_t, int64_t, Address>;
 using ParityArgs = std::tuple<int64_t, ArrayArgs, ArrayArgs, ArrayArgs, bool, int64_t, int64_t>;
 using StepArgs = std::tuple<int64_t, Address, Address>;
 using ParameterArgs = std::tuple<Address, Address, Address, Address>;
@@ -68,7 +69,7 @@ ScoredRows scored_rows(const ScoredArgs& args) {
 
 RankedRows ranked_rows(const RankedArgs& args) {
   const auto& [size, flags, groups, words, num_groups, weights] = args;
-  return {size, at<uint8_t>(flags), at<int32_t>(groups), words, num_groups, at<double>(weights)};
+  return {size, at<uint8_t>(flags), array(groups), words, num_groups, at<double>(weights)};
 }
 
 parity::Rows parity_rows(const ParityArgs& args) {
@@ -128,11 +129,11 @@ void bind_backend(py::module_ module) {
       return CurvesOutput{at<double>(confidence), at<int64_t>(counts)};
     });
   });
-  bind("rank_rows", [](ContextArgs call, ScoredArgs rows, Address order, Address confidence,
-                       Address flags) {
-    return Kernels::rank_rows(context(call), scored_rows(rows),
-                              {at<int32_t>(order), at<double>(confidence), at<uint8_t>(flags)});
-  });
+  bind("rank_rows",
+       [](ContextArgs call, ScoredArgs rows, Address order, Address confidence, Address flags) {
+         return Kernels::rank_rows(context(call), scored_rows(rows),
+                                   {at<int32_t>(order), at(confidence), at<uint8_t>(flags)});
+       });
   bind("gather_rows", [](ContextArgs call, ArrayArgs column, int64_t rows, Address order,
                          int64_t size, Address out) {
     Kernels::gather_rows(context(call), {array(column), rows, at<int32_t>(order), size, at(out)});
@@ -144,9 +145,9 @@ void bind_backend(py::module_ module) {
         context(call), {ranked_rows(rows), min_count, at<double>(levels), at<int32_t>(order), seed,
                         first_draw, at<int32_t>(sources), wrong_factor, draws, at<double>(totals)});
   });
-  bind("ranked_areas", [](ContextArgs call, RankedArgs rows, Address confidence, int32_t min_count,
-                          Address areas, Address counts) {
-    Kernels::ranked_areas(context(call), {ranked_rows(rows), at<double>(confidence)}, min_count,
+  bind("ranked_areas", [](ContextArgs call, RankedArgs rows, ArrayArgs confidence,
+                          int32_t min_count, Address areas, Address counts) {
+    Kernels::ranked_areas(context(call), {ranked_rows(rows), array(confidence)}, min_count,
                           {at<double>(areas), at<int64_t>(counts)});
   });
   bind("ranked_pairs", [](ContextArgs call, RankedArgs rows, Address rated, Address sums) {
@@ -246,6 +247,15 @@ PYBIND11_MODULE(_fairsel_core, module) {
                           at<uint8_t>(events), at<int64_t>(sizes), at<int64_t>(ranges),
                           at<double>(costs), at<int64_t>(triples)},
                          at<double>(scores), at<int64_t>(chosen));
+      },
+      py::call_guard<py::gil_scoped_release>());
+  cpu_module.def(
+      "scan_steps",
+      [](ContextArgs call, int64_t steps, int64_t lines, int64_t draws, ArrayArgs weights,
+         Address positive_rows, bool rows_vary, double min_count, Address spans, Address totals) {
+        cpu::scan_steps(context(call),
+                        {steps, lines, draws, array(weights), at<double>(positive_rows), rows_vary,
+                         min_count, at<double>(spans), at<double>(totals)});
       },
       py::call_guard<py::gil_scoped_release>());
   cpu_module.def("supported_isas", cpu::supported_isas);

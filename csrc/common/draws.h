@@ -34,7 +34,7 @@ FAIRSEL_INLINE Words copies_of_row(uint64_t row_key, Words draws) {
   return copies;
 }
 
-constexpr int64_t kShortBlock = 1024;
+constexpr int64_t kShortBlock = 4096;
 
 // One block of rows in one draw.
 struct ShuffledBlock {
@@ -64,9 +64,11 @@ struct ShuffledBlock {
       uint32_t place = row - begin;
       do {
         uint32_t across = place % side, down = place / side;
-        for (uint64_t round = 0; round < 4; ++round) {
+        // After only four rounds, neighbours would stay neighbours half as often again as by
+        // chance.
+        for (uint64_t round = 0; round < 6; ++round) {
           const uint32_t moved =
-              across + ((random_word(block_key, 4 * down + round) >> 32) * side >> 32);
+              across + ((random_word(block_key, 6 * down + round) >> 32) * side >> 32);
           across = down;
           down = lesser(moved, moved - side);  // The second wraps around unless it is in range.
         }

@@ -8,8 +8,8 @@ namespace fairsel {
 constexpr uint32_t kEndsRun = 4;  // A flag beside kRight and kPositive, for the last of tied rows.
 
 struct RankOutput {
-  int32_t* order;  // The rows, most confident first. Tied ones keep their own order.
-  double* confidence;
+  int32_t* order;    // The rows, most confident first. Tied ones keep their own order.
+  void* confidence;  // Floats or doubles, as wide as the keys.
   uint8_t* flags;
 };
 
@@ -19,7 +19,7 @@ FAIRSEL_INLINE void write_rank(const Sorted& sorted, int64_t row, int64_t size, 
   const auto record = sorted[row];
   const bool ends_run = row + 1 == size || sorted[row + 1].key() != record.key();
   out.order[row] = record.tag() / kOutcomes;
-  out.confidence[row] = confidence_of(record.key());
+  static_cast<decltype(record.key())*>(out.confidence)[row] = record.key() ^ key_flip(record.key());
   out.flags[row] = record.tag() % kOutcomes + ends_run * kEndsRun;
 }
 
@@ -51,8 +51,9 @@ FAIRSEL_INLINE int lowest_bit(uint32_t bits) {
 struct RankedRows {
   int64_t size;
   const uint8_t* flags;
-  // With no words, each row's group or -1. Otherwise [size, words], with one bit for each group.
-  const int32_t* groups;  // May be null.
+  // With no words, each row's group or -1, as int8 or int32. Otherwise [size, words] of int32, with
+  // one bit for each group.
+  Array groups;  // Its data may be null.
   int64_t words;
   int64_t num_groups;
   const double* weights;  // Null if all are 1.
@@ -62,68 +63,40 @@ struct RankedRows {
     return (flags[row] & kEndsRun) || row + 1 == size;
   }
 
+  FAIRSEL_INLINE bool has_plain_groups() const { return groups.data && words == 0; }
+  FAIRSEL_INLINE int32_t group_of(int64_t row) const {
+    return groups.dtype == Dtype::kInt8 ? static_cast<const int8_t*>(groups.data)[row]
+                                        : static_cast<const int32_t*>(groups.data)[row];
+  }
+  FAIRSEL_INLINE const uint32_t* words_of(int64_t row) const {
+    return static_cast<const uint32_t*>(groups.data) + row * words;
+  }
+
   template <typename Visit>
   FAIRSEL_INLINE void for_each_group(int64_t row, Visit visit) const {
-    if (!groups) return;
+    if (!groups.data) return;
     if (words == 0) {
-      if (const int64_t group = groups[row]; in_range(group, num_groups)) visit(group);
+      if (const int64_t group = group_of(row); in_range(group, num_groups)) visit(group);
       return;
     }
     for (int64_t word = 0; word < words; ++word) {
-      for (uint32_t bits = groups[row * words + word]; bits; bits &= bits - 1) {
+      for (uint32_t bits = words_of(row)[word]; bits; bits &= bits - 1) {
         if (const int64_t group = 32 * word + lowest_bit(bits); group < num_groups) visit(group);
       }
     }
   }
-
-  // Calls add(read(row), group) for each group of each row. Rows are read once and in order, but
-  // added in another: how many groups a row has would mislead a CPU's branch predictor, so a block
-  // of rows is swept again and again, taking one group from each row that has any left.
-  template <typename Read, typename Add>
-  FAIRSEL_INLINE void add_to_groups(int64_t begin, int64_t end, Read read, Add add) const {
-#ifndef __CUDA_ARCH__
-    constexpr int kBlock = 128;
-    for (; groups && words && begin + kBlock <= end; begin += kBlock) {
-      decltype(read(begin)) values[kBlock];
-      for (int i = 0; i < kBlock; ++i) values[i] = read(begin + i);
-      for (int64_t word = 0; word < words; ++word) {
-        const uint32_t valid = ~0u >> greater<int64_t>(32 * (word + 1) - num_groups, 0);
-        uint64_t waiting[kBlock];  // A row of the block, above its bits that are left.
-        int count = 0;
-        for (uint64_t i = 0; i < kBlock; ++i) {
-          const uint32_t bits = groups[(begin + i) * words + word] & valid;
-          waiting[count] = i << 32 | bits;
-          count += bits != 0;
-        }
-        for (int left; count > 0; count = left) {
-          left = 0;
-          for (int i = 0; i < count; ++i) {
-            const uint64_t entry = waiting[i];
-            add(values[entry >> 32], 32 * word + lowest_bit(entry));
-            waiting[left] = entry & (entry - 1);
-            left += static_cast<uint32_t>(entry & (entry - 1)) != 0;
-          }
-        }
-      }
-    }
-#endif
-    for (int64_t row = begin; row < end; ++row) {
-      const auto value = read(row);
-      for_each_group(row, [&](int64_t group) { add(value, group); });
-    }
-  }
 };
 
-// Ranked rows of plain groups, read as the fused scan reads sorted records. It asks of keys only
-// whether they are equal. Rows of no group get the index after the last.
+// Ranked rows of plain groups, for the fused scan. It asks of keys only whether they are equal, so
+// the bits of the confidences serve. Rows of no group get the index after the last.
 struct RankedRecords {
   RankedRows rows;
-  const double* confidence;
+  Array confidence;
 
-  FAIRSEL_INLINE WideRecord operator[](int64_t row) const {
-    const uint32_t group = lesser<uint32_t>(rows.groups[row], rows.num_groups);
-    return WideRecord::of(bit_cast<uint64_t>(confidence[row]),
-                          group * kOutcomes + rows.flags[row] % kOutcomes);
+  FAIRSEL_INLINE bool has_wide_keys() const { return confidence.dtype == Dtype::kFloat64; }
+  FAIRSEL_INLINE uint32_t tag(int64_t row) const {
+    const uint32_t group = lesser<uint32_t>(rows.group_of(row), rows.num_groups);
+    return group * kOutcomes + rows.flags[row] % kOutcomes;
   }
 };
 

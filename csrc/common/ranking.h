@@ -92,13 +92,8 @@ struct NarrowRecord {
   }
   FAIRSEL_INLINE Key key() const { return static_cast<Key>(word >> 32); }
   FAIRSEL_INLINE uint32_t tag() const { return static_cast<uint32_t>(word); }
-  // (key - lowest) >> shift
-  FAIRSEL_INLINE uint64_t offset_from(Key lowest, int shift) const {
-    return (word - of(lowest, 0).word) >> (32 + shift);
-  }
 };
 
-#pragma pack(push, 4)
 struct WideRecord {
   using Key = uint64_t;
   using Real = double;
@@ -108,11 +103,18 @@ struct WideRecord {
   FAIRSEL_INLINE static WideRecord of(Key key, uint32_t tag) { return {key, tag}; }
   FAIRSEL_INLINE Key key() const { return stored_key; }
   FAIRSEL_INLINE uint32_t tag() const { return stored_tag; }
-  FAIRSEL_INLINE uint64_t offset_from(Key lowest, int shift) const {
-    return (stored_key - lowest) >> shift;
-  }
 };
-#pragma pack(pop)
+
+// Records as a sort holds them. With one-byte tags a GPU moves 5 bytes a row where one packed word
+// would move 8, which takes a fifth off its time.
+template <typename Record, typename Tag = uint32_t>
+struct Columns {
+  typename Record::Key* keys;
+  Tag* tags;
+
+  FAIRSEL_INLINE Record operator[](int64_t row) const { return Record::of(keys[row], tags[row]); }
+  FAIRSEL_INLINE Columns from(int64_t row) const { return {keys + row, tags + row}; }
+};
 
 // A run is a stretch of sorted rows with one key. This finds the furthest row that ties with `row`
 // in a direction (-1 or +1), going at most `reach` rows. It gallops, since most runs are short.

@@ -176,14 +176,11 @@ class RunScan {
   template <Counts Tally::* kInto>
   FAIRSEL_INLINE void count_rows(int64_t begin, int64_t end, Tally* groups) {
     Counts all{};
-    const auto read = [&](int64_t row) {
+    for (int64_t row = begin; row < end; ++row) {
       const Counts counts = job_.read(row);
       all += counts;
-      return counts;
-    };
-    rows().add_to_groups(begin, end, read, [&](const Counts& counts, int64_t group) {
-      groups[group].*kInto += counts;
-    });
+      rows().for_each_group(row, [&](int64_t group) { groups[group].*kInto += counts; });
+    }
     groups[rows().num_groups].*kInto = all;
   }
 

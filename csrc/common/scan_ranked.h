@@ -33,8 +33,24 @@ struct OneLane {
   FAIRSEL_INLINE static Real to_real(Words counts) { return counts; }
 };
 
-// Without kDrawn, the rows are read as they are, and the code for draws is left out.
-template <typename Lanes, bool kDrawn>
+// The highest and lowest defined precision under a node of a tree laid out as for Extremes. Where
+// none is defined, they are -1 and 2.
+template <typename Real>
+struct Range {
+  Real highest;
+  Real lowest;
+
+  FAIRSEL_INLINE Range with(const Range& other) const {
+    return {highest > other.highest ? highest : other.highest,
+            lowest < other.lowest ? lowest : other.lowest};
+  }
+  FAIRSEL_INLINE Real gap() const {
+    const Real gap = highest - lowest;
+    return gap > 0 ? gap : Real{};
+  }
+};
+
+template <typename Lanes>
 class AreasJob : public ScanJob<typename Lanes::Real, kAreaCounts, kAreaSums> {
   using Base = ScanJob<typename Lanes::Real, kAreaCounts, kAreaSums>;
 
@@ -45,6 +61,7 @@ class AreasJob : public ScanJob<typename Lanes::Real, kAreaCounts, kAreaSums> {
   using typename Base::Run;
   using typename Base::Sums;
   using typename Base::Tally;
+  using Range = fairsel::Range<Real>;
 
   FAIRSEL_INLINE AreasJob(const Input& input, int64_t batch) : input_(input), batch_(batch) {
     uint32_t draws[kLanes];
@@ -62,19 +79,19 @@ class AreasJob : public ScanJob<typename Lanes::Real, kAreaCounts, kAreaSums> {
           range_of(leaf < input_.rows.num_groups ? groups[leaf].settled : Counts{});
     }
     for (int64_t node = leaves_ - 1; node > 0; --node) {
-      tree_[node] = join(tree_[2 * node], tree_[2 * node + 1]);
+      tree_[node] = tree_[2 * node].with(tree_[2 * node + 1]);
     }
-    gap_ = gap_of(tree_[1]);
+    gap_ = tree_[1].gap();
   }
 
   // The rows must be asked for in order.
   FAIRSEL_INLINE Counts read(int64_t row) {
     const RankedRows& rows = input_.rows;
     const double positive = rows.flags[row] / kPositive & 1;
-    const Real copies = kDrawn && input_.order ? copies_of(row) : Real{} + 1;
+    const Real copies = input_.order ? copies_of(row) : Real{} + 1;
     Real weight = copies * rows.weight(row),
          right = weight * static_cast<double>(rows.flags[row] & kRight);
-    if (kDrawn && input_.sources) {
+    if (input_.sources) {
       const Real is_right = shuffled_outcomes(row);
       right = weight * is_right;
       weight = right + (weight - right) * input_.wrong_factor;
@@ -95,9 +112,9 @@ class AreasJob : public ScanJob<typename Lanes::Real, kAreaCounts, kAreaSums> {
     sums[kLeadWeight] += defined;
     for (int64_t node = leaves_ + group; node > 1; node /= 2) {
       tree_[node] = range;
-      range = join(range, tree_[node ^ 1]);
+      range = range.with(tree_[node ^ 1]);
     }
-    gap_ = gap_of(range);
+    gap_ = range.gap();
   }
 
   FAIRSEL_INLINE void settle_all(const Run& run, Sums& sums) const {
@@ -123,12 +140,6 @@ class AreasJob : public ScanJob<typename Lanes::Real, kAreaCounts, kAreaSums> {
   static constexpr int kLanes = sizeof(Real) / sizeof(double);
   // A row's hash is one long chain of steps. Several at a time keep a CPU's pipelines full.
   static constexpr int kDrawnRows = kLanes > 1 ? 32 : 1;
-
-  // The highest and lowest defined precision under a node of a tree laid out as for Extremes.
-  struct Range {
-    Real highest;
-    Real lowest;
-  };
 
   Input input_;
   const int64_t batch_;
@@ -183,16 +194,6 @@ class AreasJob : public ScanJob<typename Lanes::Real, kAreaCounts, kAreaSums> {
   FAIRSEL_INLINE Range range_of(const Counts& counts) const {
     const Real precision = share(counts, kTruePositives, kPositives);
     return {if_defined(counts, precision, Real{} - 1), if_defined(counts, precision, Real{} + 2)};
-  }
-
-  FAIRSEL_INLINE static Range join(const Range& a, const Range& b) {
-    return {a.highest > b.highest ? a.highest : b.highest,
-            a.lowest < b.lowest ? a.lowest : b.lowest};
-  }
-
-  FAIRSEL_INLINE static Real gap_of(const Range& range) {
-    const Real gap = range.highest - range.lowest;  // Below 0 while none is defined.
-    return gap > 0 ? gap : Real{};
   }
 };
 

@@ -36,6 +36,7 @@ struct RowTally {
   int64_t buckets;
   uint64_t seed;
 
+  FAIRSEL_INLINE int64_t line_size() const { return kinds; }
   FAIRSEL_INLINE int64_t table_size() const { return buckets * (rows.num_groups + 1) * kinds; }
   FAIRSEL_INLINE int kind_of(int64_t row) const { return rows.flags[row] & (kinds - 1); }
 
@@ -51,10 +52,11 @@ struct WindowTally {
   RankedRows rows;
   Steps steps;             // Tables of [groups + 1, width].
   const int32_t* offsets;  // [rows]
-  const uint8_t* values;   // [length]
+  const uint8_t* values;   // [length], each 0 or 1.
   int64_t length;
   int64_t width;  // At most the length.
 
+  FAIRSEL_INLINE int64_t line_size() const { return width; }
   FAIRSEL_INLINE int64_t table_size() const { return (rows.num_groups + 1) * width; }
   FAIRSEL_INLINE const uint8_t* window(int64_t row) const {
     return values + lesser(greater<int64_t>(offsets[row], 0), length - width);

@@ -4,24 +4,12 @@
 #include <vector>
 
 #include "common/backend.h"
+#include "cpu/ranked_segments.h"
 #include "cpu/segments.h"
 
 namespace fairsel {
 namespace cpu {
 namespace {
-
-// One array for each segment, far enough apart that two threads never write to one cache line.
-template <typename T>
-class PerSegment {
- public:
-  PerSegment(int64_t segments, int64_t size)
-      : stride_(size + 256 / sizeof(T)), values_(segments * stride_) {}
-  T* operator[](int64_t segment) { return values_.data() + segment * stride_; }
-
- private:
-  int64_t stride_;
-  std::vector<T> values_;
-};
 
 void start_from_counts(const int32_t* counts, SegmentScan& scan) {
   Extremes* leaves = scan.tree + scan.leaves;
@@ -40,9 +28,8 @@ void start_from_counts(const int32_t* counts, SegmentScan& scan) {
 }
 
 template <typename Sorted>
-void scan_areas(const Context& context, AreasInput rows, Sorted sorted,
+void scan_areas(AreasInput rows, Sorted sorted, Segments segments,
                 void (*scan_segment)(Sorted, SegmentScan&), AreasOutput out) {
-  Segments segments = cut_segments(context, sorted, rows.size, rows.groups);
   const int64_t groups = rows.groups, leaves = tree_leaves(groups), size = segments.size();
   PerSegment<AccuracyTally> accuracy(size, groups);
   PerSegment<PrecisionTally> precision(size, groups);
@@ -91,25 +78,42 @@ void scan_areas(const Context& context, AreasInput rows, Sorted sorted,
   write_overall_areas(out.areas + 2 * groups, accuracy_area, gap_area, rows.size);
 }
 
+// The rows of no group become a group of their own, after the last.
+Segments segments_of(const Context& context, const RankedRows& rows) {
+  const RankedSegments cut(context, rows);
+  const double* const counts = cut.counts_before(false);
+  const int64_t none = rows.num_groups * kOutcomes, tags = none + kOutcomes;
+  Segments segments{cut.threads(), tags, cut.bounds(), {counts, counts + (cut.size() + 1) * tags}};
+  for (int64_t s = 0; s <= cut.size(); ++s) {
+    int32_t* const before = segments.counts_before(s);
+    for (int64_t tag = 0; tag < none; ++tag) before[none + tag % kOutcomes] -= before[tag];
+  }
+  return segments;
+}
+
+template <typename Record>
+void scan_sorted(const Context& context, AreasInput rows, Columns<Record> sorted, AreasOutput out) {
+  scan_areas(rows, sorted, cut_segments(context, sorted, rows.size, rows.groups),
+             coverage_loops<Record>().scan, out);
+}
+
 }  // namespace
 }  // namespace cpu
 
 template <>
 bool Backend<Cpu>::coverage_areas(const Context& context, const ScoredRows& rows, int32_t min_count,
                                   AreasOutput out) {
-  return cpu::with_sorted_rows(context, rows, [&](const auto* sorted) {
-    using Record = std::decay_t<decltype(*sorted)>;
-    cpu::scan_areas(context, {rows.size, rows.groups.count, rows.unknown_group, min_count}, sorted,
-                    cpu::coverage_loops<Record>().scan, out);
-  });
+  const AreasInput input{rows.size, rows.groups.count, rows.unknown_group, min_count};
+  return cpu::with_sorted_rows(context, rows,
+                               [&](auto sorted) { cpu::scan_sorted(context, input, sorted, out); });
 }
 
 template <>
 void Backend<Cpu>::ranked_areas(const Context& context, const RankedRecords& ranked,
                                 int32_t min_count, AreasOutput out) {
-  const int64_t groups = ranked.rows.num_groups;
-  cpu::scan_areas(context, {ranked.rows.size, groups + 1, groups, min_count}, ranked,
-                  cpu::loops().scan_ranked_records, out);
+  const RankedRows& rows = ranked.rows;
+  cpu::scan_areas({rows.size, rows.num_groups + 1, rows.num_groups, min_count}, rows,
+                  cpu::segments_of(context, rows), cpu::loops().scan_ranked_rows, out);
 }
 
 }  // namespace fairsel

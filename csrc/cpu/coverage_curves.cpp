@@ -10,7 +10,7 @@ namespace cpu {
 namespace {
 
 template <typename Record>
-std::vector<int32_t> accepted_rows(const Record* sorted, int64_t size, int64_t points) {
+std::vector<int32_t> accepted_rows(Columns<Record> sorted, int64_t size, int64_t points) {
   std::vector<int32_t> accepted;
   for (int64_t point = 0; point < points; ++point) {
     accepted.push_back(accepted_at(sorted, size, point, points));
@@ -22,7 +22,7 @@ std::vector<int32_t> accepted_rows(const Record* sorted, int64_t size, int64_t p
 }
 
 template <typename Record>
-void scan_curves(const Context& context, const ScoredRows& rows, const Record* sorted,
+void scan_curves(const Context& context, const ScoredRows& rows, Columns<Record> sorted,
                  int64_t requested_points, const AllocateCurves& allocate) {
   const std::vector<int32_t> accepted = accepted_rows(sorted, rows.size, requested_points);
   const int64_t points = accepted.size();
@@ -52,7 +52,7 @@ void scan_curves(const Context& context, const ScoredRows& rows, const Record* s
 template <>
 bool Backend<Cpu>::coverage_curves(const Context& context, const ScoredRows& rows, int64_t points,
                                    const AllocateCurves& allocate) {
-  return cpu::with_sorted_rows(context, rows, [&](const auto* sorted) {
+  return cpu::with_sorted_rows(context, rows, [&](auto sorted) {
     cpu::scan_curves(context, rows, sorted, points, allocate);
   });
 }

@@ -18,7 +18,7 @@ const Loops& loops();
 
 template <typename Record>
 const CoverageLoops<Record>& coverage_loops() {
-  if constexpr (sizeof(Record) == sizeof(NarrowRecord)) {
+  if constexpr (sizeof(typename Record::Key) == sizeof(NarrowRecord::Key)) {
     return loops().narrow;
   } else {
     return loops().wide;

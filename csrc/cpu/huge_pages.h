@@ -22,12 +22,11 @@ inline void prefer_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] in
 }
 
 // Scratch that, if it is large, lies on huge pages from end to end.
-template <typename T>
-T* huge_scratch(const Context& context, int64_t count) {
-  if (count * sizeof(T) < 4 * kHugePage) return context.scratch<T>(count);
-  const int64_t bytes = ceil_div(count * sizeof(T), kHugePage) * kHugePage;
+inline void* huge_scratch(const Context& context, int64_t wanted) {
+  if (wanted < int64_t{4 * kHugePage}) return context.allocate(wanted);
+  const int64_t bytes = ceil_div(wanted, kHugePage) * kHugePage;
   const auto address = reinterpret_cast<uintptr_t>(context.allocate(bytes + kHugePage));
-  T* aligned = reinterpret_cast<T*>((address + kHugePage - 1) & -kHugePage);
+  void* aligned = reinterpret_cast<void*>((address + kHugePage - 1) & -kHugePage);
   prefer_huge_pages(aligned, bytes);
   return aligned;
 }

@@ -8,13 +8,12 @@
 #include <utility>
 #include <vector>
 
-#include "cpu/huge_pages.h"
 #include "cpu/parallel.h"
 
 namespace fairsel::cpu {
 namespace {
 
-constexpr int64_t kSpareRecords = 1 << 16;
+constexpr int64_t kOneBucketRows = 1 << 13;
 constexpr int kSampleRows = 1024;
 constexpr int kBins = Bins<uint32_t>::kCount;
 
@@ -71,10 +70,20 @@ Buckets plan_buckets(const std::vector<std::vector<uint32_t>>& bin_counts, int64
   return buckets;
 }
 
+template <typename T>
+void scatter(const T* values, const uint32_t* places, int count, T* out) {
+#pragma GCC unroll 4
+  for (int i = 0; i < count; ++i) {
+    T* const place = out + places[i];
+    *place = values[i];
+    __builtin_prefetch(reinterpret_cast<char*>(place) + 64, 1, 2);
+  }
+}
+
 // Encodes the rows into buckets, and returns where each starts and the last ends. Empty if a row
 // is bad.
 template <typename Record>
-std::vector<uint32_t> distribute(const ScoredRows& rows, int threads, Record* records) {
+std::vector<uint32_t> distribute(const ScoredRows& rows, int threads, Columns<Record> records) {
   const CoverageLoops<Record>& encoder = coverage_loops<Record>();
   const auto bins = choose_bins<Record>(rows);
 
@@ -89,25 +98,22 @@ std::vector<uint32_t> distribute(const ScoredRows& rows, int threads, Record* re
     });
   });
 
-  Buckets buckets = plan_buckets(bin_counts, std::clamp<int64_t>(rows.size / 256, 4096, 32768));
+  Buckets buckets = plan_buckets(bin_counts, std::clamp<int64_t>(rows.size / 256, 4096, 16384));
   std::atomic<bool> valid{true};
   parallel_for(threads, threads, [&](int64_t part, int) {
     for_each_block(part_of(rows.size, part, threads), [&](int64_t begin, int count) {
-      Record block[kEncodeRows];
+      typename Record::Key keys[kEncodeRows];
+      uint32_t tags[kEncodeRows];
       uint32_t places[kEncodeRows];  // First each row's bin, and then where it goes.
-      if (!encoder.encode_records(rows, begin, count, bins, places, block)) {
+      if (!encoder.encode_records(rows, begin, count, bins, places, {keys, tags})) {
         return valid.store(false);  // A bad score need not fall in the bin that counted it.
       }
       uint32_t* cursors = buckets.cursors[part].data();
       const uint16_t* bucket_of = buckets.of_bin.data();
 #pragma GCC unroll 4
       for (int i = 0; i < count; ++i) places[i] = cursors[bucket_of[places[i]]]++;
-      Record* const out = records;
-#pragma GCC unroll 4
-      for (int i = 0; i < count; ++i) {
-        out[places[i]] = block[i];
-        __builtin_prefetch(reinterpret_cast<char*>(out + places[i]) + 64, 1, 2);
-      }
+      scatter(keys, places, count, records.keys);
+      scatter(tags, places, count, records.tags);
     });
   });
   return valid ? buckets.starts : std::vector<uint32_t>();
@@ -116,36 +122,46 @@ std::vector<uint32_t> distribute(const ScoredRows& rows, int threads, Record* re
 }  // namespace
 
 template <typename Record>
-const Record* sort_rows(const Context& context, const ScoredRows& rows) {
+bool sort_rows(const Context& context, const ScoredRows& rows, Columns<Record> out,
+               const FinishBucket& finish) {
+  using Key = typename Record::Key;
+  const CoverageLoops<Record>& loops = coverage_loops<Record>();
   const int threads = threads_for(context, rows.size, kParallelRows);
-  const int64_t spare_size = std::min(ceil_div(rows.size, threads), kSpareRecords);
-  Record* records = huge_scratch<Record>(context, rows.size);
-  Record* spare = context.scratch<Record>(threads * spare_size);
-
-  if (rows.size < kParallelRows) {
-    bool valid = true;
+  std::vector<uint32_t> starts{0, static_cast<uint32_t>(rows.size)};
+  if (rows.size > kOneBucketRows) {
+    starts = distribute(rows, threads, out);
+  } else {
     for_each_block({0, rows.size}, [&](int64_t begin, int count) {
       uint32_t unused[kEncodeRows];
-      valid &=
-          coverage_loops<Record>().encode_records(rows, begin, count, {}, unused, records + begin);
+      if (!loops.encode_records(rows, begin, count, {}, unused, out.from(begin))) starts.clear();
     });
-    coverage_loops<Record>().sort(records, rows.size, spare, spare_size);
-    return valid ? records : nullptr;
   }
+  if (starts.empty()) return false;
 
-  const std::vector<uint32_t> starts = distribute(rows, threads, records);
-  if (starts.empty()) return nullptr;
+  int64_t longest = 0;
+  for (size_t next = 1; next < starts.size(); ++next) {
+    longest = std::max<int64_t>(longest, starts[next] - starts[next - 1]);
+  }
+  // The padding spreads the three arrays over the cache's sets, and leaves room for a last vector.
+  const int64_t room = ceil_div(std::min(longest, kSortedRows), 16) * 16 + 272;
+  Key* const keys = context.scratch<Key>(threads * room);
+  uint32_t* const words = context.scratch<uint32_t>(2 * threads * room);
   std::atomic<size_t> next_bucket{0};
   parallel_for(threads, threads, [&](int64_t part, int) {
+    uint32_t* const own = words + 2 * part * room;
     for (size_t bucket; (bucket = next_bucket++) + 1 < starts.size();) {
-      coverage_loops<Record>().sort(records + starts[bucket], starts[bucket + 1] - starts[bucket],
-                                    spare + part * spare_size, spare_size);
+      const int64_t begin = starts[bucket], end = starts[bucket + 1];
+      if (begin == end) continue;
+      loops.sort(out.from(begin), end - begin, {own, own + room, keys + part * room});
+      finish({begin, end});
     }
   });
-  return records;
+  return true;
 }
 
-template const NarrowRecord* sort_rows(const Context&, const ScoredRows&);
-template const WideRecord* sort_rows(const Context&, const ScoredRows&);
+template bool sort_rows(const Context&, const ScoredRows&, Columns<NarrowRecord>,
+                        const FinishBucket&);
+template bool sort_rows(const Context&, const ScoredRows&, Columns<WideRecord>,
+                        const FinishBucket&);
 
 }  // namespace fairsel::cpu

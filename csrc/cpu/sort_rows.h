@@ -2,24 +2,32 @@
 
 #include "common/context.h"
 #include "common/ranking.h"
+#include "cpu/huge_pages.h"
+#include "cpu/isa/loops.h"
 
 namespace fairsel::cpu {
 
 constexpr int64_t kParallelRows = 1 << 15;
 
-// The rows as records, most confident first, in the context's memory. Null if a row is bad.
+// Takes some whole runs that have just been sorted, and are still in cache.
+using FinishBucket = std::function<void(RowRange)>;
+
+// Fills `out` with the rows, most confident first. False if a row is bad.
 template <typename Record>
-const Record* sort_rows(const Context& context, const ScoredRows& rows);
+bool sort_rows(const Context&, const ScoredRows&, Columns<Record> out, const FinishBucket& finish);
 
 // Calls use(sorted records), of the width that the rows need. False if a row is bad.
 template <typename Use>
 bool with_sorted_rows(const Context& context, const ScoredRows& rows, Use use) {
-  const auto use_if_valid = [&](const auto* sorted) {
-    if (sorted) use(sorted);
-    return sorted != nullptr;
+  const auto sort_and_use = [&](auto record) {
+    using Key = typename decltype(record)::Key;
+    Key* const keys = static_cast<Key*>(huge_scratch(context, rows.size * (sizeof(Key) + 4)));
+    const Columns<decltype(record)> sorted{keys, reinterpret_cast<uint32_t*>(keys + rows.size)};
+    const bool valid = sort_rows(context, rows, sorted, [](RowRange) {});
+    if (valid) use(sorted);
+    return valid;
   };
-  return rows.has_wide_keys() ? use_if_valid(sort_rows<WideRecord>(context, rows))
-                              : use_if_valid(sort_rows<NarrowRecord>(context, rows));
+  return rows.has_wide_keys() ? sort_and_use(WideRecord{}) : sort_and_use(NarrowRecord{});
 }
 
 }  // namespace fairsel::cpu

@@ -42,6 +42,15 @@ void fill_tables(const Context& context, const Tally& tally, AddRows<Tally> add_
     double* const table = steps.tables + first_step(segment) * size;
     for (int64_t cell = 0; cell < size; ++cell) table[cell] += spare[(segment - 1) * size + cell];
   }
+  if (!tally.rows.has_plain_groups()) return;
+  // So far, each line for all rows holds only the rows of no group.
+  const int64_t line = tally.line_size(), others = tally.rows.num_groups * line;
+  parallel_for(threads, steps.count * size / (others + line), [&](int64_t index, int) {
+    double* const table = steps.tables + index * (others + line);
+    for (int64_t first = 0; first < others; first += line) {
+      for (int64_t cell = 0; cell < line; ++cell) table[others + cell] += table[first + cell];
+    }
+  });
 }
 
 }  // namespace

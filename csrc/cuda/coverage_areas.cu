@@ -61,7 +61,7 @@ __global__ void __launch_bounds__(kFinishThreads) finish_areas(ScanPlan plan, Ar
 
 __global__ void __launch_bounds__(kFinishThreads) pack_tags(RankedRecords ranked, uint32_t* tags) {
   for (int64_t row = grid_thread(); row < ranked.rows.size; row += grid_threads()) {
-    tags[row] = ranked[row].tag();
+    tags[row] = ranked.tag(row);
   }
 }
 
@@ -127,12 +127,16 @@ void Backend<Cuda>::ranked_areas(const Context& context, const RankedRecords& ra
   using namespace cuda;
   const Stream stream(context);
   const int64_t size = ranked.rows.size, groups = ranked.rows.num_groups;
+  uint32_t* const tags = stream.scratch<uint32_t>(size);
+  stream.launch(pack_tags, blocks_for(size, kFinishThreads), kFinishThreads, ranked, tags);
   // As the sort's own columns, which spares compiling the scan again. It only reads the keys.
-  const Columns<WideRecord, uint32_t> columns{
-      reinterpret_cast<uint64_t*>(const_cast<double*>(ranked.confidence)),
-      stream.scratch<uint32_t>(size)};
-  stream.launch(pack_tags, blocks_for(size, kFinishThreads), kFinishThreads, ranked, columns.tags);
-  scan_areas(stream, {size, groups + 1, groups, min_count}, columns, out);
+  void* const keys = const_cast<void*>(ranked.confidence.data);
+  const AreasInput rows{size, groups + 1, groups, min_count};
+  if (ranked.has_wide_keys()) {
+    scan_areas(stream, rows, Columns<WideRecord>{static_cast<uint64_t*>(keys), tags}, out);
+  } else {
+    scan_areas(stream, rows, Columns<NarrowRecord>{static_cast<uint32_t*>(keys), tags}, out);
+  }
 }
 
 }  // namespace fairsel

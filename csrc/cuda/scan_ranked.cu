@@ -1,6 +1,7 @@
 // The scans of ranked rows, with one thread for each draw and segment. Neighbouring threads take
 // neighbouring draws, and so read the same rows. See Note [Even segments].
 #include "common/backend.h"
+#include "cuda/ranked_jobs.cuh"
 #include "cuda/stream.cuh"
 
 namespace fairsel {
@@ -47,22 +48,22 @@ void scan(const Context& context, const typename Job::Input& input, int64_t draw
 
 template <>
 void Backend<Cuda>::scan_ranked(const Context& context, const ScanInput& input) {
-  cuda::scan<AreasJob<OneLane, true>>(context, input, input.draws);
+  cuda::scan<AreasJob<OneLane>>(context, input, input.draws);
 }
 
 template <>
 void Backend<Cuda>::ranked_pairs(const Context& context, const PairsInput& input) {
-  cuda::scan<PairsJob>(context, input);
+  cuda::scan<cuda::PairsJob>(context, input);
 }
 
 template <>
 void Backend<Cuda>::ranked_risk(const Context& context, const RiskInput& input) {
-  cuda::scan<RiskJob>(context, input);
+  cuda::scan<cuda::RiskJob>(context, input);
 }
 
 template <>
 void Backend<Cuda>::ranked_positives(const Context& context, const PositivesInput& input) {
-  cuda::scan<PositivesJob>(context, input);
+  cuda::scan<cuda::PositivesJob>(context, input);
 }
 
 }  // namespace fairsel

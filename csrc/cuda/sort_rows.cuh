@@ -5,16 +5,6 @@
 
 namespace fairsel::cuda {
 
-// Keys and tags as two arrays. With one-byte tags the sort moves 5 bytes a row where one packed
-// word would move 8, which takes a fifth off its time.
-template <typename Record, typename Tag>
-struct Columns {
-  typename Record::Key* keys;
-  Tag* tags;
-
-  FAIRSEL_INLINE Record operator[](int64_t row) const { return Record::of(keys[row], tags[row]); }
-};
-
 // The rows, most confident first. A bad row sets *bad and gets tag 0, which is safe to scan.
 template <typename Record, typename Tag>
 Columns<Record, Tag> sort_rows(const Stream& stream, const ScoredRows& rows, int* bad);

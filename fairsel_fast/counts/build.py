@@ -42,7 +42,12 @@ def cluster_buckets(ranked: Ranked, points: int) -> int:
 
 def count_at(inputs: Inputs, coverage: float) -> Deferring:
     """At the highest threshold with this coverage, or under the inputs' rule if they have one."""
-    return _count(inputs, coverage, inputs.positive_class, for_tests=False)[0]
+    return _count(inputs, coverage, inputs.positive_class, with_others=False, by_cluster=False)[0]
+
+
+def count_by_cluster(inputs: Inputs, coverage: float) -> Deferring:
+    """As `count_at`, with all that an interval needs."""
+    return _count(inputs, coverage, inputs.positive_class, with_others=False, by_cluster=True)[0]
 
 
 def count_with_others(
@@ -52,14 +57,16 @@ def count_with_others(
 
     With a mask in the caller's order, only those rows count. The threshold stays that of all rows.
     """
-    return _count(inputs, coverage, positive_class, for_tests=True, among=among)
+    return _count(inputs, coverage, positive_class, with_others=True, by_cluster=True, among=among)
 
 
 def _count(
     inputs: Inputs,
     coverage: float,
     positive_class: int,
-    for_tests: bool,
+    *,
+    with_others: bool,
+    by_cluster: bool,
     among: Tensor | None = None,
 ) -> list[Deferring]:
     ranked = inputs.ranked_for(positive_class)
@@ -81,22 +88,22 @@ def _count(
         """For each side, [accepted and deferred, ..., groups + 1, kinds]."""
         own = [rows.tally(ends, **how) for rows, ends in parts]
         sides = [own]
-        if for_tests:
+        if with_others:
             pairs = zip(parts, own, strict=True)
             sides.append([rows.others(table, ends, **how) for (rows, ends), table in pairs])
         return [(torch.cat(x) if len(x) > 1 else x[0]).cpu().numpy() for x in sides]
 
     rows = tally(power=0)
     absent: Sequence[Array | None] = [None] * len(rows)
-    weights = squares = by_cluster = absent
+    weights = squares = clusters = absent
     if ranked.is_weighted:  # A difference of weights may be rounding alone.
         weights, squares = (
             [table * (own > 0) for table, own in zip(tally(power=power), rows, strict=True)]
             for power in (1, 2)
         )
-    if ranked.clusters is not None and for_tests:
-        by_cluster = tally(buckets=cluster_buckets(ranked, 4))
-    tables = zip(rows, weights, squares, by_cluster, strict=True)
+    if ranked.clusters is not None and by_cluster:
+        clusters = tally(buckets=cluster_buckets(ranked, 4))
+    tables = zip(rows, weights, squares, clusters, strict=True)
     return [_deferring(ranked.names, *each) for each in tables]
 
 

@@ -19,6 +19,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from fairsel_fast.counts.rates import ACCEPTED, OTHER_MISTAKE
+from fairsel_fast.inputs.columns import pieces_of
 from fairsel_fast.inputs.groups import GroupName, Groups
 from fairsel_fast.inputs.identities import Members
 from fairsel_fast.inputs.scores import Ranking
@@ -41,15 +42,13 @@ class Positives(NamedTuple):
 
     groups: Tensor
     places: Tensor
-    own_levels: Tensor  # The share of the group's weight that is surer.
-    all_places: Tensor  # The same two for all rows.
-    all_levels: Tensor
+    levels: Tensor  # The share of the group's weight that is surer.
 
 
 @dataclass(frozen=True)
 class Ranked:
     order: Tensor  # The caller's row at each place. Rows of weight 0 have none.
-    confidence: Tensor
+    confidence: Tensor  # It is float32 where that is exact.
     flags: Tensor
     groups: Tensor  # As RankedRows has them, for the groups that are reported.
     names: list[GroupName]
@@ -113,10 +112,13 @@ class Ranked:
     def weighted(self, values: Tensor) -> Tensor:
         return values.double() if self.weights is None else values * self.weights
 
-    def at(self, places: Tensor) -> "Ranked":
+    def at(self, places: Tensor, with_order: bool = True) -> "Ranked":
         """Some of the rows, with no backgrounds or kinds. `places` must keep tied ones together."""
-        columns = self.order, self.confidence, self.flags, self.groups, self.weights, self.clusters
-        order, confidence, flags, groups, weights, clusters = (gathered(x, places) for x in columns)
+        columns = self.confidence, self.flags, self.groups, self.weights, self.clusters
+        confidence, flags, groups, weights, clusters = (gathered(x, places) for x in columns)
+        order = (
+            gathered(self.order, places) if with_order else places.new_zeros(1).expand_as(places)
+        )
         rows = Ranked(
             order, confidence, with_run_ends(flags, confidence), groups, self.names, weights
         )
@@ -154,13 +156,22 @@ class Ranked:
         return self.ends_of_runs(last.masked_fill(shares >= 1, size).clamp(0, size - 1))
 
     def ends_of_runs(self, places: Tensor) -> Tensor:
-        """One past the last row that ties with each. It searches a sample, then a few rows."""
+        """One past the last row that ties with each."""
+        return self._rows_surer_than(places, or_tied=True)
+
+    def starts_of_runs(self, places: Tensor) -> Tensor:
+        """The first row that ties with each."""
+        return self._rows_surer_than(places, or_tied=False)
+
+    def _rows_surer_than(self, places: Tensor, or_tied: bool) -> Tensor:
+        """It searches a sample, and then a few rows."""
         size, thresholds = len(self), self.confidence[places]
         stride = max(math.isqrt(size // max(len(places), 1)), 1)
-        passed = torch.searchsorted(-self.confidence[::stride], -thresholds, right=True)
-        near = (passed[:, None] - 1) * stride + torch.arange(stride, device=places.device)
-        tied = (self.confidence[near.clamp(max=size - 1)] >= thresholds[:, None]) & (near < size)
-        return near[:, 0] + tied.sum(1)
+        passed = torch.searchsorted(-self.confidence[::stride], -thresholds, right=or_tied)
+        near = (passed[:, None] - 1).clamp_(min=0) * stride + torch.arange(stride).to(passed)
+        compare = torch.ge if or_tied else torch.gt
+        surer = compare(self.confidence[near.clamp(max=size - 1)], thresholds[:, None])
+        return near[:, 0] + (surer & (near < size)).sum(1)
 
     def tally(self, ends: Tensor, power: int = 1, buckets: int = 0) -> Tensor:
         """[steps, groups + 1, kinds]: each step's sum of weights to a power; all rows come last.
@@ -224,7 +235,7 @@ class Ranked:
         for rows, groups in self.backgrounds:
             whole = table[..., -1:, :]
             if rows is not None:
-                as_group = replace(self, groups=rows.int().sub_(1), names=[0])
+                as_group = replace(self, groups=rows.to(torch.int8).sub_(1), names=[0])
                 whole = as_group.tally(ends, **options)[..., :1, :]
             own, out = table[..., :-1, :], others[..., :-1, :]
             if len(self.backgrounds) == 1:  # It has every group, so a large table needs no copy.
@@ -242,7 +253,8 @@ class Ranked:
     def group_rows(self) -> Tensor:
         return self.tally(self.ends_reaching([1]), power=0)[0, :-1].sum(1).long().cpu()
 
-    def count_units(self) -> tuple[Any, Any]:
+    @cached_property
+    def unit_counts(self) -> tuple[Any, Any]:
         """Counts the clusters, or else the rows: an int for all rows, and a tensor by group."""
         if self.clusters is None:
             return self.num_rows, self.group_rows
@@ -272,23 +284,27 @@ class Ranked:
         ].long()
         return int(counts[-1]), counts[:-1]
 
-    @cached_property
     def positives(self) -> Positives:
         starts, places, before, weights = ranked_positives(*self.rows)
-        groups, last = torch.repeat_interleave(starts.diff()[:-1].int()), int(starts[-2])
-        own_levels = before[:last].div_(gathered(weights, groups))
-        return Positives(
-            groups, places[:last], own_levels, places[last:], before[last:].div_(weights[-1])
-        )
+        groups = torch.repeat_interleave(starts.diff()[:-1].int())
+        for levels, own in zip(pieces_of(before), pieces_of(groups), strict=True):
+            levels /= gathered(weights, own)
+        return Positives(groups, places, before)
 
     @cached_property
     def known_positives(self) -> tuple["Ranked", Tensor]:
         """Only these rows move the gap. Their levels are the coverage, of all rows, before each."""
-        *_, places, levels = self.positives
+        _, places, levels, total = ranked_positives(self.flags, None, 0, self.weights)
         if self.known is not None:
             chosen = gathered(self.known, places)
             places, levels = places[chosen], levels[chosen]
-        return self.at(places), pad(levels, (0, 1), value=1.0)
+        levels = pad(levels.div_(total), (0, 1), value=1.0)
+        # Only counted lines need their order again, and it would take a fifth of the memory.
+        return self.at(places, with_order=self.counts is not None), levels
+
+    def forget_positives(self) -> None:
+        """Frees `known_positives`, which would otherwise add to the peak of any later work."""
+        vars(self).pop("known_positives", None)
 
     def scan(self, min_count: int, **draws: Any) -> Totals[NDArray[np.float64]]:
         """Arrays [draws, groups + 1]. The keywords are further fields of ScanInput."""
@@ -306,14 +322,14 @@ class Ranked:
         rows reach `min_count`.
         """
         assert self.counts is not None
-        (groups, places, *_), count = self.positives, len(self.names)
+        (groups, places, _), count = self.positives(), len(self.names)
         counts = self.counts[places].long()
         totals = counts.new_zeros(count).index_add_(0, groups, counts)
         too_few = counts.cumsum(0) - (totals.cumsum(0) - totals)[groups] < rows.min_count
         entries, early = groups.bincount(minlength=count), groups[too_few].bincount(minlength=count)
         padded = torch.repeat_interleave((early.max() - early) * (early < entries))
         crossing = places[(entries.cumsum(0) - entries + early)[padded]]
-        own = padded.int()
+        own = padded.to(self.groups.dtype)
         if self.groups.dim() == 2:
             own = self.groups.new_zeros(len(padded), self.groups.shape[1])
             own.scatter_(1, padded[:, None] // 32, (1 << padded[:, None] % 32).int())
@@ -337,7 +353,7 @@ def rank(ranking: Ranking, labels: Tensor, positive_class: int, weights: Tensor 
         kept = weights[order] > 0
         order, confidence = order[kept], confidence[kept]
         flags = with_run_ends(flags[kept], confidence)
-    nobody = order.new_full((1,), -1).expand(len(order))
+    nobody = order.new_full((1,), -1, dtype=torch.int8).expand(len(order))
     return Ranked(order, confidence, flags, nobody, [], gathered(weights, order))
 
 
@@ -351,9 +367,10 @@ def with_groups(ranked: Ranked, groups: Groups | Members, min_size: int) -> Rank
         ordered = gathered(groups.bits, ranked.order)
         ranked = replace(ranked, groups=ordered, names=list(groups.names), backgrounds=backgrounds)
     else:
-        ids = gathered(groups.ids, ranked.order)
-        ids = ids if ids.dtype is torch.int64 else ids.int()  # So that no id wraps.
-        ids = ids.sub_(groups.first).int() if groups.first else ids.int()
+        # Narrow ids are quicker to gather. Where they wrap, their difference is still right.
+        dtype = index_type(len(groups.names))
+        ids = gathered(groups.ids.to(dtype), ranked.order)
+        ids = ids.sub_(torch.tensor(groups.first).to(dtype)) if groups.first else ids
         ranked = replace(ranked, groups=ids, names=list(groups.names))
         sizes = ranked.group_rows.numpy()
         ranked = _keeping(ranked, known := groups.known(sizes))
@@ -366,6 +383,10 @@ def with_groups(ranked: Ranked, groups: Groups | Members, min_size: int) -> Rank
     return replace(_keeping(ranked, np.flatnonzero(is_large)), small_groups=small)
 
 
+def index_type(groups: int) -> torch.dtype:
+    return torch.int8 if groups < 128 else torch.int32
+
+
 def _keeping(ranked: Ranked, kept: NDArray[np.intp]) -> Ranked:
     """Only these groups, numbered afresh."""
     if len(kept) == len(ranked.names):
@@ -373,7 +394,7 @@ def _keeping(ranked: Ranked, kept: NDArray[np.intp]) -> Ranked:
     numbers, old = np.full(len(ranked.names), -1, np.int32), ranked.groups
     numbers[kept] = np.arange(len(kept))
     if old.dim() == 1:
-        groups = gathered(torch.from_numpy(numbers).to(old.device), old)
+        groups = gathered(torch.from_numpy(numbers).to(old), old.int())
     elif len(kept) == 0:
         groups = torch.full_like(ranked.order, -1)
     else:
@@ -407,6 +428,6 @@ def gathered(column: Any, places: Tensor) -> Any:
 
 def with_run_ends(flags: Tensor, keys: Tensor) -> Tensor:
     """The flags, with a run ending wherever the key changes."""
-    ends = torch.ones_like(flags)
-    ends[:-1] = keys[1:] != keys[:-1]
-    return (flags & OUTCOMES - 1).add_(ends, alpha=ENDS_RUN)
+    ends = torch.ones_like(flags, dtype=torch.bool)
+    torch.ne(keys[1:], keys[:-1], out=ends[:-1])
+    return (flags & OUTCOMES - 1).add_(ends.view(torch.uint8), alpha=ENDS_RUN)

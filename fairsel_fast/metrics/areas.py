@@ -178,9 +178,8 @@ def areas_of(
             inputs.ranked, min_count, resamples, seed, {x: fields[x] for x in AREAS}
         )
         intervals, fields["undefined_resamples"] = intervals_of(resampled, fields, level)
-        for of, units in zip(("", "group_"), inputs.ranked.count_units(), strict=True):
-            name = f"{of}accuracy_area"
-            evidence = fields[name], resampled[name], units
+        for name in "accuracy_area", "group_accuracy_area":
+            evidence = fields[name], resampled[name], inputs.ranked
             intervals[name] = widened_for_few_errors(intervals[name], *evidence, level)
         shares = share_intervals(count_at_points(inputs, 1, for_intervals=True), min_count, level)
         fields["intervals"] = intervals | shares

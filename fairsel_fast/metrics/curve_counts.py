@@ -65,9 +65,9 @@ def ends_of_points(ranked: Ranked, points: int | None) -> Tensor:
 def _from_ranked(ranked: Ranked, points: int | None, for_intervals: bool) -> PointCounts:
     ends = ends_of_points(ranked, points)
     if len(ranked):
-        confidence = ranked.confidence[ends - 1]
+        confidence = ranked.confidence[ends - 1].double()
     else:
-        confidence = ranked.confidence.new_full(ends.shape, math.nan)
+        confidence = ends.new_full(ends.shape, math.nan, dtype=torch.float64)
     rows = weight = squares = ranked.tally(ends, power=0).cumsum_(0)
     if ranked.is_weighted:
         weight = squares = ranked.tally(ends).cumsum_(0)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from fairsel_fast.counts.ranked import Ranked, gathered
+from fairsel_fast.counts.ranked import Ranked, gathered, index_type
 from fairsel_fast.metrics.result import Result
 from fairsel_fast.metrics.totals import estimates_of
 from fairsel_fast.ops.coverage import RIGHT
@@ -31,16 +31,24 @@ class SteadyGap(Result):
 
 def own_coverage_gap(ranked: Ranked, min_count: int) -> OwnCoverageGap:
     """Merges the groups' predicted positives by the share of their own group that precedes them."""
-    groups, places, levels, *_ = ranked.positives
-    right = gathered(ranked.flags, places) & RIGHT
-    order, earliness, flags = rank_rows(
-        -levels, right, torch.ones_like(right), "confidence", 0.0, 2, 1
-    )
-    weights = gathered(gathered(ranked.weights, places), order)
-    merged = Ranked(order, earliness, flags, gathered(groups, order), ranked.names, weights)
-    merged = merged if ranked.counts is None else replace(merged, counts=weights)
-    levels = torch.nn.functional.pad(-earliness, (0, 1), value=1.0)
+    merged = _by_own_level(ranked)
+    levels = merged.confidence.new_ones(len(merged) + 1)
+    torch.neg(merged.confidence, out=levels[:-1])
     return OwnCoverageGap(*_gap(merged, levels, min_count))
+
+
+def _by_own_level(ranked: Ranked) -> Ranked:
+    """The entries' confidence is minus their level."""
+    groups, places, levels = ranked.positives()
+    right, weights = gathered(ranked.flags, places) & RIGHT, gathered(ranked.weights, places)
+    groups = groups.to(index_type(len(ranked.names)))
+    del places  # The sort below is where an audit's memory peaks.
+    order, earliness, flags = rank_rows(
+        levels.neg_(), right, torch.ones_like(right), "confidence", 0.0, 2, 1
+    )
+    weights = gathered(weights, order)
+    merged = Ranked(order, earliness, flags, gathered(groups, order), ranked.names, weights)
+    return merged if ranked.counts is None else replace(merged, counts=weights)
 
 
 def steady_gap(ranked: Ranked, min_count: int) -> SteadyGap:

@@ -108,7 +108,7 @@ def _loss_curves(
         interval = mean_intervals(ranked, in_units, ends, (1 - checked_level(level)) / 2)
         low, high = (torch.from_numpy(end.clip(losses.lowest).T) for end in interval)
         bands = {"risk": (low[-1], high[-1]), "group_risk": (low[:-1], high[:-1])}
-    threshold = inputs.ranking.to_threshold(ranked.confidence[ends - 1]).cpu()
+    threshold = inputs.ranking.to_threshold(ranked.confidence[ends - 1].double()).cpu()
     rows = rows.long()
     by_group = coverage[:-1], risk[:-1], rows[:-1]
     return RiskCurves(ranked.names, threshold, coverage[-1], risk[-1], rows[-1], *by_group, bands)
@@ -171,10 +171,10 @@ def group_risks(inputs: Inputs, resamples: int, level: float, seed: int) -> Grou
     summed = shares if ranked.counts is None else shares * ranked.counts
     missed = float(summed @ shares / summed.sum()) if shares.any() else 1.0
     intervals: Intervals = {}
-    for of, units in zip(("", "group_"), ranked.count_units(), strict=True):
+    for of in "", "group_":
         name = f"{of}aurc"
-        evidence = observed[name], drawn[name], units / missed
-        low, high = widened_for_few_errors(percentiles[name], *evidence, level)
+        evidence = observed[name], drawn[name], ranked
+        low, high = widened_for_few_errors(percentiles[name], *evidence, level, missed)
         intervals[name] = in_units(low), in_units(high)
         low, high = (reported(end[..., -1].numpy()) for end in bands[f"{of}risk"])
         intervals[f"{of}risk"] = low, high

@@ -34,7 +34,7 @@ def margins(inputs: Inputs, bins: int) -> Margins:
         raise ArgumentError(
             "bins", f"must be even, so that none mixes right and wrong rows, not {bins}"
         )
-    sure = inputs.ranking.to_threshold(ranked.confidence)
+    sure = inputs.ranking.to_threshold(ranked.confidence.double())
     finite = sure[sure.isfinite()]
     lowest = widest = 0.0
     if len(finite):

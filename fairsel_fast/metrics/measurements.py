@@ -308,6 +308,8 @@ class Measurements:
 
     @cached_property
     def own_coverage(self) -> OwnCoverageGap:
+        _ = self.steady_gap  # It is the last to need the predicted positives of all rows.
+        self.inputs.ranked.forget_positives()
         return own_coverage_gap(self.inputs.ranked, self.min_count)
 
     @cached_property

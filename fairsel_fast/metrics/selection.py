@@ -15,7 +15,7 @@ from fairsel_fast.common.signatures import keywords_of
 from fairsel_fast.common.wording import percent, printable, share
 from fairsel_fast.counts.bounds import intervals
 from fairsel_fast.counts.inputs import Inputs, checked_level, read_inputs
-from fairsel_fast.counts.rates import DEFERRAL, RATES
+from fairsel_fast.counts.rates import DEFERRAL, OUTCOMES, RATES, total_of
 from fairsel_fast.counts.table import Array, Counts, ratio
 from fairsel_fast.inputs.columns import Column, as_array, number
 from fairsel_fast.inputs.groups import GroupName, UnknownGroup
@@ -85,8 +85,9 @@ class SelectionRatios:
 def _ratios(counts: Counts, alpha: float, may_overlap: bool) -> dict[str, list[Any]]:
     """A ratio to the highest group is the least of the ratios to each, so its bounds are too."""
     size, clusters = len(counts.groups), counts.by_cluster
-    shares_clusters = clusters is not None and (clusters[:, :-1].any(2).sum(1) > 1).any()
-    are_paired = not (may_overlap or shares_clusters) and 1 < size <= _MOST_PAIRED
+    are_paired = not may_overlap and 1 < size <= _MOST_PAIRED
+    if are_paired and clusters is not None:  # Groups that share a cluster are not independent.
+        are_paired = bool(((total_of(clusters, OUTCOMES)[:, :-1] > 0).sum(1) <= 1).all())
     tail = alpha / (size * (size - 1) if are_paired else 2 * size)
     value, low, high = intervals([SELECTION], counts, tail)[0, :, :-1]
     if are_paired:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fairsel_fast.common.errors import ArgumentError
 from fairsel_fast.counts.bounds import intervals
-from fairsel_fast.counts.build import count_with_others
+from fairsel_fast.counts.build import count_by_cluster
 from fairsel_fast.counts.inputs import Inputs, checked_level, is_class
 from fairsel_fast.counts.rates import ALL, DEFERRAL, FDR, FNR, POSITIVE, RATES, Rate
 from fairsel_fast.counts.table import Array, Counts, ratio
@@ -42,7 +42,7 @@ def counts_by_coverage(inputs: Inputs, coverage: float) -> dict[float, Counts]:
         raise ValueError("a subgroup table or a selection ratio needs a task with classes")
     if not is_of_one_class(inputs):
         raise ArgumentError("positive_class", "must name the one class that counts as flagged")
-    decided, full = count_with_others(inputs, coverage, inputs.positive_class)[0]
+    decided, full = count_by_cluster(inputs, coverage)
     if not decided.rate(DEFERRAL)[-1] > 0:
         return {1.0: full}
     return {1.0: full, float(decided.rate(DEFERRAL.complement())[-1]): decided}

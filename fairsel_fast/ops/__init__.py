@@ -7,6 +7,7 @@ from fairsel_fast.ops import (  # noqa: F401
     parity,
     ranked_sums,
     scan_ranked,
+    scan_steps,
     score_bins,
     sufficiency,
     tally,

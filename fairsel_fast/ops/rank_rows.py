@@ -2,7 +2,7 @@
 
 It takes the fields of ScoredRows but for the groups. For each place, most confident first, it
 returns the row (tied rows keep their own order), its confidence, and its outcome plus ENDS_RUN if
-the next place does not tie with it.
+the next place does not tie with it. Confidences are float32 where that holds them exactly.
 
 ``gather_rows`` then puts another column in that order.
 """
@@ -31,7 +31,8 @@ class RankedRows(NamedTuple):
     """The leading arguments of the ops that take rows in this order."""
 
     flags: Tensor  # [n] uint8. The last row ends a run, whatever its flags say.
-    # int32: [n] indices, or [n, words] with a bit for each group. Any past num_groups mean none.
+    # [n] indices of int8 or int32, or [n, words] of int32 with a bit for each group. Any past
+    # num_groups mean none.
     groups: Tensor | None = None
     num_groups: int = 0
     weights: Tensor | None = None  # [n] float64
@@ -43,9 +44,12 @@ class RankedRows(NamedTuple):
         words = [(count + 31) // 32] if self.groups is not None and self.groups.dim() == 2 else []
         if words == [0]:
             raise ValueError("groups must be indices, or None, where there is no group")
+        is_narrow = self.groups is not None and self.groups.dtype is torch.int8 and not words
         return RankedRows(
             checked("flags", self.flags, (size,), [torch.uint8], self.flags.device),
-            self.column("groups", self.groups, torch.int32, size, *words),
+            self.column(
+                "groups", self.groups, torch.int8 if is_narrow else torch.int32, size, *words
+            ),
             count,
             self.column("weights", self.weights, torch.float64),
         )
@@ -56,16 +60,18 @@ class RankedRows(NamedTuple):
             return None
         return checked(name, given, shape or (self.flags.numel(),), [dtype], self.flags.device)
 
-    def for_kernel(self) -> tuple[int, ...]:
+    def for_kernel(self) -> tuple[Any, ...]:
         flags, groups, num_groups, weights = self
         words = groups.shape[1] if groups is not None and groups.dim() == 2 else 0
-        return len(flags), address(flags), address(groups), words, num_groups, address(weights)
+        ids = (0, 0) if groups is None else array(groups)
+        return len(flags), address(flags), ids, words, num_groups, address(weights)
 
     # The rest serves the ops' plain PyTorch forms.
 
     def members(self) -> Iterator[Tensor]:
         """Yields a mask of each group's rows, and finally one of all rows."""
-        ids, everyone = self.groups, torch.ones_like(self.flags, dtype=torch.bool)
+        ids = None if self.groups is None else self.groups.int()
+        everyone = torch.ones_like(self.flags, dtype=torch.bool)
         for group in range(self.num_groups):
             if ids is None:
                 yield ~everyone
@@ -97,14 +103,20 @@ def _indexed(rows: ScoredRows) -> ScoredRows:
     return rows._replace(groups=torch.arange(len(rows.scores), device=rows.scores.device))
 
 
-def _empty(scores: Tensor, *_: Any) -> tuple[Tensor, ...]:
-    dtypes = torch.int32, torch.float64, torch.uint8
+def _confidence_type(scores: Tensor, _: Tensor, __: Tensor | None, rule: str, *___: Any) -> Any:
+    """Follows `has_wide_keys` in csrc/common/ranking.h."""
+    is_wide = scores.dtype is torch.float64 or rule.endswith("from_cut")
+    return torch.float64 if is_wide else torch.float32
+
+
+def _empty(scores: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    dtypes = torch.int32, _confidence_type(scores, *rest), torch.uint8
     return tuple(scores.new_empty(scores.numel(), dtype=dtype) for dtype in dtypes)
 
 
 def _kernel(*arguments: Any) -> tuple[Tensor, ...]:
     rows = _ungrouped(*arguments)
-    outputs = _empty(rows.scores)
+    outputs = _empty(*arguments)
     if len(rows.scores) and not launch(
         "rank_rows", rows.scores, rows.for_kernel(with_groups=False), *map(address, outputs)
     ):
@@ -116,7 +128,7 @@ def rank_rows_fallback(*arguments: Any) -> tuple[Tensor, ...]:
     confidence, tags, accepted = coverage.sorted_in_torch(_indexed(_ungrouped(*arguments)))
     flags = (tags % OUTCOMES).to(torch.uint8)
     flags[accepted - 1] += ENDS_RUN
-    return (tags // OUTCOMES).int(), confidence.double(), flags
+    return (tags // OUTCOMES).int(), confidence.to(_confidence_type(*arguments)), flags
 
 
 def _empty_column(column: Tensor, order: Tensor) -> Tensor:

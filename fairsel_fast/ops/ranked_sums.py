@@ -1,7 +1,8 @@
 """The ops that make one pass over RankedRows. In each, the last group stands for all rows.
 
 ``ranked_areas`` is ``coverage_areas`` without the sort, and gives the same bits. It takes plain
-groups, and the rows of none come out as one more group, which takes no part in the gap.
+groups, and the rows of none come out as one more group, which takes no part in the gap. The
+flags must end a run just where the confidence changes.
 
 ``ranked_pairs`` gives [groups + 1, 3, outcomes]: the weight of the group's rows; of the pairs of
 one of them with a surer row of the group, whose prediction is the same and whose rightness is not;
@@ -9,9 +10,9 @@ and of such pairs with any row. A tied pair counts half. Rows that are not `rate
 
 ``ranked_risk`` gives RiskSums.
 
-``ranked_positives`` lists each group's predicted positives, surest first. It gives where each
-group's entries start and the last one's end; each entry's place among the rows; the weight of the
-group's surer rows; and the weight of each group.
+``ranked_positives`` lists each group's predicted positives, surest first; those of all rows are
+listed only if `groups` is None. It gives where each group's entries start and the last one's end;
+each entry's place among the rows; the weight of the group's surer rows; and each group's weight.
 """
 
 import math
@@ -23,7 +24,7 @@ from torch.nn.functional import pad
 
 from fairsel_fast.ops import coverage
 from fairsel_fast.ops.checks import MAX_ROWS, check_between
-from fairsel_fast.ops.core import address, define_op, launch
+from fairsel_fast.ops.core import address, array, define_op, launch
 from fairsel_fast.ops.coverage import OUTCOMES, POSITIVE, RIGHT
 from fairsel_fast.ops.rank_rows import RANKED_SCHEMA, RankedRows
 from fairsel_fast.ops.tally import tally_rows
@@ -61,7 +62,8 @@ def _checked_areas(
     if groups.dim() != 1:
         raise ValueError("groups must have one index for each row")
     rows = RankedRows(flags, groups, num_groups).checked()
-    return rows, rows.column("confidence", confidence.contiguous(), torch.float64)
+    dtype = torch.float32 if confidence.dtype is torch.float32 else torch.float64
+    return rows, rows.column("confidence", confidence.contiguous(), dtype)
 
 
 def _areas_kernel(*arguments: Any) -> tuple[Tensor, Tensor]:
@@ -69,7 +71,7 @@ def _areas_kernel(*arguments: Any) -> tuple[Tensor, Tensor]:
     areas, counts = _empty_areas(*arguments)
     if len(confidence) == 0:
         return areas.fill_(math.nan), counts.zero_()
-    rest = address(confidence), arguments[-1], address(areas), address(counts)
+    rest = array(confidence), arguments[-1], address(areas), address(counts)
     launch("ranked_areas", rows.flags, rows.for_kernel(), *rest)
     return areas, counts
 
@@ -78,7 +80,7 @@ def ranked_areas_fallback(*arguments: Any) -> tuple[Tensor, Tensor]:
     (flags, groups, count, _), confidence = _checked_areas(*arguments)
     assert groups is not None
     groups, predictions = (
-        groups.where((groups >= 0) & (groups < count), count),
+        groups.int().where((groups >= 0) & (groups.int() < count), count),
         flags // POSITIVE % 2,
     )
     columns = confidence, (predictions == flags & RIGHT).byte(), groups, predictions
@@ -157,6 +159,7 @@ def _positives_kernel(*arguments: Any) -> tuple[Tensor, ...]:
     rows = RankedRows(*arguments).checked()
     everyone = rows.flags.new_full((1,), len(rows.flags), dtype=torch.int64)
     counts = tally_rows(*rows[:3], None, everyone, OUTCOMES, None, 1, 0)[0, 0]
+    counts[-1] *= rows.groups is None
     starts = pad(counts[:, POSITIVE:].sum(1).long().cumsum(0), (1, 0))
     outputs = _empty_positives(rows, int(starts[-1]))
     if len(rows.flags):
@@ -169,6 +172,7 @@ def _positives_kernel(*arguments: Any) -> tuple[Tensor, ...]:
 def ranked_positives_fallback(*arguments: Any) -> tuple[Tensor, ...]:
     rows = RankedRows(*arguments).checked()
     places = [(member & (rows.flags & POSITIVE > 0)).nonzero()[:, 0] for member in rows.members()]
+    places[-1] = places[-1][: None if rows.groups is None else 0]
     running = [_at_run_bounds(rows, rows.all_weights() * member) for member in rows.members()]
     runs = (torch.searchsorted(rows.run_bounds(), own, right=True) - 1 for own in places)
     return (

@@ -37,7 +37,7 @@ class Totals(NamedTuple, Generic[Array]):
 
 class ScanInput(NamedTuple):
     flags: Tensor  # [n] uint8
-    groups: Tensor  # int32: [n] indices with -1 for none, or [n, words] with a bit for each group.
+    groups: Tensor  # As RankedRows has them, but only -1 means none.
     num_groups: int
     weights: Tensor | None = None  # [n] float64, above 0.
     min_count: int = 1
@@ -87,7 +87,7 @@ class ScanInput(NamedTuple):
         if self.sources is not None:
             ranges["sources"] = self.sources, 0, len(self.flags) - 1
         # The values are fetched together, so that there is only one wait for a GPU.
-        ends = torch.stack([end for values, *_ in ranges.values() for end in values.aminmax()])
+        ends = torch.stack([end.int() for each, *_ in ranges.values() for end in each.aminmax()])
         for (name, (_, *bounds)), observed in zip(
             ranges.items(), ends.view(-1, 2).tolist(), strict=True
         ):

@@ -7,7 +7,7 @@ Step i holds the rows from `ends[i - 1]` up to `ends[i]`, and the last group sta
 if there is one, and otherwise one that the seed picks.
 
 ``tally_windows`` gives [steps, groups + 1, width]: the sum over the rows of their weight times
-`values[offset : offset + width]`.
+`values[offset : offset + width]`, which are booleans.
 """
 
 import math
@@ -91,7 +91,7 @@ def _checked_windows(*arguments: Any) -> tuple[RankedRows, Tensor, Tensor, Tenso
         rows,
         _checked_steps(rows, ends, _windows_shape(*arguments)),
         rows.column("offsets", offsets.contiguous(), torch.int32),
-        rows.column("values", values, torch.uint8, values.numel()),
+        rows.column("values", values, torch.bool, values.numel()),
         width,
     )
 

@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 
 from fairsel_fast.tables.formats.base import Database
 
-# Arrow names each type by a letter.
-_DTYPES = dict(zip("bcCsSiIlLfg", "? i1 u1 i2 u2 i4 u4 i8 u8 f4 f8".split(), strict=True))
+# Arrow names each type by a letter, which is a capital for an unsigned integer.
+_SIGNED = {"c": "int8", "s": "int16", "i": "int32", "l": "int64"}
+_DTYPES = _SIGNED | {letter.upper(): f"u{name}" for letter, name in _SIGNED.items()}
+_DTYPES |= {"b": "bool", "f": "float32", "g": "float64"}
 
 
 def fetch_numbers(db: Database, query: str, rows: int) -> list[NDArray[Any]] | None:

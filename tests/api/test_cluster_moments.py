@@ -34,6 +34,6 @@ def test_each_identitys_clusters_are_counted_without_those_that_weigh_nothing():
     member, clusters = torch.rand(400, 35) < 0.1, torch.randint(150, (400,))
     kept = torch.rand(400) < 0.6
     audit = fs.Audit(labels, member, logits=logits, clusters=clusters, weights=kept.double())
-    total, sizes = audit._ranked.count_units()
+    total, sizes = audit._ranked.unit_counts
     assert total == len(clusters[kept].unique())
     assert sizes.tolist() == [len(clusters[kept & own].unique()) for own in member.T]

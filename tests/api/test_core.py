@@ -113,7 +113,7 @@ def test_other_threads_run_during_a_kernel():
     labels, groups, logits = predictions(100_000)
     order, _, flags = torch.ops.fairsel_fast.rank_rows(logits, labels, None, "margin", 0.0, 2, 1)
     groups, totals = groups.int(), torch.full((200, 4, 10), -1, dtype=torch.float64)
-    rows = len(flags), flags.data_ptr(), groups.data_ptr(), 0, 3, 0
+    rows = len(flags), flags.data_ptr(), core.array(groups), 0, 3, 0
     allocated, scratch, seen = threading.Event(), [], []
 
     def allocate(size):
@@ -124,6 +124,7 @@ def test_other_threads_run_during_a_kernel():
     # The kernel writes its output last, so a watcher that finds none has run in the meantime.
     output, usual = totals.numpy(), sys.getswitchinterval()
     watcher = threading.Thread(target=lambda: seen.append(allocated.wait() and output[0, 0, 0]))
+    watcher.daemon = True
     watcher.start()
     sys.setswitchinterval(60)
     try:

@@ -92,7 +92,7 @@ def test_a_summary_weighs_no_bincount_that_could_run_on_cuda(monkeypatch, more):
         return bincount(index, weights, minlength)
 
     monkeypatch.setattr(torch.Tensor, "bincount", watched)
-    fs.Audit(LABELS, GROUPS, probs=P, **more).summary()
+    fs.Audit(LABELS, np.arange(300) % 60, probs=P, **more).summary()
     assert callers == {"fairsel_fast.ops.sums"}
 
 

@@ -53,12 +53,25 @@ def test_ranks_equal_a_stable_sort(device, dtype, rows):
 
 @native_only
 @pytest.mark.parametrize("threads", [1, 3])
-def test_ties_keep_their_order_in_a_bucket_too_large_for_the_spare_memory(set_threads, threads):
+def test_ties_keep_their_order_in_a_bucket_too_large_for_the_cache(set_threads, threads):
     set_threads(threads)
     labels, _, logits = predictions(300_000)
     logits[:200_000] = 1 + torch.randint(40, (200_000,)) * 2.0**-23
     found = rank_rows(logits, labels, *MARGIN)
     torch.testing.assert_close(found, rank_rows_fallback(logits, labels, *MARGIN), rtol=0, atol=0)
+
+
+@native_only
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("spread", [1e-6, 1e-3, 1, 12])
+def test_ranks_at_each_size_of_sorting_network_and_bucket(isa, dtype, spread):
+    """A wide spread leaves no room for a key's last bits, and a narrow one makes many ties."""
+    for rows in 17, 32, 33, 100, 129, 256, 257, 300, 2000, 8192, 8193, 40_000:
+        labels, _, logits = predictions(rows, dtype=torch.float64)
+        logits = (logits * spread).exp().to(dtype)
+        logits[::7] = logits[0] * (1 + torch.rand(len(logits[::7]), dtype=dtype) * 1e-5)
+        found, expected = (f(logits, labels, *MARGIN) for f in (rank_rows, rank_rows_fallback))
+        torch.testing.assert_close(found, expected, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(("count", "overlap"), [(1, False), (5, False), (3, True), (33, True)])
@@ -137,17 +150,17 @@ def test_shuffles_stay_in_their_blocks_and_are_uniform(device):
 
 
 def test_long_blocks_are_shuffled_as_well_as_short_ones(device):
-    size, draws = 1500, 60
+    size, draws = 4500, 60
     sources = shuffle_blocks(torch.tensor([0, 9, 9 + size], device=device), 9 + size, 3, 0, draws)
     sources = sources[:, 9:].cpu() - 9
     assert (sources.sort().values == torch.arange(size)).all()
-    # How many of the first rows come from among the first, or from every 39th, is hypergeometric.
-    for chosen in sources < 750, sources % 39 < 20:
+    # How many of the first rows come from among the first, or from every 68th, is hypergeometric.
+    for chosen in sources < 2250, sources % 68 < 34:
         share, counts = chosen.double().mean(), chosen[:, :300].sum(1).double()
-        spread = (300 * share * (1 - share) * 0.8).sqrt()
+        spread = (300 * share * (1 - share) * 14 / 15).sqrt()
         assert abs(counts.mean() - 300 * share) < 4 * spread / draws**0.5
         assert 0.65 < counts.std() / spread < 1.35
-    assert (sources.diff().abs() == 1).double().mean() < 3 / size
+    assert (sources.diff().abs() == 1).double().mean() < 2.7 / size
 
 
 @pytest.mark.parametrize("weighted", [False, True])

@@ -8,7 +8,7 @@ import pytest
 import torch
 from generated import on, predictions
 
-from fairsel_fast.ops import rank_rows, ranked_sums, scan_ranked, tally
+from fairsel_fast.ops import rank_rows, ranked_sums, scan_ranked, scan_steps, tally
 from fairsel_fast.ops.coverage import coverage_areas
 from fairsel_fast.ops.rank_rows import RankedRows, rank_rows_fallback
 
@@ -50,6 +50,57 @@ def test_sums(device, size, count, overlap, distinct):
     check(device, ranked_sums, "ranked_positives", *rows)
 
 
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("size", [900, pytest.param(70_000, marks=pytest.mark.native_only)])
+def test_groups_of_one_byte(device, size, weighted):
+    rows, ends = ranked(size, 125, False, size // 3), torch.tensor([size // 3, size])
+    rows = rows._replace(groups=rows.groups.char(), weights=rows.weights if weighted else None)
+    check(device, ranked_sums, "ranked_pairs", *rows, None)
+    check(device, ranked_sums, "ranked_positives", *rows)
+    check(device, tally, "tally_rows", *rows, ends, 4, None, 1, 0)
+    rows = rows._replace(groups=rows.groups.clamp(max=2), num_groups=3)
+    check(device, scan_ranked, "scan_ranked", *scan_ranked.ScanInput(*rows, min_count=3))
+
+
+@cases
+def test_the_positives_of_all_rows(device, size, count, overlap, distinct):
+    flags, *_, weights = ranked(size, count, overlap, distinct)
+    check(device, ranked_sums, "ranked_positives", flags, None, 0, weights)
+
+
+@pytest.mark.native_only
+@pytest.mark.parametrize("overlap", [False, True])
+def test_unweighted_windows_of_more_rows_than_16_bits_count(isa, overlap):
+    size = 2**20 + 2**17
+    groups = torch.ones((size, 1) if overlap else size, dtype=torch.int32)
+    rows = torch.zeros(size, dtype=torch.uint8), groups, 2, None, torch.tensor([size])
+    table = tally.tally_windows(*rows, groups.flatten() - 1, torch.tensor([True, False, True]), 3)
+    sizes = [size, 0, size] if overlap else [0, size, size]
+    assert table[0].tolist() == [[each, 0, each] for each in sizes]
+
+
+@pytest.mark.native_only
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(("lines", "draws"), [(1, 1), (2, 32), (6, 75)])
+def test_steps_are_scanned_as_runs_would_be(isa, dtype, lines, draws):
+    weights = torch.randint(-2, 4, (30, lines, 4, draws)).clamp(min=0).to(dtype)
+    rows, spans = torch.randint(3, (30, lines, draws)).double(), torch.rand(30).double()
+    check("cpu", scan_steps, "scan_steps", weights, None, 4, None)
+    check("cpu", scan_steps, "scan_steps", weights, rows, 4, None)
+    check("cpu", scan_steps, "scan_steps", weights[:, :, 2:], rows[..., :1], 4, spans)
+
+
+def test_a_table_with_a_step_for_each_run_gives_the_scan_of_its_rows():
+    rows = ranked(3000, 4, True, 25)._replace(groups=torch.randint(16, (3000, 1)).int())
+    ends = rows.run_bounds()[1:]
+    weights = tally.tally_rows(*rows, ends, 4, None, 1, 0)[:, 0, ..., None]
+    counts = tally.tally_rows(*rows[:3], None, ends, 4, None, 1, 0)[:, 0, :, 2:].sum(2, True)
+    found = scan_ranked.Totals(*scan_steps.scan_steps(weights, counts, 20, None)[0].T)
+    expected = scan_ranked.Totals(*scan_ranked.scan_ranked(*scan_ranked.ScanInput(*rows, 20))[0].T)
+    torch.testing.assert_close((found[:6], found.gap_sum), (expected[:6], expected.gap_sum))
+    torch.testing.assert_close(found.defined_from[:-1], expected.defined_from[:-1])
+
+
 @cases
 def test_tallies(device, size, count, overlap, distinct):
     rows, units = ranked(size, count, overlap, distinct), torch.randint(-2, 30, (size,)).int()
@@ -64,7 +115,7 @@ def test_tallies(device, size, count, overlap, distinct):
         *rows,
         ends,
         units,
-        torch.randint(3, (width + 20,)).byte(),
+        torch.rand(width + 20) < 0.5,
         width,
     )
 

@@ -81,8 +81,9 @@ void encode_bins(const ScoredRows& rows, int64_t begin, int count, Bins<typename
 template <typename Record>
 bool encode_records(const ScoredRows& rows, int64_t begin, int count,
                     Bins<typename Record::Key> bins, uint32_t* __restrict row_bins,
-                    Record* __restrict records) {
-  typename Record::Key keys[kEncodeRows];
+                    Columns<Record> records) {
+  typename Record::Key* __restrict const keys = records.keys;
+  uint32_t* __restrict const tags = records.tags;
   uint32_t predictions[kEncodeRows], labels[kEncodeRows], groups[kEncodeRows];
   bool valid = read_scores<Record>(rows, begin, count, keys, predictions);
   if (rows.rule == Rule::kConfidence) {
@@ -97,7 +98,7 @@ bool encode_records(const ScoredRows& rows, int64_t begin, int count,
   const uint32_t positive_class = rows.positive_class;
   for (int i = 0; i < count; ++i) {
     const bool positive = predictions[i] == positive_class, right = predictions[i] == labels[i];
-    records[i] = Record::of(keys[i], tag_of(groups[i], positive, right));
+    tags[i] = tag_of(groups[i], positive, right);
     row_bins[i] = bins.of(keys[i]);
   }
   return valid;

@@ -11,8 +11,8 @@ namespace fairsel::cpu::FAIRSEL_ISA {
 
 constexpr int kBlockRows = 256;
 
-// Lists each i below `count` for which values[i] has a bit of `mask`, or with kNone has none.
-template <bool kNone = false, typename Value>
+// Lists each i below `count` for which values[i] has a bit of `mask`.
+template <typename Value>
 FAIRSEL_INLINE int list_rows(const Value* values, uint32_t mask, int count, uint8_t* list) {
   static_assert(kBlockRows <= 256, "A listed row takes one byte.");
   int i = 0, listed = 0;
@@ -23,7 +23,7 @@ FAIRSEL_INLINE int list_rows(const Value* values, uint32_t mask, int count, uint
             ? _mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(values + i)))
             : load_eight(values + i);
     const __m256i none = _mm256_cmpeq_epi32(eight & _mm256_set1_epi32(mask), __m256i{});
-    const int lanes = _mm256_movemask_ps(_mm256_castsi256_ps(none)) ^ (kNone ? 0 : 255);
+    const int lanes = _mm256_movemask_ps(_mm256_castsi256_ps(none)) ^ 255;
     const uint64_t rows = kSetLanes.of[lanes] + first;
     memcpy(list + listed, &rows, sizeof(rows));
     listed += __builtin_popcount(lanes);
@@ -31,23 +31,15 @@ FAIRSEL_INLINE int list_rows(const Value* values, uint32_t mask, int count, uint
 #endif
   for (; i < count; ++i) {
     list[listed] = i;
-    listed += ((values[i] & mask) == 0) == kNone;
+    listed += (values[i] & mask) != 0;
   }
   return listed;
 }
 
-// Every pair of a row and one of its identities in a block, in the order of the rows. Plain groups
-// mislead no branch, and more than 32 identities would need too long a list.
+// Every pair of a row and one of 32 identities in a block, in the order of the rows.
 class Members {
  public:
-  FAIRSEL_INLINE static bool can_list(const RankedRows& rows) {
-    return !rows.groups || rows.words == 1;
-  }
-
-  FAIRSEL_INLINE Members(const RankedRows& rows, int64_t begin, int count) {
-    if (!rows.groups) return;
-    const int32_t* const words = rows.groups + begin;
-    const uint32_t valid = ~0u >> (32 - rows.num_groups);
+  FAIRSEL_INLINE Members(const uint32_t* words, uint32_t valid, int count) {
     uint8_t listed[kBlockRows];
     uint32_t* next = entries_;
     const int size = list_rows(words, valid, count, listed);
@@ -63,11 +55,11 @@ class Members {
 
   FAIRSEL_INLINE int size() const { return size_; }
   FAIRSEL_INLINE int row(int member) const { return entries_[member] / 32; }
-  FAIRSEL_INLINE int64_t group(int member) const { return entries_[member] % 32; }
+  FAIRSEL_INLINE int group(int member) const { return entries_[member] % 32; }
 
  private:
   uint32_t entries_[32 * kBlockRows];
-  int size_ = 0;
+  int size_;
 
   // These two may write beyond the end that they return, but no more than 32 entries for each row.
   FAIRSEL_INLINE static uint32_t* append(uint32_t row, uint32_t bits, uint32_t* next) {
@@ -105,5 +97,52 @@ class Members {
   }
 #endif
 };
+
+// Reads a block's plain groups. A row of none gets the index after the last.
+FAIRSEL_INLINE void read_groups(const RankedRows& rows, int64_t begin, int count,
+                                uint32_t* __restrict groups) {
+  const auto read = [&](const auto* __restrict ids) __attribute__((always_inline)) {
+    const uint32_t none = rows.num_groups;
+    for (int i = 0; i < count; ++i) groups[i] = lesser<uint32_t>(ids[begin + i], none);
+  };
+  if (rows.groups.dtype == Dtype::kInt8) return read(static_cast<const int8_t*>(rows.groups.data));
+  read(static_cast<const int32_t*>(rows.groups.data));
+}
+
+FAIRSEL_INLINE void read_weights(const RankedRows& rows, int64_t begin, int count,
+                                 double* __restrict weights) {
+  if (rows.weights) {
+    for (int i = 0; i < count; ++i) weights[i] = rows.weights[begin + i];
+  } else {
+    for (int i = 0; i < count; ++i) weights[i] = 1;
+  }
+}
+
+// Calls visit(i, group) for each group of each row of a block. Each group gets its rows in order.
+// With plain groups, a row of none is given to the index after the last, which spares a branch.
+template <typename Visit>
+FAIRSEL_INLINE void for_each_member(const RankedRows& rows, int64_t begin, int count, Visit visit) {
+  if (!rows.groups.data) return;
+  uint32_t own[kBlockRows];
+  if (rows.words == 0) {
+    read_groups(rows, begin, count, own);
+#pragma GCC unroll 4
+    for (int i = 0; i < count; ++i) visit(i, own[i]);
+    return;
+  }
+  for (int64_t word = 0; word < rows.words; ++word) {
+    const uint32_t* words = rows.words_of(begin);
+    if (rows.words > 1) {
+      for (int i = 0; i < count; ++i) own[i] = words[i * rows.words + word];
+      words = own;
+    }
+    const Members members(words, ~0u >> greater<int64_t>(32 * (word + 1) - rows.num_groups, 0),
+                          count);
+#pragma GCC unroll 4
+    for (int m = 0, size = members.size(); m < size; ++m) {
+      visit(members.row(m), static_cast<uint32_t>(32 * word + members.group(m)));
+    }
+  }
+}
 
 }  // namespace fairsel::cpu::FAIRSEL_ISA

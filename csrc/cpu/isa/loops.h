@@ -3,10 +3,8 @@
 #pragma once
 
 #include "common/coverage.h"
-#include "common/ranked_sums.h"
-#include "common/scan_ranked.h"
 #include "common/sufficiency.h"
-#include "common/tally.h"
+#include "cpu/isa/ranked_loops.h"
 
 namespace fairsel::cpu {
 
@@ -49,6 +47,16 @@ struct SegmentScan {
   FixedSum gap_area;
 };
 
+constexpr int64_t kSortedRows = 1 << 16;  // A longer bucket takes an extra, slower pass.
+
+// Each has room for a bucket, or for kSortedRows if that is less.
+template <typename Key>
+struct SortSpace {
+  uint32_t* words;
+  uint32_t* spare;
+  Key* keys;
+};
+
 template <typename Record>
 struct CoverageLoops {
   using Key = typename Record::Key;
@@ -56,15 +64,12 @@ struct CoverageLoops {
   void (*encode_bins)(const ScoredRows&, int64_t begin, int count, Bins<Key>, uint32_t* row_bins);
   // False if a row holds a bad value.
   bool (*encode_records)(const ScoredRows&, int64_t begin, int count, Bins<Key>, uint32_t* row_bins,
-                         Record* records);
-  // Any number of records can be sorted; more than `capacity` take an extra, slower pass.
-  void (*sort)(Record* records, int64_t size, Record* spare, int64_t capacity);
-  void (*scan)(const Record* sorted, SegmentScan&);
-};
-
-struct RowRange {
-  int64_t begin;
-  int64_t end;
+                         Columns<Record> records);
+  // Up to kSortedRows, tied rows whose tags rise keep their order.
+  void (*sort)(Columns<Record> records, int64_t size, SortSpace<Key>);
+  // Turns sorted keys into confidences, and tags into the rows' indices and their flags.
+  void (*write_ranks)(Columns<Record> sorted, int64_t size, uint8_t* flags);
+  void (*scan)(Columns<Record> sorted, SegmentScan&);
 };
 
 constexpr int kTileRows = 16;  // The regularizer's forward pass takes this many rows at a time,
@@ -115,26 +120,10 @@ struct SufficiencyLoops {
                                     RowRange outputs, void* workspace, Parameters sums);
 };
 
-template <typename Input>
-using RunItem = void (*)(const ScanTasks<Input>&, ScanStep, int64_t item);
-template <typename Tally>
-using AddRows = void (*)(const Tally&, RowRange, double* table);
-
-struct RankedLoops {
-  int lanes;  // The draws that an item of drawn_areas takes.
-  RunItem<ScanInput> drawn_areas;
-  RunItem<ScanInput> areas;
-  RunItem<PairsInput> pairs;
-  RunItem<RiskInput> risk;
-  RunItem<PositivesInput> positives;
-  AddRows<RowTally> add_rows;
-  AddRows<WindowTally> add_windows;
-};
-
 struct Loops {
   CoverageLoops<NarrowRecord> narrow;
   CoverageLoops<WideRecord> wide;
-  void (*scan_ranked_records)(RankedRecords, SegmentScan&);
+  void (*scan_ranked_rows)(RankedRows, SegmentScan&);
   RankedLoops ranked;
   SufficiencyLoops sufficiency_float;  // For 16-bit features too.
   SufficiencyLoops sufficiency_double;
@@ -146,6 +135,9 @@ void add_encode_loops(Loops&);
 void add_sort_loops(Loops&);
 void add_scan_loops(Loops&);
 void add_ranked_loops(Loops&);
+void add_sum_loops(Loops&);
+void add_tally_loops(Loops&);
+void add_step_loops(Loops&);
 void add_sufficiency_forward_loops(Loops&);
 void add_sufficiency_backward_loops(Loops&);
 void add_sufficiency_product_loops(Loops&);

@@ -1,8 +1,8 @@
 // The scan of sorted rows for both areas. The overall accuracy takes the rows a block at a time.
 // Each row also waits in its group's queue, so that groups go through the same vector loops, a full
 // queue at a time. See Note [Ties in one pass].
+#include "cpu/isa/lists.h"
 #include "cpu/isa/loops.h"
-#include "cpu/isa/scan_rows.h"
 
 namespace fairsel::cpu::FAIRSEL_ISA {
 namespace {
@@ -54,13 +54,11 @@ int32_t add_positives(const uint32_t* tags, const int32_t* runs, int count, int3
                       SegmentScan& scan) {
   Extremes* const tree = scan.tree;
   FixedSum area = 0;
-  for (int first = 0; first < count; first += 32) {
-    uint32_t positives = 0;
-    for (int i = 0; i < lesser(32, count - first); ++i) {
-      positives |= (tags[first + i] / kPositive & 1) << i;
-    }
-    for (; positives; positives &= positives - 1) {
-      const int i = first + __builtin_ctz(positives);
+  for (int first = 0; first < count; first += kBlockRows) {
+    uint8_t listed[kBlockRows];
+    const int size = list_rows(tags + first, kPositive, lesser(kBlockRows, count - first), listed);
+    for (int p = 0; p < size; ++p) {
+      const int i = first + listed[p];
       const int64_t group = tags[i] / kOutcomes;
       if (group == scan.unknown_group) continue;
       area += weighted(tree[1].gap(), runs[i] - from);
@@ -82,6 +80,26 @@ int32_t add_positives(const uint32_t* tags, const int32_t* runs, int count, int3
   return from;
 }
 
+// Returns the block's tags, which are in `buffer` unless the rows have them already.
+template <typename Record>
+const uint32_t* read_block(Columns<Record> sorted, int64_t begin, int count,
+                           int32_t* __restrict starts_run, uint32_t* /*buffer*/) {
+  const auto* const keys = sorted.keys + begin;
+  starts_run[0] = mask_if(begin > 0 && keys[0] != keys[-1]);
+  for (int i = 1; i < count; ++i) starts_run[i] = mask_if(keys[i] != keys[i - 1]);
+  return sorted.tags + begin;
+}
+
+const uint32_t* read_block(const RankedRows& rows, int64_t begin, int count,
+                           int32_t* __restrict starts_run, uint32_t* __restrict buffer) {
+  const uint8_t* __restrict const flags = rows.flags + begin;
+  starts_run[0] = mask_if(begin > 0 && (flags[-1] & kEndsRun));
+  for (int i = 1; i < count; ++i) starts_run[i] = mask_if(flags[i - 1] & kEndsRun);
+  read_groups(rows, begin, count, buffer);
+  for (int i = 0; i < count; ++i) buffer[i] = buffer[i] * kOutcomes + flags[i] % kOutcomes;
+  return buffer;
+}
+
 template <typename Sorted>
 void scan_segment(Sorted sorted, SegmentScan& scan) {
   AccuracyTally overall{scan.begin, scan.right_before, scan.begin, 0};
@@ -89,15 +107,9 @@ void scan_segment(Sorted sorted, SegmentScan& scan) {
   for (int64_t begin = scan.begin; begin < scan.end; begin += kScanRows) {
     const int count = lesser<int64_t>(kScanRows, scan.end - begin);
     int32_t starts_run[kScanRows], is_right[kScanRows], runs[kScanRows];
-    decltype(sorted[0].key()) keys[kScanRows + 1];
-    uint32_t tags[kScanRows];
-    keys[0] = sorted[begin > 0 ? begin - 1 : 0].key();
-    for (int i = 0; i < count; ++i) {
-      keys[i + 1] = sorted[begin + i].key();
-      tags[i] = sorted[begin + i].tag();
-      is_right[i] = tags[i] & kRight;
-    }
-    for (int i = 0; i < count; ++i) starts_run[i] = mask_if(keys[i + 1] != keys[i]);
+    uint32_t buffer[kScanRows];
+    const uint32_t* const tags = read_block(sorted, begin, count, starts_run, buffer);
+    for (int i = 0; i < count; ++i) is_right[i] = tags[i] & kRight;
     scan.accuracy_area += add_rows(starts_run, is_right, count, overall, runs);
     queue_rows(tags, runs, count, scan);
     gap_from = add_positives(tags, runs, count, gap_from, scan);
@@ -113,9 +125,9 @@ void scan_segment(Sorted sorted, SegmentScan& scan) {
 }  // namespace
 
 void add_scan_loops(Loops& loops) {
-  loops.narrow.scan = scan_segment<const NarrowRecord*>;
-  loops.wide.scan = scan_segment<const WideRecord*>;
-  loops.scan_ranked_records = scan_segment<RankedRecords>;
+  loops.narrow.scan = scan_segment<Columns<NarrowRecord>>;
+  loops.wide.scan = scan_segment<Columns<WideRecord>>;
+  loops.scan_ranked_rows = scan_segment<RankedRows>;
 }
 
 }  // namespace fairsel::cpu::FAIRSEL_ISA

@@ -1,24 +1,16 @@
 """Percentile intervals by the Poisson bootstrap, whose resamples only reweight the sorted rows."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from fairsel_fast.counts.ranked import Ranked
-from fairsel_fast.counts.rates import (
-    FALSE_NEGATIVE,
-    FALSE_POSITIVE,
-    FLAGGED,
-    OTHER_MISTAKE,
-    TRUE_NEGATIVE,
-    TRUE_POSITIVE,
-    total_of,
-)
+from fairsel_fast.counts.rates import FLAGGED, total_of
 from fairsel_fast.counts.table import Array, ratio
 from fairsel_fast.metrics.totals import Estimates, estimates_of, reported
 from fairsel_fast.metrics.uncertainty.counted import alike, counts_by_unit, expanded, to_table
@@ -26,11 +18,11 @@ from fairsel_fast.metrics.uncertainty.draws import (
     TABLE_CHUNK,
     TABLE_FROM_ROWS,
     chunk_for_scans,
+    estimates_by_steps,
     in_chunks,
-    running_sums,
-    scan_steps,
 )
 from fairsel_fast.ops.coverage import OUTCOMES
+from fairsel_fast.ops.sufficiency_batch import full_precision
 
 Estimate: TypeAlias = Any  # A float, or a tensor with one value for each group.
 Intervals: TypeAlias = dict[str, tuple[Estimate, Estimate]]
@@ -87,22 +79,22 @@ def _resample_buckets(
         min(ranked.num_clusters or _BUCKETS, _BUCKETS),
     )
 
-    def matrix(table: Tensor) -> Tensor:
-        """With the buckets last, one product serves every kind, step and group."""
-        return running_sums(table).permute(3, 0, 2, 1).contiguous()
-
-    weights, flagged = matrix(ranked.tally_by_flags(ends, 1, buckets, seed)), None
-    if ranked.weights is not None:
-        rows = ranked.tally_by_flags(ends, 0, buckets, seed)
-        flagged = matrix(total_of(rows, FLAGGED.outcomes)[..., None])[0]
+    # The flags tell apart all that a resample needs, even among more than two classes.
+    ranked, flagged = replace(ranked, kinds=None), None
+    weights = ranked.tally_by_flags(ends, 1, buckets, seed).flatten(2)
+    if ranked.weights is None:  # Float32 is twice as quick, and holds a step's counts well enough.
+        weights = weights.float()
+    else:
+        flagged = total_of(ranked.tally_by_flags(ends, 0, buckets, seed), FLAGGED.outcomes)
 
     def estimates(copies: Array) -> Estimates:
-        drawn = torch.from_numpy(copies.T).to(ends.device)
-        counted = None if flagged is None else flagged @ drawn
-        return _scan_table((weights @ drawn).unbind(), counted, min_count)
+        drawn = torch.from_numpy(copies.T).to(weights).contiguous()
+        with full_precision(ends.device):
+            table = (weights.mT @ drawn).unflatten(1, (-1, OUTCOMES))
+        return estimates_by_steps(table, None if flagged is None else flagged.mT @ drawn, min_count)
 
     random, coarse = np.random.default_rng(seed), estimates(np.ones((1, buckets)))
-    chunk = max(TABLE_CHUNK // weights[..., 0].numel(), 64)
+    chunk = max(TABLE_CHUNK // weights[:, 0].numel(), 64)
     resampled = in_chunks(
         resamples,
         chunk,
@@ -124,7 +116,7 @@ def _resample_lines(
     assert lines.counts is not None
     ends = lines.ends_reaching(_COVERAGES).unique()
     steps = torch.repeat_interleave(ends.diff(prepend=ends.new_zeros(1)))
-    cells, shape = lines.flags.long() % OUTCOMES * len(ends) + steps, (OUTCOMES, len(ends))
+    cells, shape = steps * OUTCOMES + lines.flags % OUTCOMES, (len(ends), OUTCOMES)
     if is_paired or lines.is_weighted:
         units, means = lines.order.long().cpu().numpy(), counts_by_unit(lines).cpu().numpy()
     else:
@@ -134,25 +126,13 @@ def _resample_lines(
 
     def estimates(copies: NDArray[Any]) -> Estimates:
         table = torch.from_numpy(matrix @ copies.T).view(*shape, -1, len(copies))
-        return _scan_table([running_sums(x) for x in table], None, min_count)
+        return estimates_by_steps(table.transpose(1, 2).contiguous(), None, min_count)
 
     random, chunk = np.random.default_rng(seed), max(TABLE_CHUNK // max(matrix.shape), 1)
     resampled = in_chunks(
         resamples, chunk, observed, lambda _, n: estimates(random.poisson(means, (n, len(means))))
     )
     return _centred(resampled, estimates(means[None]), observed)
-
-
-def _scan_table(weight: Sequence[Tensor], flagged: Tensor | None, min_count: int) -> Estimates:
-    """From running sums [steps, groups + 1, draws] of each kind's weight, and of flagged rows.
-
-    With no `flagged`, all rows weigh 1.
-    """
-    positives = weight[FALSE_POSITIVE] + weight[TRUE_POSITIVE]
-    right = weight[TRUE_NEGATIVE] + weight[TRUE_POSITIVE]
-    seen = sum(weight[OTHER_MISTAKE:], weight[FALSE_NEGATIVE] + weight[TRUE_NEGATIVE] + positives)
-    counted = positives if flagged is None else flagged
-    return scan_steps(positives, weight[TRUE_POSITIVE], counted, min_count, accuracy=(seen, right))
 
 
 def _centred(
@@ -169,14 +149,15 @@ def widened_for_few_errors(
     interval: tuple[Estimate, Estimate],
     area: Estimate,
     resampled: Array,
-    units: Estimate,
+    ranked: Ranked,
     level: float,
+    missed: float = 1.0,
 ) -> tuple[Estimate, Estimate]:
     """An accuracy area's interval. Resamples of a few errors lack those that were merely missed.
 
     So the risk is taken as a gamma variable that gets one more error, as in Fay and Feuer's
     intervals for weighted counts; and so is the accuracy, where few rows are right. A missed
-    error weighs at least as much as one of the independent `units`, which are rows or clusters.
+    error weighs at least `missed` times one of the independent units, which are rows or clusters.
     """
     ends = [np.asarray(end, float) for end in interval]
     variance = np.asarray(np.ma.masked_invalid(resampled).var(0))
@@ -184,7 +165,8 @@ def widened_for_few_errors(
         if (few := part**2 <= FEW_ERRORS * variance).any():
             from scipy.special import gammaincinv
 
-            unit = np.fmax(ratio(variance, part), ratio(np.ones(()), np.asarray(units)))
+            units = ranked.unit_counts[part.ndim]  # Those of all rows, or of each group.
+            unit = np.fmax(ratio(variance, part), ratio(np.array(missed), np.asarray(units)))
             scale = (variance + unit**2) / (part + unit)
             most = (gammaincinv((part + unit) / scale, (1 + level) / 2) * scale).clip(max=1)
             wider = np.maximum(ends[1], most) if side else np.minimum(ends[0], 1 - most)

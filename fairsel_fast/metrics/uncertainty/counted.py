@@ -46,7 +46,7 @@ def expanded(lines: Ranked) -> tuple[Ranked, Tensor]:
 def alike(lines: Ranked, keys: Tensor) -> Integers:
     """Numbers the lines from 0, by rising key. Those of one key and the same groups share one."""
     numbers = np.unique(keys.cpu().numpy(), return_inverse=True)[1]
-    for word in lines.groups.reshape(len(lines), -1).T.cpu().numpy():
+    for word in lines.groups.int().reshape(len(lines), -1).T.cpu().numpy():
         numbers = np.unique(numbers << 32 | word.view(np.uint32), return_inverse=True)[1]
     return numbers
 

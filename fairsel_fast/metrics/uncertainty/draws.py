@@ -16,6 +16,7 @@ from torch import Tensor
 from fairsel_fast.counts.ranked import Ranked
 from fairsel_fast.metrics.totals import Estimates, estimates_of
 from fairsel_fast.ops.scan_ranked import Totals
+from fairsel_fast.ops.scan_steps import scan_steps
 from fairsel_fast.ops.shuffle_blocks import MAX_DRAWS
 
 TABLE_FROM_ROWS = 100_000
@@ -64,42 +65,10 @@ def running_sums(table: Tensor) -> Tensor:
     return table
 
 
-def scan_steps(
-    positives: Tensor,
-    true_positives: Tensor,
-    positive_rows: Tensor,
-    min_count: int,
-    *,
-    accuracy: tuple[Tensor, Tensor] | None = None,
-    spans: Tensor | None = None,
+def estimates_by_steps(
+    weights: Tensor, positive_rows: Tensor | None, min_count: int, spans: Tensor | None = None
 ) -> Estimates:
-    """A scan's estimates if each step were a run, from running sums [steps, groups + 1, draws].
-
-    Either `accuracy` holds the sums of all rows and of the right ones, or there are only predicted
-    positives, and `spans` [steps] holds the share of coverage for which each step stands.
-    """
-
-    def entering(sums: Tensor) -> Tensor:
-        return sums.diff(dim=0, prepend=torch.zeros_like(sums[:1]))
-
-    precision = true_positives / positives.clamp(min=1e-300)
-    undefined, zeros = positive_rows < min_count, torch.zeros_like(precision[0])
-    seen = right = accuracy_sum = lead_sum = lead_weight = zeros
-    if accuracy is None:
-        assert spans is not None
-        widths, counted = spans[:, None, None], entering(positives).masked_fill(undefined, 0)
-        lead_sum, lead_weight = (counted * (precision - precision[:, -1:])).sum(0), counted.sum(0)
-    else:
-        entered, (seen, right) = entering(accuracy[0]), (sums[-1] for sums in accuracy)
-        accuracy_sum = (entered * accuracy[1]).div_(accuracy[0].clamp(min=1e-300)).sum(0)
-        widths = entered[:, -1:]
-
-    gap_sum = zeros
-    if precision.shape[1] > 2:
-        highest = precision.masked_fill(undefined, -1)[:, :-1].amax(1, keepdim=True)
-        lowest = precision.masked_fill_(undefined, 2)[:, :-1].amin(1, keepdim=True)
-        gap_sum = (widths * (highest - lowest).clamp_(min=0)).sum(0)
-    counts = seen, right, positives[-1], true_positives[-1], positive_rows[-1]
-    sums = accuracy_sum, (widths * undefined).sum(0), lead_sum, lead_weight, gap_sum
-    totals = torch.stack(torch.broadcast_tensors(*counts, *sums)).cpu().numpy().swapaxes(1, 2)
-    return estimates_of(Totals(*totals), min_count, None if spans is None else float(spans.sum()))
+    """The arguments are those of the op ``scan_steps``."""
+    totals = scan_steps(weights, positive_rows, min_count, spans).cpu().numpy()
+    full_coverage = None if spans is None else float(spans.sum())
+    return estimates_of(Totals(*np.moveaxis(totals, 2, 0)), min_count, full_coverage)

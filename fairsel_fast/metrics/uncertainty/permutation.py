@@ -24,10 +24,11 @@ from fairsel_fast.metrics.uncertainty.draws import (
     TABLE_CHUNK,
     TABLE_FROM_ROWS,
     chunk_for_scans,
+    estimates_by_steps,
     in_chunks,
     running_sums,
-    scan_steps,
 )
+from fairsel_fast.ops.rank_rows import ENDS_RUN, rank_rows
 from fairsel_fast.ops.shuffle_blocks import shuffle_blocks
 from fairsel_fast.ops.sums import sums_by
 from fairsel_fast.ops.tally import tally_windows
@@ -116,22 +117,27 @@ class _Table:
         # Between the ends of two steps, each stands for the nearer half.
         halfway = (levels[pad(self.ends[:-1], (1, 0))] + levels[self.ends - 1]) / 2
         self.spans = pad(halfway, (0, 1), value=1.0).diff()
-        self.rows = self._running(positives, power=0).sum(0)
+        self.rows = self._entering(positives, power=0).sum(2)
         self.dependence = None
         if positives.clusters is not None:
             wrong = (~positives.right).double()
             self.rates = gathered(sums_by(self.block_of, wrong) / starts.diff(), self.block_of)
             self.dependence = _dependence(as_if_right, wrong, self.rates, self.block_of)
 
-    def _running(self, rows: Ranked, power: int = 1) -> Tensor:
-        """[2, steps, groups + 1, 1]: the wrong rows so far, and the right ones."""
-        return torch.stack(FDR.split(rows.tally(self.ends, power))).cumsum(1)[..., None]
+    def _entering(self, rows: Ranked, power: int = 1) -> Tensor:
+        """[steps, groups + 1, 2, 1]: the wrong rows of each step, and the right ones."""
+        return torch.stack(FDR.split(rows.tally(self.ends, power)), 2)[..., None]
 
-    def _estimates(self, wrong: Tensor, right: Tensor) -> Estimates:
-        return scan_steps(wrong + right, right, self.rows, self.min_count, spans=self.spans)
+    def _estimates(self, errors: Tensor, whole: Tensor) -> Estimates:
+        """From the weight that is wrong at each step, out of the whole, as if all were right."""
+        weights = errors.new_empty(*errors.shape[:2], 2, errors.shape[2])
+        torch.mul(errors, self.wrong_factor, out=weights[:, :, 0])
+        torch.sub(whole, errors, out=weights[:, :, 1])
+        return estimates_by_steps(weights, self.rows, self.min_count, self.spans)
 
     def observed(self) -> Estimates:
-        return self._estimates(*self._running(self.positives))
+        weights = self._entering(self.positives)
+        return estimates_by_steps(weights, self.rows, self.min_count, self.spans)
 
     def _dealt(self, shuffles: int, seed: int) -> Estimates:
         """Shuffles counted lines: each block's mistakes are dealt out among its rows."""
@@ -146,8 +152,7 @@ class _Table:
 
         def run(_: int, draws: int) -> Estimates:
             table = torch.from_numpy(matrix @ dealt(sizes, starts, wrong, draws, random))
-            errors = running_sums(table.view(len(self.ends), -1, draws).to(whole))
-            return self._estimates(errors, whole - errors)
+            return self._estimates(table.view(len(self.ends), -1, draws).to(whole), whole)
 
         return in_chunks(shuffles, max(TABLE_CHUNK // max(matrix.shape), 1), _TESTED, run)
 
@@ -157,30 +162,40 @@ class _Table:
         rows, starts, sizes = self.as_if_right, self.starts, self.starts.diff()
         # No more turns than a usual block has rows, or they would repeat.
         width = max(min(math.isqrt(len(rows)), TABLE_CHUNK // self.rows.numel(), 256, shuffles), 2)
-        block = torch.repeat_interleave((sizes + width).int())
-        turned = torch.arange(len(block), out=torch.empty_like(block)).sub_(block, alpha=width)
-        first = gathered(starts.int(), block)
-        rings = turned.sub_(first).remainder_(gathered(sizes.int(), block)).add_(first)
-        wrong, whole = (~rows.right).view(torch.uint8), self._running(rows).sum(0)
+        # Each ring is followed by its own start again, so that no window has to wrap around.
+        turns = torch.arange(width, device=starts.device)
+        repeated = (starts[:-1, None] + turns % sizes[:, None]).flatten()
+        gaps = starts[1:].repeat_interleave(width) + torch.arange(len(repeated)).to(starts)
+        wrong, whole = ~rows.right, self._entering(rows).sum(2)
         if (dependence := self.dependence) is not None:
-            expected = self._running(replace(rows, weights=rows.weighted(self.rates))).sum(0)
+            as_expected = replace(rows, weights=rows.weighted(self.rates))
+            expected, most = self._entering(as_expected).sum(2), whole.cumsum(0)
             random = np.random.default_rng(seed)
 
         def run(first: int, draws: int) -> Estimates:
-            places, sources = shuffle_blocks(starts, len(rows), seed, first // width * 2, 2)
+            def shuffle(which: int) -> Tensor:
+                return shuffle_blocks(starts, len(rows), seed, first // width * 2 + which, 1)[0]
+
+            outcomes = gathered(wrong, shuffle(1))
+            rings, places = _with_inserted(outcomes, gaps, outcomes[repeated]), shuffle(0)
             if dependence is not None:
                 places = dependence.with_copies(places, random)
-            windows = (
-                places.add(self.block_of, alpha=width),
-                gathered(gathered(wrong, sources), rings),
-            )
-            errors = running_sums(tally_windows(*rows.rows, self.ends, *windows, draws))
+            offsets = places.add_(self.block_of, alpha=width)
+            errors = tally_windows(*rows.rows, self.ends, offsets, rings, draws)
             if dependence is not None:
                 errors = expected + dependence.widening[:, None] * (errors - expected)
-                errors = errors.clamp(min=0).minimum(whole)
-            return self._estimates(errors * self.wrong_factor, whole - errors)
+                errors = running_sums(errors).clamp_(min=0).minimum(most)
+                errors = errors.diff(dim=0, prepend=torch.zeros_like(errors[:1]))
+            return self._estimates(errors, whole)
 
         return in_chunks(shuffles, width, _TESTED, run)
+
+
+def _with_inserted(values: Tensor, places: Tensor, inserted: Tensor) -> Tensor:
+    """The `places` are those that the inserted values have in the result."""
+    is_old = values.new_ones(len(values) + len(places), dtype=torch.bool).index_fill_(0, places, 0)
+    joined = values.new_empty(len(is_old)).masked_scatter_(is_old, values)
+    return joined.index_put_((places,), inserted)
 
 
 class _Dependence(NamedTuple):
@@ -205,36 +220,38 @@ class _Dependence(NamedTuple):
 
 def _dependence(rows: Ranked, wrong: Tensor, rates: Tensor, block_of: Tensor) -> _Dependence:
     assert rows.clusters is not None
-    groups, places, _, everyone, _ = rows.positives
-    count, size = len(rows.names) + 1, len(rows)
-    groups, places = pad(groups, (0, len(everyone)), value=count - 1), torch.cat([places, everyone])
+    (groups, places, _), count = rows.positives(), len(rows.names)
     errors, deviations = rows.weighted(wrong - rates), rows.weighted((rates * (1 - rates)).sqrt())
-    variance = sums_by(groups, gathered(deviations, places) ** 2, count)
+    squares = deviations**2
+    variance = torch.cat([sums_by(groups, gathered(squares, places), count), squares.sum()[None]])
 
     def pairs(unit_of: Tensor, values: Tensor) -> Tensor:
         """For each unit, the sum of the products of each of its rows with each other one."""
-        return sums_by(unit_of, values) ** 2 - sums_by(unit_of, values**2)
+        return sums_by(unit_of, values).square_().sub_(sums_by(unit_of, values**2))
 
-    def correlation(unit_of: Tensor) -> Tensor:
-        shared = pairs(unit_of, errors).sum() / pairs(unit_of, deviations).sum()
-        return shared.nan_to_num().clamp(0, 1)
+    def by_group(units: Tensor, *columns: Tensor) -> list[Tensor]:
+        """The pairs within the units of each group, and last those of all rows."""
+        cell_of, firsts = _numbered(groups.long() * len(rows) + gathered(units, places))
+        group_of = gathered(groups, firsts)
+        own = (sums_by(group_of, pairs(cell_of, gathered(x, places)), count) for x in columns)
+        overall = (pairs(units, x).sum()[None] for x in columns)
+        return list(map(torch.cat, zip(own, overall, strict=True)))
 
-    def by_group(units: Tensor, span: int, *columns: Tensor) -> list[Tensor]:
-        keys = groups.long() * span + gathered(units, places)
-        cells, cell_of = keys.unique(return_inverse=True)
-        group_of = cells // span
-        return [sums_by(group_of, pairs(cell_of, gathered(x, places)), count) for x in columns]
+    def correlation(shared: Tensor, at_most: Tensor) -> Tensor:
+        return (shared[-1] / at_most[-1]).nan_to_num().clamp(0, 1)
 
-    keys = block_of.long() * rows.num_clusters + rows.clusters
-    row, cell_of = torch.arange(size, device=keys.device), keys.unique(return_inverse=True)[1]
-    leaders = row.scatter_reduce(0, cell_of, row, "amin", include_self=False)[cell_of]
-    followers, copying = (leaders != row).nonzero()[:, 0], correlation(cell_of)
-    covariance, at_most = by_group(rows.clusters, rows.num_clusters, errors, deviations)
-    copied = copying * by_group(leaders, size, deviations)[0]
+    cluster_of = _numbered(rows.clusters)[0]
+    cell_of, firsts = _numbered(block_of.long() * len(rows) + cluster_of)
+    leaders = gathered(firsts, cell_of)
+    followers = (leaders != torch.arange(len(rows)).to(leaders)).nonzero()[:, 0]
+    covariance, at_most = by_group(cluster_of, errors, deviations)
+    in_blocks = by_group(cell_of, errors, deviations)
+    copying = correlation(*in_blocks)
+    copied = copying * in_blocks[1]
 
     # A small group's own estimate is noisy, so it gets no less than all clusters suggest.
-    covariance = covariance.minimum(at_most).maximum(correlation(rows.clusters) * at_most)
-    by_cluster = pairs(rows.clusters, deviations)
+    covariance = covariance.minimum(at_most).maximum(correlation(covariance, at_most) * at_most)
+    by_cluster = pairs(cluster_of, deviations)
     clusters = float((by_cluster.sum() ** 2 / by_cluster.square().sum()).nan_to_num())
     matters = bool(at_most[-1] > _NEGLIGIBLE_PAIRS * variance[-1])
     # An estimate from few clusters is padded, much as Student's t pads the normal quantile.
@@ -245,19 +262,32 @@ def _dependence(rows: Ranked, wrong: Tensor, rates: Tensor, block_of: Tensor) ->
     return _Dependence(*copies, effects.sqrt(), is_known)
 
 
+def _numbered(keys: Tensor) -> tuple[Tensor, Tensor]:
+    """Numbers the distinct keys from 0. Returns each row's number, and each number's first row."""
+    zeros = torch.zeros_like(keys, dtype=torch.uint8)
+    order, _, flags = rank_rows(keys.double(), zeros, zeros, "confidence", 0.0, 2, 1)
+    is_first = pad(flags[:-1] >= ENDS_RUN, (1, 0), value=True)[: len(keys)]
+    numbers = is_first.cumsum(0, dtype=torch.int32).sub_(1)
+    return torch.empty_like(order).index_put_((order,), numbers), order[is_first]
+
+
 def _unmixed(rows: Ranked, starts: Tensor) -> NDArray[np.bool_]:
-    groups, places, *_ = rows.positives
-    sizes, count = starts.diff(), len(rows.names)
-    block = gathered(torch.repeat_interleave(sizes.int()), places)
-    cells, own = (groups.long() * len(sizes) + block).unique_consecutive(return_counts=True)
-    if rows.counts is not None:
-        own = sums_by(torch.repeat_interleave(own), rows.counts[places])
-        sizes = rows.rows_before(starts).diff()
-    of_group = cells // max(len(sizes), 1)
-    size = sums_by(of_group, own.double(), count)
-    mixing = sums_by(
-        of_group, own * (1 - own.double() / sizes[cells - of_group * len(sizes)]), count
-    )
+    sizes, count = rows.rows_before(starts).diff(), len(rows.names)
+    if len(sizes) * count <= len(rows):
+        own = rows.tally_by_flags(starts[1:], power=0)[:, 0, :-1].sum(2)
+        size, mixing = own.sum(0), (own * (1 - own / sizes[:, None])).sum(0)
+    else:  # A table by block and group would be mostly empty.
+        groups, places, _ = rows.positives()
+        block = gathered(torch.repeat_interleave(starts.diff().int()), places)
+        cells, cell_of = (groups.long() * len(sizes) + block).unique_consecutive(
+            return_inverse=True
+        )
+        own, of_group = (
+            sums_by(cell_of, gathered(rows.counts, places)).double(),
+            cells // len(sizes),
+        )
+        size = sums_by(of_group, own, count)
+        mixing = sums_by(of_group, own * (1 - own / sizes[cells % len(sizes)]), count)
     unmixed = (size > 0) & (mixing <= _LEAST_MIXING * size * (1 - size / rows.num_rows))
     return np.asarray(unmixed.cpu())
 
@@ -265,25 +295,28 @@ def _unmixed(rows: Ranked, starts: Tensor) -> NDArray[np.bool_]:
 def _blocks(rows: Ranked) -> Tensor:
     """Where each starts. With √n rows in each, more rows give both finer and fuller blocks."""
     size, count = rows.num_rows, min(math.isqrt(rows.num_rows), _MOST_BLOCKS)
-    ends = rows.rows_before(pad(rows.run_ends, (1, 0)))
-    wanted = torch.linspace(0, size, count + 1, dtype=torch.float64).long().to(ends.device)
+    if not size:
+        return rows.order.new_zeros(1, dtype=torch.int64)
+    wanted = torch.linspace(0, size, count + 1, dtype=torch.float64).long().to(rows.order.device)
     # A run of ties that a cut would split becomes a block of its own.
-    after, before = torch.searchsorted(ends, wanted), torch.searchsorted(ends, wanted, right=True)
+    before = rows.starts_of_runs(rows.lines_of(wanted[:-1]))
+    after = rows.ends_of_runs(rows.lines_of(wanted[1:] - 1))
 
     def drop(first: Tensor, last: Tensor) -> Tensor:
         lines = (rows.lines_of(x.clamp(0, size - 1)) for x in (first, last))
-        high, low = (rows.confidence.index_select(0, x) for x in lines)
+        high, low = (rows.confidence.index_select(0, x).double() for x in lines)
         return (high - low).nan_to_num(nan=0.0)
 
     # Nor may a block span a cliff: a drop in confidence greater than a block's on either side.
     # So of any `count` successive drops between single rows, only the largest can be one.
     width = max(count, 1) if rows.counts is None else 1
-    drops = (rows.confidence[:-1] - rows.confidence[1:]).nan_to_num_(nan=0.0)
-    largest = pad(drops, (0, -len(drops) % width)).view(-1, width).argmax(1)
+    drops = rows.confidence.new_zeros(-(-(len(rows) - 1) // width), width)
+    torch.sub(rows.confidence[:-1], rows.confidence[1:], out=drops.view(-1)[: len(rows) - 1])
+    largest = drops.nan_to_num_(nan=0.0).max(1).indices
     inner = rows.rows_before(largest + width * torch.arange(len(largest)).to(largest) + 1)
     beside = drop(inner - count, inner - 1).maximum(drop(inner, inner + count - 1))
     cliffs = inner[drop(inner - 1, inner) > beside]
-    return rows.lines_of(torch.cat([ends[after], ends[before - 1], cliffs]).unique())
+    return torch.cat([before, after, rows.lines_of(cliffs)]).unique()
 
 
 def _corrected_p_values(leads: Array) -> Array:
@@ -331,7 +364,7 @@ def split_weights(rows: Ranked, starts: Tensor) -> tuple[Ranked, float]:
 
 def _refuse_factors_by_group(rows: Ranked, *columns: Tensor) -> None:
     """Such weights mean that a fair model's rows are wrong at different rates in each group."""
-    groups, places, *_ = rows.positives
+    groups, places, _ = rows.positives()
 
     def total(values: Tensor) -> Tensor:
         return sums_by(groups, values).double()
