@@ -7,7 +7,7 @@
 #include "common/backend.h"
 #include "cpu/best_slices.h"
 #include "cpu/dispatch.h"
-#include "cpu/scan_steps.h"
+#include "cpu/tables.h"
 #include "sufficiency_eager.h"
 #ifdef FAIRSEL_CUDA_VERSION
 #include "cuda/probe.h"
@@ -251,11 +251,21 @@ PYBIND11_MODULE(_fairsel_core, module) {
       py::call_guard<py::gil_scoped_release>());
   cpu_module.def(
       "scan_steps",
-      [](ContextArgs call, int64_t steps, int64_t lines, int64_t draws, ArrayArgs weights,
-         Address positive_rows, bool rows_vary, double min_count, Address spans, Address totals) {
+      [](ContextArgs call, int64_t steps, int64_t buckets, int64_t lines, int64_t draws,
+         ArrayArgs weights, Address positive_rows, Address copies, double min_count, Address spans,
+         Address totals) {
         cpu::scan_steps(context(call),
-                        {steps, lines, draws, array(weights), at<double>(positive_rows), rows_vary,
-                         min_count, at<double>(spans), at<double>(totals)});
+                        {steps, buckets, lines, draws, array(weights), at(positive_rows),
+                         at(copies), min_count, at<double>(spans), at<double>(totals)});
+      },
+      py::call_guard<py::gil_scoped_release>());
+  cpu_module.def(
+      "cluster_moments",
+      [](ContextArgs call, int64_t clusters, int64_t lines, int64_t outcomes, Address first,
+         Address second, Address moments) {
+        cpu::cluster_moments(context(call),
+                             {clusters, lines, outcomes, at<double>(first), at<double>(second)},
+                             at<double>(moments));
       },
       py::call_guard<py::gil_scoped_release>());
   cpu_module.def("supported_isas", cpu::supported_isas);

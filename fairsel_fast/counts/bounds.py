@@ -155,7 +155,7 @@ def _moments(first: Counts, second: Counts) -> Array | None:
     """For the groups, without all rows."""
     if first.by_cluster is None or second.by_cluster is None:
         return None
-    return cluster_moments(first.by_cluster[:, :-1], second.by_cluster[:, :-1])
+    return cluster_moments(first.by_cluster, second.by_cluster)[:-1]
 
 
 def _share_of(rate: Rate, counts: Counts, moments: Array | None) -> Share:

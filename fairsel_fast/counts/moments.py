@@ -5,20 +5,21 @@ linear in its outcomes. So one pass over the table for the products of its outco
 """
 
 import numpy as np
+import torch
 
 from fairsel_fast.counts.rates import Rate
 from fairsel_fast.counts.table import Array
-
-_CLUSTERS_AT_ONCE = 256  # So that they stay in cache while each group's outcomes are read.
+from fairsel_fast.ops import cluster_moments as op
 
 
 def cluster_moments(first: Array, second: Array) -> Array:
     """[..., groups, outcomes, outcomes], from two tables [..., clusters, groups, outcomes]."""
-    left, right = np.moveaxis(first, -3, -1), np.moveaxis(second, -3, -2)
-    moments: Array = left[..., :_CLUSTERS_AT_ONCE] @ right[..., :_CLUSTERS_AT_ONCE, :]
-    for start in range(_CLUSTERS_AT_ONCE, left.shape[-1], _CLUSTERS_AT_ONCE):
-        some = slice(start, start + _CLUSTERS_AT_ONCE)
-        moments += left[..., some] @ right[..., some, :]
+    if first.ndim == 3:
+        tables = (torch.from_numpy(np.require(x, np.float64, "CW")) for x in (first, second))
+        return np.asarray(op.cluster_moments(*tables))
+    moments = np.empty((*first.shape[:-3], *first.shape[-2:], first.shape[-1]))
+    for at in range(len(first)):
+        moments[at] = cluster_moments(first[at], second[at if len(second) > 1 else 0])
     return moments
 
 

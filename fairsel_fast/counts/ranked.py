@@ -94,7 +94,7 @@ class Ranked:
 
     @property
     def right(self) -> Tensor:
-        return self.flags & RIGHT > 0
+        return (self.flags & RIGHT).view(torch.bool)
 
     @property
     def units(self) -> Tensor:
@@ -183,25 +183,21 @@ class Ranked:
         if buckets or not 0 < len(ends) <= min(256, 2**16 // (len(self.names) + 1)):
             table = self.tally_by_flags(ends, power, buckets)
             return pad(table if buckets else table[:, 0], (0, len(ACCEPTED) - table.shape[-1]))
-        # An audit asks for the counts at the same few thresholds again and again.
-        if power and self.is_weighted:  # Differences of weights would round, so none are taken.
-            if (key := (power, *ends.tolist())) not in self._weights_between:
-                self._weights_between[key] = self.tally_by_flags(ends, power)[:, 0]
-            table = self._weights_between[key].clone()
-            return pad(table, (0, len(ACCEPTED) - table.shape[-1]))
-        wanted, kept = ends.tolist(), self._counts_before
-        if not kept.keys() >= set(wanted):
-            kept.update(zip(wanted, self.tally_by_flags(ends, 0)[:, 0].cumsum(0), strict=True))
-        running = torch.stack([kept[end] for end in wanted])
-        table = running.diff(dim=0, prepend=torch.zeros_like(running[:1]))
-        return pad(table, (0, len(ACCEPTED) - table.shape[-1]))
+        # An audit asks for the same few thresholds again and again, so earlier steps are joined.
+        wanted, earlier = ends.tolist(), self._tallies.setdefault(power * self.is_weighted, [])
+        finer = (each for each in reversed(earlier) if set(each[0]) >= set(wanted))
+        if (found := next(finer, None)) is None:
+            found = wanted, self.tally_by_flags(ends, power)[:, 0]
+            earlier[:] = [*earlier[-3:], found]
+        steps = torch.searchsorted(ends, ends.new_tensor(found[0]))
+        table = (
+            found[1].new_zeros(len(ends) + 1, *found[1].shape[1:]).index_add_(0, steps, found[1])
+        )
+        return pad(table[:-1], (0, len(ACCEPTED) - table.shape[-1]))
 
     @cached_property
-    def _counts_before(self) -> dict[int, Tensor]:
-        return {}
-
-    @cached_property
-    def _weights_between(self) -> dict[tuple[int, ...], Tensor]:
+    def _tallies(self) -> dict[int, list[tuple[list[int], Tensor]]]:
+        """The latest few for each power, with their ends."""
         return {}
 
     def tally_by_flags(self, ends: Tensor, power: int, buckets: int = 0, seed: int = 0) -> Tensor:
@@ -349,7 +345,7 @@ def rank(ranking: Ranking, labels: Tensor, positive_class: int, weights: Tensor 
     """The rows in order, with no groups yet."""
     settings = ranking.rule, ranking.cut, ranking.num_classes, positive_class
     order, confidence, flags = rank_rows(ranking.values, labels, ranking.predictions, *settings)
-    if weights is not None and not weights.all():
+    if weights is not None and len(weights) and weights.amin() == 0:
         kept = weights[order] > 0
         order, confidence = order[kept], confidence[kept]
         flags = with_run_ends(flags[kept], confidence)

@@ -190,6 +190,8 @@ def read_weights(column: Column | None, rows: int, device: torch.device) -> Tens
     if column is None:
         return None
     weights = as_tensor("weights", as_vector("weights", column, rows), device).double()
+    if rows and (ends := extremes(weights))[0] >= 1 / MAX_WEIGHT and ends[1] <= MAX_WEIGHT:
+        return weights
     good = (weights == 0) | ((weights >= 1 / MAX_WEIGHT) & (weights <= MAX_WEIGHT))
     check_rows("weights", weights, good, f"0, or a weight from {1 / MAX_WEIGHT} to {MAX_WEIGHT}")
     return weights

@@ -92,9 +92,11 @@ def _best_steps(ranked: Ranked, sums: RiskSums) -> float:
     """The AURC with every right row first. Of the wrong ones, the lightest do best to follow."""
     if ranked.weights is None or not ranked.is_weighted:
         return float(_summed_risks(*_right_first(sums))) / sums.weight
-    wrong = ranked.weights.index_select(0, (~ranked.right).nonzero()[:, 0])
-    # On a CPU, NumPy sorts many times as fast as torch.
-    wrong = torch.from_numpy(np.sort(wrong.numpy())) if wrong.is_cpu else wrong.sort().values
+    weights, is_wrong = ranked.weights, ~ranked.right
+    if weights.is_cpu:  # There, NumPy selects and sorts many times as fast as torch.
+        wrong = torch.from_numpy(np.sort(weights.numpy().compress(is_wrong.numpy())))
+    else:
+        wrong = weights[is_wrong].sort().values
     errors = wrong.cumsum(0)
     return float(wrong @ (errors / (errors + (sums.weight - sums.errors)))) / sums.weight
 

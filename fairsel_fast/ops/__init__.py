@@ -3,6 +3,7 @@
 from fairsel_fast.ops import (  # noqa: F401
     best_slices,
     class_confidence,
+    cluster_moments,
     coverage,
     parity,
     ranked_sums,

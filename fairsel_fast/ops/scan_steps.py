@@ -3,8 +3,11 @@
 `weights` is [steps, groups + 1, outcomes, draws]: the weight that enters at each step, with all
 rows last. With four outcomes, the result has no leads. With `spans` [steps], the share of coverage
 for which each step stands, only the two outcomes of predicted positives are given, and the result
-has no accuracy. `positive_rows` [steps, groups + 1, draws or 1] counts the predicted positives that
-enter, unless each weighs 1.
+has no accuracy. `positive_rows` [steps, groups + 1] counts the predicted positives that enter,
+unless each weighs 1.
+
+With `copies` [buckets, draws], each draw takes each bucket of rows that many times. Then `weights`
+is [steps, buckets, groups + 1, outcomes], and `positive_rows` is [steps, buckets, groups + 1].
 """
 
 from typing import Any, NamedTuple
@@ -23,45 +26,66 @@ _TINY = 1e-300  # Dividing by this gives 0 for 0 / 0.
 class _Tables(NamedTuple):
     weights: Tensor
     positive_rows: Tensor | None
+    copies: Tensor | None
     min_count: int
     spans: Tensor | None
 
+    @property
+    def sizes(self) -> tuple[int, int, int, int]:
+        """The numbers of steps, buckets, lines and draws. A line is a group, or all rows."""
+        shape, copies = self.weights.shape, self.copies
+        if copies is None:
+            return shape[0], 0, shape[1], shape[3]
+        return shape[0], shape[1], shape[2], copies.shape[1]
+
     def checked(self) -> "_Tables":
-        weights, rows, min_count, spans = self
-        if weights.dim() != 4 or 0 in weights.shape:
-            raise ValueError("weights must be [steps, groups + 1, outcomes, draws], and not empty")
+        weights, rows, copies, min_count, spans = self
+        if weights.dim() != 4 or (copies is not None and copies.dim() != 2) or 0 in weights.shape:
+            raise ValueError("weights must have four axes and not be empty, and copies two axes")
         check_between("min_count", min_count, 1, MAX_ROWS)
-        (steps, lines, _, draws), device = weights.shape, weights.device
-        shape = steps, lines, OUTCOMES if spans is None else 2, draws
+        (steps, buckets, lines, draws), device = self.sizes, weights.device
+        outcomes = OUTCOMES if spans is None else 2
+        shape = (
+            (steps, lines, outcomes, draws) if copies is None else (*weights.shape[:3], outcomes)
+        )
         weights = checked("weights", weights, shape, [torch.float32, torch.float64], device)
         if rows is not None:
-            shape_of_rows = steps, lines, 1 if rows.shape[-1:] == (1,) else draws
-            rows = checked("positive_rows", rows, shape_of_rows, [torch.float64], device)
+            rows = checked(
+                "positive_rows", rows, shape[: 3 if buckets else 2], [weights.dtype], device
+            )
+        if copies is not None:
+            copies = checked("copies", copies, (buckets, draws), [weights.dtype], device)
         if spans is not None:
             spans = checked("spans", spans, (steps,), [torch.float64], device)
-        return _Tables(weights, rows, min_count, spans)
+        return _Tables(weights, rows, copies, min_count, spans)
 
 
-def _empty(weights: Tensor, *_: Any) -> Tensor:
-    shape = weights.shape[3], weights.shape[1], len(Totals._fields)
-    return weights.new_empty(shape, dtype=torch.float64)
+def _empty(*arguments: Any) -> Tensor:
+    *_, lines, draws = (tables := _Tables(*arguments)).sizes
+    return tables.weights.new_empty(draws, lines, len(Totals._fields), dtype=torch.float64)
 
 
 def _kernel(*arguments: Any) -> Tensor:
     if not arguments[0].is_cpu:
         return scan_steps_fallback(*arguments)
-    weights, rows, min_count, spans = _Tables(*arguments).checked()
-    (steps, lines, _, draws), totals = weights.shape, _empty(weights)
-    counted = address(rows), rows is not None and rows.shape[-1] > 1, min_count
-    tables = array(weights), *counted, address(spans)
-    launch("scan_steps", weights, steps, lines, draws, *tables, address(totals))
+    weights, rows, copies, min_count, spans = tables = _Tables(*arguments).checked()
+    totals, given = _empty(*tables), (array(weights), address(rows), address(copies), min_count)
+    launch("scan_steps", weights, *tables.sizes, *given, address(spans), address(totals))
     return totals
 
 
 def scan_steps_fallback(*arguments: Any) -> Tensor:
-    weights, rows, min_count, spans = _Tables(*arguments).checked()
-    totals = _empty(weights).zero_()
-    out, (*negatives, false, true) = Totals(*totals.permute(2, 1, 0)), weights.double().unbind(2)
+    weights, rows, copies, min_count, spans = tables = _Tables(*arguments).checked()
+
+    def by_draw(table: Tensor) -> Tensor:
+        assert copies is not None
+        return table.double().movedim(1, -1) @ copies.double()
+
+    weights = weights.double() if copies is None else by_draw(weights)
+    if rows is not None:
+        rows = rows.double()[..., None] if copies is None else by_draw(rows)
+    totals = _empty(*tables).zero_()
+    out, (*negatives, false, true) = Totals(*totals.permute(2, 1, 0)), weights.unbind(2)
     positives = false + true
     rows = (positives if rows is None else rows).cumsum(0)
     precision, undefined = true.cumsum(0) / positives.cumsum(0).clamp(min=_TINY), rows < min_count
@@ -84,7 +108,8 @@ def scan_steps_fallback(*arguments: Any) -> Tensor:
 
 
 scan_steps = define_op(
-    "scan_steps(Tensor weights, Tensor? positive_rows, int min_count, Tensor? spans) -> Tensor",
+    "scan_steps(Tensor weights, Tensor? positive_rows, Tensor? copies, int min_count, "
+    "Tensor? spans) -> Tensor",
     kernel=_kernel,
     fallback=scan_steps_fallback,
     fake=_empty,

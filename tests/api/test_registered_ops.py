@@ -76,7 +76,10 @@ def test_opcheck_metrics(device):
     torch.library.opcheck(OPS.tally_rows.default, (*rows, starts, 4, order, 3, 0))
     torch.library.opcheck(OPS.tally_windows.default, (*rows, starts, order, flags > 2, 2))
     torch.library.opcheck(
-        OPS.scan_steps.default, (torch.rand(3, 3, 4, 2).to(device), None, 1, None)
+        OPS.scan_steps.default, (torch.rand(3, 3, 4, 2).to(device), None, None, 1, None)
+    )
+    torch.library.opcheck(
+        OPS.cluster_moments.default, (*torch.rand(2, 5, 3, 7).double().to(device),)
     )
     torch.library.opcheck(OPS.shuffle_blocks.default, (starts, 9, 0, 0, 2))
 

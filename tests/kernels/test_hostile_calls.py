@@ -43,8 +43,9 @@ def sound_calls():
         ("tally_rows", [*rows, ends, 4, order, 5, 0]),
         ("tally_windows", [*scan[:4], ends, order, flags > 2, 6]),
         ("ranked_pairs", [flags, scan[1].to(torch.int8), *scan[2:4], None]),
-        ("scan_steps", [torch.rand(5, 3, 4, 40), None, 1, None]),
-        ("scan_steps", [torch.rand(5, 3, 2, 7), torch.ones(5, 3, 1).double(), 2, scan[3][:5]]),
+        ("cluster_moments", [*torch.rand(2, 40, 3, 7).double()]),
+        ("scan_steps", [torch.rand(5, 6, 3, 4), torch.rand(5, 6, 3), torch.rand(6, 40), 1, None]),
+        ("scan_steps", [torch.rand(5, 3, 2, 7), torch.ones(5, 3), None, 2, scan[3][:5]]),
     ]
     for count, classes, exact in (3, 1, False), (5, 2, True), (20, 1, True), (3, 4000, False):
         rows = [*batch(40, 9, count, classes, exact=exact).values(), -100, "none", False]

@@ -8,7 +8,7 @@ import pytest
 import torch
 from generated import on, predictions
 
-from fairsel_fast.ops import rank_rows, ranked_sums, scan_ranked, scan_steps, tally
+from fairsel_fast.ops import cluster_moments, rank_rows, ranked_sums, scan_ranked, scan_steps, tally
 from fairsel_fast.ops.coverage import coverage_areas
 from fairsel_fast.ops.rank_rows import RankedRows, rank_rows_fallback
 
@@ -84,18 +84,26 @@ def test_unweighted_windows_of_more_rows_than_16_bits_count(isa, overlap):
 @pytest.mark.parametrize(("lines", "draws"), [(1, 1), (2, 32), (6, 75)])
 def test_steps_are_scanned_as_runs_would_be(isa, dtype, lines, draws):
     weights = torch.randint(-2, 4, (30, lines, 4, draws)).clamp(min=0).to(dtype)
-    rows, spans = torch.randint(3, (30, lines, draws)).double(), torch.rand(30).double()
-    check("cpu", scan_steps, "scan_steps", weights, None, 4, None)
-    check("cpu", scan_steps, "scan_steps", weights, rows, 4, None)
-    check("cpu", scan_steps, "scan_steps", weights[:, :, 2:], rows[..., :1], 4, spans)
+    rows, spans = torch.randint(3, (30, lines)).to(dtype), torch.rand(30).double()
+    check("cpu", scan_steps, "scan_steps", weights, None, None, 4, None)
+    check("cpu", scan_steps, "scan_steps", weights[:, :, 2:], rows, None, 4, spans)
+    buckets, copies = torch.randint(3, (30, 7, lines, 4)), torch.randint(3, (7, draws)).to(dtype)
+    for rows in None, buckets[..., 0].to(dtype):
+        check("cpu", scan_steps, "scan_steps", buckets.to(dtype), rows, copies, 9, None)
+
+
+@pytest.mark.native_only
+@pytest.mark.parametrize("shape", [(1, 1, 1), (33, 3, 4), (5000, 9, 7), (40, 2, 11), (0, 2, 7)])
+def test_moments_over_clusters(isa, shape):
+    check("cpu", cluster_moments, "cluster_moments", *torch.rand(2, *shape, dtype=torch.float64))
 
 
 def test_a_table_with_a_step_for_each_run_gives_the_scan_of_its_rows():
     rows = ranked(3000, 4, True, 25)._replace(groups=torch.randint(16, (3000, 1)).int())
     ends = rows.run_bounds()[1:]
     weights = tally.tally_rows(*rows, ends, 4, None, 1, 0)[:, 0, ..., None]
-    counts = tally.tally_rows(*rows[:3], None, ends, 4, None, 1, 0)[:, 0, :, 2:].sum(2, True)
-    found = scan_ranked.Totals(*scan_steps.scan_steps(weights, counts, 20, None)[0].T)
+    counts = tally.tally_rows(*rows[:3], None, ends, 4, None, 1, 0)[:, 0, :, 2:].sum(2)
+    found = scan_ranked.Totals(*scan_steps.scan_steps(weights, counts, None, 20, None)[0].T)
     expected = scan_ranked.Totals(*scan_ranked.scan_ranked(*scan_ranked.ScanInput(*rows, 20))[0].T)
     torch.testing.assert_close((found[:6], found.gap_sum), (expected[:6], expected.gap_sum))
     torch.testing.assert_close(found.defined_from[:-1], expected.defined_from[:-1])
@@ -148,7 +156,10 @@ def test_blocks_of_32_identities_over_two_segments(isa, distinct, share):
     check("cpu", ranked_sums, "ranked_pairs", *rows, torch.rand(size) < 0.8)
     check("cpu", ranked_sums, "ranked_positives", *rows)
     check("cpu", ranked_sums, "ranked_risk", rows.flags, rows.weights, 0.1)
-    check("cpu", tally, "tally_rows", *rows, torch.tensor([300, size]), 4, None, 1, 0)
+    for weights in rows.weights, None:
+        check(
+            "cpu", tally, "tally_rows", *rows[:3], weights, torch.tensor([300, size]), 8, None, 1, 0
+        )
     check("cpu", scan_ranked, "scan_ranked", *scan_ranked.ScanInput(*rows, min_count=5))
     sums = ranked_sums.RiskSums(*ranked_sums.ranked_risk(rows.flags, rows.weights, 1.0))
     assert sums.within_risk == sums.weight

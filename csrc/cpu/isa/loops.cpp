@@ -9,7 +9,7 @@ void add_loops(Loops& loops) {
   add_ranked_loops(loops);
   add_sum_loops(loops);
   add_tally_loops(loops);
-  add_step_loops(loops);
+  add_table_loops(loops);
   add_sufficiency_forward_loops(loops);
   add_sufficiency_backward_loops(loops);
   add_sufficiency_product_loops(loops);

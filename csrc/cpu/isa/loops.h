@@ -137,7 +137,7 @@ void add_scan_loops(Loops&);
 void add_ranked_loops(Loops&);
 void add_sum_loops(Loops&);
 void add_tally_loops(Loops&);
-void add_step_loops(Loops&);
+void add_table_loops(Loops&);
 void add_sufficiency_forward_loops(Loops&);
 void add_sufficiency_backward_loops(Loops&);
 void add_sufficiency_product_loops(Loops&);

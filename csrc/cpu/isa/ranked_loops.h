@@ -68,10 +68,10 @@ struct AreaSegment {
 
 // The arguments of fairsel_fast/ops/scan_steps.py. A line is a group, or last all rows.
 struct StepTables {
-  int64_t steps, lines, draws;
+  int64_t steps, buckets, lines, draws;
   Array weights;
-  const double* positive_rows;  // May be null.
-  bool rows_vary;               // Whether `positive_rows` has a value for each draw.
+  const void* positive_rows;  // May be null. It has the type of the weights, as the next does.
+  const void* copies;         // Null if there are no buckets.
   double min_count;
   const double* spans;  // May be null.
   double* out;
@@ -79,6 +79,13 @@ struct StepTables {
 
 constexpr int kStepDraws = 32;  // The draws that are scanned side by side.
 constexpr int kStepTotals = int{kAreaCounts} + kAreaSums;
+// The doubles that a batch of draws needs for each line: its totals, and what enters at one step.
+constexpr int kStepMemory = (kStepTotals + kOutcomes + 1) * kStepDraws;
+
+struct ClusterTables {
+  int64_t clusters, lines, outcomes;
+  const double *first, *second;  // [clusters, lines, outcomes]
+};
 
 template <typename Tally>
 using AddRows = void (*)(const Tally&, RowRange, double* table);
@@ -91,8 +98,8 @@ struct RankedLoops {
   void (*pairs)(const PairsInput&, RowRange, PairCell* by_outcome);
   void (*positives)(const PositivesInput&, RowRange, Listing*);
   void (*risk)(const RiskInput&, RowRange, RiskSums&);
-  // `totals` has room for [lines, kStepTotals, kStepDraws].
-  void (*scan_steps)(const StepTables&, int64_t first_draw, double* totals);
+  void (*scan_steps)(const StepTables&, int64_t first_draw, double* memory);
+  void (*add_moments)(const ClusterTables&, RowRange clusters, double* out);
   AddRows<RowTally> add_rows;
   AddRows<WindowTally> add_windows;
 };

@@ -6,15 +6,50 @@
 namespace fairsel::cpu::FAIRSEL_ISA {
 namespace {
 
-// Comparing a whole vector of rows with each kind is quicker than counting one row at a time.
-FAIRSEL_INLINE void count_kinds(const uint8_t* flags, int count, int kinds, double* cells) {
-  static_assert(kBlockRows <= 256, "Half a block is counted in one byte.");
-  for (int first = 0; first < count; first += 128) {
-    for (int kind = 0; kind < kinds; ++kind) {
-      const uint8_t wanted = kind, mask = kinds - 1;
-      uint8_t found = 0;
-      for (int i = first; i < lesser(first + 128, count); ++i) found += (flags[i] & mask) == wanted;
-      cells[kind] += found;
+// Counts the rows of one kind for 32 identities at once. Each identity has four bits of a lane to
+// be counted in, which is enough for 15 vectors.
+FAIRSEL_INLINE void count_members(const RowTally& tally, RowRange range, uint32_t kind,
+                                  double* table) {
+  using Words = Vector<uint32_t>;
+  constexpr int kSize = kLanes<uint32_t>;
+  const RankedRows& rows = tally.rows;
+  Words totals[32] = {};
+  for (int64_t begin = range.begin; begin < range.end; begin += 15 * kSize) {
+    const int count = lesser<int64_t>(15 * kSize, range.end - begin);
+    const uint32_t* __restrict const words = rows.words_of(begin);
+    uint32_t own[15 * kSize];
+    for (int i = 0; i < count; ++i) {
+      own[i] = words[i] & mask_if(uint32_t(tally.kind_of(begin + i)) == kind);
+    }
+    for (int i = count; i < 15 * kSize; ++i) own[i] = 0;
+    Words sums[4] = {};
+    for (int i = 0; i < 15 * kSize; i += kSize) {
+      for (int bit = 0; bit < 4; ++bit) sums[bit] += load(own + i) >> bit & 0x11111111;
+    }
+#pragma GCC unroll 32
+    for (int bit = 0; bit < 32; ++bit) totals[bit] += sums[bit % 4] >> (bit & 28) & 15;
+  }
+  for (int64_t bit = 0; bit < rows.num_groups; ++bit) {
+    uint32_t total = 0;
+    for (int lane = 0; lane < kSize; ++lane) total += totals[bit][lane];
+    table[bit * tally.kinds + kind] += total;
+  }
+}
+
+// For rows with no weights or buckets, and with up to 32 identities or no groups at all.
+FAIRSEL_INLINE void count_in_vectors(RowTally tally, RowRange range, double* table) {
+  const RankedRows& rows = tally.rows;
+  constexpr int64_t kCachedRows = 64 * 15 * 16;
+  for (int64_t begin = range.begin; begin < range.end; begin += kCachedRows) {
+    const RowRange part{begin, lesser(begin + kCachedRows, range.end)};
+    for (uint32_t kind = 0; kind < tally.kinds; ++kind) {
+      const uint8_t wanted = kind, mask = tally.kinds - 1;
+      uint16_t found = 0;
+      for (int64_t row = part.begin; row < part.end; ++row) {
+        found += (rows.flags[row] & mask) == wanted;
+      }
+      table[rows.num_groups * tally.kinds + kind] += found;
+      if (found && rows.groups.data) count_members(tally, part, kind, table);
     }
   }
 }
@@ -63,12 +98,10 @@ FAIRSEL_INLINE void add_rows_in_copies(const RowTally& tally, RowRange range, do
 
 __attribute__((flatten)) void add_rows(const RowTally& tally, RowRange range, double* table) {
   const RankedRows& rows = tally.rows;
-  if (!rows.groups.data && !rows.weights && !tally.units) {
-    for (int64_t begin = range.begin; begin < range.end; begin += kBlockRows) {
-      count_kinds(rows.flags + begin, lesser<int64_t>(kBlockRows, range.end - begin), tally.kinds,
-                  table + rows.num_groups * tally.kinds);
-    }
-  } else if (tally.table_size() > kFewCells || range.end - range.begin < kCopies * kFewCells) {
+  const bool is_long = range.end - range.begin >= kCopies * kFewCells;
+  if (is_long && !rows.has_plain_groups() && rows.words <= 1 && !rows.weights && !tally.units) {
+    count_in_vectors(tally, range, table);
+  } else if (!is_long || tally.table_size() > kFewCells) {
     add_rows_to<1>(tally, range, table);
   } else if (rows.weights) {
     add_rows_in_copies<double>(tally, range, table);

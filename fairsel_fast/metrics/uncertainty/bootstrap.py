@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from fairsel_fast.counts.ranked import Ranked
 from fairsel_fast.counts.rates import FLAGGED, total_of
 from fairsel_fast.counts.table import Array, ratio
+from fairsel_fast.inputs.columns import extremes
 from fairsel_fast.metrics.totals import Estimates, estimates_of, reported
 from fairsel_fast.metrics.uncertainty.counted import alike, counts_by_unit, expanded, to_table
 from fairsel_fast.metrics.uncertainty.draws import (
@@ -22,7 +23,6 @@ from fairsel_fast.metrics.uncertainty.draws import (
     in_chunks,
 )
 from fairsel_fast.ops.coverage import OUTCOMES
-from fairsel_fast.ops.sufficiency_batch import full_precision
 
 Estimate: TypeAlias = Any  # A float, or a tensor with one value for each group.
 Intervals: TypeAlias = dict[str, tuple[Estimate, Estimate]]
@@ -40,7 +40,7 @@ FEW_ERRORS = 100  # Counted by what they add to an area's variance.
 _BUCKETS = 256
 _COVERAGES = (*(2 ** (-half / 2) for half in range(22, 8, -1)), *(x / 64 for x in range(4, 65)))
 # Poisson(1) in 256ths, which is drawn several times as fast as the distribution itself.
-_COPIES = np.repeat(np.arange(6.0), [94, 94, 47, 16, 4, 1])
+_COPIES = np.repeat(np.arange(6, dtype=np.float32), [94, 94, 47, 16, 4, 1])
 
 
 def resample(
@@ -81,17 +81,16 @@ def _resample_buckets(
 
     # The flags tell apart all that a resample needs, even among more than two classes.
     ranked, flagged = replace(ranked, kinds=None), None
-    weights = ranked.tally_by_flags(ends, 1, buckets, seed).flatten(2)
-    if ranked.weights is None:  # Float32 is twice as quick, and holds a step's counts well enough.
-        weights = weights.float()
-    else:
+    weights = ranked.tally_by_flags(ends, 1, buckets, seed)
+    if ranked.weights is not None:
         flagged = total_of(ranked.tally_by_flags(ends, 0, buckets, seed), FLAGGED.outcomes)
+    # Float32 is twice as quick, and its rounding is far below the noise of resampling.
+    if ranked.weights is None or all(1e-20 < x < 1e20 for x in extremes(ranked.weights)):
+        weights, flagged = weights.float(), None if flagged is None else flagged.float()
 
-    def estimates(copies: Array) -> Estimates:
+    def estimates(copies: NDArray[Any]) -> Estimates:
         drawn = torch.from_numpy(copies.T).to(weights).contiguous()
-        with full_precision(ends.device):
-            table = (weights.mT @ drawn).unflatten(1, (-1, OUTCOMES))
-        return estimates_by_steps(table, None if flagged is None else flagged.mT @ drawn, min_count)
+        return estimates_by_steps(weights, flagged, min_count, copies=drawn)
 
     random, coarse = np.random.default_rng(seed), estimates(np.ones((1, buckets)))
     chunk = max(TABLE_CHUNK // weights[:, 0].numel(), 64)
@@ -99,7 +98,7 @@ def _resample_buckets(
         resamples,
         chunk,
         observed,
-        lambda _, draws: estimates(_COPIES[random.integers(256, size=(draws, buckets))]),
+        lambda _, draws: estimates(_COPIES.take(random.integers(256, size=(draws, buckets)))),
     )
     return _centred(resampled, coarse, observed)
 

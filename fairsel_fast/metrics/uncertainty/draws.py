@@ -66,9 +66,14 @@ def running_sums(table: Tensor) -> Tensor:
 
 
 def estimates_by_steps(
-    weights: Tensor, positive_rows: Tensor | None, min_count: int, spans: Tensor | None = None
+    weights: Tensor,
+    positive_rows: Tensor | None,
+    min_count: int,
+    *,
+    copies: Tensor | None = None,
+    spans: Tensor | None = None,
 ) -> Estimates:
     """The arguments are those of the op ``scan_steps``."""
-    totals = scan_steps(weights, positive_rows, min_count, spans).cpu().numpy()
+    totals = scan_steps(weights, positive_rows, copies, min_count, spans).cpu().numpy()
     full_coverage = None if spans is None else float(spans.sum())
     return estimates_of(Totals(*np.moveaxis(totals, 2, 0)), min_count, full_coverage)

@@ -117,7 +117,7 @@ class _Table:
         # Between the ends of two steps, each stands for the nearer half.
         halfway = (levels[pad(self.ends[:-1], (1, 0))] + levels[self.ends - 1]) / 2
         self.spans = pad(halfway, (0, 1), value=1.0).diff()
-        self.rows = self._entering(positives, power=0).sum(2)
+        self.rows = self._entering(positives, power=0).sum((2, 3))
         self.dependence = None
         if positives.clusters is not None:
             wrong = (~positives.right).double()
@@ -133,11 +133,11 @@ class _Table:
         weights = errors.new_empty(*errors.shape[:2], 2, errors.shape[2])
         torch.mul(errors, self.wrong_factor, out=weights[:, :, 0])
         torch.sub(whole, errors, out=weights[:, :, 1])
-        return estimates_by_steps(weights, self.rows, self.min_count, self.spans)
+        return estimates_by_steps(weights, self.rows, self.min_count, spans=self.spans)
 
     def observed(self) -> Estimates:
         weights = self._entering(self.positives)
-        return estimates_by_steps(weights, self.rows, self.min_count, self.spans)
+        return estimates_by_steps(weights, self.rows, self.min_count, spans=self.spans)
 
     def _dealt(self, shuffles: int, seed: int) -> Estimates:
         """Shuffles counted lines: each block's mistakes are dealt out among its rows."""
@@ -148,7 +148,10 @@ class _Table:
         matrix, counts = to_table(lines, steps, units, len(self.ends)), lines.counts.long().cpu()
         sizes, firsts = np.bincount(units, counts).astype(np.int64), self.starts[:-1].cpu().numpy()
         starts = np.append(np.minimum.reduceat(units, firsts), len(sizes))
-        wrong, whole = np.add.reduceat((counts * ~lines.right.cpu()).numpy(), firsts), self.rows
+        wrong, whole = (
+            np.add.reduceat((counts * ~lines.right.cpu()).numpy(), firsts),
+            self.rows[..., None],
+        )
 
         def run(_: int, draws: int) -> Estimates:
             table = torch.from_numpy(matrix @ dealt(sizes, starts, wrong, draws, random))

@@ -1,5 +1,6 @@
-// Scans the tables of a batch of draws, as if each step were a run. The loops run over the draws.
+// The loops over tables of counts: the scan of a batch of draws by step, and moments over clusters.
 #include "cpu/isa/loops.h"
+#include "cpu/isa/multiply.h"
 
 namespace fairsel::cpu::FAIRSEL_ISA {
 namespace {
@@ -18,6 +19,17 @@ FAIRSEL_INLINE void read(const Real* __restrict from, int count, double* __restr
   }
 }
 
+// Returns `size` cells for a batch of draws, from one step's [buckets, size].
+template <typename Real>
+const Real* resampled(const StepTables& tables, const Real* by_bucket, int64_t size, int64_t first,
+                      int count, Real* out) {
+  const Real* const copies = static_cast<const Real*>(tables.copies) + first;
+  multiply(Product<Real>{size, tables.buckets, count, by_bucket, 1, size, copies, tables.draws, out,
+                         kStepDraws, false});
+  return out;
+}
+
+// Takes each step as one run. The inner loops run over the draws.
 template <typename Real>
 FAIRSEL_INLINE void scan(const StepTables tables, const Real* weights, int64_t first,
                          double* memory) {
@@ -30,23 +42,36 @@ FAIRSEL_INLINE void scan(const StepTables tables, const Real* weights, int64_t f
   };
   memset(memory, 0, tables.lines * kStepTotals * sizeof(Draws));
 
+  const int64_t cells = tables.lines * outcomes, stride = tables.copies ? kStepDraws : tables.draws;
+  Real* const products = reinterpret_cast<Real*>(totals_of(tables.lines));
+
   for (int64_t step = 0; step < tables.steps; ++step) {
+    const Real *own, *own_rows = static_cast<const Real*>(tables.positive_rows);
+    if (tables.copies) {
+      own =
+          resampled(tables, weights + step * tables.buckets * cells, cells, first, count, products);
+      if (own_rows) {
+        own_rows = resampled(tables, own_rows + step * tables.buckets * tables.lines, tables.lines,
+                             first, count, products + cells * kStepDraws);
+      }
+    } else {
+      own = weights + step * cells * tables.draws + first;
+      if (own_rows) own_rows += step * tables.lines;
+    }
     Draws span{}, pooled{}, highest{}, lowest{};
     for (int64_t line = all; line >= 0; --line) {
-      const int64_t cell = step * tables.lines + line;
       Draws entering[kOutcomes], rows, positives, precision;
       for (int k = 0; k < outcomes; ++k) {
-        read(weights + (cell * outcomes + k) * tables.draws + first, count,
-             entering[first_outcome + k]);
+        read(own + (line * outcomes + k) * stride, count, entering[first_outcome + k]);
       }
       const double* const true_positives = entering[kPositive | kRight];
       for (int d = 0; d < kStepDraws; ++d) {
         rows[d] = positives[d] = entering[kPositive][d] + true_positives[d];
       }
-      if (tables.rows_vary) {
-        read(tables.positive_rows + cell * tables.draws + first, count, rows);
-      } else if (tables.positive_rows) {
-        for (double& each : rows) each = tables.positive_rows[cell];
+      if (own_rows && tables.copies) {
+        read(own_rows + line * stride, count, rows);
+      } else if (own_rows) {
+        for (double& each : rows) each = own_rows[line];
       }
 
       Draws* const counts = totals_of(line);
@@ -105,8 +130,24 @@ void scan_steps(const StepTables& tables, int64_t first, double* memory) {
   }
 }
 
+void add_moments(const ClusterTables& tables, RowRange clusters, double* out) {
+  constexpr int64_t kClusters = 32;  // So few stay in cache while each line is read in turn.
+  const int64_t size = tables.outcomes, step = tables.lines * size;
+  for (int64_t begin = clusters.begin; begin < clusters.end; begin += kClusters) {
+    for (int64_t line = 0; line < tables.lines; ++line) {
+      const int64_t at = begin * step + line * size;
+      multiply(Product<double>{size, lesser(kClusters, clusters.end - begin), size,
+                               tables.first + at, 1, step, tables.second + at, step,
+                               out + line * size * size, size, true});
+    }
+  }
+}
+
 }  // namespace
 
-void add_step_loops(Loops& loops) { loops.ranked.scan_steps = scan_steps; }
+void add_table_loops(Loops& loops) {
+  loops.ranked.scan_steps = scan_steps;
+  loops.ranked.add_moments = add_moments;
+}
 
 }  // namespace fairsel::cpu::FAIRSEL_ISA
