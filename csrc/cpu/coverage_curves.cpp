@@ -38,7 +38,7 @@ void scan_curves(const Context& context, const ScoredRows& rows, Columns<Record>
     int64_t row = segments.starts[s];
     int64_t point = std::upper_bound(accepted.begin(), accepted.end(), row) - accepted.begin();
     for (; point < points && accepted[point] <= segments.starts[s + 1]; ++point) {
-      count_tags(sorted, {row, accepted[point]}, tags, counts);
+      loops().count_tags(sorted.tags, {row, accepted[point]}, tags, counts);
       row = accepted[point];
       out.confidence[point] = confidence_of(sorted[row - 1].key());
       for (int64_t tag = 0; tag < tags; ++tag) out.counts[tag * points + point] = counts[tag];

@@ -19,24 +19,6 @@ struct Segments {
   int32_t* counts_before(int64_t segment) { return counts.data() + segment * tags; }
 };
 
-// Adds the rows' tags to counts[tags].
-template <typename Sorted>
-void count_tags(Sorted sorted, RowRange rows, int64_t tags, int32_t* counts) {
-  // Where the same few tags recur, separate tables keep an increment from waiting for the last.
-  constexpr int kTables = 4, kFewTags = 64;
-  int64_t row = rows.begin;
-  if (tags <= kFewTags && rows.end - row > kTables * kFewTags) {
-    int32_t tables[kTables][kFewTags] = {};
-    for (; row + kTables <= rows.end; row += kTables) {
-      for (int t = 0; t < kTables; ++t) ++tables[t][sorted[row + t].tag()];
-    }
-    for (const auto& table : tables) {
-      for (int64_t tag = 0; tag < tags; ++tag) counts[tag] += table[tag];
-    }
-  }
-  for (; row < rows.end; ++row) ++counts[sorted[row].tag()];
-}
-
 template <typename Sorted>
 Segments cut_segments(const Context& context, Sorted sorted, int64_t rows, int64_t groups) {
   const int threads = threads_for(context, rows, kParallelRows);
@@ -50,7 +32,7 @@ Segments cut_segments(const Context& context, Sorted sorted, int64_t rows, int64
   segments.starts.push_back(rows);
   parallel_for(threads, size, [&](int64_t s, int) {
     const RowRange range{segments.starts[s], segments.starts[s + 1]};
-    count_tags(sorted, range, tags, segments.counts_before(s + 1));
+    loops().count_tags(sorted.tags, range, tags, segments.counts_before(s + 1));
   });
   for (int64_t i = tags; i < (size + 1) * tags; ++i)
     segments.counts[i] += segments.counts[i - tags];

@@ -70,19 +70,6 @@ Buckets plan_buckets(const std::vector<std::vector<uint32_t>>& bin_counts, int64
   return buckets;
 }
 
-// The next rows can then arrive while these are scattered.
-void prefetch_block(const ScoredRows& rows, int64_t begin) {
-  const auto prefetch = [&](const auto* column) {
-    const int64_t end = std::min(begin + kEncodeRows, rows.size);
-    for (int64_t row = begin; column && row < end; row += 64 / sizeof(*column)) {
-      __builtin_prefetch(column + row, 0, 2);
-    }
-  };
-  visit_floats(rows.scores, prefetch);
-  visit_integers(rows.labels, prefetch);
-  visit_integers(rows.groups.ids, prefetch);
-}
-
 template <typename T>
 void scatter(const T* values, const uint32_t* places, int count, T* out) {
 #pragma GCC unroll 4
@@ -125,7 +112,6 @@ std::vector<uint32_t> distribute(const ScoredRows& rows, int threads, Columns<Re
       const uint16_t* bucket_of = buckets.of_bin.data();
 #pragma GCC unroll 4
       for (int i = 0; i < count; ++i) places[i] = cursors[bucket_of[places[i]]]++;
-      prefetch_block(rows, begin + kEncodeRows);
       scatter(keys, places, count, records.keys);
       scatter(tags, places, count, records.tags);
     });

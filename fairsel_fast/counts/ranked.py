@@ -143,8 +143,8 @@ class Ranked:
     def ends_reaching(self, coverages: Tensor | Sequence[float]) -> Tensor:
         """The rows that the highest threshold with each coverage accepts."""
         shares = torch.as_tensor(coverages, dtype=torch.float64, device=self.flags.device)
-        if (size := len(self)) == 0:
-            return torch.zeros_like(shares, dtype=torch.int64)
+        if (size := len(self)) == 0 or (isinstance(coverages, list) and coverages == [1]):
+            return torch.full_like(shares, size, dtype=torch.int64)
         if not self.is_weighted:  # Compared as quotients, so that 55 rows of 100 reach 0.55.
             rows = (shares * self.num_rows).round()
             reaches = rows / rows.new_tensor([self.num_rows]) >= shares

@@ -52,13 +52,14 @@ def test_sums(device, size, count, overlap, distinct):
 
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("size", [900, pytest.param(70_000, marks=pytest.mark.native_only)])
-def test_groups_of_one_byte(device, size, weighted):
+def test_groups_of_one_byte(device, isa, size, weighted):
     rows, ends = ranked(size, 125, False, size // 3), torch.tensor([size // 3, size])
     rows = rows._replace(groups=rows.groups.char(), weights=rows.weights if weighted else None)
     check(device, ranked_sums, "ranked_pairs", *rows, None)
     check(device, ranked_sums, "ranked_positives", *rows)
     check(device, tally, "tally_rows", *rows, ends, 4, None, 1, 0)
     rows = rows._replace(groups=rows.groups.clamp(max=2), num_groups=3)
+    check(device, tally, "tally_rows", *rows, ends, 4, None, 1, 0)
     check(device, scan_ranked, "scan_ranked", *scan_ranked.ScanInput(*rows, min_count=3))
 
 

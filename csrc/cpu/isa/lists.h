@@ -36,6 +36,33 @@ FAIRSEL_INLINE int list_rows(const Value* values, uint32_t mask, int count, uint
   return listed;
 }
 
+// Comparing whole vectors with each code in turn beats counting row by row, up to this many codes.
+constexpr int kFewCodes = kVectorBytes;
+
+// Adds to counts[code], for the codes that encode(begin, count, uint8_t* out) gives the rows.
+template <typename Count, typename Encode>
+FAIRSEL_INLINE void count_codes(RowRange range, int num_codes, Count* counts, Encode encode) {
+  constexpr int kVectors = 128, kRows = kVectors * kVectorBytes;
+  for (int64_t begin = range.begin; begin < range.end; begin += kRows) {
+    const int count = lesser<int64_t>(kRows, range.end - begin);
+    uint8_t codes[kRows + kVectorBytes];
+    encode(begin, count, codes);
+    memset(codes + count, 255, kVectorBytes);
+    for (uint8_t code = 0; code < num_codes; ++code) {
+      Vector<uint8_t> found{};
+#pragma GCC unroll 4
+      for (int i = 0; i < count; i += kVectorBytes) {
+        found = load(codes + i) == code ? found + 1 : found;
+      }
+      uint8_t lanes[kVectorBytes];
+      store(found, lanes);
+      uint16_t total = 0;
+      for (const uint8_t lane : lanes) total += lane;
+      counts[code] += total;
+    }
+  }
+}
+
 // Every pair of a row and one of 32 identities in a block, in the order of the rows.
 class Members {
  public:

@@ -123,6 +123,8 @@ struct SufficiencyLoops {
 struct Loops {
   CoverageLoops<NarrowRecord> narrow;
   CoverageLoops<WideRecord> wide;
+  // Adds the rows' tags to counts[num_tags].
+  void (*count_tags)(const uint32_t* tags, RowRange, int64_t num_tags, int32_t* counts);
   void (*scan_ranked_rows)(RankedRows, SegmentScan&);
   RankedLoops ranked;
   SufficiencyLoops sufficiency_float;  // For 16-bit features too.

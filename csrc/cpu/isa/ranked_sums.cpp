@@ -10,17 +10,27 @@ __attribute__((flatten)) void add_pairs(const PairsInput& input, RowRange segmen
                                         PairCell* cells) {
   const RankedRows rows = input.rows;
   Runs<kOutcomes> runs(rows, segment, kByOutcome, Runs<kOutcomes>::Sums{}, input.rated);
-  Runs<kOutcomes>::Sums with_all{};
+  Runs<kOutcomes>::Sums with_all[4] = {};  // Four in turn, so that none waits for the last.
   while (runs.next_block()) {
     runs.look_ahead();
-    // For each run and outcome, twice the surer rows of the other rightness, and the tied ones
-    // once.
-    Runs<kOutcomes>::Sums surer[kBlockRows + 1];
-    for (int run = 0; run <= runs.run_of[runs.count - 1]; ++run) {
-      const auto both = runs.before[run] + runs.before[run + 1];
-      surer[run] = Runs<kOutcomes>::Sums{both[1], both[0], both[3], both[2]};
-      if (run < runs.ended) with_all += (runs.before[run + 1] - runs.before[run]) * surer[run];
+    // For each run and outcome, twice the surer rows, and the tied ones once.
+    const double* const before = reinterpret_cast<const double*>(runs.before);
+    double surer[(kBlockRows + 1) * kOutcomes];
+    const int size = (runs.run_of[runs.count - 1] + 1) * kOutcomes;
+    for (int at = 0; at < size; ++at) surer[at] = before[at] + before[at + kOutcomes];
+    surer[size] = 0;
+    // Read one place on, the right rows meet the wrong ones. The other two lanes are not used.
+    const auto add_run = [&](int run, Runs<kOutcomes>::Sums& sums) {
+      Runs<kOutcomes>::Sums right;
+      memcpy(&right, surer + run * kOutcomes + kRight, sizeof(right));
+      sums += (runs.before[run + 1] - runs.before[run]) * right;
+    };
+    int run = 0;
+    for (; run + 4 <= runs.ended; run += 4) {
+      for (int turn = 0; turn < 4; ++turn) add_run(run + turn, with_all[turn]);
     }
+    for (; run < runs.ended; ++run) add_run(run, with_all[0]);
+
     const uint8_t* const flags = runs.flags;
     for_each_member(rows, runs.begin, runs.count, [&](int i, uint32_t group) {
       const uint32_t outcome = flags[i] % kOutcomes, at = group * kOutcomes + outcome;
@@ -28,13 +38,17 @@ __attribute__((flatten)) void add_pairs(const PairsInput& input, RowRange segmen
       const double weight = runs.weights[i];
       PairCell& own = cells[at];
       own.with_surer += weight * cells[at ^ kRight].rows.before(run);
-      own.with_all += weight * surer[runs.run_of[i]][outcome];
+      own.with_all += weight * surer[runs.run_of[i] * kOutcomes + (outcome ^ kRight)];
       own.rows.add(run, weight);
     });
   }
-  for (uint32_t outcome = 0; outcome < kOutcomes; ++outcome) {
-    cells[rows.num_groups * kOutcomes + outcome] = {
-        {{runs.total()[outcome], 0}, 0}, 0, with_all[outcome]};
+  for (uint32_t outcome = 0; outcome < kOutcomes; outcome += kPositive) {
+    const double wrong = runs.total()[outcome], right = runs.total()[outcome + kRight];
+    double pairs = 0;
+    for (const auto& sums : with_all) pairs += sums[outcome];
+    PairCell* const all = cells + rows.num_groups * kOutcomes + outcome;
+    all[0] = {GroupWeight::of(wrong), 0, pairs};
+    all[kRight] = {GroupWeight::of(right), 0, greater(2 * wrong * right - pairs, 0.0)};
   }
 }
 

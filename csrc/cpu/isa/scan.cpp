@@ -122,9 +122,19 @@ void scan_segment(Sorted sorted, SegmentScan& scan) {
   }
 }
 
+void count_tags(const uint32_t* tags, RowRange rows, int64_t num_tags, int32_t* counts) {
+  if (rows.end - rows.begin >= kBlockRows && num_tags <= kFewCodes) {
+    return count_codes(rows, num_tags, counts, [=](int64_t begin, int count, uint8_t* codes) {
+      for (int i = 0; i < count; ++i) codes[i] = tags[begin + i];
+    });
+  }
+  for (int64_t row = rows.begin; row < rows.end; ++row) ++counts[tags[row]];
+}
+
 }  // namespace
 
 void add_scan_loops(Loops& loops) {
+  loops.count_tags = count_tags;
   loops.narrow.scan = scan_segment<Columns<NarrowRecord>>;
   loops.wide.scan = scan_segment<Columns<WideRecord>>;
   loops.scan_ranked_rows = scan_segment<RankedRows>;

@@ -36,22 +36,36 @@ FAIRSEL_INLINE void count_members(const RowTally& tally, RowRange range, uint32_
   }
 }
 
-// For rows with no weights or buckets, and with up to 32 identities or no groups at all.
-FAIRSEL_INLINE void count_in_vectors(RowTally tally, RowRange range, double* table) {
+// For rows with no weights or buckets. It declines where there are too many groups.
+FAIRSEL_INLINE bool count_in_vectors(RowTally tally, RowRange range, double* table) {
   const RankedRows& rows = tally.rows;
-  constexpr int64_t kCachedRows = 64 * 15 * 16;
-  for (int64_t begin = range.begin; begin < range.end; begin += kCachedRows) {
-    const RowRange part{begin, lesser(begin + kCachedRows, range.end)};
-    for (uint32_t kind = 0; kind < tally.kinds; ++kind) {
-      const uint8_t wanted = kind, mask = tally.kinds - 1;
-      uint16_t found = 0;
-      for (int64_t row = part.begin; row < part.end; ++row) {
-        found += (rows.flags[row] & mask) == wanted;
+  const uint8_t kinds = tally.kinds;
+  if (rows.has_plain_groups()) {
+    if (rows.groups.dtype != Dtype::kInt8 || tally.table_size() > kFewCodes) return false;
+    count_codes(range, tally.table_size(), table, [&](int64_t begin, int count, uint8_t* codes) {
+      const uint8_t *const ids = static_cast<const uint8_t*>(rows.groups.data) + begin,
+                           *const flags = rows.flags + begin, none = rows.num_groups;
+      for (int i = 0; i < count; ++i) {
+        codes[i] = lesser(ids[i], none) * kinds + (flags[i] & (kinds - 1));
       }
-      table[rows.num_groups * tally.kinds + kind] += found;
-      if (found && rows.groups.data) count_members(tally, part, kind, table);
+    });
+    return true;
+  }
+  if (rows.words > 1) return false;
+  constexpr int64_t kCachedRows = 64 * 15 * 16;
+  for (int64_t first = range.begin; first < range.end; first += kCachedRows) {
+    const RowRange part{first, lesser(first + kCachedRows, range.end)};
+    int32_t found[kMostKinds] = {};
+    count_codes(part, kinds, found, [&](int64_t begin, int count, uint8_t* codes) {
+      const uint8_t* const flags = rows.flags + begin;
+      for (int i = 0; i < count; ++i) codes[i] = flags[i] & (kinds - 1);
+    });
+    for (uint32_t kind = 0; kind < kinds; ++kind) {
+      table[rows.num_groups * kinds + kind] += found[kind];
+      if (found[kind] && rows.groups.data) count_members(tally, part, kind, table);
     }
   }
+  return true;
 }
 
 // A row goes to one of `kCopies` tables in turn.
@@ -98,10 +112,12 @@ FAIRSEL_INLINE void add_rows_in_copies(const RowTally& tally, RowRange range, do
 
 __attribute__((flatten)) void add_rows(const RowTally& tally, RowRange range, double* table) {
   const RankedRows& rows = tally.rows;
-  const bool is_long = range.end - range.begin >= kCopies * kFewCells;
-  if (is_long && !rows.has_plain_groups() && rows.words <= 1 && !rows.weights && !tally.units) {
-    count_in_vectors(tally, range, table);
-  } else if (!is_long || tally.table_size() > kFewCells) {
+  const int64_t size = range.end - range.begin;
+  if (size >= kBlockRows && !rows.weights && !tally.units &&
+      count_in_vectors(tally, range, table)) {
+    return;
+  }
+  if (size < kCopies * kFewCells || tally.table_size() > kFewCells) {
     add_rows_to<1>(tally, range, table);
   } else if (rows.weights) {
     add_rows_in_copies<double>(tally, range, table);
