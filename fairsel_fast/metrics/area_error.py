@@ -2,7 +2,7 @@
 
 A tally knows the order of its cells, but not the order within one. While the rows of a cell enter,
 a rate is lowest if all its misses come first, and highest if all its hits do. The bounds take that
-worst case in every cell, so they are certain, and usually far above the real error.
+worst case in every cell, so they are certain, and usually several times the real error.
 """
 
 from collections.abc import Iterable
@@ -48,13 +48,15 @@ def area_error(
         hits, rows = by_cell(lines)
         (low, high), last = _range(hits, rows), np.nan_to_num(ratio(hits.cumsum(), rows.cumsum()))
         # The rows that come second lead from the extreme to the cell's last value, on a curve
-        # that stays on the near side of the straight line.
-        lowest = (rows - hits) @ low + hits @ (low + last) / 2
-        highest = hits @ high + (rows - hits) @ (high + last) / 2
+        # that stays on the near side of the straight line. The last of them is on that value.
+        misses = rows - hits
+        lowest = rows @ low + (hits + (hits > 0)) @ (last - low) / 2
+        highest = rows @ high - (misses + (misses > 0)) @ (high - last) / 2
         return float(abs(ratio(np.array([lowest, highest]), rows.sum()) - area).max()) + _SLACK
 
     sizes = by_cell(slice(None))[1]
-    widest, narrowest = np.zeros((2, 2, len(sizes))) - np.inf  # Each has a maximum and a -minimum.
+    # Each of these has a maximum and a -minimum.
+    widest, narrowest, final = np.zeros((3, 2, len(sizes))) - np.inf
     possible, certain = np.zeros((2, len(sizes)), int)
     by_group = []
     for lines, area in zip(groups, areas.group_accuracy_area.tolist(), strict=True):
@@ -64,12 +66,16 @@ def area_error(
         may_count, counts_already = rows.cumsum() >= min_count, rows.cumsum() - rows >= min_count
         widest = np.maximum(widest, np.where(may_count, [high, -low], -np.inf))
         narrowest = np.maximum(narrowest, np.where(counts_already, [low, -high], -np.inf))
+        last = ratio(hits.cumsum(), rows.cumsum())
+        final = np.maximum(final, np.where(may_count, [last, -last], -np.inf))
         possible, certain = possible + may_count, certain + counts_already
 
     # In the one cell where the gap may begin, it is anything from 0 to 1, or it is undefined.
     has_gap, may_have = certain > 1, possible > 1
-    lowest = sizes @ np.where(has_gap, narrowest.sum(0).clip(0), 0)
-    highest = sizes @ np.where(has_gap, widest.sum(0), may_have)
+    # Whatever the order, the last row of a cell has the gap that the tally gives it.
+    known = np.where(may_have, final.sum(0), 0).sum()
+    lowest = known + (sizes - 1) @ np.where(has_gap, narrowest.sum(0).clip(0), 0)
+    highest = known + (sizes - 1) @ np.where(has_gap, widest.sum(0), may_have)
     gap = abs(ratio(np.array([lowest, highest]), sizes @ may_have) - areas.precision_gap_area).max()
     worst = float(np.fmax.reduce(by_group, initial=np.nan))
     return AreaError(accuracy_error(slice(None), areas.accuracy_area), worst, float(gap) + _SLACK)

@@ -13,6 +13,7 @@ from scipy.special import expit
 
 import fairsel_fast as fs
 from fairsel_fast.counts.grid import Grid
+from fairsel_fast.metrics.area_error import area_error
 
 ROLES = {"label": "y", "group": "g", "logit": "z"}
 GRIDS = [
@@ -149,6 +150,26 @@ def test_the_bound_holds_for_the_worst_order_within_cells(seed):
         assert 0 < error <= bound
 
 
+def test_no_order_within_tiny_cells_passes_the_bound_and_some_reach_it():
+    random, most = np.random.default_rng(0), np.zeros(3)
+    for _ in range(300):
+        size, min_count = random.integers(3, 9), int(random.integers(1, 3))
+        levels, flagged = random.integers(1, 6, size).astype(float), random.random(size) < 0.75
+        y, g = random.integers(2, size=(2, size))
+        rounded, exact = (
+            fs.coverage_areas(y, g, logits=np.where(flagged, x, -x), min_count=min_count)
+            for x in (levels, levels + random.integers(5, size=size) / 10)
+        )
+        groups = [np.flatnonzero(g == name) for name in rounded.groups]
+        error = area_error(rounded, levels, np.ones(size), flagged == y, flagged, groups, min_count)
+        shares = [
+            np.max(abs(np.asarray(getattr(rounded, name) - getattr(exact, name)))) / bound
+            for name, bound in vars(error).items()
+        ]
+        most = np.fmax(most, shares)
+    assert ((most > 0.99) & (most <= 1)).all()
+
+
 def test_identities_are_compared_as_on_the_rounded_rows():
     frame = generated()
     frame["z"] = frame.z.round(1)  # Many rows then share each line.
@@ -198,6 +219,7 @@ def test_unlike_tallies_do_not_add(change, cause):
         ("y", 2, ROLES, "0 or 1"),
         ("g", "", ROLES, "a group"),
         ("b", 3, CASES[3], "0 or 1"),
+        ("n", 2**40, {"label": "y", "logit": "z", "identity": ["a", "b", "n"]}, "0 or 1"),
         ("share", 55, CASES[2], "a share"),
         ("age", np.nan, CASES[1], "a group"),
         ("share", np.nan, CASES[2], "a number"),
@@ -207,6 +229,7 @@ def test_unlike_tallies_do_not_add(change, cause):
 )
 def test_a_bad_cell_is_refused_with_its_place(column, value, roles, expected, tmp_path):
     frame = generated(100)
+    frame["n"] %= 2
     frame.loc[41, column] = value
     with pytest.raises(ValueError, match=f"row 42: column '{column}' .*; expected {expected}"):
         fs.tally(frame, **roles)
@@ -220,6 +243,26 @@ def test_a_column_of_lists_is_refused_with_the_way_on(tmp_path):
     pl.DataFrame({"y": [0], "z": [[0.1, 0.2, 0.3]]}).write_parquet(tmp_path / "rows.parquet")
     with pytest.raises(ValueError, match="give a confidence and a prediction"):
         fs.tally(tmp_path / "rows.parquet", label="y", logit="z")
+
+
+@pytest.mark.parametrize("rows", [2**21 - 1, 2**21, 2**22])
+def test_identities_of_millions_of_tied_rows_are_counted_exactly(rows, tmp_path):
+    flags = "1 AS a, (range < 5)::INT AS b, true AS c, nullif(range % 2, 1) AS d"
+    duckdb.sql(f"SELECT 0 AS y, 1.5 AS z, {flags} FROM range({rows})").write_parquet(
+        path := str(tmp_path / "rows.parquet")
+    )
+    counts = fs.tally(path, label="y", logit="z", identity=list("abcd")).lines.counts
+    assert counts.tolist() == [[rows, rows, 5, rows, 0, 0, 0, 0, rows // 2]]
+
+
+def test_a_missing_score_is_found_though_the_statistics_omit_it(tmp_path):
+    """Every other score is above the cut, so the engine may settle the comparison unread."""
+    pl.DataFrame({"y": [0, 1, 1], "z": [0.7, float("nan"), 0.9]}).write_parquet(
+        path := tmp_path / "rows.parquet"
+    )
+    for kind in {"logit": "z"}, {"prob": "z"}, {"score": "z", "cut": 0.1}:
+        with pytest.raises(ValueError, match="row 2: column 'z'"):
+            fs.tally(path, label="y", **kind)
 
 
 def test_counted_lines_tally_as_their_rows_do():

@@ -95,7 +95,10 @@ class FileEngine(Engine):
         table = self.table
         table.want(columns)
         schema = nw.from_native(table.db.sql("FROM cells")).collect_schema()
-        cells = [f"{_hidden(x, schema[x])} AS {x}" for x in dict.fromkeys(map(table.cell, columns))]
+        # The grid passes NaN on whichever way a comparison goes, so the score need not be hidden.
+        names = list(map(table.cell, columns))
+        is_score = {x: x == table.cell(numbers[0]) and names.count(x) == 1 for x in names}
+        cells = [x if is_score[x] else f"{_hidden(x, schema[x])} AS {x}" for x in is_score]
         parsed = {table.cell(x): x for x in numbers if not _is_number(schema[table.cell(x)])}
         if parsed and table.written(numbers[0], 0).startswith("["):
             raise ValueError(ONE_COLUMN.format("score"))

@@ -314,10 +314,14 @@ def _load(path: Path, about: bytes) -> Lines:
 def numbered(columns: Sequence[NDArray[Any]]) -> tuple[list[tuple[Any, ...]], NDArray[np.intp]]:
     """Returns the distinct rows of these columns, and each row's index into them."""
     ids = np.zeros(len(columns[0]), np.intp)
+    places: Any
     for column in columns if len(ids) else ():
-        values = column.tolist()
-        places = {value: place for place, value in enumerate(dict.fromkeys(values))}
-        codes = np.fromiter(map(places.__getitem__, values), np.intp, len(ids))
+        if column.dtype.kind in "biu" and column.dtype != np.uint64 and not np.ma.is_masked(column):
+            places, codes = number_integers(np.asarray(column, np.int64))
+        else:
+            values = column.tolist()
+            places = {value: place for place, value in enumerate(dict.fromkeys(values))}
+            codes = np.fromiter(map(places.__getitem__, values), np.intp, len(ids))
         ids = number_integers(ids * len(places) + codes)[1].astype(np.intp)
     examples = np.zeros(ids.max(initial=-1) + 1, np.intp)
     examples[ids] = np.arange(len(ids))

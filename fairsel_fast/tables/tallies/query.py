@@ -2,10 +2,19 @@
 
 It groups by cells as they are written, and judges none. Only numbers that are compared with a
 cut-off are reduced first, to a text that the readers take as they would take the number.
+
+Note [Packed sums]
+With many identities, most of the time goes to updating a sum for each. So three share one 64-bit
+sum, with 21 bits each. Those could overflow in a line of two million rows, which takes heavy ties
+or over ten billion rows; a bad cell could overflow them too. The rows are then counted again, with
+a sum for each identity.
 """
 
 import math
+import operator
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import reduce
 from typing import Any, NamedTuple
 
 import narwhals as nw
@@ -21,6 +30,7 @@ from fairsel_fast.tables.tallies.lines import Lines, TallyColumns, numbered
 
 MAX_LINES = 2**24
 _MOST_ROWS = 1e13
+_FIELDS, _FIELD = 3, 2**21
 OUT_OF_RANGE = "inf"  # This text stands for every number that is out of range.
 
 
@@ -48,6 +58,22 @@ def count_rows(
 
     With `for_error`, a slower query also finds which identity or count is bad, and each first row.
     """
+    # See Note [Packed sums]. A warehouse's rows are never read twice, so only a file's are packed.
+    if engine.has_rows and columns.identity and not (count or for_error):
+        with suppress(OverflowError):
+            return _count(engine, columns, where, progress, None, False, packs=True)
+    return _count(engine, columns, where, progress, count, for_error, packs=False)
+
+
+def _count(
+    engine: Engine,
+    columns: TallyColumns,
+    where: Sequence[str],
+    progress: Progress | None,
+    count: str | None,
+    for_error: bool,
+    packs: bool,
+) -> Counted:
     bins = parse_bins(columns.bins, columns.group)
     identities = [
         [name] if name in engine.header else [part.strip() for part in name.split("&")]
@@ -69,9 +95,9 @@ def count_rows(
     score, word = engine.number(columns.scored, cells.schema)
     flags = {part: cells.flag(part, columns.identity_cut) for part in parts}
     faults = [fault for _, fault in flags.values()]
-    sizes = {}
+    size = None
     if count is not None:
-        sizes["size"], is_bad = cells.size(count)
+        size, is_bad = cells.size(count)
         parts, faults = [*parts, count], [*faults, is_bad]
     if for_error:
         faults = [_where(fault, at, 0) for at, fault in enumerate(faults, 1)]
@@ -91,18 +117,19 @@ def count_rows(
         f"m{at}": math.prod((flags[x][0] for x in names[1:]), start=flags[names[0]][0])
         for at, names in enumerate(identities)
     }
-    sums = {"rows": nw.len()} | {x: nw.col(x).sum() for x in members}
-    sums |= {f"{x}_rated": nw.col(x).count() for x in members}
-    if sizes:
-        sizes = {"rows": (size := sizes["size"])} | {x: y * size for x, y in members.items()}
-        sizes |= {f"{x}_rated": (0 * y + 1) * size for x, y in members.items()}
-        sums = {x: nw.col(x).sum() for x in sizes}
+    terms = _packed(list(members.values())) if packs else members
+    rated = {f"{x}_rated": nw.col(x).count() for x in members}
+    sums = {"rows": nw.len()} | {x: nw.col(x).sum() for x in terms} | rated
+    if size is not None:
+        terms = {"rows": size} | {x: y * size for x, y in members.items()}
+        terms |= {f"{x}_rated": (0 * y + 1) * size for x, y in members.items()}
+        sums = {x: nw.col(x).sum() for x in terms}
     grid = columns.grid
     place = grid.place(nw.col(score).cast(nw.Float64), _where)
     counts = (
-        frame.with_columns(place=place, **grouped, **members | sizes)
+        frame.with_columns(place=place, **grouped, **members | terms)
         .with_columns(cell=grid.cell(nw.col("place"), _where))
-        .group_by("cell", *grouped)
+        .group_by(*grouped, "cell")
         .agg(*[nw.col(ROW).min()] * has_rows, **sums)
     )
     schema, totals = counts.collect_schema(), list(sums)
@@ -112,12 +139,22 @@ def count_rows(
         *(nw.col(x).cast(nw.String) for x in as_text),
         *(nw.col(x).fill_null(0).cast(nw.Int64) for x in totals),
     )
-    fetched = engine.fetch(counts.head(MAX_LINES + 1), progress)
+    try:
+        fetched = engine.fetch(counts.head(MAX_LINES + 1), progress)
+    except ValueError as error:  # A packed sum that passes 64 bits is an error of the engine's.
+        raise OverflowError if packs else error from error.__cause__
     if len(fetched["cell"]) > MAX_LINES:
         raise ValueError(
             f"{engine.path} makes over {MAX_LINES:,} lines of counts. Is a column of groups or "
             "labels continuous? --bins and --label-cut cut such columns"
         )
+
+    if packs:
+        if fetched["rows"].max(initial=0) >= _FIELD:
+            raise OverflowError
+        fields = (fetched[x] // _FIELD**at % _FIELD for x in terms for at in range(_FIELDS))
+        fetched |= dict(zip(members, fields, strict=False))
+        totals = ["rows", *members, *rated]
 
     values, ids = numbered([fetched[name] for name in grouped])
     texts = [
@@ -133,6 +170,12 @@ def count_rows(
     texts += [(*x[:-2], x[-2] or mark, x[-1]) for mark in ("NaN", OUT_OF_RANGE) for x in texts]
     scores = grid.score(np.where(np.isnan(cell) | is_out, 0, cell))
     return Counted(Lines(columns, texts, ids, scores, table), fetched.get(ROW))
+
+
+def _packed(members: Sequence[nw.Expr]) -> dict[str, nw.Expr]:
+    fields = [x.fill_null(0) * _FIELD ** (at % _FIELDS) for at, x in enumerate(members)]
+    starts = range(0, len(fields), _FIELDS)
+    return {f"packed{at}": reduce(operator.add, fields[at : at + _FIELDS]) for at in starts}
 
 
 class _Cells:
