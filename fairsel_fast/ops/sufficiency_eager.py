@@ -37,7 +37,7 @@ class EagerOptions(NamedTuple):
 def _any_negated(tensors: tuple[Any, ...]) -> bool:
     """DLPack does not carry the sign of a lazily negated view, which the dispatcher resolves."""
     for tensor in tensors:  # noqa: SIM110 (A generator would take twice as long.)
-        if isinstance(tensor, Tensor) and tensor.is_neg():
+        if tensor is not None and isinstance(tensor, Tensor) and tensor.is_neg():
             return True
     return False
 
