@@ -125,6 +125,13 @@ class Ranked:
         counts = weights if self.counts is self.weights else gathered(self.counts, places)
         return replace(rows, clusters=clusters, num_clusters=self.num_clusters, counts=counts)
 
+    def from_place(self, start: int) -> "Ranked":
+        """A view of the later rows, with no backgrounds, kinds or counts."""
+        columns = self.order, self.confidence, self.flags, self.groups, self.weights, self.clusters
+        later: list[Any] = [x if x is None else x[start:] for x in columns]
+        *required, weights, clusters = later
+        return Ranked(*required, names=self.names, weights=weights, clusters=clusters)
+
     @property
     def slack(self) -> float:
         """Sums of weights round, so a share of them this close to another equals it."""

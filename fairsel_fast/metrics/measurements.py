@@ -42,7 +42,7 @@ from fairsel_fast.metrics.uncertainty.declines import Decline, clearest_declines
 from fairsel_fast.metrics.uncertainty.difference import ModelDifference, difference
 from fairsel_fast.metrics.uncertainty.draws import default_draws
 from fairsel_fast.metrics.uncertainty.harms import Disparities, Harm, disparities, seldom_flagged
-from fairsel_fast.metrics.uncertainty.permutation import UnshuffledWeights
+from fairsel_fast.metrics.uncertainty.shuffled_weights import UnshuffledWeights
 from fairsel_fast.ops.checks import MAX_ROWS, whole_number
 from fairsel_fast.ops.core import limit_threads_after_fork
 

@@ -36,7 +36,7 @@ class EagerOptions(NamedTuple):
 
 def _any_negated(tensors: tuple[Any, ...]) -> bool:
     """DLPack does not carry the sign of a lazily negated view, which the dispatcher resolves."""
-    for tensor in tensors:  # noqa: SIM110 (A generator would take twice as long.)
+    for tensor in tensors:
         if tensor is not None and isinstance(tensor, Tensor) and tensor.is_neg():
             return True
     return False

@@ -15,7 +15,7 @@ from fairsel_fast.tables.parts import find_parts
 LIMIT = "FAIRSEL_MEMORY"
 _UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 # These are bytes, set above the peaks that `fairsel audit` was seen to reach.
-_START, _ROW, _STORED_CELL, _TEXT_CELL, _IDS = 800 * 2**20, 48, 4, 32, 64
+_START, _ROW, _STORED_CELL, _TEXT_CELL, _IDS = 800 * 2**20, 48, 4, 32, 112
 _MOST_ROWS = 2**30  # An audit ranks no more, however much memory there is.
 
 

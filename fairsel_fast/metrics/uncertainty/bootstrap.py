@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -60,7 +60,9 @@ def resample(
             return _resample_lines(ranked, min_count, resamples, seed, observed, is_paired)
         ranked = expanded(ranked)[0]
     cells = len(_COVERAGES) * _BUCKETS * (len(ranked.names) + 1)
-    if len(ranked) > TABLE_FROM_ROWS and cells <= min(4 * len(ranked), 2**24):
+    if len(ranked) > TABLE_FROM_ROWS and cells <= min(
+        4 * len(ranked), 2**24 if ranked.is_weighted else 2**25
+    ):
         return _resample_buckets(ranked, min_count, resamples, seed, observed)
 
     def run(first: int, draws: int) -> Estimates:
@@ -79,14 +81,19 @@ def _resample_buckets(
         min(ranked.num_clusters or _BUCKETS, _BUCKETS),
     )
 
-    # The flags tell apart all that a resample needs, even among more than two classes.
-    ranked, flagged = replace(ranked, kinds=None), None
-    weights = ranked.tally_by_flags(ends, 1, buckets, seed)
-    if ranked.weights is not None:
-        flagged = total_of(ranked.tally_by_flags(ends, 0, buckets, seed), FLAGGED.outcomes)
     # Float32 is twice as quick, and its rounding is far below the noise of resampling.
-    if ranked.weights is None or all(1e-20 < x < 1e20 for x in extremes(ranked.weights)):
-        weights, flagged = weights.float(), None if flagged is None else flagged.float()
+    is_narrow = ranked.weights is None or all(1e-20 < x < 1e20 for x in extremes(ranked.weights))
+    like = ends.new_empty(0, dtype=torch.float32 if is_narrow else torch.float64)
+    weights = like.new_empty(len(ends), buckets, len(ranked.names) + 1, OUTCOMES)
+    flagged = None if ranked.weights is None else like.new_empty(weights.shape[:-1])
+    # Tallies are float64, so a large table is made a few steps at a time.
+    stride = max(TABLE_CHUNK // weights[0].numel(), 1)
+    for first in range(0, len(ends), stride):
+        start, steps = int(ends[first - 1]) if first else 0, slice(first, first + stride)
+        tally = partial(ranked.from_place(start).tally_by_flags, ends[steps] - start)
+        weights[steps] = tally(1, buckets, seed)
+        if flagged is not None:
+            flagged[steps] = total_of(tally(0, buckets, seed), FLAGGED.outcomes)
 
     def estimates(copies: NDArray[Any]) -> Estimates:
         drawn = torch.from_numpy(copies.T).to(weights).contiguous()

@@ -7,7 +7,7 @@ overlapping identities whole, and every shuffle's gap is defined over the same c
 
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ from fairsel_fast.counts.rates import FDR
 from fairsel_fast.counts.table import Array
 from fairsel_fast.metrics.totals import Estimates, estimates_of
 from fairsel_fast.metrics.uncertainty.counted import alike, dealt, expanded, to_table
+from fairsel_fast.metrics.uncertainty.dependence import dependence_of
 from fairsel_fast.metrics.uncertainty.draws import (
     TABLE_CHUNK,
     TABLE_FROM_ROWS,
@@ -28,7 +29,7 @@ from fairsel_fast.metrics.uncertainty.draws import (
     in_chunks,
     running_sums,
 )
-from fairsel_fast.ops.rank_rows import ENDS_RUN, rank_rows
+from fairsel_fast.metrics.uncertainty.shuffled_weights import split_weights
 from fairsel_fast.ops.shuffle_blocks import shuffle_blocks
 from fairsel_fast.ops.sums import sums_by
 from fairsel_fast.ops.tally import tally_windows
@@ -38,8 +39,6 @@ _TESTED = ("precision_gap_area", "group_precision_lead")
 _STEPS = 48  # By coverage, and as many again by predicted positives.
 _MOST_BLOCKS = 2**20  # Only counted lines can stand for enough rows to reach it.
 _LEAST_MIXING = 0.05  # Of what a shuffle that ignored confidence would give a group.
-_FEWEST_CLUSTERS = 10  # Effective ones, from which to estimate how alike a cluster's rows are.
-_NEGLIGIBLE_PAIRS = 0.1  # Of the variance, if the rows of each cluster were copies.
 
 
 def permutation_test(ranked: Ranked, min_count: int, shuffles: int, seed: int) -> dict[str, Any]:
@@ -122,7 +121,7 @@ class _Table:
         if positives.clusters is not None:
             wrong = (~positives.right).double()
             self.rates = gathered(sums_by(self.block_of, wrong) / starts.diff(), self.block_of)
-            self.dependence = _dependence(as_if_right, wrong, self.rates, self.block_of)
+            self.dependence = dependence_of(as_if_right, wrong, self.rates, self.block_of)
 
     def _entering(self, rows: Ranked, power: int = 1) -> Tensor:
         """[steps, groups + 1, 2, 1]: the wrong rows of each step, and the right ones."""
@@ -201,79 +200,6 @@ def _with_inserted(values: Tensor, places: Tensor, inserted: Tensor) -> Tensor:
     return joined.index_put_((places,), inserted)
 
 
-class _Dependence(NamedTuple):
-    """How shuffles imitate clusters.
-
-    One mistake that a cluster repeats moves a precision by a jump, which no rescaling of
-    independent rows imitates. So a cluster's rows in one block share an outcome about as often as
-    they do in the data, and only the rest of the design effect rescales the deviations.
-    """
-
-    followers: Tensor  # The rows that come after another of their cluster in their block,
-    leaders: Tensor  # and for each the first of those.
-    copying: float  # The chance that a follower takes its leader's outcome.
-    widening: Tensor  # [groups + 1]
-    is_known: bool  # False if too few clusters show how alike their rows are, and that matters.
-
-    def with_copies(self, places: Tensor, random: np.random.Generator) -> Tensor:
-        chosen = torch.from_numpy(random.random(len(self.followers)) < self.copying)
-        chosen = chosen.to(places.device)
-        return places.index_put((self.followers[chosen],), places[self.leaders[chosen]])
-
-
-def _dependence(rows: Ranked, wrong: Tensor, rates: Tensor, block_of: Tensor) -> _Dependence:
-    assert rows.clusters is not None
-    (groups, places, _), count = rows.positives(), len(rows.names)
-    errors, deviations = rows.weighted(wrong - rates), rows.weighted((rates * (1 - rates)).sqrt())
-    squares = deviations**2
-    variance = torch.cat([sums_by(groups, gathered(squares, places), count), squares.sum()[None]])
-
-    def pairs(unit_of: Tensor, values: Tensor) -> Tensor:
-        """For each unit, the sum of the products of each of its rows with each other one."""
-        return sums_by(unit_of, values).square_().sub_(sums_by(unit_of, values**2))
-
-    def by_group(units: Tensor, *columns: Tensor) -> list[Tensor]:
-        """The pairs within the units of each group, and last those of all rows."""
-        cell_of, firsts = _numbered(groups.long() * len(rows) + gathered(units, places))
-        group_of = gathered(groups, firsts)
-        own = (sums_by(group_of, pairs(cell_of, gathered(x, places)), count) for x in columns)
-        overall = (pairs(units, x).sum()[None] for x in columns)
-        return list(map(torch.cat, zip(own, overall, strict=True)))
-
-    def correlation(shared: Tensor, at_most: Tensor) -> Tensor:
-        return (shared[-1] / at_most[-1]).nan_to_num().clamp(0, 1)
-
-    cluster_of = _numbered(rows.clusters)[0]
-    cell_of, firsts = _numbered(block_of.long() * len(rows) + cluster_of)
-    leaders = gathered(firsts, cell_of)
-    followers = (leaders != torch.arange(len(rows)).to(leaders)).nonzero()[:, 0]
-    covariance, at_most = by_group(cluster_of, errors, deviations)
-    in_blocks = by_group(cell_of, errors, deviations)
-    copying = correlation(*in_blocks)
-    copied = copying * in_blocks[1]
-
-    # A small group's own estimate is noisy, so it gets no less than all clusters suggest.
-    covariance = covariance.minimum(at_most).maximum(correlation(covariance, at_most) * at_most)
-    by_cluster = pairs(cluster_of, deviations)
-    clusters = float((by_cluster.sum() ** 2 / by_cluster.square().sum()).nan_to_num())
-    matters = bool(at_most[-1] > _NEGLIGIBLE_PAIRS * variance[-1])
-    # An estimate from few clusters is padded, much as Student's t pads the normal quantile.
-    covariance = (covariance + 3 / max(clusters, 1) * (variance + covariance)).minimum(at_most)
-    effects = ((variance + covariance) / (variance + copied)).nan_to_num(1.0).clamp(min=1)
-    is_known = clusters >= _FEWEST_CLUSTERS or not matters
-    copies = followers, leaders[followers], float(copying.sqrt())
-    return _Dependence(*copies, effects.sqrt(), is_known)
-
-
-def _numbered(keys: Tensor) -> tuple[Tensor, Tensor]:
-    """Numbers the distinct keys from 0. Returns each row's number, and each number's first row."""
-    zeros = torch.zeros_like(keys, dtype=torch.uint8)
-    order, _, flags = rank_rows(keys.double(), zeros, zeros, "confidence", 0.0, 2, 1)
-    is_first = pad(flags[:-1] >= ENDS_RUN, (1, 0), value=True)[: len(keys)]
-    numbers = is_first.cumsum(0, dtype=torch.int32).sub_(1)
-    return torch.empty_like(order).index_put_((order,), numbers), order[is_first]
-
-
 def _unmixed(rows: Ranked, starts: Tensor) -> NDArray[np.bool_]:
     sizes, count = rows.rows_before(starts).diff(), len(rows.names)
     if len(sizes) * count <= len(rows):
@@ -336,52 +262,3 @@ def _corrected_p_values(leads: Array) -> Array:
     p_values = np.full(leads.shape[1], np.nan)
     p_values[defined[rising]] = np.maximum.accumulate(shares[::-1])[::-1]
     return p_values
-
-
-_FEWEST_ROWS = 10  # Right and wrong ones, before a group's own factor is trusted.
-_STANDARD_ERRORS = 4
-_TOLERATED = 0.25  # Between the logarithms of two groups' factors.
-
-
-class UnshuffledWeights(ValueError):
-    """The permutation test does not hold for the weights."""
-
-    reason = "the weights depend on the label differently in each group"
-
-
-def split_weights(rows: Ranked, starts: Tensor) -> tuple[Ranked, float]:
-    """The rows as they would weigh if all were right, and the factor for being wrong.
-
-    Weights that come from sampling groups must stay with their rows in a shuffle, and those from
-    sampling labels must follow the outcomes. A regression within the blocks tells them apart.
-    """
-    if rows.weights is None or not rows.is_weighted:
-        return rows, 1.0
-    wrong, block = (~rows.right).double(), torch.repeat_interleave(starts.diff())
-    surprise = wrong - (sums_by(block, wrong) / starts.diff())[block]
-    logs = rows.weights.log()
-    _refuse_factors_by_group(rows, wrong, surprise, logs)
-    factor = (surprise @ logs / (surprise @ surprise)).nan_to_num(nan=0.0).exp()
-    return replace(rows, weights=rows.weights / factor**wrong), float(factor)
-
-
-def _refuse_factors_by_group(rows: Ranked, *columns: Tensor) -> None:
-    """Such weights mean that a fair model's rows are wrong at different rates in each group."""
-    groups, places, _ = rows.positives()
-
-    def total(values: Tensor) -> Tensor:
-        return sums_by(groups, values).double()
-
-    listed = [gathered(column, places) for column in columns]
-    sizes, errors = groups.bincount(), total(listed[0])
-    wrong, surprise, logs = (x - gathered(total(x) / sizes, groups) for x in listed)
-    slopes = total(surprise * logs) / (covariance := total(surprise * wrong))
-    spread = total((surprise * (logs - gathered(slopes, groups) * wrong)) ** 2).sqrt()
-    reach = _STANDARD_ERRORS * spread / covariance.abs()
-    trusted = (errors.minimum(sizes - errors) >= _FEWEST_ROWS) & reach.isfinite()
-    lows, highs = (slopes - reach)[trusted], (slopes + reach)[trusted]
-    if len(lows) and lows.max() - highs.min() > _TOLERATED:
-        raise UnshuffledWeights(
-            "the permutation test does not hold for these weights, which depend on the label "
-            "differently in each group; ask for 0 permutations, and read the intervals instead"
-        )
