@@ -1,5 +1,6 @@
 // The scan of ranked rows that lets tied rows enter together. A job says what a row counts for, and
-// what the end of a run adds to each group's sums; this file spreads the work.
+// what the end of a run adds to each group's sums; this file spreads the work. A CPU uses it only
+// for draws, and has quicker loops of its own for the rest.
 //
 // Note [Even segments]
 // Segments have equal lengths, so ties cannot make one thread's share longer than another's. A

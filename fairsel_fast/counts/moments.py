@@ -15,7 +15,7 @@ from fairsel_fast.ops import cluster_moments as op
 def cluster_moments(first: Array, second: Array) -> Array:
     """[..., groups, outcomes, outcomes], from two tables [..., clusters, groups, outcomes]."""
     if first.ndim == 3:
-        tables = (torch.from_numpy(np.require(x, np.float64, "CW")) for x in (first, second))
+        tables = (torch.from_numpy(np.require(x, np.float64, ("C", "W"))) for x in (first, second))
         return np.asarray(op.cluster_moments(*tables))
     moments = np.empty((*first.shape[:-3], *first.shape[-2:], first.shape[-1]))
     for at in range(len(first)):

@@ -127,10 +127,11 @@ class Ranked:
 
     def from_place(self, start: int) -> "Ranked":
         """A view of the later rows, with no backgrounds, kinds or counts."""
-        columns = self.order, self.confidence, self.flags, self.groups, self.weights, self.clusters
-        later: list[Any] = [x if x is None else x[start:] for x in columns]
-        *required, weights, clusters = later
-        return Ranked(*required, names=self.names, weights=weights, clusters=clusters)
+        order, confidence, flags, groups = (
+            x[start:] for x in (self.order, self.confidence, self.flags, self.groups)
+        )
+        weights, clusters = (x if x is None else x[start:] for x in (self.weights, self.clusters))
+        return Ranked(order, confidence, flags, groups, self.names, weights, clusters=clusters)
 
     @property
     def slack(self) -> float:

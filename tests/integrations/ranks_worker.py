@@ -24,7 +24,7 @@ from torchmetrics import MetricCollection
 from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
 import fairsel_fast as fs
-from fairsel_fast.integrations.torchmetrics import CoverageMetric
+from fairsel_fast.integrations.torchmetrics import CoverageMetric, TalliedCoverageMetric
 from fairsel_fast.metrics.result import json_value
 
 LOGITS = torch.tensor([3, -2, 1 + 1e-12, 1, 2], dtype=torch.float64)
@@ -94,6 +94,17 @@ def identities_and_weights(rank):
     return [[audit.areas(), audit.bias_aucs()] for audit in (metric.audit(), whole)]
 
 
+def summed_counts(rank):
+    data, rows = generate(500, seed=1).datasets, [slice(0), slice(70), slice(70, None)][rank]
+    columns = data["inputs"][:, 0], data["labels"], data["groups"]
+    metric = TalliedCoverageMetric("logits", 2, sync_on_compute=True)
+    whole = TalliedCoverageMetric("logits", 2, sync_on_compute=False)
+    whole.update(*columns)
+    if rank:
+        metric.update(*(column[rows] for column in columns))
+    return [metric.compute(), whole.compute()]
+
+
 def padding_without_ids(rank):
     found = {}
     for size in 30, 31, 32:
@@ -161,6 +172,7 @@ def hugging_face_example(rank):
 CASES = [
     uneven_shards,
     identities_and_weights,
+    summed_counts,
     padding_without_ids,
     torchrun_example,
     lightning_example,

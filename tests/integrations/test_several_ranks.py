@@ -56,6 +56,12 @@ def test_identities_and_weights_survive_the_gathering(ranks):
         assert gathered == whole
 
 
+def test_the_counts_of_three_ranks_add_up_to_those_of_all_rows(ranks):
+    for summed, whole in ranks["summed_counts"]:
+        assert summed == whole
+        assert 0 < summed["accuracy_area"] < 1
+
+
 def test_rank_0_alone_neither_hangs_nor_passes_its_rows_off_as_all(ranks):
     found = ranks["uneven_shards"][0]
     for message in (*found["unsynced"], found["after_unsync"]):

@@ -147,10 +147,8 @@ class _Table:
         matrix, counts = to_table(lines, steps, units, len(self.ends)), lines.counts.long().cpu()
         sizes, firsts = np.bincount(units, counts).astype(np.int64), self.starts[:-1].cpu().numpy()
         starts = np.append(np.minimum.reduceat(units, firsts), len(sizes))
-        wrong, whole = (
-            np.add.reduceat((counts * ~lines.right.cpu()).numpy(), firsts),
-            self.rows[..., None],
-        )
+        wrong = np.add.reduceat((counts * ~lines.right.cpu()).numpy(), firsts)
+        whole = self.rows[..., None]
 
         def run(_: int, draws: int) -> Estimates:
             table = torch.from_numpy(matrix @ dealt(sizes, starts, wrong, draws, random))
@@ -176,7 +174,9 @@ class _Table:
 
         def run(first: int, draws: int) -> Estimates:
             def shuffle(which: int) -> Tensor:
-                return shuffle_blocks(starts, len(rows), seed, first // width * 2 + which, 1)[0]
+                draw = first // width * 2 + which
+                sources: Tensor = shuffle_blocks(starts, len(rows), seed, draw, 1)[0]
+                return sources
 
             outcomes = gathered(wrong, shuffle(1))
             rings, places = _with_inserted(outcomes, gaps, outcomes[repeated]), shuffle(0)
@@ -245,7 +245,8 @@ def _blocks(rows: Ranked) -> Tensor:
     inner = rows.rows_before(largest + width * torch.arange(len(largest)).to(largest) + 1)
     beside = drop(inner - count, inner - 1).maximum(drop(inner, inner + count - 1))
     cliffs = inner[drop(inner - 1, inner) > beside]
-    return torch.cat([before, after, rows.lines_of(cliffs)]).unique()
+    starts: Tensor = torch.cat([before, after, rows.lines_of(cliffs)]).unique()
+    return starts
 
 
 def _corrected_p_values(leads: Array) -> Array:
