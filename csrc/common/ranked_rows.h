@@ -87,8 +87,8 @@ struct RankedRows {
   }
 };
 
-// Ranked rows of plain groups, for the fused scan. It asks of keys only whether they are equal, so
-// the bits of the confidences serve. Rows of no group get the index after the last.
+// Ranked rows of plain groups, for the fused scan. Rows of no group get the index after the last.
+// A CPU finds the ties in the flags, and a GPU by comparing the bits of the confidences.
 struct RankedRecords {
   RankedRows rows;
   Array confidence;

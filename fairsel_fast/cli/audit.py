@@ -194,10 +194,10 @@ def audit(
         if search and (against or rule):
             raise ValueError(f"--search cannot go with --{'against' if against else 'rule'}")
         if (tally := columns.saved_tally(file)) is None:
+            tally = tally_if_too_large(file, columns, reporter, **by_row)
             if not columns.has_labels:
                 audit_unlabelled(context, file, columns, ratios, _class_index)
                 return
-            tally = tally_if_too_large(file, columns, reporter, **by_row)
             if at_recall is not None and columns.score:
                 columns = replace(columns, cut=0.0)  # Any cut serves to read the scores.
         elif needs_rows := [name for name, value in by_row.items() if value]:

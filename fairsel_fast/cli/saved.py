@@ -1,6 +1,7 @@
 """Using a saved rule or calibrator. Its settings fill in the flags that were left out, and a flag
 that contradicts them is refused."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
@@ -98,7 +99,7 @@ class Saved:
         )
         if not named and own and not self._finds(replace(given, **saved), file):
             return self._without_groups(given, file, own)
-        if named and sorted(map(str.casefold, named)) != sorted(map(str.casefold, own)):
+        if named and not _are_same(named, own):
             if same and (not own or self._finds(replace(given, **saved), file)):
                 groups = f"the groups in {listed(own)}" if own else "all rows together"
                 raise ValueError(
@@ -187,6 +188,17 @@ class Saved:
         if origin.classes[:1] == tuple(f"not {word}" for word in origin.classes[1:]) != ():
             return {"positive": origin.classes[1]}  # The other word never occurred.
         return {"classes": list(origin.classes) or None, "label_cut": origin.label_cut}
+
+
+def _are_same(named: list[str], own: list[str]) -> bool:
+    """A tally saves each column's own name, where a flag may hold a list or a pattern."""
+    from fairsel_fast.tables.header import ColumnNames
+
+    if sorted(map(str.casefold, named)) == sorted(map(str.casefold, own)):
+        return True
+    with suppress(ValueError):
+        return sorted(ColumnNames(own).matching(named)) == sorted(own)
+    return False
 
 
 def _has(file: Path, names: list[str]) -> bool:

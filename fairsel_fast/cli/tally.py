@@ -99,6 +99,7 @@ def tally_if_too_large(
     """Returns None where the rows fit. `by_row` holds other flags that need every row."""
     from fairsel_fast.report.tally import UNTALLIED
     from fairsel_fast.tables.memory import LIMIT, bytes_free, bytes_needed
+    from fairsel_fast.tables.tallies.lines import Untallied
 
     named = [*(columns.group or ()), *(columns.identity or ()), *(columns.each or ())]
     named += [*(columns.logit or ()), *(columns.prob or ()), columns.label or ""]
@@ -110,14 +111,26 @@ def tally_if_too_large(
     if needed <= (free := bytes_free()):
         return None
     problem = f"{file} has too many rows for an exact audit in {free / 2**30:.2g} GB of memory"
-    columns = replace(columns, id=None)  # Without a join, ids only serve a warning about repeats.
-    reasons = {name: UNTALLIED[name] for name in UNTALLIED if getattr(columns, name)}
+    way_on = (
+        f"Audit a random sample of {'whole clusters' if columns.cluster else 'the rows'}, or use "
+        f"a machine with more memory. {LIMIT}=64GB sets how much the rows may take."
+    )
+    if not columns.has_labels:
+        raise ValueError(f"{problem}, and a tally of it needs labels. {way_on}")
+    no_ids = replace(columns, id=None)  # Without a join, ids only serve a warning about repeats.
+    reasons = {name: UNTALLIED[name] for name in UNTALLIED if getattr(no_ids, name)}
     reasons |= {name: "it keeps no single rows" for name, value in by_row.items() if value}
     for name, reason in reasons.items():
         raise ValueError(
-            f"{problem}, and a tally of it takes no {flag_of(name)}: {reason}. Audit a random "
-            f"sample of {'whole clusters' if name == 'cluster' else 'the rows'}, or use a machine "
-            f"with more memory. {LIMIT}=64GB sets how much the rows may take."
+            f"{problem}, and a tally of it takes no {flag_of(name)}: {reason}. {way_on}"
         )
-    warn(f"{problem}, so it is tallied. Decisions stay exact, and the audit bounds its areas.")
-    return _tally_of([file], columns, reporter)
+    try:
+        tally = _tally_of([file], no_ids, reporter)
+    except Untallied as error:
+        raise ValueError(f"{problem}, and it cannot be tallied: {error}. {way_on}") from error
+    unchecked = " No repeats of --id were looked for." if columns.id else ""
+    warn(
+        f"{problem}, so it is tallied. Decisions stay exact, and the audit bounds its areas."
+        + unchecked
+    )
+    return tally

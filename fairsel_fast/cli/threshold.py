@@ -369,7 +369,8 @@ def _choose(
     if not certifies:  # A budget makes no test. The rule remembers the clusters for --check.
         arguments.pop("clusters", None)
     if by is not None:
-        options = options | {"by": predictions.text_column(by)}
+        values = predictions.text_column(by) if tally is None else tally.by_column(predictions, by)
+        options = options | {"by": values}
     with keywords_as_flags(options), errors_in_flags(predictions):
         rule = (certify_threshold if certifies else budget_threshold)(**arguments, **options)
     rule = rule if tally is None else tally.for_real_scores(rule)

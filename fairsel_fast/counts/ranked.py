@@ -113,7 +113,10 @@ class Ranked:
         return values.double() if self.weights is None else values * self.weights
 
     def at(self, places: Tensor, with_order: bool = True) -> "Ranked":
-        """Some of the rows, with no backgrounds or kinds. `places` must keep tied ones together."""
+        """Some of the rows, with no backgrounds or kinds. `places` must keep tied ones together.
+
+        Unless `with_order`, their `order` is all 0, and so they cannot be resampled.
+        """
         columns = self.confidence, self.flags, self.groups, self.weights, self.clusters
         confidence, flags, groups, weights, clusters = (gathered(x, places) for x in columns)
         order = (
@@ -192,16 +195,28 @@ class Ranked:
             table = self.tally_by_flags(ends, power, buckets)
             return pad(table if buckets else table[:, 0], (0, len(ACCEPTED) - table.shape[-1]))
         # An audit asks for the same few thresholds again and again, so earlier steps are joined.
-        wanted, earlier = ends.tolist(), self._tallies.setdefault(power * self.is_weighted, [])
-        finer = (each for each in reversed(earlier) if set(each[0]) >= set(wanted))
-        if (found := next(finer, None)) is None:
-            found = wanted, self.tally_by_flags(ends, power)[:, 0]
+        wanted, earlier = set(ends.tolist()), self._tallies.setdefault(power * self.is_weighted, [])
+        if power and self.is_weighted:
+            # Sums of weights round, so their steps must not depend on what was asked before.
+            wanted |= self._deciles
+            usable = (each for each in earlier if set(each[0]) == wanted)
+        else:
+            usable = (each for each in earlier if set(each[0]) >= wanted)
+        if (found := next(usable, None)) is None:
+            found = (
+                sorted(wanted),
+                self.tally_by_flags(ends.new_tensor(sorted(wanted)), power)[:, 0],
+            )
             earlier[:] = [*earlier[-3:], found]
         steps = torch.searchsorted(ends, ends.new_tensor(found[0]))
         table = (
             found[1].new_zeros(len(ends) + 1, *found[1].shape[1:]).index_add_(0, steps, found[1])
         )
         return pad(table[:-1], (0, len(ACCEPTED) - table.shape[-1]))
+
+    @cached_property
+    def _deciles(self) -> set[int]:
+        return set(self.ends_reaching([step / 10 for step in range(1, 11)]).tolist())
 
     @cached_property
     def _tallies(self) -> dict[int, list[tuple[list[int], Tensor]]]:
@@ -395,7 +410,8 @@ def _keeping(ranked: Ranked, kept: NDArray[np.intp]) -> Ranked:
     """Only these groups, numbered afresh."""
     if len(kept) == len(ranked.names):
         return ranked
-    numbers, old = np.full(len(ranked.names), -1, np.int32), ranked.groups
+    # The spare last entry is where a row of no group looks, since its index is out of range.
+    numbers, old = np.full(len(ranked.names) + 1, -1, np.int32), ranked.groups
     numbers[kept] = np.arange(len(kept))
     if old.dim() == 1:
         groups = gathered(torch.from_numpy(numbers).to(old), old.int())

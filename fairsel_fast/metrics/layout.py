@@ -47,7 +47,7 @@ class Layout:
             by = "group_rate" if self.rates else "point"
             if name.startswith("group_"):
                 by = "group" if parts[0].ndim == 1 else "group_point"
-        return TableColumn(by, name.removeprefix("group_"), parts)
+        return TableColumn(by, name if by == "overall" else name.removeprefix("group_"), parts)
 
     def frame(self, by: By | None) -> Any:
         import pandas

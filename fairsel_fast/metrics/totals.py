@@ -33,6 +33,7 @@ def estimates_of(
     full = totals.seen[:, -1:] if full_coverage is None else np.array([[full_coverage]])
     covered = np.where(totals.positive_rows >= min_count, full - totals.defined_from, 0)[:, :-1]
     areas, gap = ratio(totals.accuracy_sum, totals.seen), ratio(totals.gap_sum[:, -1], full[:, 0])
+    areas = np.minimum(areas, 1)  # Sums of weights round.
     estimates = _estimates(totals[:5], areas, np.nan_to_num(ratio(covered, full)), gap, min_count)
     return estimates | {
         "worst_group_accuracy": np.fmin.reduce(estimates["group_accuracy"], 1, initial=np.nan),

@@ -159,7 +159,8 @@ def _positives_kernel(*arguments: Any) -> tuple[Tensor, ...]:
     rows = RankedRows(*arguments).checked()
     everyone = rows.flags.new_full((1,), len(rows.flags), dtype=torch.int64)
     counts = tally_rows(*rows[:3], None, everyone, OUTCOMES, None, 1, 0)[0, 0]
-    counts[-1] *= rows.groups is None
+    if rows.groups is not None:
+        counts[-1] = 0
     starts = pad(counts[:, POSITIVE:].sum(1).long().cumsum(0), (1, 0))
     outputs = _empty_positives(rows, int(starts[-1]))
     if len(rows.flags):
@@ -172,7 +173,8 @@ def _positives_kernel(*arguments: Any) -> tuple[Tensor, ...]:
 def ranked_positives_fallback(*arguments: Any) -> tuple[Tensor, ...]:
     rows = RankedRows(*arguments).checked()
     places = [(member & (rows.flags & POSITIVE > 0)).nonzero()[:, 0] for member in rows.members()]
-    places[-1] = places[-1][: None if rows.groups is None else 0]
+    if rows.groups is not None:
+        places[-1] = places[-1][:0]
     running = [_at_run_bounds(rows, rows.all_weights() * member) for member in rows.members()]
     runs = (torch.searchsorted(rows.run_bounds(), own, right=True) - 1 for own in places)
     return (

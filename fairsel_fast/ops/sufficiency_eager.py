@@ -37,6 +37,7 @@ class EagerOptions(NamedTuple):
 def _any_negated(tensors: tuple[Any, ...]) -> bool:
     """DLPack does not carry the sign of a lazily negated view, which the dispatcher resolves."""
     for tensor in tensors:
+        # Most are None, for which `isinstance` takes a slow path.
         if tensor is not None and isinstance(tensor, Tensor) and tensor.is_neg():
             return True
     return False

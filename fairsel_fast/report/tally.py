@@ -12,14 +12,17 @@ from typing import TYPE_CHECKING, Any
 
 from fairsel_fast.common.errors import unexpected_keyword
 from fairsel_fast.common.signatures import keywords_of
-from fairsel_fast.common.wording import counted
+from fairsel_fast.common.wording import counted, listed
+from fairsel_fast.tables.bands import parse_bins
 from fairsel_fast.tables.formats.frame import Frame
+from fairsel_fast.tables.header import ColumnNames
 from fairsel_fast.tables.tallies.lines import Lines, TallyColumns, load_tallies
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from fairsel_fast.decisions.rule import ThresholdRule
+    from fairsel_fast.inputs.groups import NamedGroups
     from fairsel_fast.report.audit.tallied import TalliedAudit
     from fairsel_fast.tables.predictions import Predictions
 
@@ -104,10 +107,22 @@ class Tally:
     def _rule(self, choose: Callable[..., ThresholdRule], options: dict[str, Any]) -> ThresholdRule:
         read = self.predictions()
         by = options.pop("by", None)
-        options |= {} if by is None else {"by": read.text_column(by)}
+        options |= {} if by is None else {"by": self.by_column(read, by)}
         with read.errors_in_file_terms():
             rule = choose(**{"labels": None} | read.arguments, **options)
         return replace(self.for_real_scores(rule), by_column=by, columns=read.score_columns)
+
+    def by_column(self, read: Predictions, name: str) -> NamedGroups:
+        """Reads the column whose values get their own cut-offs. It must be as the rows had it."""
+        columns = self.columns
+        bins = parse_bins(columns.bins, columns.group)
+        if name not in ColumnNames(usable := [x for x in columns.group if x not in bins]):
+            choices = f"that is {listed(usable)}" if usable else "this one has none"
+            raise ValueError(
+                f"cut-offs by {name!r} need the rows. A tally keeps each row's value only for a "
+                f"column of groups with no bins, and {choices}"
+            )
+        return read.text_column(name)
 
     def for_real_scores(self, rule: ThresholdRule) -> ThresholdRule:
         """Moves a rule's cut-offs to the edges of their cells.
@@ -181,6 +196,8 @@ def tally(
         if name.endswith("s") and name[:-1] in TallyColumns.__dataclass_fields__:
             raise TypeError(f"got the keyword {name!r}; a column is named by {name[:-1]}=")
         raise unexpected_keyword(name)
+    for name in (name for name, value in (where or {}).items() if not _listed(value)):
+        raise ValueError(f"where= lists no value of {name!r}, so no row would be counted")
     conditions = [f"{x}={each}" for x, value in (where or {}).items() for each in _listed(value)]
     if not (frames := _listed(frame)):
         raise ValueError("there is no frame to tally")

@@ -225,3 +225,19 @@ def test_bands_are_wilsons_intervals():
         curves = fs.coverage_curves(labels, [0] * 10, logits=[1] * 10, level=0.9, weights=weights)
         for low, high in curves.bands.values():
             np.testing.assert_allclose([low.flatten()[-1], high.flatten()[-1]], expected)
+
+
+def test_rows_of_no_group_stay_so_when_a_small_group_is_set_aside():
+    groups, random = np.repeat([0, 1, 2, -1], [3, 100, 100, 50]), np.random.default_rng(0)
+    rows = random.integers(2, size=253), groups
+    audit = fs.Audit(*rows, logits=random.normal(size=253), unknown_group=-1, min_group_size=10)
+    assert (audit.areas().group_rows.tolist(), audit.areas().unknown_rows) == ([100, 100], 50)
+
+
+def test_weighted_results_do_not_depend_on_what_was_asked_before():
+    random = np.random.default_rng(0)
+    y, groups = random.integers(2, size=(2, 50_000))
+    rows = {"logits": random.normal(size=50_000), "weights": random.random(50_000)}
+    fresh, used = (fs.Audit(y, groups, **rows) for _ in range(2))
+    used.curves(points=100), used.curves(points=10)
+    assert used.decisions(0.8).to_dict() == fresh.decisions(0.8).to_dict()

@@ -173,3 +173,22 @@ def test_ctrl_c_stops_a_run_that_would_take_minutes(kind):
     finally:
         signal.signal(signal.SIGALRM, usual)
     assert time.monotonic() - before < 30  # A hang, not a speed.
+
+
+@pytest.mark.parametrize("rows", [20, 300, 50_000])
+def test_weighted_rows_with_no_error_still_get_an_interval(rows):
+    """Their area is 1 only up to rounding."""
+    for seed in range(8):
+        random = np.random.default_rng(seed)
+        z, weights = random.normal(size=rows), random.random(rows) + 0.1
+        areas = fs.coverage_areas(
+            z > 0, np.arange(rows) % 2, logits=z, weights=weights, resamples=20
+        )
+        assert 1 - 1e-12 < areas.accuracy_area <= 1
+        assert areas.intervals["accuracy_area"][0] < 1 - 2 / rows
+        assert (areas.intervals["group_accuracy_area"][0] < 1 - 4 / rows).all()
+
+
+def test_weights_with_no_flagged_row_leave_nothing_to_shuffle():
+    rows = {"logits": [-1.0, -2, -3, -4], "weights": [1.5, 2, 1, 1]}
+    assert np.isnan(fs.coverage_areas([0, 1, 0, 1], [0, 0, 1, 1], **rows, permutations=10).p_value)

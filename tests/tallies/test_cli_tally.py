@@ -86,6 +86,21 @@ def test_an_audit_tallies_what_does_not_fit(monkeypatch):
     assert "area_error" in parsed(f"audit rows.csv {FLAGS} {QUICK}")
     assert "sample of whole clusters" in refusal(f"audit rows.csv {FLAGS} --cluster person")
     assert "takes no --against" in refusal(f"audit rows.csv {FLAGS} --against y")
+    for flags in "--label y --prediction y", "--label y --logit z,person", "--group g --logit z":
+        message = refusal(f"audit rows.csv {flags}")
+        assert "random sample" in message and "so it is tallied" not in message
+
+
+def test_a_tally_gives_cutoffs_only_by_a_column_whose_values_it_kept(rows):
+    """Bands and identities are stored in a form that no row has, so such a rule would not hold."""
+    rows.assign(age=np.arange(4000) % 80, a=rows.g == "u", b=rows.z > 1).to_csv("more.csv")
+    made = {"--group g,age --bins age=40": "age", "--identity a,b": "b", "--group g": "count"}
+    for at, (flags, by) in enumerate(made.items()):
+        parsed(f"tally more.csv --label y --logit z {flags} --out {at}.parquet")
+        assert "need the rows" in refusal(f"threshold {at}.parquet --limit error=0.2 --by {by}")
+    assert parsed("threshold 0.parquet --limit error=0.2 --by g")["by"].keys() == {"u", "v"}
+    parsed("threshold 1.parquet --limit error=0.3 --save rule.json")
+    parsed("threshold more.csv --rule rule.json --check --label y --identity a,b")
 
 
 def test_rows_that_were_fitted_on_cannot_certify_through_a_tally(rows):

@@ -265,6 +265,37 @@ def test_a_missing_score_is_found_though_the_statistics_omit_it(tmp_path):
             fs.tally(path, label="y", **kind)
 
 
+def test_what_would_be_miscounted_is_refused(tmp_path):
+    frame = generated(200)
+    fs.tally(frame, **ROLES).save(saved := tmp_path / "counts.parquet")
+    with pytest.raises(ValueError, match="is a tally, not rows"):
+        fs.tally([frame, saved], **ROLES)
+    with pytest.raises(ValueError, match="lists no value of 'n'"):
+        fs.tally(frame, **ROLES, where={"n": []})
+    with pytest.raises(ValueError, match="cast it to a date or to text"):
+        fs.tally(in_polars(frame).with_columns(g=pl.col("n").cast(pl.Datetime)), **ROLES)
+    with pytest.raises(ValueError, match="cut-offs by 'age' need the rows"):
+        fs.tally(frame, **CASES[1]).certify_threshold(max_risk=0.3, by="age")
+
+
+@pytest.mark.parametrize("cell", ["", "NA", "nan"])
+def test_a_missing_count_can_be_dropped(cell, tmp_path, caplog):
+    (path := tmp_path / "rows.csv").write_text(f"y,g,z,n\n1,a,1,5\n0,a,-1,7\n0,b,2,{cell}\n")
+    assert fs.tally(path, **ROLES, count="n", drop_missing=True).rows == 12
+    assert "1 in 'n'" in caplog.text
+    with pytest.raises(ValueError, match=r"column 'n' .*; expected a count"):
+        fs.tally(path, **ROLES, count="n")
+    path.write_text("y,g,z,n\n1,a,1,5\n0,b,2,many\n")
+    with pytest.raises(ValueError, match="holds 'many'"):
+        fs.tally(path, **ROLES, count="n", drop_missing=True)
+
+
+def test_each_bound_is_printed_under_its_own_name():
+    error = fs.tally(generated(), label="y", logit="z").audit().area_error
+    assert error.to_frame().iloc[0].to_dict() == pytest.approx(vars(error), nan_ok=True)
+    assert "group_accuracy_area" in str(error)
+
+
 def test_counted_lines_tally_as_their_rows_do():
     frame = generated()
     rows = frame.loc[frame.index.repeat(frame.n)]

@@ -26,7 +26,7 @@ class Runs {
   const uint8_t* flags;
   double weights[kBlockRows];
   int32_t run_of[kBlockRows];   // From 0 in each block. Only run `ended` goes on in the next.
-  Sums before[kBlockRows + 2];  // Each run, and so after the one before it.
+  Sums before[kBlockRows + 2];  // The running sums at the start of each run.
 
   // Rows that are 0 in `rated` weigh nothing. It may be null.
   FAIRSEL_INLINE Runs(const RankedRows& rows, RowRange segment, const uint32_t* terms,

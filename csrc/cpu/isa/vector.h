@@ -24,6 +24,10 @@ struct VectorType {
   typedef Real Type __attribute__((vector_size(kBytes)));
 };
 
+// There is no such vector. Without this, Clang would fail on trying the templates below for it.
+template <int kBytes>
+struct VectorType<BFloat16, kBytes> {};
+
 template <typename Real, int kBytes = kVectorBytes>
 using Vector = typename VectorType<Real, kBytes>::Type;
 

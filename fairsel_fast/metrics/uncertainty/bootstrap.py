@@ -33,6 +33,7 @@ RESAMPLED = (*AREAS, "accuracy", "worst_group_accuracy", "group_accuracy", "grou
 # The extreme of many groups. Resampling adds noise to each, which pushes the extreme out further.
 _EXTREMES = ("precision_gap_area", "worst_group_accuracy")
 
+_ROUNDING = 1e-12  # An area that is this close to 0 or 1 is there.
 _CLEAR_SKEW = 0.6  # Of resampled means. It is 1 if one row carries their variance.
 FEW_ERRORS = 100  # Counted by what they add to an area's variance.
 
@@ -63,7 +64,7 @@ def resample(
     if len(ranked) > TABLE_FROM_ROWS and cells <= min(
         4 * len(ranked), 2**24 if ranked.is_weighted else 2**25
     ):
-        return _resample_buckets(ranked, min_count, resamples, seed, observed)
+        return _resample_buckets(ranked, min_count, resamples, seed, observed, is_paired)
 
     def run(first: int, draws: int) -> Estimates:
         drawn = {"order": ranked.units, "seed": seed, "first_draw": first, "draws": draws}
@@ -73,7 +74,12 @@ def resample(
 
 
 def _resample_buckets(
-    ranked: Ranked, min_count: int, resamples: int, seed: int, observed: Mapping[str, Estimate]
+    ranked: Ranked,
+    min_count: int,
+    resamples: int,
+    seed: int,
+    observed: Mapping[str, Estimate],
+    is_paired: bool,
 ) -> Estimates:
     """Deals the units into buckets at random, and resamples those: a product of two matrices."""
     ends, buckets = (
@@ -81,8 +87,11 @@ def _resample_buckets(
         min(ranked.num_clusters or _BUCKETS, _BUCKETS),
     )
 
-    # Float32 is twice as quick, and its rounding is far below the noise of resampling.
-    is_narrow = ranked.weights is None or all(1e-20 < x < 1e20 for x in extremes(ranked.weights))
+    # Float32 is twice as quick, and its rounding is far below the noise of resampling. In the
+    # difference between two models that agree, though, the rounding would be all that is left.
+    is_narrow = ranked.weights is None or (
+        not is_paired and all(1e-20 < x < 1e20 for x in extremes(ranked.weights))
+    )
     like = ends.new_empty(0, dtype=torch.float32 if is_narrow else torch.float64)
     weights = like.new_empty(len(ends), buckets, len(ranked.names) + 1, OUTCOMES)
     flagged = None if ranked.weights is None else like.new_empty(weights.shape[:-1])
@@ -168,6 +177,7 @@ def widened_for_few_errors(
     ends = [np.asarray(end, float) for end in interval]
     variance = np.asarray(np.ma.masked_invalid(resampled).var(0))
     for side, part in enumerate((1 - np.asarray(area), np.asarray(area))):
+        part = np.where(part > _ROUNDING, part, 0)
         if (few := part**2 <= FEW_ERRORS * variance).any():
             from scipy.special import gammaincinv
 

@@ -208,13 +208,10 @@ def _unmixed(rows: Ranked, starts: Tensor) -> NDArray[np.bool_]:
     else:  # A table by block and group would be mostly empty.
         groups, places, _ = rows.positives()
         block = gathered(torch.repeat_interleave(starts.diff().int()), places)
-        cells, cell_of = (groups.long() * len(sizes) + block).unique_consecutive(
-            return_inverse=True
-        )
-        own, of_group = (
-            sums_by(cell_of, gathered(rows.counts, places)).double(),
-            cells // len(sizes),
-        )
+        keys = groups.long() * len(sizes) + block
+        cells, cell_of = keys.unique_consecutive(return_inverse=True)
+        own = sums_by(cell_of, gathered(rows.counts, places)).double()
+        of_group = cells // len(sizes)
         size = sums_by(of_group, own, count)
         mixing = sums_by(of_group, own * (1 - own / sizes[cells % len(sizes)]), count)
     unmixed = (size > 0) & (mixing <= _LEAST_MIXING * size * (1 - size / rows.num_rows))

@@ -29,7 +29,7 @@ def split_weights(rows: Ranked, starts: Tensor) -> tuple[Ranked, float]:
     Weights that come from sampling groups must stay with their rows in a shuffle, and those from
     sampling labels must follow the outcomes. A regression within the blocks tells them apart.
     """
-    if rows.weights is None or not rows.is_weighted:
+    if rows.weights is None or not (rows.is_weighted and len(rows)):
         return rows, 1.0
     wrong, block = (~rows.right).double(), torch.repeat_interleave(starts.diff().int())
     surprise = gathered(sums_by(block, wrong) / starts.diff(), block).neg_().add_(wrong)
@@ -50,19 +50,23 @@ def _refuse_factors_by_group(rows: Ranked, surprise: Tensor, logs: Tensor) -> No
         table = replace(rows, weights=values, counts=None).tally_by_flags(everyone, 1)[0, 0, :-1]
         return np.asarray(torch.stack(FDR.split(table)).cpu())
 
-    # [power of the surprise, power of the logarithm, wrong and right, groups]
-    sums = np.array([[sums_of(x) for x in _powers(y, logs)] for y in _powers(None, surprise)])
-    sizes = sums[0, 0].sum(0)
-    mean_surprise, mean_log = (ratio(x.sum(0), sizes) for x in (sums[1, 0], sums[0, 1]))
-    wrong = np.array([[1], [0]]) - ratio(sums[0, 0, 0], sizes)
-    centred = sums[1] - mean_surprise * sums[0]
-    squared = sums[2] - 2 * mean_surprise * sums[1] + mean_surprise**2 * sums[0]
-    covariance = (centred[0] * wrong).sum(0)
-    slopes = ratio(centred[1].sum(0), covariance)
-    fitted = mean_log + slopes * wrong
-    spread = (squared[2] - 2 * fitted * squared[1] + fitted**2 * squared[0]).sum(0).clip(0) ** 0.5
-    reach = _STANDARD_ERRORS * ratio(spread, covariance)
-    trusted = (sums[0, 0].min(0) >= _FEWEST_ROWS) & np.isfinite(reach)
+    # These are sums of the surprise to the power 0, 1 and 2, times a power of the logarithm. Each
+    # is [that power, wrong and right, groups].
+    plain, once, twice = (
+        np.array([sums_of(x) for x in _powers(factor, logs)]) for factor in _powers(None, surprise)
+    )
+    counts, sizes = plain[0], plain[0].sum(0)
+    mean_surprise, mean_log = ratio(once[0].sum(0), sizes), ratio(plain[1].sum(0), sizes)
+    # From here on, the surprise and being wrong are measured from their means in each group.
+    twice += mean_surprise * (mean_surprise * plain - 2 * once)
+    once -= mean_surprise * plain
+    wrong = np.array([[1], [0]]) - ratio(counts[0], sizes)
+    covariance = (once[0] * wrong).sum(0)
+    slopes = ratio(once[1].sum(0), covariance)
+    fitted_log = mean_log + slopes * wrong
+    squares = (twice[2] - 2 * fitted_log * twice[1] + fitted_log**2 * twice[0]).sum(0)
+    reach = _STANDARD_ERRORS * ratio(squares.clip(0) ** 0.5, covariance)
+    trusted = (counts.min(0) >= _FEWEST_ROWS) & np.isfinite(reach)
     lows, highs = (slopes - reach)[trusted], (slopes + reach)[trusted]
     if len(lows) and lows.max() - highs.min() > _TOLERATED:
         raise UnshuffledWeights(

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import narwhals as nw
@@ -12,7 +13,7 @@ from fairsel_fast.tables.formats.base import database_errors
 from fairsel_fast.tables.formats.frame import Frame, Source, as_source
 from fairsel_fast.tables.header import ColumnNames
 from fairsel_fast.tables.table import Table
-from fairsel_fast.tables.tallies.lines import ONE_COLUMN
+from fairsel_fast.tables.tallies.lines import ONE_COLUMN, Untallied, saved_tallies
 
 Progress: TypeAlias = Callable[[float], None]  # It is given the share that is done.
 ROW = "row"
@@ -83,6 +84,8 @@ class FileEngine(Engine):
     has_rows = True
 
     def __init__(self, source: Source, hints: Sequence[str]) -> None:
+        if isinstance(source, Path) and saved_tallies(source):
+            raise ValueError(f"{source} is a tally, not rows; open it with Tally.load, and add it")
         self.table = Table(source, [], optional=hints, may_spill=True)
         self.path, self.header = self.table.path, self.table.header
 
@@ -101,7 +104,7 @@ class FileEngine(Engine):
         cells = [x if is_score[x] else f"{_hidden(x, schema[x])} AS {x}" for x in is_score]
         parsed = {table.cell(x): x for x in numbers if not _is_number(schema[table.cell(x)])}
         if parsed and table.written(numbers[0], 0).startswith("["):
-            raise ValueError(ONE_COLUMN.format("score"))
+            raise Untallied(ONE_COLUMN.format("score"))
         cells += [f"{table.number_sql(x)} AS {cell}_number" for cell, x in parsed.items()]
         cells += [f"row_number() OVER () - 1 AS {ROW}"] * rows
         words = "".join(f", if({x}_number IS NULL, {x}::VARCHAR, NULL) AS {x}_word" for x in parsed)

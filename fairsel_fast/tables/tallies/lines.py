@@ -29,6 +29,10 @@ FORMAT, VERSION = "fairsel tally", 1
 _KINDS = {"logit": "logits", "prob": "probs", "score": "scores", "confidence": "confidence"}
 
 
+class Untallied(ValueError):
+    """The columns may suit an audit of the rows, but not a tally."""
+
+
 @dataclass(frozen=True)
 class TallyColumns:
     """What the rows' columns hold, under the names of the flags in docs/files.md."""
@@ -63,12 +67,12 @@ class TallyColumns:
             if default == ():
                 given[name] = tuple(map(str, values))
             elif len(values) != 1:
-                raise ValueError(ONE_COLUMN.format(name))
+                raise Untallied(ONE_COLUMN.format(name))
             elif name != "by_label":
                 given[name] = (float if name.endswith("cut") else str)(values[0])
         columns = cls(**given)
         if sum(name in given for name in _KINDS) != 1:
-            raise ValueError("name exactly one kind of score: logit, prob, score or confidence")
+            raise Untallied("name exactly one kind of score: logit, prob, score or confidence")
         if ("label" in given) == ("correct" in given):
             raise ValueError("name the column of labels, or else one that says what is correct")
         if ("prediction" in given) + ("correct" in given) != ("confidence" in given):
@@ -116,7 +120,7 @@ class TallyColumns:
         """Expands lists and patterns of columns."""
         for flag in (self.score_flag, "label" if self.label else "correct"):
             if len(header.matching([getattr(self, flag)])) > 1:
-                raise ValueError(ONE_COLUMN.format(flag))
+                raise Untallied(ONE_COLUMN.format(flag))
         [scored], [outcome] = header.matching([self.scored]), header.matching([self.outcome])
         changes: dict[str, Any] = {
             self.score_flag: scored,

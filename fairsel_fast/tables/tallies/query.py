@@ -31,6 +31,7 @@ from fairsel_fast.tables.tallies.lines import Lines, TallyColumns, numbered
 MAX_LINES = 2**24
 _MOST_ROWS = 1e13
 _FIELDS, _FIELD = 3, 2**21
+NO_COUNT = "\0"  # No column has this name, so it can stand where a bad column's would.
 OUT_OF_RANGE = "inf"  # This text stands for every number that is out of range.
 
 
@@ -97,13 +98,16 @@ def _count(
     faults = [fault for _, fault in flags.values()]
     size = None
     if count is not None:
-        size, is_bad = cells.size(count)
+        size, is_bad, is_missing = cells.size(count)
         parts, faults = [*parts, count], [*faults, is_bad]
     if for_error:
         faults = [_where(fault, at, 0) for at, fault in enumerate(faults, 1)]
     fault = nw.max_horizontal(faults) if for_error and faults else None
     if faults and not for_error:
         fault = nw.any_horizontal(faults, ignore_nulls=True)
+        if count is not None:  # `drop_missing` may leave such a line out.
+            parts = [*parts, NO_COUNT]
+            fault = _where(is_missing, len(parts), fault.cast(nw.Int32))
     every = [
         *keys.values(),
         *map(cells.raw, where),
@@ -183,7 +187,13 @@ class _Cells:
         self.engine, self.schema = engine, schema
 
     def raw(self, column: str) -> _Key:
-        return _Key([nw.col(self.engine.cell(column))], _text)
+        kind = self.schema[cell := self.engine.cell(column)]
+        if kind.is_temporal() and kind != nw.Date and not self.engine.has_rows:
+            raise ValueError(
+                f"{self.engine.path}: column {column!r} holds {kind}; cast it to a date or to "
+                "text, since each engine writes times in its own way"
+            )
+        return _Key([nw.col(cell)], _text)
 
     def banded(
         self,
@@ -214,26 +224,34 @@ class _Cells:
         """Returns 1 for members, 0 for others and null for the unrated; and whether it is bad."""
         number, word = self.engine.number(column, self.schema)
         value, kind, own = nw.col(number), self.schema[number], self._in_own_type(number)
-        if not (kind.is_float() or kind.is_decimal()) and (cut is None or 0 < cut < 1):
+        is_whole = not (kind.is_float() or kind.is_decimal() or kind in (nw.UInt64, nw.Int128))
+        if is_whole and (cut is None or 0 < cut < 1):
             value = value.cast(nw.Int64)
             return value, (value < 0) | (value > 1)
         value = value.cast(nw.Float64).fill_nan(None)
         low, high = map(own, bounds_for(cut))
         is_bad = (value != 0) & (value != 1) if cut is None else (value < low) | (value > high)
         if word:
-            is_bad = is_bad | ~nw.col(word).str.strip_chars(" ").str.to_lowercase().is_in(MISSING)
+            is_bad = is_bad | ~_means_missing(word)
         return (value >= own(1 if cut is None else cut)).cast(nw.Int64), is_bad
 
-    def size(self, column: str) -> tuple[nw.Expr, nw.Expr]:
-        """Returns a column of counts, with 0 for a bad one; and whether it is bad."""
-        value = nw.col(self.engine.number(column, self.schema)[0]).cast(nw.Float64)
-        is_in_range = value.is_between(0, _MOST_ROWS) & ~value.is_nan()
-        size = _where(is_in_range, value, 0.0).cast(nw.Int64)
-        return size, value.is_null() | ~is_in_range | (size != value)
+    def size(self, column: str) -> tuple[nw.Expr, nw.Expr, nw.Expr]:
+        """Returns a count, or 1 for a bad one; whether it is bad; and whether it is missing."""
+        number, word = self.engine.number(column, self.schema)
+        value = nw.col(number).cast(nw.Float64).fill_nan(None)
+        is_in_range = value.is_between(0, _MOST_ROWS)
+        size, is_missing = _where(is_in_range, value, 1.0).cast(nw.Int64), value.is_null()
+        if word:
+            is_missing = is_missing & _means_missing(word).fill_null(True)
+        return size, value.is_null() | ~is_in_range | (size != value), is_missing
 
     def _in_own_type(self, number: str) -> Callable[[float], float]:
         """A cut-off takes its column's type, so that a float32 0.7 reaches 0.7."""
         return (lambda x: float(np.float32(x))) if self.schema[number] == nw.Float32 else float
+
+
+def _means_missing(word: str) -> nw.Expr:
+    return nw.col(word).str.strip_chars(" ").str.to_lowercase().is_in(MISSING)
 
 
 def _where(test: nw.Expr, then: Any, otherwise: Any) -> nw.Expr:

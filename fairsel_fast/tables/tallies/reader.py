@@ -16,7 +16,7 @@ from fairsel_fast.tables.selection import DROP_MISSING, complete_rows, keep_wher
 from fairsel_fast.tables.table import Table
 from fairsel_fast.tables.tallies.engines import Engine, FileEngine, Progress, engine_for
 from fairsel_fast.tables.tallies.lines import Lines, TallyColumns
-from fairsel_fast.tables.tallies.query import OUT_OF_RANGE, count_rows
+from fairsel_fast.tables.tallies.query import NO_COUNT, OUT_OF_RANGE, count_rows
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ def tally_rows(
         raise ValueError(f"{path} has no rows")
     lines = lines.merged() if len(tables) > 1 else _without_unused_texts(lines)
     try:
-        kept = _Distinct(path, lines, list(conditions)).judge(conditions, drop_missing)
+        kept = _Distinct(path, lines, list(conditions)).judge(conditions, drop_missing, count)
     except _BadCell as bad:
         engines = (engine_for(table, hints) for table in tables)
         found = (bad.located(engine, lines.columns, list(conditions), count) for engine in engines)
@@ -124,7 +124,7 @@ class _Distinct(Table):
             self._texts[self._places()[row]], column, self.written(column, row), expected
         )
 
-    def judge(self, conditions: Any, drop_missing: bool) -> Any:
+    def judge(self, conditions: Any, drop_missing: bool, count: str | None) -> Any:
         """Returns the combinations to keep, and raises if any of those is bad."""
         columns, classes = self._columns, self._columns.class_reader()
         bins, unknown = parse_bins(columns.bins, columns.group), columns.unknown_group
@@ -137,6 +137,8 @@ class _Distinct(Table):
             for name in filter(None, [columns.outcome, columns.prediction]):
                 missing[name] = classes.missing(self, name)
             [missing[columns.scored]] = self.missing_numbers([columns.scored], stray_word=True)
+            if count is not None:
+                missing[count] = np.array([self._texts[x][-1] == NO_COUNT for x in self._places()])
             kept, notes = complete_rows(self.path, missing, self._rows[self._places()])
             self.take(np.flatnonzero(kept))
             for note in notes:
