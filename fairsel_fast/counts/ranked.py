@@ -388,7 +388,8 @@ def with_groups(ranked: Ranked, groups: Groups | Members, min_size: int) -> Rank
     else:
         # Narrow ids are quicker to gather. Where they wrap, their difference is still right.
         dtype = index_type(len(groups.names))
-        ids = gathered(groups.ids.to(dtype), ranked.order)
+        ids = groups.ids.view(dtype) if groups.ids.itemsize == dtype.itemsize else groups.ids
+        ids = gathered(ids.to(dtype), ranked.order)
         ids = ids.sub_(torch.tensor(groups.first).to(dtype)) if groups.first else ids
         ranked = replace(ranked, groups=ids, names=list(groups.names))
         sizes = ranked.group_rows.numpy()

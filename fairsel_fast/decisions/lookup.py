@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from fairsel_fast.inputs.columns import pieces_of
+from fairsel_fast.ops.rank_rows import gather_rows
 
 _MANY = 100_000
 _BITS = 20
@@ -26,7 +27,7 @@ def bucket_of(values: Tensor, edges: Tensor) -> Tensor:
     table = _mirrored(inside.cumsum(0, dtype=torch.int32).masked_fill_(needs_search, -1))
 
     def look_up(piece: Tensor) -> Tensor:
-        bucket = table.index_select(0, _cells(piece))
+        bucket: Tensor = gather_rows(table, _cells(piece))
         unsure = (bucket < 0).nonzero()[:, 0]
         bucket[unsure] = search(piece[unsure])
         return bucket
@@ -43,7 +44,7 @@ def rows_near(values: Tensor, marks: Tensor) -> Tensor:
 
     is_marked = torch.zeros(2**_BITS, dtype=torch.bool, device=values.device)
     is_marked[hashed(marks)] = True
-    is_near = by_pieces(lambda piece: is_marked.index_select(0, hashed(piece)), values, torch.bool)
+    is_near = by_pieces(lambda piece: gather_rows(is_marked, hashed(piece)), values, torch.bool)
     return is_near.nonzero()[:, 0]
 
 

@@ -75,7 +75,8 @@ class Groups:
             return sums_by(self.indices() * num_cells + cells, weights, size).view(-1, num_cells)
         table = torch.zeros(size, dtype=torch.int64, device=cells.device)
         for ids, own in zip(pieces_of(self.ids, size), pieces_of(cells, size), strict=True):
-            index = ids.to(torch.int64, copy=True).sub_(self.first).mul_(num_cells).add_(own)
+            wide = torch.int32 if ids.itemsize < 4 and size < 2**31 else torch.int64
+            index = ids.to(wide, copy=True).sub_(self.first).mul_(num_cells).add_(own)
             table += index.bincount(minlength=size)
         return table.view(-1, num_cells)
 

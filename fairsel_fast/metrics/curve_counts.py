@@ -59,7 +59,9 @@ def ends_of_points(ranked: Ranked, points: int | None) -> Tensor:
     check_curve_size(len(ranked.names), points or len(ranked.run_ends))
     if points is None:
         return ranked.run_ends
-    return ranked.ends_reaching(torch.arange(1, points + 1).double() / points)
+    return ranked.ends_reaching(
+        [1] if points == 1 else torch.arange(1, points + 1).double() / points
+    )
 
 
 def _from_ranked(ranked: Ranked, points: int | None, for_intervals: bool) -> PointCounts:

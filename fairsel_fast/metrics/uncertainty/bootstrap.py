@@ -175,7 +175,8 @@ def widened_for_few_errors(
     error weighs at least `missed` times one of the independent units, which are rows or clusters.
     """
     ends = [np.asarray(end, float) for end in interval]
-    variance = np.asarray(np.ma.masked_invalid(resampled).var(0))
+    defined = np.ma.masked_invalid(resampled) if np.isnan(resampled).any() else resampled
+    variance = np.asarray(defined.var(0))
     for side, part in enumerate((1 - np.asarray(area), np.asarray(area))):
         part = np.where(part > _ROUNDING, part, 0)
         if (few := part**2 <= FEW_ERRORS * variance).any():
