@@ -99,7 +99,7 @@ def test_every_engine_and_format_gives_the_same_counts(roles, tmp_path):
     in_polars(frame).write_parquet(tmp_path / "rows.parquet")
     frame.astype({"z": float}).to_csv(tmp_path / "rows.csv", index=False)
     counts = fs.tally(frame, **roles)
-    relation = duckdb.connect().read_parquet(str(tmp_path / "rows.parquet"))
+    relation = duckdb.read_parquet(str(tmp_path / "rows.parquet"))
     for other in (in_polars(frame).lazy(), relation, *tmp_path.iterdir()):
         assert fs.tally(other, **roles) == counts
     assert sum(fs.tally(part, **roles) for part in (frame[:700], frame[700:])) == counts

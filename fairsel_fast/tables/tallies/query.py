@@ -139,7 +139,6 @@ def _count(
     schema, totals = counts.collect_schema(), list(sums)
     as_text = [x for x in grouped if not (schema[x].is_integer() or schema[x] == nw.Boolean)]
     counts = counts.with_columns(
-        nw.col("cell").fill_null(math.nan),
         *(nw.col(x).cast(nw.String) for x in as_text),
         *(nw.col(x).fill_null(0).cast(nw.Int64) for x in totals),
     )
@@ -167,7 +166,8 @@ def _count(
     ]
     table = np.stack([np.asarray(fetched[name], np.int64) for name in totals], 1)
     table[:, 1 + len(members) :] = table[:, :1] - table[:, 1 + len(members) :]
-    cell = np.asarray(fetched["cell"], np.float64)
+    # The query cannot fill in NaN, since DuckDB before 2.0 takes that literal for null.
+    cell = np.asarray(np.ma.filled(fetched["cell"], math.nan), np.float64)
     # A line with no usable score gets texts of its own, which say so in the last place but one.
     is_out = np.isinf(cell) & (grid.kind == "probs")
     ids += len(texts) * (np.isnan(cell) + 2 * is_out)
