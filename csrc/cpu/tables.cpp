@@ -7,10 +7,12 @@
 namespace fairsel::cpu {
 
 void scan_steps(const Context& context, const StepTables& tables) {
-  const int threads = threads_for(context, tables.steps * tables.lines * tables.draws, 1 << 14);
+  const int64_t batches = ceil_div(tables.draws, kStepDraws);
+  const int threads = std::min<int64_t>(
+      threads_for(context, tables.steps * tables.lines * tables.draws, 1 << 14), batches);
   const int64_t size = tables.lines * kStepMemory;
   double* const memory = context.scratch<double>(threads * size);
-  parallel_for(threads, ceil_div(tables.draws, kStepDraws), [&](int64_t batch, int thread) {
+  parallel_for(threads, batches, [&](int64_t batch, int thread) {
     loops().ranked.scan_steps(tables, batch * kStepDraws, memory + thread * size);
   });
 }

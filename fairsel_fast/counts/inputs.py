@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from fairsel_fast.common.errors import ArgumentError
-from fairsel_fast.counts.ranked import Ranked, gathered, kinds_of, rank, with_groups
+from fairsel_fast.counts.ranked import Ranked, gathered, kinds_of
+from fairsel_fast.counts.ranking import rank, with_groups
 from fairsel_fast.counts.recall import ranking_at_recall
 from fairsel_fast.inputs.classes import NamedClasses, in_class_order
 from fairsel_fast.inputs.columns import (

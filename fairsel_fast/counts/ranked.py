@@ -20,11 +20,9 @@ from torch.nn.functional import pad
 
 from fairsel_fast.counts.rates import ACCEPTED, OTHER_MISTAKE
 from fairsel_fast.inputs.columns import pieces_of
-from fairsel_fast.inputs.groups import GroupName, Groups
-from fairsel_fast.inputs.identities import Members
-from fairsel_fast.inputs.scores import Ranking
+from fairsel_fast.inputs.groups import GroupName
 from fairsel_fast.ops.coverage import OUTCOMES, POSITIVE, RIGHT
-from fairsel_fast.ops.rank_rows import ENDS_RUN, RankedRows, gather_rows, rank_rows
+from fairsel_fast.ops.rank_rows import ENDS_RUN, RankedRows, gather_rows
 from fairsel_fast.ops.ranked_sums import RiskSums, ranked_positives, ranked_risk
 from fairsel_fast.ops.scan_ranked import ScanInput, Totals, scan_ranked
 from fairsel_fast.ops.tally import tally_rows
@@ -94,7 +92,7 @@ class Ranked:
 
     @property
     def right(self) -> Tensor:
-        return (self.flags & RIGHT).view(torch.bool)
+        return (self.flags & RIGHT).view(torch.bool)  # RIGHT is 1.
 
     @property
     def units(self) -> Tensor:
@@ -194,25 +192,23 @@ class Ranked:
         if buckets or not 0 < len(ends) <= min(256, 2**16 // (len(self.names) + 1)):
             table = self.tally_by_flags(ends, power, buckets)
             return pad(table if buckets else table[:, 0], (0, len(ACCEPTED) - table.shape[-1]))
-        # An audit asks for the same few thresholds again and again, so earlier steps are joined.
-        wanted, earlier = set(ends.tolist()), self._tallies.setdefault(power * self.is_weighted, [])
-        if power and self.is_weighted:
-            # Sums of weights round, so their steps must not depend on what was asked before.
-            wanted |= self._deciles
-            usable = (each for each in earlier if set(each[0]) == wanted)
-        else:
-            usable = (each for each in earlier if set(each[0]) >= wanted)
-        if (found := next(usable, None)) is None:
-            found = (
-                sorted(wanted),
-                self.tally_by_flags(ends.new_tensor(sorted(wanted)), power)[:, 0],
-            )
-            earlier[:] = [*earlier[-3:], found]
-        steps = torch.searchsorted(ends, ends.new_tensor(found[0]))
-        table = (
-            found[1].new_zeros(len(ends) + 1, *found[1].shape[1:]).index_add_(0, steps, found[1])
-        )
+        # An audit asks for the same few thresholds again and again, so finer steps are joined.
+        fine_ends, fine = self._fine_tally(set(ends.tolist()), power * self.is_weighted)
+        table = fine.new_zeros(len(ends) + 1, *fine.shape[1:])
+        table.index_add_(0, torch.searchsorted(ends, ends.new_tensor(fine_ends)), fine)
         return pad(table[:-1], (0, len(ACCEPTED) - table.shape[-1]))
+
+    def _fine_tally(self, ends: set[int], power: int) -> tuple[list[int], Tensor]:
+        """Returns steps that include these ends, and their tally. It may be an earlier one."""
+        earlier = self._tallies.setdefault(power, [])
+        # Sums of weights round, so their steps must not depend on what was asked before.
+        ends = ends | self._deciles if power else ends
+        for kept, table in earlier:
+            if ends == set(kept) or (not power and ends <= set(kept)):
+                return kept, table
+        steps = torch.tensor(sorted(ends), device=self.flags.device)
+        earlier[:] = [*earlier[-3:], (sorted(ends), self.tally_by_flags(steps, power)[:, 0])]
+        return earlier[-1]
 
     @cached_property
     def _deciles(self) -> set[int]:
@@ -364,72 +360,8 @@ class Ranked:
         )
 
 
-def rank(ranking: Ranking, labels: Tensor, positive_class: int, weights: Tensor | None) -> Ranked:
-    """The rows in order, with no groups yet."""
-    settings = ranking.rule, ranking.cut, ranking.num_classes, positive_class
-    order, confidence, flags = rank_rows(ranking.values, labels, ranking.predictions, *settings)
-    if weights is not None and len(weights) and weights.amin() == 0:
-        kept = weights[order] > 0
-        order, confidence = order[kept], confidence[kept]
-        flags = with_run_ends(flags[kept], confidence)
-    nobody = order.new_full((1,), -1, dtype=torch.int8).expand(len(order))
-    return Ranked(order, confidence, flags, nobody, [], gathered(weights, order))
-
-
-def with_groups(ranked: Ranked, groups: Groups | Members, min_size: int) -> Ranked:
-    """Groups with fewer than `min_size` rows are set aside, but stay in the backgrounds."""
-    if isinstance(groups, Members):
-        sharing: dict[Tensor | None, list[int]] = {}
-        for identity, rated in enumerate(groups.rated):
-            sharing.setdefault(rated, []).append(identity)
-        backgrounds = [Background(gathered(x, ranked.order), own) for x, own in sharing.items()]
-        ordered = gathered(groups.bits, ranked.order)
-        ranked = replace(ranked, groups=ordered, names=list(groups.names), backgrounds=backgrounds)
-    else:
-        # Narrow ids are quicker to gather. Where they wrap, their difference is still right.
-        dtype = index_type(len(groups.names))
-        ids = groups.ids.view(dtype) if groups.ids.itemsize == dtype.itemsize else groups.ids
-        ids = gathered(ids.to(dtype), ranked.order)
-        ids = ids.sub_(torch.tensor(groups.first).to(dtype)) if groups.first else ids
-        ranked = replace(ranked, groups=ids, names=list(groups.names))
-        sizes = ranked.group_rows.numpy()
-        ranked = _keeping(ranked, known := groups.known(sizes))
-        if sizes[known].sum() < ranked.num_rows:
-            ranked = replace(ranked, backgrounds=[Background(ranked.groups >= 0, slice(None))])
-    if not min_size:
-        return ranked
-    is_large = ranked.group_rows.numpy() >= min_size
-    small = [ranked.names[at] for at in np.flatnonzero(~is_large).tolist()]
-    return replace(_keeping(ranked, np.flatnonzero(is_large)), small_groups=small)
-
-
 def index_type(groups: int) -> torch.dtype:
     return torch.int8 if groups < 128 else torch.int32
-
-
-def _keeping(ranked: Ranked, kept: NDArray[np.intp]) -> Ranked:
-    """Only these groups, numbered afresh."""
-    if len(kept) == len(ranked.names):
-        return ranked
-    # The spare last entry is where a row of no group looks, since its index is out of range.
-    numbers, old = np.full(len(ranked.names) + 1, -1, np.int32), ranked.groups
-    numbers[kept] = np.arange(len(kept))
-    if old.dim() == 1:
-        groups = gathered(torch.from_numpy(numbers).to(old), old.int())
-    elif len(kept) == 0:
-        groups = torch.full_like(ranked.order, -1)
-    else:
-        groups = old.new_zeros(len(old), (len(kept) + 31) // 32)
-        for new, bit in enumerate(kept.tolist()):
-            groups[:, new // 32] |= ((old[:, bit // 32] >> bit % 32) & 1) << new % 32
-    backgrounds = [
-        Background(
-            rows, own if isinstance(own, slice) else [x for x in numbers[own].tolist() if x >= 0]
-        )
-        for rows, own in ranked.backgrounds
-    ]
-    names = [ranked.names[at] for at in kept.tolist()]
-    return replace(ranked, groups=groups, names=names, backgrounds=backgrounds)
 
 
 def kinds_of(right: Tensor, predicted: Tensor, actual: Tensor) -> Tensor:

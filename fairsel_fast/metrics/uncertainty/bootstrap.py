@@ -61,9 +61,8 @@ def resample(
             return _resample_lines(ranked, min_count, resamples, seed, observed, is_paired)
         ranked = expanded(ranked)[0]
     cells = len(_COVERAGES) * _BUCKETS * (len(ranked.names) + 1)
-    if len(ranked) > TABLE_FROM_ROWS and cells <= min(
-        4 * len(ranked), 2**24 if ranked.is_weighted else 2**25
-    ):
+    most_cells = 2**24 if ranked.is_weighted else 2**25  # Weights may need float64.
+    if len(ranked) > TABLE_FROM_ROWS and cells <= min(4 * len(ranked), most_cells):
         return _resample_buckets(ranked, min_count, resamples, seed, observed, is_paired)
 
     def run(first: int, draws: int) -> Estimates:

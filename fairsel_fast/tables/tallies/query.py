@@ -145,7 +145,9 @@ def _count(
     try:
         fetched = engine.fetch(counts.head(MAX_LINES + 1), progress)
     except ValueError as error:  # A packed sum that passes 64 bits is an error of the engine's.
-        raise OverflowError if packs else error from error.__cause__
+        if packs:
+            raise OverflowError from error
+        raise
     if len(fetched["cell"]) > MAX_LINES:
         raise ValueError(
             f"{engine.path} makes over {MAX_LINES:,} lines of counts. Is a column of groups or "
