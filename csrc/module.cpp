@@ -110,12 +110,17 @@ Losses losses(const LossArgs& args) {
   return {at(penalty), at(head_loss), at(task_loss), at(logits), nullptr, 0};
 }
 
+// Gives a function that adds a kernel to the module. Other Python threads run while it works.
+auto binder_of(py::module_& module) {
+  return [&module](const char* name, auto function) {
+    module.def(name, function, py::call_guard<py::gil_scoped_release>());
+  };
+}
+
 template <typename Device>
 void bind_backend(py::module_ module) {
   using Kernels = Backend<Device>;
-  const auto bind = [&](const char* name, auto function) {
-    module.def(name, function, py::call_guard<py::gil_scoped_release>());
-  };
+  const auto bind = binder_of(module);
   bind("coverage_areas",
        [](ContextArgs call, ScoredArgs rows, int32_t min_count, Address areas, Address counts) {
          return Kernels::coverage_areas(context(call), scored_rows(rows), min_count,
@@ -237,37 +242,29 @@ PYBIND11_MODULE(_fairsel_core, module) {
 
   py::module_ cpu_module = module.def_submodule("cpu");
   bind_backend<Cpu>(cpu_module);
-  cpu_module.def(
-      "best_slices",
-      [](ContextArgs call, int64_t rows, int64_t columns, int64_t conditions, int64_t num_triples,
-         int64_t min_rows, Address codes, Address events, Address sizes, Address ranges,
-         Address costs, Address triples, Address scores, Address chosen) {
-        cpu::best_slices(context(call),
-                         {rows, columns, conditions, num_triples, min_rows, at<uint8_t>(codes),
-                          at<uint8_t>(events), at<int64_t>(sizes), at<int64_t>(ranges),
-                          at<double>(costs), at<int64_t>(triples)},
-                         at<double>(scores), at<int64_t>(chosen));
-      },
-      py::call_guard<py::gil_scoped_release>());
-  cpu_module.def(
-      "scan_steps",
-      [](ContextArgs call, int64_t steps, int64_t buckets, int64_t lines, int64_t draws,
-         ArrayArgs weights, Address positive_rows, Address copies, double min_count, Address spans,
-         Address totals) {
-        cpu::scan_steps(context(call),
-                        {steps, buckets, lines, draws, array(weights), at(positive_rows),
-                         at(copies), min_count, at<double>(spans), at<double>(totals)});
-      },
-      py::call_guard<py::gil_scoped_release>());
-  cpu_module.def(
-      "cluster_moments",
-      [](ContextArgs call, int64_t clusters, int64_t lines, int64_t outcomes, Address first,
-         Address second, Address moments) {
-        cpu::cluster_moments(context(call),
-                             {clusters, lines, outcomes, at<double>(first), at<double>(second)},
-                             at<double>(moments));
-      },
-      py::call_guard<py::gil_scoped_release>());
+  const auto bind = binder_of(cpu_module);
+  bind("best_slices",
+       [](ContextArgs call, int64_t rows, int64_t columns, int64_t conditions, int64_t num_triples,
+          int64_t min_rows, Address codes, Address events, Address sizes, Address ranges,
+          Address costs, Address triples, Address scores, Address chosen) {
+         cpu::best_slices(context(call),
+                          {rows, columns, conditions, num_triples, min_rows, at<uint8_t>(codes),
+                           at<uint8_t>(events), at<int64_t>(sizes), at<int64_t>(ranges),
+                           at<double>(costs), at<int64_t>(triples)},
+                          at<double>(scores), at<int64_t>(chosen));
+       });
+  bind("scan_steps", [](ContextArgs call, int64_t steps, int64_t buckets, int64_t lines,
+                        int64_t draws, ArrayArgs weights, Address positive_rows, Address copies,
+                        double min_count, Address spans, Address totals) {
+    cpu::scan_steps(context(call), {steps, buckets, lines, draws, array(weights), at(positive_rows),
+                                    at(copies), min_count, at<double>(spans), at<double>(totals)});
+  });
+  bind("cluster_moments", [](ContextArgs call, int64_t clusters, int64_t lines, int64_t outcomes,
+                             Address first, Address second, Address moments) {
+    cpu::cluster_moments(context(call),
+                         {clusters, lines, outcomes, at<double>(first), at<double>(second)},
+                         at<double>(moments));
+  });
   cpu_module.def("supported_isas", cpu::supported_isas);
   cpu_module.def("isa", cpu::selected_isa);
   cpu_module.def("select_isa", cpu::select_isa);
