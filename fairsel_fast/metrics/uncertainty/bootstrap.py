@@ -81,10 +81,8 @@ def _resample_buckets(
     is_paired: bool,
 ) -> Estimates:
     """Deals the units into buckets at random, and resamples those: a product of two matrices."""
-    ends, buckets = (
-        ranked.ends_reaching(_COVERAGES).unique(),
-        min(ranked.num_clusters or _BUCKETS, _BUCKETS),
-    )
+    ends = ranked.ends_reaching(_COVERAGES).unique()
+    buckets = min(ranked.num_clusters or _BUCKETS, _BUCKETS)
 
     # Float32 is twice as quick, and its rounding is far below the noise of resampling. In the
     # difference between two models that agree, though, the rounding would be all that is left.
