@@ -14,6 +14,7 @@ from torch import Tensor
 
 from fairsel_fast.decisions.lookup import rows_near
 from fairsel_fast.decisions.sample import Sample
+from fairsel_fast.inputs.columns import sorted_values
 from fairsel_fast.inputs.groups import Groups
 
 Indices = NDArray[np.intp]
@@ -69,7 +70,7 @@ def _rows_at(sample: Sample, ranks: Indices) -> Indices:
         order = np.lexsort(_keys(sample, slice(None)))
         return order[sample.counts.cpu().numpy()[order].cumsum().searchsorted(ranks, "right")]
     values = sample.rows.stored
-    ordered = _sorted(values)
+    ordered = sorted_values(values)
     picked = ordered[torch.from_numpy(ranks).to(values.device)]
     within_tie = ranks - torch.searchsorted(ordered, picked).cpu().numpy()
     tied = rows_near(values, picked)
@@ -86,8 +87,3 @@ def _keys(sample: Sample, rows: Tensor | slice) -> list[NDArray[np.generic]]:
     columns += [] if sample.rows.by is None else [sample.rows.by.ids]
     columns += [sample.labels, sample.rows.predictions, sample.rows.stored]
     return [column[rows].cpu().numpy() for column in columns]
-
-
-def _sorted(values: Tensor) -> Tensor:
-    """On the CPU, NumPy sorts several times as fast as torch."""
-    return torch.from_numpy(np.sort(values.numpy())) if values.is_cpu else values.sort().values

@@ -137,6 +137,15 @@ def extremes(values: Tensor) -> list[Any]:
     return torch.stack(values.aminmax()).tolist()
 
 
+def sorted_values(values: Tensor, where: Tensor | None = None) -> Tensor:
+    """Sorts the values, or only those that the mask `where` selects."""
+    if not values.is_cpu:
+        return (values if where is None else values[where]).sort().values
+    # On the CPU, NumPy selects and sorts many times as fast as torch.
+    array = values.numpy()
+    return torch.from_numpy(np.sort(array if where is None else array.compress(where.numpy())))
+
+
 def class_ids(argument: str, column: Column, rows: int, device: torch.device) -> Tensor:
     array = as_vector(argument, column, rows)
     if isinstance(array, np.ndarray) and array.dtype.kind in "OUT":

@@ -13,7 +13,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fairsel_fast.common.errors import ArgumentError
-from fairsel_fast.inputs.columns import Column, class_ids, common_device, read_clusters
+from fairsel_fast.inputs.columns import (
+    Column,
+    class_ids,
+    common_device,
+    read_clusters,
+    sorted_values,
+)
 from fairsel_fast.inputs.groups import GroupName, Groups, NamedGroups, UnknownGroup, read_groups
 from fairsel_fast.inputs.input_warnings import QUICK_SAMPLE, warn_of_order, warn_of_scores
 from fairsel_fast.inputs.scores import given_kind, one_value_a_row
@@ -73,8 +79,7 @@ def _lowest_scores(scores: Tensor, bins: int) -> Tensor:
     rows = len(scores)
     if rows == 0:
         return scores
-    # On the CPU, NumPy's sort is many times faster than torch's.
-    ordered = torch.from_numpy(np.sort(scores.numpy())) if scores.is_cpu else scores.sort().values
+    ordered = sorted_values(scores)
     cuts = torch.arange(1, bins, device=scores.device) * rows  # Positions, times `bins`.
     straddling = ordered[cuts // bins]
     start, end = (torch.searchsorted(ordered, straddling, right=side) for side in (False, True))

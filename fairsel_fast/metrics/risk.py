@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass, replace
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -11,6 +10,7 @@ from torch.nn.functional import pad
 from fairsel_fast.common.errors import ArgumentError
 from fairsel_fast.counts.inputs import Inputs
 from fairsel_fast.counts.ranked import Ranked
+from fairsel_fast.inputs.columns import sorted_values
 from fairsel_fast.metrics.group_risks import LossRows
 from fairsel_fast.metrics.result import Result
 from fairsel_fast.ops.coverage import RIGHT
@@ -92,11 +92,7 @@ def _best_steps(ranked: Ranked, sums: RiskSums) -> float:
     """The AURC with every right row first. Of the wrong ones, the lightest do best to follow."""
     if ranked.weights is None or not ranked.is_weighted:
         return float(_summed_risks(*_right_first(sums))) / sums.weight
-    weights, is_wrong = ranked.weights, ~ranked.right
-    if weights.is_cpu:  # There, NumPy selects and sorts many times as fast as torch.
-        wrong = torch.from_numpy(np.sort(weights.numpy().compress(is_wrong.numpy())))
-    else:
-        wrong = weights[is_wrong].sort().values
+    wrong = sorted_values(ranked.weights, where=~ranked.right)
     errors = wrong.cumsum(0)
     return float(wrong @ (errors / (errors + (sums.weight - sums.errors)))) / sums.weight
 

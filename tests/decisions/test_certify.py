@@ -364,7 +364,7 @@ def test_the_pilot_is_the_same_in_any_order_and_by_either_sort(kind, size, monke
         return [x[at].tolist() for x in (sample.rows.values, labels[order], groups[order])]
 
     by_numpy = pilot(np.arange(size))
-    monkeypatch.setattr(pilot_module, "_sorted", lambda values: values.sort().values)
+    monkeypatch.setattr(pilot_module, "sorted_values", lambda values: values.sort().values)
     assert pilot(np.random.default_rng(0).permutation(size)) == by_numpy
 
 
